@@ -1,0 +1,126 @@
+//! The first page of a spool: the recorder's orders, and counters that the whole tree shares.
+
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+/// Changes with every change to the layout or the records, so that unlike builds never talk.
+const MAGIC: u64 = u64::from_le_bytes(*b"sspool02");
+
+/// The control page. Any process in the tree can write any of it, so no value may be trusted
+/// further than a wrong profile.
+#[repr(C)]
+pub struct Control {
+    magic: AtomicU64,
+    options: AtomicU64,
+    /// The sampling period for the whole tree, or 0 while only scopes ask for samples.
+    pub period_ns: AtomicU64,
+    /// The shortest period that a clock may have on this machine.
+    pub shortest_period_ns: AtomicU64,
+    /// The length of the kernel's tick.
+    pub tick_ns: AtomicU64,
+    /// The process id of the first process.
+    pub first_pid: AtomicU64,
+    /// The inode of the recorder's PID namespace.
+    pub namespace: AtomicU64,
+    /// The process that each agent must allow to look at it, or 0 where none has to be named.
+    pub observer_pid: AtomicU64,
+    /// The recorder's own process id. It holds a record lock on the spool.
+    pub recorder_pid: AtomicU64,
+    /// Non-zero once the recorder has gone for good: agents stop, and follow no more programs.
+    pub finished: AtomicU64,
+    // The fields above are read at every sample; those below are written, so they start a new
+    // cache line.
+    last_id: AtomicU64,
+    /// Samples that found no room.
+    pub dropped_samples: AtomicU64,
+    /// The time that those samples stood for.
+    pub dropped_ns: AtomicU64,
+    /// Facts that found no room.
+    pub dropped_facts: AtomicU64,
+    /// The time up to which the tree has spent its allowance for opening perf events.
+    pub perf_allowance_ns: AtomicU64,
+    /// One more than the number of the file block that holds the staged records, or 0.
+    pub(crate) staged_block: AtomicU64,
+    /// A futex on which the recorder sleeps.
+    pub doorbell: AtomicU32,
+    /// Non-zero while the recorder reads seldom, so that the next fact has to wake it.
+    pub is_dozing: AtomicU32,
+    /// What `softstep pgo` needs.
+    pub counting: crate::Counting,
+    /// Counts the requests to write all that has been asked for.
+    pub asked: AtomicU32,
+    /// What `asked` was when the last such work began that is now done. A futex.
+    pub served: AtomicU32,
+    /// Changes many times a second while the recorder runs.
+    pub heartbeat: AtomicU32,
+    /// One more than a `heartbeat` at which an agent gave up waiting, so that no other need wait.
+    pub last_heartbeat: AtomicU32,
+    /// See [`Self::failure_of`].
+    failed_scopes: [AtomicU64; 8],
+}
+
+/// What the recorder asks of every agent. It does not change during a recording.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    /// Use perf events where they can be had.
+    pub perf: bool,
+    /// Count user time only, because this kernel fires CPU timers inside system calls.
+    pub user_time_only: bool,
+    /// Sample only the first process.
+    pub first_process_only: bool,
+    /// Sample only each process's main thread.
+    pub main_thread_only: bool,
+    /// The recorder watches every thread, so each must announce its start and its end.
+    pub wall: bool,
+    /// The recorder serves scopes alone, so only the programs that inherit one are followed.
+    pub scopes_only: bool,
+    /// There are none: only the recorder writes the spool, so nothing follows its death.
+    pub outside_only: bool,
+}
+
+impl Control {
+    /// Makes a zeroed spool ready for agents.
+    pub fn open(&self, options: Options) {
+        let flags = [
+            options.perf,
+            options.user_time_only,
+            options.first_process_only,
+            options.main_thread_only,
+            options.wall,
+            options.scopes_only,
+            options.outside_only,
+        ];
+        let bits = flags.iter().rfold(0, |bits, &flag| bits << 1 | u64::from(flag));
+        self.options.store(bits, Relaxed);
+        self.magic.store(MAGIC, Relaxed);
+    }
+
+    /// Whether a recorder of this very layout made the spool.
+    pub fn is_ours(&self) -> bool {
+        self.magic.load(Relaxed) == MAGIC
+    }
+
+    /// The options that the spool was opened with.
+    pub fn options(&self) -> Options {
+        let bits = self.options.load(Relaxed);
+        let flag = |index: u32| bits >> index & 1 == 1;
+        Options {
+            perf: flag(0),
+            user_time_only: flag(1),
+            first_process_only: flag(2),
+            main_thread_only: flag(3),
+            wall: flag(4),
+            scopes_only: flag(5),
+            outside_only: flag(6),
+        }
+    }
+
+    /// Holds a scope's id, for a while, if its file could not be written.
+    pub fn failure_of(&self, scope: u64) -> &AtomicU64 {
+        &self.failed_scopes[scope as usize % self.failed_scopes.len()]
+    }
+
+    /// A non-zero id, for an image, thread or scope, that no other in the tree has.
+    pub fn new_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Relaxed).wrapping_add(1).max(1)
+    }
+}

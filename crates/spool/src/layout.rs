@@ -1,0 +1,136 @@
+//! Where things are in a spool. The geometry follows from the size alone, so there is no header
+//! that a reader would have to believe.
+
+#![allow(unsafe_code)]
+
+use core::ops::Range;
+use core::sync::atomic::AtomicU64;
+
+use crate::Control;
+
+/// The smallest spool, in bytes.
+pub const MIN_BYTES: usize = 8 << 10;
+/// The largest spool, in bytes.
+pub const MAX_BYTES: usize = 1 << 30;
+
+const CONTROL_WORDS: usize = 64;
+const CURSOR_WORDS: usize = size_of::<Cursors>() / 8;
+/// Room for three of the deepest stacks.
+const LONGEST_LANE_WORDS: usize = 8 << 10;
+/// One lane in this many is for facts.
+const GROUP: usize = 4;
+
+const _: () = assert!(size_of::<Control>() <= CONTROL_WORDS * 8);
+
+/// The state of one lane, on a cache line of its own. Positions count words and never wrap.
+#[repr(C)]
+pub(crate) struct Cursors {
+    /// The id of the image that is writing, or 0.
+    pub holder: AtomicU64,
+    /// The end of the last whole record. Storing it is what makes a record count.
+    pub head: AtomicU64,
+    /// The end of what is safely in the file. Room before it may be written again.
+    pub tail: AtomicU64,
+    /// What `tail` will be once the block that is being written is in the file.
+    pub staged: AtomicU64,
+    _padding: [AtomicU64; 4],
+}
+
+/// One ring of words.
+#[derive(Clone, Copy)]
+pub(crate) struct Lane<'a> {
+    pub cursors: &'a Cursors,
+    ring: &'a [AtomicU64],
+}
+
+impl Lane<'_> {
+    pub fn capacity(&self) -> u64 {
+        self.ring.len() as u64
+    }
+
+    pub fn word(&self, position: u64) -> &AtomicU64 {
+        &self.ring[position as usize & (self.ring.len() - 1)]
+    }
+}
+
+/// Samples have lanes apart from facts, so that a flood of them never costs a name or a process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Class {
+    Fact,
+    Sample,
+}
+
+/// A view of a spool's memory.
+#[derive(Clone, Copy)]
+pub struct Spool<'a> {
+    control: &'a Control,
+    cursors: &'a [Cursors],
+    rings: &'a [AtomicU64],
+    lane_words: usize,
+    /// How many rings are mapped.
+    usable: usize,
+}
+
+impl<'a> Spool<'a> {
+    /// Lays a spool over `words`, or gives `None` if their size is out of bounds.
+    pub fn over(words: &'a [AtomicU64]) -> Option<Self> {
+        Self::over_start(words, size_of_val(words))
+    }
+
+    /// The same for a writer that can afford to map only the start of a spool of `whole_bytes`.
+    /// It uses the lanes that lie there, and gives `None` if those are too few.
+    pub fn over_start(words: &'a [AtomicU64], whole_bytes: usize) -> Option<Self> {
+        if !(MIN_BYTES..=MAX_BYTES).contains(&whole_bytes) {
+            return None;
+        }
+        let rest_words = whole_bytes / 8 - CONTROL_WORDS;
+        let lane_words = LONGEST_LANE_WORDS.min(1 << (rest_words / GROUP - CURSOR_WORDS).ilog2());
+        let lanes = rest_words / (lane_words + CURSOR_WORDS);
+        let (control, rest) = words.split_at_checked(CONTROL_WORDS)?;
+        let (cursors, rings) = rest.split_at_checked(lanes * CURSOR_WORDS)?;
+        let usable = lanes.min(rings.len() >> lane_words.ilog2());
+        if usable < GROUP {
+            return None;
+        }
+        // SAFETY: both types are `repr(C)` runs of atomic integers, for which any bits are valid
+        // and eight-byte alignment is enough, and each slice was cut to hold what it is cast to.
+        let (control, cursors) = unsafe {
+            (
+                &*control.as_ptr().cast::<Control>(),
+                core::slice::from_raw_parts(cursors.as_ptr().cast::<Cursors>(), lanes),
+            )
+        };
+        Some(Self { control, cursors, rings, lane_words, usable })
+    }
+
+    /// The control page.
+    pub fn control(&self) -> &'a Control {
+        self.control
+    }
+
+    pub(crate) fn lanes(&self, class: Class) -> Range<usize> {
+        let (all_for_facts, usable_for_facts) = (self.cursors.len() / GROUP, self.usable / GROUP);
+        let usable_for_samples = match self.usable == self.cursors.len() {
+            true => self.usable - all_for_facts,
+            false => usable_for_facts * (GROUP - 1),
+        };
+        match class {
+            Class::Fact => 0..usable_for_facts,
+            Class::Sample => all_for_facts..all_for_facts + usable_for_samples,
+        }
+    }
+
+    /// The rings of the two classes are interleaved, so that any start of the spool has both.
+    pub(crate) fn lane(&self, index: usize) -> Lane<'a> {
+        let groups = self.cursors.len() / GROUP;
+        let ring = match index.checked_sub(groups) {
+            None => index * GROUP,
+            Some(sample) if index < groups * GROUP => sample + sample / (GROUP - 1) + 1,
+            Some(_) => index,
+        };
+        Lane {
+            cursors: &self.cursors[index],
+            ring: &self.rings[ring * self.lane_words..][..self.lane_words],
+        }
+    }
+}

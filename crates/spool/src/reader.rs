@@ -1,0 +1,203 @@
+//! Takes records out of a spool that anyone may have scribbled on. Words are copied out before
+//! they are looked at, every length and index is checked, and nonsense is counted and skipped.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use crate::fact::Word;
+use crate::layout::Class;
+use crate::writer::PREFIX_WORDS;
+use crate::{Author, End, Fact, Frame, MAX_FRAMES, SampleHeader, Spool};
+
+/// How often to look for a moment at which no fact is being added.
+const SNAPSHOT_TRIES: usize = 64;
+
+/// A fact, as read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FactRecord {
+    /// Who wrote it, and when.
+    pub author: Author,
+    /// What it says.
+    pub fact: Fact,
+    /// Its text.
+    pub text: Vec<u8>,
+}
+
+/// A sample, as read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SampleRecord {
+    /// Who wrote it, and when.
+    pub author: Author,
+    /// What it says apart from its stack.
+    pub header: SampleHeader,
+    frames: Range<usize>,
+}
+
+/// What one pass over the spool found. A fact that was written before a record in the batch is in
+/// this batch or an earlier one.
+#[derive(Debug, Default)]
+pub struct Batch {
+    /// The facts, oldest first.
+    pub facts: Vec<FactRecord>,
+    /// The samples, oldest first.
+    pub samples: Vec<SampleRecord>,
+    /// How many records, or runs of records, made no sense.
+    pub malformed: u64,
+    frames: Vec<Frame>,
+}
+
+impl Batch {
+    /// The stack of one of this batch's samples, leaf first.
+    pub fn stack(&self, sample: &SampleRecord) -> &[Frame] {
+        &self.frames[sample.frames.clone()]
+    }
+
+    fn add_fact(&mut self, author: Author, body: &[u64]) -> Option<()> {
+        let mut words = body.iter().copied();
+        let fact = Fact::decode(&mut words)?;
+        let length = usize::try_from(words.next()?).ok()?;
+        if length.div_ceil(8) != words.len() {
+            return None;
+        }
+        let text = words.flat_map(u64::to_le_bytes).take(length).collect();
+        self.facts.push(FactRecord { author, fact, text });
+        Some(())
+    }
+
+    fn add_sample(&mut self, author: Author, body: &[u64]) -> Option<()> {
+        let (&[thread, weight_ns, labels, shape], rest) = body.split_first_chunk()?;
+        let end = End::from_word(shape & 0xff)?;
+        let (modules, words) = rest.split_at_checked(usize::try_from(shape >> 9).ok()?)?;
+        if words.len() > MAX_FRAMES + 1 {
+            return None;
+        }
+        let start = self.frames.len();
+        for &word in words {
+            self.frames.push(Frame::decode(word, modules)?);
+        }
+        let header = SampleHeader { thread, weight_ns, labels, refused: shape >> 8 & 1 == 1, end };
+        self.samples.push(SampleRecord { author, header, frames: start..self.frames.len() });
+        Some(())
+    }
+}
+
+/// The one reader of a spool. What it has read stays in the spool until it is released, so that
+/// another reader can take over, with nothing lost or repeated, whenever this one is killed.
+pub struct Reader {
+    /// How far each lane has been read.
+    positions: Vec<u64>,
+    words: Vec<u64>,
+}
+
+impl Reader {
+    /// Starts reading where the last reader's file ends. That file holds the blocks numbered
+    /// below `stored_blocks`.
+    pub fn new(spool: Spool, stored_blocks: u64) -> Self {
+        let was_stored = (1..=stored_blocks).contains(&spool.control().staged_block.load(SeqCst));
+        let positions = (0..spool.lanes(Class::Sample).end).map(|index| {
+            let cursors = spool.lane(index).cursors;
+            if was_stored { &cursors.staged } else { &cursors.tail }.load(SeqCst)
+        });
+        let reader = Self { positions: positions.collect(), words: Vec::new() };
+        reader.release(spool);
+        reader
+    }
+
+    /// Replaces the contents of `batch` with every record that has not been read yet.
+    pub fn read(&mut self, spool: Spool, batch: &mut Batch) {
+        batch.facts.clear();
+        batch.samples.clear();
+        batch.frames.clear();
+        batch.malformed = 0;
+
+        let heads = |class| -> Vec<u64> {
+            spool.lanes(class).map(|index| spool.lane(index).cursors.head.load(Acquire)).collect()
+        };
+        // Samples first, so that the facts which they depend on are in view too.
+        let sample_heads = heads(Class::Sample);
+        let mut fact_heads = heads(Class::Fact);
+        for _ in 0..SNAPSHOT_TRIES {
+            if core::mem::replace(&mut fact_heads, heads(Class::Fact)) == fact_heads {
+                break;
+            }
+        }
+        for (class, heads) in [(Class::Fact, fact_heads), (Class::Sample, sample_heads)] {
+            for (index, head) in spool.lanes(class).zip(heads) {
+                if self.read_lane(spool, class, index, head, batch).is_none() {
+                    batch.malformed += 1;
+                }
+            }
+        }
+        batch.facts.sort_by_key(|record| record.author.time_ns);
+        batch.samples.sort_by_key(|record| record.author.time_ns);
+    }
+
+    fn read_lane(
+        &mut self,
+        spool: Spool,
+        class: Class,
+        index: usize,
+        head: u64,
+        batch: &mut Batch,
+    ) -> Option<()> {
+        let lane = spool.lane(index);
+        let start = core::mem::replace(&mut self.positions[index], head);
+        let count = Some(head.wrapping_sub(start)).filter(|&count| count <= lane.capacity())?;
+        self.words.clear();
+        self.words.extend((0..count).map(|at| lane.word(start.wrapping_add(at)).load(Relaxed)));
+
+        let mut rest = &self.words[..];
+        while let Some(&length) = rest.first() {
+            let record;
+            (record, rest) = rest.split_at_checked(usize::try_from(length).ok()?)?;
+            let (&[_, time_ns, image], body) = record.split_first_chunk::<PREFIX_WORDS>()?;
+            let author = Author { image, time_ns };
+            let added = match class {
+                Class::Fact => batch.add_fact(author, body),
+                Class::Sample => batch.add_sample(author, body),
+            };
+            batch.malformed += u64::from(added.is_none());
+        }
+        Some(())
+    }
+
+    /// Whether so much has been read and not released that writers may soon lack room.
+    pub fn holds_much(&self, spool: Spool) -> bool {
+        [Class::Fact, Class::Sample].into_iter().any(|class| {
+            let lanes = spool.lanes(class);
+            let capacity = spool.lane(0).capacity() * lanes.len() as u64;
+            let held = lanes.map(|index| {
+                self.positions[index].wrapping_sub(spool.lane(index).cursors.tail.load(Relaxed))
+            });
+            held.fold(0, u64::saturating_add) > capacity / 8
+        })
+    }
+
+    /// Notes in the spool that all which has been read is about to be stored as block `block`.
+    pub fn stage(&self, spool: Spool, block: u64) {
+        spool.control().staged_block.store(0, SeqCst);
+        for (index, &position) in self.positions.iter().enumerate() {
+            spool.lane(index).cursors.staged.store(position, Release);
+        }
+        spool.control().staged_block.store(block + 1, SeqCst);
+    }
+
+    /// Gives the room of all that has been read back to the writers.
+    pub fn release(&self, spool: Spool) {
+        for (index, &position) in self.positions.iter().enumerate() {
+            spool.lane(index).cursors.tail.store(position, Release);
+        }
+    }
+
+    /// Frees the lanes whose holders were killed in the middle of a record.
+    pub fn free_lanes_of_the_dead(&self, spool: Spool, has_ended: impl Fn(u64) -> bool) {
+        for index in 0..self.positions.len() {
+            let holder = &spool.lane(index).cursors.holder;
+            let image = holder.load(Relaxed);
+            if image != 0 && has_ended(image) {
+                let _ = holder.compare_exchange(image, 0, Release, Relaxed);
+            }
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The layout of a sample, and the buffer in which a handler gathers its stack.
+
+use crate::fact::word_enum;
+
+/// A stack is whole up to this depth. A deeper one keeps half as many frames at each end.
+pub const MAX_FRAMES: usize = 2048;
+/// How many distinct modules one stack can name.
+pub const MAX_MODULES: usize = 253;
+
+const HALF: usize = MAX_FRAMES / 2;
+const ADDRESS_BITS: u32 = 56;
+const LINE_BITS: u32 = 20;
+const RUNTIME: u64 = 253;
+const GENERATED: u64 = 254;
+const GAP: u64 = 255;
+
+word_enum! {
+    /// Why a walk ended.
+    End {
+        /// It reached the thread's first frame.
+        Root,
+        /// It reached the first frame, but a step on the way was a guess.
+        Guessed,
+        /// It met code with no unwind information.
+        NoUnwindInfo,
+        /// It met unwind information that made no sense.
+        BadUnwindInfo,
+        /// It needed memory that could not be read.
+        Unreadable,
+        /// It gave up.
+        TooDeep,
+        /// It came to the end of the part of the stack that the kernel had copied.
+        PastCopy,
+    }
+}
+
+word_enum! {
+    /// How a Java frame was being run. A profile keeps it as the line's discriminator.
+    Tier {
+        /// It is no method.
+        Stub,
+        /// By the interpreter.
+        Interpreted,
+        /// As code from the quick compiler, C1.
+        Quick,
+        /// As code from the optimising compiler.
+        Optimised,
+        /// As part of its caller's code.
+        Inlined,
+        /// It is a native method.
+        Native,
+    }
+}
+
+impl Tier {
+    /// The `line` of a Java [`Frame::Runtime`].
+    pub fn with_line(self, line: u16) -> u32 {
+        (self as u32) << 16 | u32::from(line)
+    }
+
+    /// The reverse: the index of the tier, and the line.
+    pub fn split(line: u32) -> (u32, u32) {
+        (line >> 16, line & 0xffff)
+    }
+}
+
+/// What a sample says apart from its stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SampleHeader {
+    /// The thread's id.
+    pub thread: u64,
+    /// The CPU time that it stands for.
+    pub weight_ns: u64,
+    /// The key of the thread's labels, or 0.
+    pub labels: u64,
+    /// Whether the process's filter refused it.
+    pub refused: bool,
+    /// Why its walk ended.
+    pub end: End,
+}
+
+/// One entry of a stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Frame {
+    /// Code in a file.
+    Native {
+        /// The module's key.
+        module: u64,
+        /// The virtual address in the file.
+        address: u64,
+    },
+    /// Code in no file, at this address.
+    Generated(u64),
+    /// A frame of an interpreter or a virtual machine.
+    Runtime {
+        /// The id that a [`Fact::Function`](crate::Fact::Function) names, sooner or later. It has
+        /// 36 bits.
+        function: u64,
+        /// The line, or 0. One past 20 bits is stored as 0.
+        line: u32,
+    },
+    /// Frames were left out here.
+    Gap,
+}
+
+#[cfg(feature = "reader")]
+impl Frame {
+    pub(crate) fn decode(word: u64, modules: &[u64]) -> Option<Self> {
+        let address = word & ((1 << ADDRESS_BITS) - 1);
+        Some(match word >> ADDRESS_BITS {
+            GAP => Self::Gap,
+            RUNTIME => Self::Runtime {
+                function: address >> LINE_BITS,
+                line: address as u32 & ((1 << LINE_BITS) - 1),
+            },
+            GENERATED => Self::Generated(address),
+            index => Self::Native { module: *modules.get(index as usize)?, address },
+        })
+    }
+}
+
+/// A stack of any depth in fixed room, leaf first. All zeroes is an empty buffer.
+#[repr(C)] // the counts share a page with the first entries, so a shallow stack touches just one
+pub struct StackBuffer {
+    depth: usize,
+    module_count: usize,
+    modules: [u64; MAX_MODULES],
+    /// The second half is a ring that keeps the frames nearest to the root.
+    frames: [u64; MAX_FRAMES],
+}
+
+impl Default for StackBuffer {
+    fn default() -> Self {
+        Self { depth: 0, module_count: 0, modules: [0; MAX_MODULES], frames: [0; MAX_FRAMES] }
+    }
+}
+
+impl StackBuffer {
+    /// Empties the buffer.
+    pub fn clear(&mut self) {
+        self.depth = 0;
+        self.module_count = 0;
+    }
+
+    /// Adds the caller of the frame that was added last.
+    #[inline]
+    pub fn push(&mut self, frame: Frame) {
+        let (tag, address) = match frame {
+            Frame::Native { module, address } => (self.index_of(module), address),
+            Frame::Generated(address) => (GENERATED, address),
+            Frame::Runtime { function, line } => (
+                RUNTIME,
+                function << LINE_BITS | if line >> LINE_BITS == 0 { line.into() } else { 0 },
+            ),
+            Frame::Gap => (GAP, 0),
+        };
+        let slot = if self.depth < HALF { self.depth } else { HALF + self.depth % HALF };
+        self.frames[slot] = tag << ADDRESS_BITS | address & ((1 << ADDRESS_BITS) - 1);
+        self.depth += 1;
+    }
+
+    #[inline]
+    fn index_of(&mut self, module: u64) -> u64 {
+        if let Some(index) = self.modules().iter().position(|&key| key == module) {
+            return index as u64;
+        }
+        let Some(slot) = self.modules.get_mut(self.module_count) else {
+            return GAP;
+        };
+        *slot = module;
+        self.module_count += 1;
+        self.module_count as u64 - 1
+    }
+
+    pub(crate) fn modules(&self) -> &[u64] {
+        &self.modules[..self.module_count]
+    }
+
+    /// The encoded frames, as runs to be joined.
+    pub(crate) fn runs(&self) -> [&[u64]; 4] {
+        if self.depth <= MAX_FRAMES {
+            return [&self.frames[..self.depth], &[], &[], &[]];
+        }
+        let (leaves, ring) = self.frames.split_at(HALF);
+        let (newer, older) = ring.split_at(self.depth % HALF);
+        [leaves, &[GAP << ADDRESS_BITS], older, newer]
+    }
+
+    /// The frames that are kept, leaf first.
+    #[cfg(feature = "reader")]
+    pub fn frames(&self) -> impl DoubleEndedIterator<Item = Frame> {
+        let words = self.runs().into_iter().flatten();
+        words.filter_map(|&word| Frame::decode(word, self.modules()))
+    }
+}

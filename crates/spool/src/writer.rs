@@ -1,0 +1,122 @@
+//! Puts records into a spool. It takes no lock that it would wait for, makes no system call, and
+//! may interrupt itself, so it is fit for a signal handler.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::fact::Word;
+use crate::layout::{Class, Lane};
+use crate::{Fact, MAX_TEXT_BYTES, SampleHeader, Spool, StackBuffer};
+
+/// Every record starts with its length in words, its time and its image.
+pub(crate) const PREFIX_WORDS: usize = 3;
+
+/// Who writes a record, and when.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Author {
+    /// The image's id, which is never 0.
+    pub image: u64,
+    /// The time on `CLOCK_MONOTONIC`.
+    pub time_ns: u64,
+}
+
+/// A lane that is held, with room for the record that is being written.
+struct Claim<'a> {
+    lane: Lane<'a>,
+    position: u64,
+}
+
+impl Claim<'_> {
+    #[inline]
+    fn put(&mut self, words: &[u64]) {
+        for &word in words {
+            self.lane.word(self.position).store(word, Relaxed);
+            self.position = self.position.wrapping_add(1);
+        }
+    }
+
+    fn commit(self) {
+        self.lane.cursors.head.store(self.position, Release);
+        self.lane.cursors.holder.store(0, Release);
+    }
+}
+
+impl Spool<'_> {
+    /// Stores a sample, or counts it as dropped and returns false.
+    pub fn write_sample(&self, author: Author, header: SampleHeader, stack: &StackBuffer) -> bool {
+        let (modules, runs) = (stack.modules(), stack.runs());
+        let shape =
+            (modules.len() as u64) << 9 | header.refused.to_word() << 8 | header.end.to_word();
+        let fields = [header.thread, header.weight_ns, header.labels, shape];
+        let words = fields.len() + modules.len() + runs.iter().map(|run| run.len()).sum::<usize>();
+        let Some(mut claim) = self.claim(Class::Sample, author, header.thread, words) else {
+            self.count_dropped_sample(header.weight_ns);
+            return false;
+        };
+        claim.put(&fields);
+        claim.put(modules);
+        runs.iter().for_each(|run| claim.put(run));
+        claim.commit();
+        true
+    }
+
+    /// Counts a sample that could not be stored.
+    pub fn count_dropped_sample(&self, weight_ns: u64) {
+        self.control().dropped_samples.fetch_add(1, Relaxed);
+        self.control().dropped_ns.fetch_add(weight_ns, Relaxed);
+    }
+
+    /// Stores a fact whose text is `parts` joined, or counts it as dropped and returns false.
+    pub fn write_fact<'t>(
+        &self,
+        author: Author,
+        fact: Fact,
+        parts: impl Iterator<Item = &'t [u8]> + Clone,
+    ) -> bool {
+        // Half a lane at most, so that a long text is cut rather than dropped in a small spool.
+        let longest = MAX_TEXT_BYTES.min(self.lane(0).capacity() as usize * 4);
+        let mut bytes = parts.flatten().copied().take(longest);
+        let length = bytes.clone().count();
+        fact.encode(|fields| {
+            let words = fields.len() + 1 + length.div_ceil(8);
+            // The first lane is beside the control page, so a brief process touches little else.
+            let Some(mut claim) = self.claim(Class::Fact, author, 0, words) else {
+                self.control().dropped_facts.fetch_add(1, Relaxed);
+                return false;
+            };
+            claim.put(fields);
+            claim.put(&[length as u64]);
+            for _ in 0..length.div_ceil(8) {
+                let word = core::array::from_fn(|_| bytes.next().unwrap_or(0));
+                claim.put(&[u64::from_le_bytes(word)]);
+            }
+            claim.commit();
+            true
+        })
+    }
+
+    /// Holds the first lane with room. A writer always starts at the same one, `home`, so it
+    /// keeps to pages and cache lines that it has touched before.
+    fn claim(&self, class: Class, author: Author, home: u64, words: usize) -> Option<Claim<'_>> {
+        let lanes = self.lanes(class);
+        let first = lanes.start + home as usize % lanes.len();
+        let length = (PREFIX_WORDS + words) as u64;
+        (first..lanes.end).chain(lanes.start..first).find_map(|index| {
+            let lane = self.lane(index);
+            let cursors = lane.cursors;
+            let head_with_room = || {
+                let head = cursors.head.load(Relaxed);
+                let used = head.wrapping_sub(cursors.tail.load(Acquire));
+                (used.saturating_add(length) <= lane.capacity()).then_some(head)
+            };
+            head_with_room()?;
+            cursors.holder.compare_exchange(0, author.image, Acquire, Relaxed).ok()?;
+            let Some(position) = head_with_room() else {
+                cursors.holder.store(0, Release);
+                return None;
+            };
+            let mut claim = Claim { lane, position };
+            claim.put(&[length, author.time_ns, author.image]);
+            Some(claim)
+        })
+    }
+}
