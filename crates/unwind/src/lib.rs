@@ -1,0 +1,17 @@
+//! Internal to softstep: a stack walker that is fit for a signal handler.
+//!
+//! It follows `.eh_frame`, allocates nothing and takes no lock. It sees the program only through
+//! [`Target`], so one walker serves a handler, an observer in another process and a test.
+
+#![cfg_attr(not(test), no_std)]
+
+mod cache;
+mod eh_frame;
+mod target;
+mod walk;
+mod x86_64;
+
+pub use cache::RuleCache;
+pub use target::{Extent, Memory, Module, Target};
+pub use walk::{walk, walk_with_registers};
+pub use x86_64::Registers;

@@ -1,0 +1,15 @@
+//! All that is particular to x86-64.
+
+mod call_site;
+mod frame_pointer;
+mod frame_shape;
+mod guess;
+mod instruction;
+mod registers;
+mod rule;
+
+pub(crate) use frame_pointer::{Recovery, recover_frame_pointer};
+pub(crate) use guess::{guess_caller, starts_thread};
+pub use registers::Registers;
+pub(crate) use registers::{INSTRUCTION_POINTER, REGISTER_COUNT, STACK_POINTER};
+pub(crate) use rule::{Action, Rule};
