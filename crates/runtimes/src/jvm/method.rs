@@ -1,0 +1,246 @@
+//! Methods' names and lines. A class can be unloaded and another put at the same address, so a
+//! method is known by the symbols that name it.
+
+use softstep_spool::{Frame, Tier};
+use softstep_unwind::Memory;
+
+use super::Machine;
+use super::code::Blob;
+use super::layout::Field;
+use crate::mix;
+use crate::read::Fields;
+
+const HAS_LINE_TABLE: u64 = 1;
+const LINE_BITS: u32 = 16;
+/// Each part of a name is cut at this length.
+const PART_BYTES: u64 = 400;
+const MAX_LINE_TABLE_BYTES: u64 = 1 << 18;
+
+/// HotSpot's numbers of one to five bytes.
+pub(super) struct Numbers<I> {
+    bytes: I,
+    /// From version 20 on the byte 0 is not used.
+    excluded: u32,
+}
+
+impl<I: Iterator<Item = u8>> Numbers<I> {
+    pub fn new(bytes: I, is_new: bool) -> Self {
+        Self { bytes, excluded: is_new.into() }
+    }
+
+    pub fn unsigned(&mut self) -> Option<u32> {
+        const FIRST_CONTINUING: u32 = 192;
+        let mut sum = 0u32;
+        for index in 0..5 {
+            let byte = u32::from(self.bytes.next()?);
+            sum = sum.wrapping_add(byte.checked_sub(self.excluded)? << (6 * index));
+            if byte < FIRST_CONTINUING {
+                break;
+            }
+        }
+        Some(sum)
+    }
+
+    fn signed(&mut self) -> Option<i64> {
+        self.unsigned().map(|number| i64::from(number >> 1) ^ -i64::from(number & 1))
+    }
+
+    /// The next steps of a line table, in bytecodes and in lines.
+    fn line_step(&mut self) -> Option<(i64, i64)> {
+        match self.bytes.next()? {
+            0 => None,
+            0xff => self.signed().zip(self.signed()),
+            both => Some(((both >> 3).into(), (both & 7).into())),
+        }
+    }
+}
+
+/// The text of a [`Fact::Function`](softstep_spool::Fact::Function).
+struct Text {
+    bytes: [u8; 8 * PART_BYTES as usize],
+    length: usize,
+}
+
+impl Text {
+    fn new() -> Self {
+        Self { bytes: [0; _], length: 0 }
+    }
+
+    fn add(&mut self, bytes: impl IntoIterator<Item = u8>) -> &mut Self {
+        self.length += self.bytes[self.length..]
+            .iter_mut()
+            .zip(bytes)
+            .map(|(place, byte)| *place = byte)
+            .count();
+        self
+    }
+}
+
+impl<M: Memory> Machine<'_, M> {
+    pub(super) fn has_new_numbers(&self) -> bool {
+        self.get(0, Field::Version).is_some_and(|version| version >= 20)
+    }
+
+    /// The address of a method's bytecode, and its length.
+    pub(super) fn bytecode(&self, method: u64) -> Option<(u64, u64)> {
+        let body =
+            self.get(method, Field::MethodBody).filter(|body| (method | body).is_multiple_of(8))?;
+        Some((
+            body.checked_add(self.layout.place(Field::BodySize)?)?,
+            self.get(body, Field::BodyCodeSize)?,
+        ))
+    }
+
+    /// A frame from a position that is worked out only if it has been forgotten.
+    pub(super) fn remembered(
+        &self,
+        key: u64,
+        tier: Tier,
+        position: impl FnOnce() -> Option<u64>,
+    ) -> Option<Frame> {
+        let position = self
+            .memos
+            .frames
+            .get(key)
+            .or_else(|| position().inspect(|&found| self.memos.frames.put(key, found)))?;
+        Some(Frame::Runtime {
+            function: position >> LINE_BITS,
+            line: tier.with_line(position as u16),
+        })
+    }
+
+    /// The symbols of a method's class, name and signature, its pool, and a hash of who it is.
+    fn identify(&self, method: u64) -> Option<([u64; 3], u64, u64)> {
+        let body = self.get(method, Field::MethodBody)?;
+        let pool = self.get(body, Field::BodyPool)?;
+        let class = self.get(self.get(pool, Field::PoolClass)?, Field::ClassName)?;
+        let symbols = [
+            class,
+            self.constant(pool, self.get(body, Field::BodyName)?)?,
+            self.constant(pool, self.get(body, Field::BodySignature)?)?,
+        ];
+        // A symbol begins with a count of its users and then a random number.
+        let identity =
+            symbols[..2].iter().try_fold(mix(self.salt, symbols[2]), |hash, &symbol| {
+                Some(mix(mix(hash, symbol), self.memory.word(symbol)? >> 16))
+            })?;
+        Some((symbols, pool, identity))
+    }
+
+    fn constant(&self, pool: u64, index: u64) -> Option<u64> {
+        self.memory.at(pool, self.layout.place(Field::PoolSize)? + index * 8)
+    }
+
+    pub(super) fn interpreted_frame(&self, method: u64, index: u64, tier: Tier) -> Option<Frame> {
+        let key = mix(mix(self.identify(method)?.2, method), index);
+        self.remembered(key, tier, || self.position(method, index))
+    }
+
+    /// A method's id and the line of one of its bytecodes, in one word.
+    pub(super) fn position(&self, method: u64, index: u64) -> Option<u64> {
+        let (symbols, pool, identity) = self.identify(method)?;
+        let function = self.function(identity, self.line(method, 0).into(), |text| {
+            self.spell(symbols, pool, text)
+        })?;
+        Some(function << LINE_BITS | u64::from(self.line(method, index)))
+    }
+
+    fn function(
+        &self,
+        identity: u64,
+        first_line: u32,
+        spell: impl FnOnce(&mut Text) -> Option<()>,
+    ) -> Option<u64> {
+        self.memos.functions.get(identity).or_else(|| {
+            let mut text = Text::new();
+            spell(&mut text)?;
+            (self.namer)(first_line, &text.bytes[..text.length])
+                .inspect(|&id| self.memos.functions.put(identity, id))
+        })
+    }
+
+    /// `java.lang.Thread.run`, `java/lang/Thread.java` and `java/lang/Thread.run()V`.
+    fn spell(&self, [class, name, signature]: [u64; 3], pool: u64, text: &mut Text) -> Option<()> {
+        let symbol = |address: u64| {
+            let length = self.get(address, Field::SymbolLength)?.min(PART_BYTES);
+            Some(
+                self.memory
+                    .bytes(address.checked_add(self.layout.place(Field::SymbolText)?)?, length),
+            )
+        };
+        symbol(signature)?.next().filter(|&first| first == b'(')?;
+        text.add(symbol(class)?.map(|byte| if byte == b'/' { b'.' } else { byte }))
+            .add(*b".")
+            .add(symbol(name)?)
+            .add([0]);
+        let source = self.get(pool, Field::PoolSourceFile).filter(|&index| index != 0);
+        if let Some(file) = source.and_then(|index| symbol(self.constant(pool, index)?)) {
+            let package_bytes = symbol(class)?
+                .enumerate()
+                .filter(|&(_, byte)| byte == b'/')
+                .last()
+                .map_or(0, |(at, _)| at + 1);
+            text.add(symbol(class)?.take(package_bytes)).add(file);
+        }
+        text.add([0]).add(symbol(class)?).add(*b".").add(symbol(name)?).add(symbol(signature)?);
+        Some(())
+    }
+
+    /// The line of the last entry that starts at or before a bytecode; 0 if there is none.
+    fn line(&self, method: u64, index: u64) -> u16 {
+        let search = || {
+            let flags = self.get(self.get(method, Field::MethodBody)?, Field::BodyFlags)?;
+            let (start, length) = self.bytecode(method).filter(|_| flags & HAS_LINE_TABLE != 0)?;
+            let mut numbers = Numbers::new(
+                self.memory.bytes(start + length, MAX_LINE_TABLE_BYTES),
+                self.has_new_numbers(),
+            );
+            let entries =
+                core::iter::from_fn(|| numbers.line_step()).scan((0, 0), |entry, step| {
+                    *entry = (entry.0 + step.0, entry.1 + step.1);
+                    Some(*entry)
+                });
+            let (_, line) = entries
+                .filter(|&(start, _)| start <= index as i64)
+                .max_by_key(|&(start, _)| start)?;
+            line.try_into().ok()
+        };
+        search().unwrap_or(0)
+    }
+
+    /// A frame for code that belongs to no method, such as an intrinsic.
+    pub(super) fn stub_frame(&self, blob: Blob) -> Option<Frame> {
+        let address = self.get(blob.address, Field::BlobName)?;
+        let name = || self.memory.bytes(address, PART_BYTES).take_while(|&byte| byte != 0);
+        let identity = name().fold(self.salt, |hash, byte| mix(hash, byte.into()));
+        let function = self.function(identity, 0, |text| Some(_ = text.add(name())))?;
+        Some(Frame::Runtime { function, line: Tier::Stub.with_line(0) })
+    }
+
+    /// A frame that is only a remark.
+    pub(super) fn remark(&self, remark: &'static str) -> Option<Frame> {
+        let function = self.function(mix(self.salt, remark.as_ptr() as u64), 0, |text| {
+            Some(_ = text.add(remark.bytes()))
+        })?;
+        Some(Frame::Runtime { function, line: Tier::Stub.with_line(0) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_read_in_both_encodings() {
+        let read = |bytes: &[u8], is_new| Numbers::new(bytes.iter().copied(), is_new).unsigned();
+        assert_eq!(
+            [read(&[191], false), read(&[192, 1], false), read(&[255, 255, 0], false)],
+            [191, 256, 16575].map(Some)
+        );
+        assert_eq!(
+            [read(&[1], true), read(&[191], true), read(&[192, 2], true)],
+            [0, 190, 255].map(Some)
+        );
+        assert_eq!([read(&[0], true), read(&[200], false)], [None, None]);
+    }
+}

@@ -1,0 +1,139 @@
+//! What the machine knows about a thread: where it left Java code, and its full name.
+
+use softstep_unwind::Memory;
+
+use super::Machine;
+use super::layout::Field;
+use super::walk::At;
+use crate::read::Fields;
+
+/// A thread's name is cut at this length.
+pub const MAX_NAME_BYTES: usize = 128;
+const MAX_THREADS: u64 = 1 << 16;
+/// Every machine has a thread of this name among its first few.
+const KNOWN_NAME: &[u8] = b"Reference Handler";
+
+/// How one object refers to another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reference {
+    Compressed,
+    Plain,
+    /// As in generational ZGC.
+    Coloured,
+}
+
+/// The way from a thread's object to the bytes of its name. The tables do not describe Java's own
+/// classes, so it is found by looking for a name that is known.
+#[derive(Clone, Copy)]
+struct Way {
+    reference: Reference,
+    name: u64,
+    array: u64,
+    bytes: u64,
+}
+
+impl<M: Memory> Machine<'_, M> {
+    fn threads(&self) -> Option<impl DoubleEndedIterator<Item = u64>> {
+        let list = self.get(0, Field::Threads)?;
+        let (array, length) =
+            (self.get(list, Field::ThreadsArray)?, self.get(list, Field::ThreadsLength)?);
+        Some((0..length.min(MAX_THREADS)).filter_map(move |index| self.memory.at(array, index * 8)))
+    }
+
+    fn own_thread(&self) -> Option<u64> {
+        let tid_of =
+            |thread| self.get(self.get(thread, Field::ThreadSystem)?, Field::SystemThreadId);
+        self.threads()?.rfind(|&thread| tid_of(thread) == Some(self.tid.into()))
+    }
+
+    /// The last Java frame of a thread that is in native code.
+    pub(super) fn anchor(&self) -> Option<At> {
+        let anchor = self.own_thread()?.checked_add(self.layout.place(Field::ThreadAnchor)?)?;
+        let sp = self.get(anchor, Field::AnchorSp)?;
+        let pc = self
+            .get(anchor, Field::AnchorPc)
+            .filter(|&pc| pc != 0)
+            .or_else(|| self.memory.word(sp.checked_sub(8)?))?;
+        Some(At { pc, sp, fp: self.get(anchor, Field::AnchorFp)? })
+    }
+
+    fn follow(&self, address: u64, reference: Reference) -> Option<u64> {
+        let target = match reference {
+            Reference::Compressed => {
+                let narrow =
+                    u64::from(self.memory.u32_at(address, 0).filter(|&narrow| narrow != 0)?);
+                self.get(0, Field::ReferenceBase)?
+                    .wrapping_add(narrow << (self.get(0, Field::ReferenceShift)? & 7))
+            }
+            Reference::Plain => self.memory.word(address)?,
+            // Which of four bits is set says how far the address is shifted.
+            Reference::Coloured => self
+                .memory
+                .word(address)
+                .and_then(|word| word.checked_shr(13 + (word >> 12 & 0xf).trailing_zeros()))?,
+        };
+        (target % 8 == 0 && target < 1 << 56).then_some(target)
+    }
+
+    fn string(&self, thread: u64, reference: Reference, offset: u64) -> Option<u64> {
+        let root = if reference == Reference::Coloured { reference } else { Reference::Plain };
+        self.follow(self.follow(self.get(thread, Field::ThreadObject)?, root)? + offset, reference)
+    }
+
+    fn characters(&self, string: u64, way: Way) -> Option<impl Iterator<Item = u8>> {
+        let array = self.follow(string + way.array, way.reference)?;
+        // Where the class pointer is not compressed, old versions pad the length.
+        let length = self.memory.u32_at(array, if way.bytes == 24 { 16 } else { way.bytes - 4 })?;
+        Some(self.memory.bytes(array + way.bytes, length.into()))
+    }
+
+    fn find_way(&self) -> Option<Way> {
+        let kinds = [(Reference::Compressed, 4), (Reference::Plain, 8), (Reference::Coloured, 8)];
+        self.threads()?.take(3).skip(1).find_map(|thread| {
+            kinds.into_iter().find_map(|(reference, step)| {
+                (8..160).step_by(step).find_map(|name| {
+                    let string = self
+                        .string(thread, reference, name)
+                        .filter(|&string| self.memory.word(string).is_some())?;
+                    let ways = (8..=24).step_by(step).flat_map(|array| {
+                        [12, 16, 20, 24].map(|bytes| Way { reference, name, array, bytes })
+                    });
+                    ways.into_iter().find(|&way| {
+                        self.characters(string, way)
+                            .is_some_and(|text| text.eq(KNOWN_NAME.iter().copied()))
+                    })
+                })
+            })
+        })
+    }
+
+    /// The thread's name in Java, of which the kernel has 15 bytes at most. `None` unless it is
+    /// plain ASCII: the collector may be moving it, and that is how nonsense is told.
+    pub fn thread_name<'a>(&self, buffer: &'a mut [u8; MAX_NAME_BYTES]) -> Option<&'a [u8]> {
+        let key = crate::mix(self.salt, KNOWN_NAME.len() as u64);
+        let packed = self.memos.functions.get(key).or_else(|| {
+            let Way { reference, name, array, bytes } = self.find_way()?;
+            Some(u64::from_le_bytes([
+                reference as u8,
+                name as u8,
+                array as u8,
+                bytes as u8,
+                0,
+                0,
+                0,
+                0,
+            ]))
+            .inspect(|&packed| self.memos.functions.put(key, packed))
+        })?;
+        let [kind, name, array, bytes, ..] = packed.to_le_bytes().map(u64::from);
+        let reference =
+            *[Reference::Compressed, Reference::Plain, Reference::Coloured].get(kind as usize)?;
+        let text = self.characters(
+            self.string(self.own_thread()?, reference, name)?,
+            Way { reference, name, array, bytes },
+        )?;
+        let length = buffer.iter_mut().zip(text).map(|(place, byte)| *place = byte).count();
+        Some(&buffer[..length])
+            .filter(|name| !name.is_empty() && name.iter().all(|byte| (b' '..=b'~').contains(byte)))
+    }
+}
