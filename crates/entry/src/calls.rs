@@ -1,0 +1,147 @@
+//! Every system call that the agent makes for itself, so that a sandbox's verdict on each can be
+//! known before it is made.
+
+macro_rules! calls {
+    ($($name:ident = $number:ident $([$($index:literal: $value:expr),*])?,)*) => {
+        /// A system call, with those arguments that are the same every time.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[allow(missing_docs)]
+        pub enum Call { $($name,)* }
+
+        impl Call {
+            /// Every call.
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+
+            /// The kernel's number for it.
+            #[inline]
+            pub const fn number(self) -> u32 {
+                match self { $(Self::$name => libc::$number as u32,)* }
+            }
+
+            /// The argument at `index`, if it never varies.
+            pub fn argument(self, index: usize) -> Option<u64> {
+                match (self, index) {
+                    $($($((Self::$name, $index) => Some($value as u64),)*)?)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+/// How the agent opens a file to read it. A FIFO or a terminal in its place does no harm.
+pub const OPEN_READ: i32 = libc::O_RDONLY | libc::O_CLOEXEC | libc::O_NONBLOCK | libc::O_NOCTTY;
+/// How the agent opens the spool.
+pub const OPEN_WRITE: i32 = OPEN_READ | libc::O_RDWR | libc::O_NOFOLLOW;
+/// The protection of all that the agent maps for itself.
+pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+/// How the agent maps private memory.
+pub const MAP_OWN: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+/// A brief thread that its creator waits for and a debugger does not see.
+pub const CLONE_HELPER: i32 = libc::CLONE_VM
+    | libc::CLONE_FS
+    | libc::CLONE_FILES
+    | libc::CLONE_SIGHAND
+    | libc::CLONE_THREAD
+    | libc::CLONE_VFORK
+    | libc::CLONE_UNTRACED;
+/// A process that shares only memory, and whose end sends no signal.
+pub const CLONE_KEEPER: i32 = libc::CLONE_VM | libc::CLONE_UNTRACED;
+/// A brief process that sends no `SIGCHLD` and that plain `wait` does not see.
+pub const CLONE_STARTER: i32 = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_UNTRACED;
+/// The `fcntl` command that directs a descriptor's signal at one thread.
+pub const F_SETOWN_EX: i32 = 15;
+/// The `fcntl` command that chooses that signal.
+pub const F_SETSIG: i32 = 10;
+
+calls! {
+    SignalReturn = SYS_rt_sigreturn,
+    SetMask = SYS_rt_sigprocmask [0: libc::SIG_SETMASK, 3: 8],
+    ProbePage = SYS_rt_sigprocmask [0: u64::MAX, 3: 8],
+    SetAction = SYS_rt_sigaction [0: libc::SIGURG, 3: 8],
+    SignalStack = SYS_sigaltstack,
+    Pending = SYS_rt_sigpending,
+    TakeSignal = SYS_rt_sigtimedwait,
+    QueueToThread = SYS_rt_tgsigqueueinfo,
+    QueueToProcess = SYS_rt_sigqueueinfo,
+    Kill = SYS_kill,
+    Pid = SYS_getpid,
+    ParentPid = SYS_getppid,
+    Tid = SYS_gettid,
+    Users = SYS_getresuid,
+    Groups = SYS_getresgid,
+    MapOwn = SYS_mmap [2: READ_WRITE, 3: MAP_OWN],
+    MapShared = SYS_mmap [2: READ_WRITE, 3: libc::MAP_SHARED],
+    Unmap = SYS_munmap,
+    Guard = SYS_mprotect [2: libc::PROT_NONE],
+    Discard = SYS_madvise [2: libc::MADV_DONTNEED],
+    Remap = SYS_mremap,
+    Unlock = SYS_munlock,
+    OpenRead = SYS_openat [2: OPEN_READ],
+    OpenWrite = SYS_openat [2: OPEN_WRITE],
+    Close = SYS_close,
+    Status = SYS_newfstatat,
+    Access = SYS_faccessat,
+    ReadAt = SYS_pread64,
+    ReadLink = SYS_readlink,
+    ReadFolder = SYS_getdents64,
+    CurrentFolder = SYS_getcwd,
+    Attribute = SYS_fgetxattr,
+    Lock = SYS_flock,
+    Limit = SYS_prlimit64 [0: 0, 2: 0],
+    Usage = SYS_getrusage,
+    Clock = SYS_clock_gettime,
+    TimerCreate = SYS_timer_create,
+    TimerSet = SYS_timer_settime,
+    TimerDelete = SYS_timer_delete,
+    PerfOpen = SYS_perf_event_open,
+    Duplicate = SYS_fcntl [1: libc::F_DUPFD_CLOEXEC],
+    SetOwner = SYS_fcntl [1: F_SETOWN_EX],
+    SetSignal = SYS_fcntl [1: F_SETSIG],
+    SetFlags = SYS_fcntl [1: libc::F_SETFL],
+    Helper = SYS_clone [0: CLONE_HELPER],
+    Keeper = SYS_clone [0: CLONE_KEEPER],
+    FindLock = SYS_fcntl [1: libc::F_GETLK],
+    WipeOnFork = SYS_madvise [2: libc::MADV_WIPEONFORK],
+    HelperExit = SYS_exit,
+    CloseRange = SYS_close_range,
+    Unshare = SYS_unshare,
+    ThreadName = SYS_prctl [0: libc::PR_GET_NAME],
+    AllowObserver = SYS_prctl [0: libc::PR_SET_PTRACER],
+    Futex = SYS_futex,
+    Yield = SYS_sched_yield,
+    MakeFile = SYS_mknodat,
+    Starter = SYS_clone [0: CLONE_STARTER],
+    NewSession = SYS_setsid,
+    Pipe = SYS_pipe2,
+    Read = SYS_read,
+    Exec = SYS_execve,
+    Wait = SYS_wait4,
+    Unseal = SYS_mprotect [2: READ_WRITE],
+    Seal = SYS_mprotect [2: libc::PROT_READ],
+}
+
+/// In a set of refusals, the time-stamp counter, which the vDSO's clocks read.
+pub const TIME_STAMP_COUNTER: u64 = 1 << 63;
+
+impl Call {
+    /// Its place in a set of refusals. Those at the end of the list share one, so a sandbox that
+    /// refuses any of them is taken to refuse them all.
+    #[inline]
+    pub const fn bit(self) -> u64 {
+        1 << if (self as u64) < 62 { self as u64 } else { 62 }
+    }
+}
+
+/// A word, such as a set of refusals, as the value of a variable; nothing for 0.
+pub fn word_to_text(refused: u64, buffer: &mut [u8; 16]) -> &[u8] {
+    for (index, digit) in buffer.iter_mut().enumerate() {
+        *digit = b"0123456789abcdef"[(refused >> (60 - 4 * index) & 0xf) as usize];
+    }
+    if refused == 0 { &[] } else { buffer }
+}
+
+/// The reverse of [`word_to_text`].
+pub fn word_from_text(text: &[u8]) -> Option<u64> {
+    u64::from_str_radix(core::str::from_utf8(text).ok()?, 16).ok()
+}

@@ -1,0 +1,175 @@
+//! The few parts of 64-bit ELF that the agent reads, from plain bytes.
+
+/// The length of the file header.
+pub const HEADER_BYTES: usize = 64;
+/// The length of one program header.
+pub const SEGMENT_BYTES: usize = 56;
+
+const MAGIC: &[u8] = b"\x7fELF";
+const CLASS_64_LITTLE_ENDIAN: &[u8] = &[2, 1];
+const MACHINE_X86_64: u64 = 62;
+
+fn field(bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
+    let bytes = bytes.get(offset..)?.get(..size)?;
+    Some(bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)))
+}
+
+/// Whether a file is ELF, for any machine.
+pub fn is_elf(start: &[u8]) -> bool {
+    start.starts_with(MAGIC)
+}
+
+/// Where a file's program headers are.
+#[derive(Clone, Copy, Debug)]
+pub struct Header {
+    /// Their offset in the file.
+    pub segments_offset: u64,
+    /// Their length in bytes.
+    pub segments_bytes: usize,
+}
+
+impl Header {
+    /// Reads the header of a file, if that is ELF for this machine.
+    pub fn parse(start: &[u8]) -> Option<Self> {
+        let is_native = is_elf(start)
+            && start.get(4..6)? == CLASS_64_LITTLE_ENDIAN
+            && field(start, 18, 2)? == MACHINE_X86_64;
+        is_native.then_some(Self {
+            segments_offset: field(start, 32, 8)?,
+            segments_bytes: field(start, 56, 2)? as usize * SEGMENT_BYTES,
+        })
+    }
+}
+
+/// The segment in which linkers put `.eh_frame`: the last that is read-only, unless that is too
+/// large to search.
+pub fn segment_with_tables(table: &[u8]) -> Option<Segment> {
+    const MAX_SEARCHED_BYTES: u64 = 32 << 20;
+    let read_only =
+        segments(table).filter(|segment| segment.kind == Segment::LOAD && !segment.writable);
+    read_only.last().filter(|segment| segment.file_bytes <= MAX_SEARCHED_BYTES)
+}
+
+/// One program header.
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    /// Its type.
+    pub kind: u32,
+    /// Whether it is mapped readable.
+    pub readable: bool,
+    /// Whether it is mapped writable.
+    pub writable: bool,
+    /// Whether it is mapped executable.
+    pub executable: bool,
+    /// Where it starts in the file.
+    pub offset: u64,
+    /// Its virtual address.
+    pub address: u64,
+    /// Its length in the file.
+    pub file_bytes: u64,
+    /// Its length in memory.
+    pub memory_bytes: u64,
+    /// Its alignment.
+    pub alignment: u64,
+}
+
+impl Segment {
+    /// A part of the file that is mapped.
+    pub const LOAD: u32 = 1;
+    /// The loader's table.
+    pub const DYNAMIC: u32 = 2;
+    /// The loader's path.
+    pub const INTERPRETER: u32 = 3;
+    /// Notes, such as the build id.
+    pub const NOTE: u32 = 4;
+    /// The program headers themselves.
+    pub const HEADERS: u32 = 6;
+    /// `.eh_frame_hdr`.
+    pub const EH_FRAME_HDR: u32 = 0x6474_e550;
+    /// What the loader makes read-only once it has relocated it.
+    pub const READ_ONLY_AFTER_RELOCATION: u32 = 0x6474_e552;
+
+    /// How far into this segment a virtual address is, if the file's bytes are mapped there.
+    pub fn locate(&self, address: u64) -> Option<u64> {
+        let distance = address.checked_sub(self.address)?;
+        (self.kind == Self::LOAD && distance < self.file_bytes).then_some(distance)
+    }
+}
+
+/// The program headers in `table`.
+pub fn segments(table: &[u8]) -> impl Iterator<Item = Segment> + Clone {
+    table.chunks_exact(SEGMENT_BYTES).filter_map(|entry| {
+        Some(Segment {
+            kind: field(entry, 0, 4)? as u32,
+            readable: field(entry, 4, 4)? & 4 != 0,
+            writable: field(entry, 4, 4)? & 2 != 0,
+            executable: field(entry, 4, 4)? & 1 != 0,
+            offset: field(entry, 8, 8)?,
+            address: field(entry, 16, 8)?,
+            file_bytes: field(entry, 32, 8)?,
+            memory_bytes: field(entry, 40, 8)?,
+            alignment: field(entry, 48, 8)?,
+        })
+    })
+}
+
+/// The tag of an entry that names a library to load.
+pub const NEEDED: u64 = 1;
+
+/// The tags and values of a dynamic section.
+pub fn dynamic_entries(section: &[u8]) -> impl Iterator<Item = (u64, u64)> + Clone {
+    let entries = section.chunks_exact(16);
+    entries
+        .map_while(|entry| Some((field(entry, 0, 8).filter(|&tag| tag != 0)?, field(entry, 8, 8)?)))
+}
+
+/// One note.
+#[derive(Clone, Copy, Debug)]
+pub struct Note<'a> {
+    /// Whose it is, with the closing NULs.
+    pub owner: &'a [u8],
+    /// Its type.
+    pub kind: u32,
+    /// Its contents.
+    pub data: &'a [u8],
+}
+
+impl Note<'_> {
+    /// Whether it holds the GNU build id.
+    pub fn is_build_id(&self) -> bool {
+        self.owner == b"GNU\0" && self.kind == 3
+    }
+}
+
+/// The notes in the bytes of a note segment.
+pub fn notes(mut bytes: &[u8], alignment: u64) -> impl Iterator<Item = Note<'_>> {
+    let alignment = if alignment == 8 { 8 } else { 4 };
+    core::iter::from_fn(move || {
+        let owner_end = 12 + field(bytes, 0, 4)? as usize;
+        let data_start = owner_end.next_multiple_of(alignment);
+        let data_end = data_start + field(bytes, 4, 4)? as usize;
+        let note = Note {
+            owner: bytes.get(12..owner_end)?,
+            kind: field(bytes, 8, 4)? as u32,
+            data: bytes.get(data_start..data_end)?,
+        };
+        bytes = bytes.get(data_end.next_multiple_of(alignment)..).unwrap_or_default();
+        Some(note)
+    })
+}
+
+/// Where `.eh_frame` starts in the bytes of a read-only segment. Some linkers are not asked to
+/// write the index that says so, and section headers are not loaded.
+pub fn find_eh_frame(segment: &[u8]) -> Option<usize> {
+    /// What follows the length of the usual first entry: a common entry of version 1, "zR", with
+    /// the alignments and the return column of x86-64.
+    const FIRST_ENTRY: &[u8] = b"\0\0\0\0\x01zR\0\x01\x78\x10";
+    let is_start = |&offset: &usize| {
+        let rest = &segment[offset..];
+        // The second entry describes a function, and points back at the first.
+        let points_back = |length: u64| field(rest, length as usize + 8, 4) == Some(length + 8);
+        rest.get(4..).is_some_and(|entry| entry.starts_with(FIRST_ENTRY))
+            && field(rest, 0, 4).is_some_and(points_back)
+    };
+    (0..segment.len()).step_by(4).find(is_start)
+}

@@ -1,0 +1,16 @@
+//! Internal to softstep: how the agent gets into a program, and when it cannot.
+//!
+//! The recorder decides this for the first program and the agent for every later one, so the code
+//! is shared and allocates nothing.
+
+#![cfg_attr(not(test), no_std)]
+
+pub mod async_profiler;
+pub mod calls;
+pub mod elf;
+pub mod environment;
+pub mod perf;
+pub mod program;
+pub mod search;
+pub mod seccomp;
+pub mod table;

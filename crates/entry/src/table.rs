@@ -1,0 +1,96 @@
+//! The agent's table of functions, on which every drop-in and language binding is built.
+//!
+//! A shim gets it by calling [`SYMBOL`] with the version that it was built for. Later versions
+//! only add to the end of each structure. Functions return 0 or an error number, and leave `errno`
+//! alone.
+
+use core::ffi::{CStr, c_char, c_int, c_void};
+
+/// The newest version.
+pub const VERSION: u32 = 1;
+/// A [`Finder`] that every copy of the agent exports.
+pub const SYMBOL: &CStr = c"softstep_table";
+/// Gives the table of the one agent that is active in the process, or null if that is too old.
+pub type Finder = extern "C" fn(version: u32) -> Option<&'static Table>;
+
+/// In a copy of the agent that can start a recorder, that program's path is written over this.
+pub const RECORDER_PLACEHOLDER: &[u8] = b"(where the path of softstep's recorder goes)";
+/// The room for that path and its NUL.
+pub const RECORDER_PATH_BYTES: usize = 1024;
+/// The argument that makes softstep a recorder for scopes alone.
+pub const SERVE: &CStr = c"serve-scopes";
+
+/// The most that one thread's labels may take: each key and value, and a byte after each.
+pub const MAX_LABEL_BYTES: usize = 512;
+/// How many scopes may be open at once on a process, and on each of its threads.
+pub const MAX_SCOPES: usize = 16;
+
+/// Sample the calling thread alone. That thread must be the one to close the scope.
+pub const THIS_THREAD: u32 = 1;
+/// Measure wall time.
+pub const WALL: u32 = 2;
+/// A child that is forked goes on being sampled, into a file of its own.
+pub const ACROSS_FORK: u32 = 4;
+/// So does a program that is run, in this process or a child.
+pub const ACROSS_EXEC: u32 = 8;
+
+/// Called in the signal handler; a sample counts for the scope only if this gives non-zero.
+pub type Filter = unsafe extern "C" fn(argument: *mut c_void) -> c_int;
+
+/// What a scope is to measure, and where its profile goes.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ScopeOptions {
+    /// The file, which is replaced atomically.
+    pub path: *const c_char,
+    /// The time that one sample stands for.
+    pub period_ns: u64,
+    /// Any of [`THIS_THREAD`], [`WALL`], [`ACROSS_FORK`] and [`ACROSS_EXEC`].
+    pub flags: u32,
+    /// A [`softstep_spool::Format`].
+    pub format: u8,
+    /// What goes between `path` and a child's process id.
+    pub separator: u8,
+    /// A process has one filter at a time.
+    pub filter: Option<Filter>,
+    /// What the filter is called with.
+    pub filter_argument: *mut c_void,
+}
+
+/// The functions.
+#[repr(C)]
+pub struct Table {
+    /// The newest version that it serves.
+    pub version: u32,
+    /// Whether this copy of the agent carries another profiler's interface too.
+    pub is_drop_in: bool,
+    /// Starts the agent if its constructor has not, and offers it a recorder's path, or "".
+    /// Once a constructor has run, the first two arguments are ignored.
+    pub start: unsafe extern "C" fn(c_int, *const *const c_char, recorder: *const c_char),
+    /// Makes sure of a recorder. With null it gives `ENOENT` if it has none and can start none; a
+    /// caller that runs its own then passes that one's spool.
+    pub connect: unsafe extern "C" fn(spool: *const c_char) -> c_int,
+    /// Opens a scope, and stores its id, which is never 0.
+    pub open_scope: unsafe extern "C" fn(&ScopeOptions, scope: &mut u64) -> c_int,
+    /// Waits until the scope's file holds all so far.
+    pub flush_scope: extern "C" fn(scope: u64) -> c_int,
+    /// Ends a scope, and waits for its file.
+    pub close_scope: extern "C" fn(scope: u64) -> c_int,
+    /// Sets one of the calling thread's labels. A null value removes it, and a null key all.
+    pub set_label: unsafe extern "C" fn(key: *const c_char, value: *const c_char) -> c_int,
+    /// Copies one of the calling thread's labels, as a C string, or gives `ENOENT`.
+    pub get_label: unsafe extern "C" fn(key: *const c_char, &mut [u8; MAX_LABEL_BYTES]) -> c_int,
+    /// Claims an output's name, by its non-zero hash, for this process and against the programs
+    /// that it runs. If an ancestor has claimed it, gives `EEXIST` and the scope that this process
+    /// has from that one, or 0.
+    pub claim_name: extern "C" fn(hash: u64, scope: &mut u64) -> c_int,
+    /// The time that has been sampled under the process's scopes.
+    pub sampled_ns: extern "C" fn() -> u64,
+    /// Lets the agent read PyPy's stacks. Only Python code may call it; on CPython it does nothing.
+    pub enter_pypy: extern "C" fn(),
+    /// As `open_scope`, for a format that is shaped by a text.
+    pub open_styled_scope:
+        unsafe extern "C" fn(&ScopeOptions, style: *const c_char, scope: &mut u64) -> c_int,
+    /// Defines the Ruby module `Softstep::Native`. The caller must have the GVL.
+    pub bind_ruby: unsafe extern "C" fn(),
+}
