@@ -1,0 +1,172 @@
+//! What the agent offers to the program: its table of functions, and the C interface over that.
+//!
+//! A process may hold several copies of the agent, such as the one that `record` preloads and the
+//! one that the program links to. One is active, and the others pass every call on.
+
+use core::ffi::{CStr, c_char, c_int, c_uint};
+use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use softstep_entry::table::{MAX_LABEL_BYTES, ScopeOptions, THIS_THREAD, Table, VERSION, WALL};
+use softstep_spool::Format;
+
+use crate::sys::{self, Errno};
+use crate::thread::Thread;
+use crate::{loader, scopes, start};
+
+static OWN: Table = Table {
+    version: VERSION,
+    is_drop_in: cfg!(gperftools),
+    start: start::start,
+    connect,
+    open_scope,
+    flush_scope,
+    close_scope,
+    set_label,
+    get_label,
+    claim_name: scopes::claim_name,
+    sampled_ns: scopes::sampled_ns,
+    enter_pypy: crate::runtimes::python::listen_to_pypy,
+    open_styled_scope,
+    bind_ruby: crate::runtimes::ruby::bind,
+};
+static ACTIVE: AtomicPtr<Table> = AtomicPtr::new((&raw const OWN).cast_mut());
+
+pub fn active() -> &'static Table {
+    // SAFETY: it points to a static of a library that is never unloaded.
+    unsafe { &*ACTIVE.load(Relaxed) }
+}
+
+/// Chooses the active copy, in a way that gives every copy the same answer: the first that is no
+/// drop-in among those that interpose, or else the first. Only a constructor may call it, since
+/// the loader's list then holds still.
+pub fn elect() -> &'static Table {
+    let table_of = |entry: &loader::LinkMap| {
+        // SAFETY: that symbol has this signature in every version.
+        let own_table = unsafe {
+            core::mem::transmute::<usize, extern "C" fn() -> &'static Table>(
+                entry.symbol("softstep_own_table")?,
+            )
+        };
+        Some(own_table())
+    };
+    let interposing = loader::permanent().take_while(|entry| !entry.is_libc());
+    let plain = interposing.filter_map(table_of).find(|table| !table.is_drop_in);
+    let elected = plain.or_else(|| loader::permanent().find_map(table_of)).unwrap_or(&OWN);
+    ACTIVE.store(core::ptr::from_ref(elected).cast_mut(), Relaxed);
+    elected
+}
+
+/// # Safety
+/// `text` must be null or a C string that outlives the result.
+unsafe fn optional<'a>(text: *const c_char) -> Option<&'a CStr> {
+    // SAFETY: as the caller promises.
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
+}
+
+fn number(result: sys::Result<()>) -> c_int {
+    result.err().map_or(0, |Errno(number)| number)
+}
+
+unsafe extern "C" fn connect(spool: *const c_char) -> c_int {
+    // SAFETY: the table's contract.
+    number(scopes::connect(unsafe { optional(spool) }))
+}
+
+unsafe extern "C" fn open_scope(options: &ScopeOptions, scope: &mut u64) -> c_int {
+    // SAFETY: the table's contract.
+    unsafe { open_styled_scope(options, c"".as_ptr(), scope) }
+}
+
+unsafe extern "C" fn open_styled_scope(
+    options: &ScopeOptions,
+    style: *const c_char,
+    scope: &mut u64,
+) -> c_int {
+    // SAFETY: the table's contract.
+    number(unsafe { scopes::open(options, CStr::from_ptr(style)) }.map(|id| *scope = id))
+}
+
+extern "C" fn flush_scope(scope: u64) -> c_int {
+    number(scopes::flush(scope))
+}
+
+extern "C" fn close_scope(scope: u64) -> c_int {
+    number(scopes::close(scope))
+}
+
+unsafe extern "C" fn set_label(key: *const c_char, value: *const c_char) -> c_int {
+    // SAFETY: the table's contract.
+    let [key, value] = [key, value].map(|text| unsafe { optional(text) }.map(CStr::to_bytes));
+    if key == Some(b"") {
+        return libc::EINVAL;
+    }
+    number(scopes::caller().and_then(|thread| thread.labels.set(thread, key, value)))
+}
+
+unsafe extern "C" fn get_label(key: *const c_char, value: &mut [u8; MAX_LABEL_BYTES]) -> c_int {
+    // SAFETY: the table's contract.
+    let found = Thread::current().zip(unsafe { optional(key) });
+    found.map_or(libc::ENOENT, |(thread, key)| number(thread.labels.get(key.to_bytes(), value)))
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+extern "C" fn softstep_own_table() -> &'static Table {
+    &OWN
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+extern "C" fn softstep_table(version: u32) -> Option<&'static Table> {
+    Some(active()).filter(|table| table.version >= version)
+}
+
+// What follows is `softstep.h`.
+
+const PPROF: c_uint = 1 << 8;
+const FOLDED: c_uint = 1 << 9;
+const DEFAULT_RATE_HZ: c_uint = 1000;
+
+fn c_status(error: c_int) -> c_int {
+    if error != 0 {
+        sys::set_errno(error);
+    }
+    -c_int::from(error != 0)
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+unsafe extern "C" fn softstep_start(path: *const c_char, flags: c_uint, rate_hz: c_uint) -> u64 {
+    let format = match flags & !(THIS_THREAD | WALL) {
+        0 => Format::Softstep as u8,
+        PPROF => Format::Pprof as u8,
+        FOLDED => Format::Folded as u8,
+        _ => u8::MAX,
+    };
+    let options = ScopeOptions {
+        path,
+        period_ns: 1_000_000_000 / u64::from(if rate_hz == 0 { DEFAULT_RATE_HZ } else { rate_hz }),
+        flags: flags & (THIS_THREAD | WALL),
+        format,
+        separator: 0,
+        filter: None,
+        filter_argument: core::ptr::null_mut(),
+    };
+    let mut scope = 0;
+    // SAFETY: the header asks for a C string.
+    c_status(unsafe { (active().open_scope)(&options, &mut scope) });
+    scope
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+extern "C" fn softstep_flush(scope: u64) -> c_int {
+    c_status((active().flush_scope)(scope))
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+extern "C" fn softstep_stop(scope: u64) -> c_int {
+    c_status((active().close_scope)(scope))
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+unsafe extern "C" fn softstep_set_label(key: *const c_char, value: *const c_char) -> c_int {
+    // SAFETY: the header asks for C strings or nulls.
+    c_status(unsafe { (active().set_label)(key, value) })
+}

@@ -1,0 +1,231 @@
+//! How much CPU time each tick stands for.
+//!
+//! The timer counts all of a thread's time and the perf event only its user time, so what the
+//! timer has counted and no sample has been given is kernel time. It goes to the next timer tick
+//! that finds the thread leaving the kernel, unless there is too much of it for too long.
+
+/// The precise time needs a system call, so with no other cause it is read after this many ticks.
+const PATIENCE_TICKS: u8 = 8;
+/// So many steps are kept back for a system call. That leaves the rarest ones 95% of their time.
+const KEPT_STEPS: u64 = 3;
+
+/// A thread's account since its clocks were started.
+#[derive(Clone, Copy, Default)]
+pub struct Weights {
+    /// What the timer has counted.
+    due_ns: u64,
+    /// What ticks have been given.
+    given_ns: u64,
+    /// Timer ticks since the account was last held to the precise time.
+    unchecked_ticks: u8,
+    /// What was given beyond the precise time. A perf event counts on while a hypervisor has taken
+    /// the CPU away.
+    surplus_ns: u64,
+}
+
+impl Weights {
+    /// A perf tick weighs what it counted, once any surplus is paid back.
+    pub fn give(&mut self, counted_ns: u64) -> u64 {
+        let repaid_ns = counted_ns.min(self.surplus_ns);
+        self.surplus_ns -= repaid_ns;
+        self.given_ns += counted_ns - repaid_ns;
+        counted_ns - repaid_ns
+    }
+
+    fn give_up_to(&mut self, total_ns: u64) -> u64 {
+        let weight_ns = total_ns.saturating_sub(self.given_ns);
+        self.given_ns += weight_ns;
+        weight_ns
+    }
+
+    fn note_check(&mut self, precise_ns: u64, step_ns: u64) {
+        self.unchecked_ticks = 0;
+        self.surplus_ns = self.given_ns.saturating_sub(precise_ns).saturating_sub(step_ns);
+    }
+
+    pub fn count(&mut self, counted_ns: u64) {
+        self.due_ns += counted_ns;
+        self.unchecked_ticks = self.unchecked_ticks.saturating_add(1);
+    }
+
+    pub fn is_check_due(&self) -> bool {
+        self.unchecked_ticks >= PATIENCE_TICKS
+    }
+
+    /// For a timer that is alone. The time after a thread's last tick is never seen, so the first
+    /// stands for a whole tick of the kernel, however early it came.
+    pub fn count_at_least(&mut self, tick_ns: u64) {
+        self.due_ns = self.due_ns.max(tick_ns);
+    }
+
+    /// Gives out all that is due. The timer is far off for a thread that works in step with the
+    /// kernel's tick or shares its CPU, so it is held to the precise time, with the slack of one
+    /// step that keeps brief threads in proportion.
+    pub fn settle(&mut self, precise_ns: Option<u64>, step_ns: u64) -> u64 {
+        if let Some(precise_ns) = precise_ns {
+            self.due_ns = self.due_ns.clamp(precise_ns, precise_ns.saturating_add(step_ns));
+            self.note_check(precise_ns, step_ns);
+        }
+        self.give_up_to(self.due_ns)
+    }
+
+    /// For a timer tick in the thread's own code. Perf ticks also miss interrupts, switches and
+    /// stalls of a virtual machine, which belong to that code and not to a call made long after.
+    #[inline]
+    pub fn spill(&mut self, precise_ns: impl FnOnce() -> Option<u64>, step_ns: u64) -> u64 {
+        let Some(precise_ns) = self.is_check_due().then(precise_ns).flatten() else { return 0 };
+        self.note_check(precise_ns, step_ns);
+        self.give_up_to(precise_ns.saturating_sub(step_ns.saturating_mul(KEPT_STEPS)))
+    }
+
+    /// The same for a timer that is alone. It gets more slack, so that chance is seldom corrected.
+    pub fn settle_loosely(&mut self, precise_ns: Option<u64>, step_ns: u64) -> u64 {
+        self.settle(precise_ns.map(|precise_ns| precise_ns.saturating_sub(step_ns)), 3 * step_ns)
+    }
+}
+
+/// Samples may take up this part of a thread's time, at most.
+const COST_SHARE: u64 = 20;
+/// What samples may cost beyond that share. The first few in a process fill its caches.
+const OVERDRAFT_NS: u64 = 2_000_000;
+
+/// Skips ticks while samples are dear, and passes their weight on to the next that is taken.
+#[derive(Clone, Copy, Default)]
+pub struct Throttle {
+    carried_ns: u64,
+    debt_ns: u64,
+    /// The least of three costs counts, since any one may include a preemption.
+    recent_costs_ns: [u32; 2],
+}
+
+impl Throttle {
+    pub fn carry(&mut self, weight_ns: u64) {
+        self.carried_ns += weight_ns;
+    }
+
+    /// The weight of the sample to take now, if one is to be taken.
+    #[inline]
+    pub fn admit(&mut self, weight_ns: u64) -> Option<u64> {
+        self.carried_ns += weight_ns;
+        self.debt_ns = self.debt_ns.saturating_sub(weight_ns / COST_SHARE);
+        (self.debt_ns <= OVERDRAFT_NS).then(|| core::mem::take(&mut self.carried_ns))
+    }
+
+    #[inline]
+    pub fn spent(&mut self, cost_ns: u64) {
+        let ([a, b], c) = (self.recent_costs_ns, cost_ns.try_into().unwrap_or(u32::MAX));
+        self.debt_ns += u64::from(a.min(b).min(c));
+        self.recent_costs_ns = [b, c];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+
+    #[test]
+    fn kernel_time_is_what_perf_ticks_left_over() {
+        let mut weights = Weights::default();
+        weights.give(MS);
+        weights.count(4 * MS);
+        assert_eq!(weights.settle(Some(4 * MS), 4 * MS), 3 * MS);
+        assert_eq!(weights.settle(Some(4 * MS), 4 * MS), 0);
+    }
+
+    #[test]
+    fn a_thread_that_every_kernel_tick_hits_is_not_charged_for_its_sleep() {
+        let mut weights = Weights::default();
+        for _ in 0..100 {
+            weights.give(MS);
+            weights.count(4 * MS);
+        }
+        assert_eq!(weights.settle(Some(100 * MS), 4 * MS), 4 * MS);
+    }
+
+    #[test]
+    fn a_thread_that_kernel_ticks_miss_gets_its_kernel_time_all_the_same() {
+        let mut weights = Weights::default();
+        weights.give(30 * MS);
+        weights.count(4 * MS);
+        assert_eq!(weights.settle(Some(100 * MS), 4 * MS), 70 * MS);
+    }
+
+    #[test]
+    fn what_interrupts_take_stays_with_the_code_that_they_interrupted() {
+        let (mut weights, mut spilled_ns) = (Weights::default(), 0);
+        for tick in 1..=1600 {
+            weights.give(4 * MS - MS / 10);
+            weights.count(4 * MS);
+            spilled_ns += weights.spill(|| Some(tick * 4 * MS), 4 * MS);
+        }
+        assert_eq!((spilled_ns, weights.settle(Some(6400 * MS), 4 * MS)), (148 * MS, 12 * MS));
+    }
+
+    #[test]
+    fn perf_ticks_in_stolen_time_are_paid_back() {
+        let (mut weights, mut read_ns) = (Weights::default(), 0);
+        for tick in 1..=1600 {
+            read_ns += (0..5).map(|_| weights.give(MS)).sum::<u64>();
+            weights.count(4 * MS);
+            read_ns += weights.spill(|| Some(tick * 4 * MS), 4 * MS);
+            assert!((tick * 4..=tick * 4 + 12).contains(&(read_ns / MS)), "{read_ns} at {tick}");
+        }
+    }
+
+    #[test]
+    fn system_calls_keep_their_time_however_small_their_share() {
+        for percent in [1, 5, 20, 90] {
+            let (mut weights, mut random, mut in_calls_ns) = (Weights::default(), 1_u64, 0);
+            let (ticks, in_kernel_ns) = (200_000, 4 * MS * percent / 100);
+            for tick in 1..=ticks {
+                random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+                weights.give(4 * MS - in_kernel_ns);
+                weights.count(4 * MS);
+                match (random >> 33) % 100 < percent {
+                    true => in_calls_ns += weights.settle(Some(tick * 4 * MS), 4 * MS),
+                    false => _ = weights.spill(|| Some(tick * 4 * MS), 4 * MS),
+                }
+            }
+            let read = in_calls_ns * 100 / (ticks * in_kernel_ns);
+            assert!((94..=100).contains(&read), "{read}% of a share of {percent}%");
+        }
+    }
+
+    #[test]
+    fn a_lone_timer_reads_threads_of_any_length_right_on_average() {
+        for length_ms in 1..12 {
+            let read_ms = |first_tick_ms: u64| {
+                let mut weights = Weights::default();
+                for (index, _) in (first_tick_ms..=length_ms).step_by(4).enumerate() {
+                    weights.count(if index == 0 { first_tick_ms } else { 4 } * MS);
+                    weights.count_at_least(4 * MS);
+                }
+                weights.settle_loosely(None, 4 * MS) / MS
+            };
+            assert_eq!((1..=4).map(read_ms).sum::<u64>(), 4 * length_ms);
+        }
+    }
+
+    #[test]
+    fn dear_samples_become_rarer_and_heavier() {
+        let mut throttle = Throttle::default();
+        let mut taken = Vec::new();
+        for _ in 0..1003 {
+            if let Some(weight) = throttle.admit(MS) {
+                throttle.spent(MS / 2);
+                taken.push(weight);
+            }
+        }
+        assert_eq!(taken.len(), 107);
+        assert_eq!(taken.iter().sum::<u64>(), 1003 * MS);
+    }
+
+    #[test]
+    fn one_preempted_sample_does_not_lower_the_rate() {
+        let mut throttle = Throttle::default();
+        [2_000, 2_000, 50 * MS].into_iter().for_each(|cost| throttle.spent(cost));
+        assert_eq!(throttle.admit(MS), Some(MS));
+    }
+}

@@ -1,0 +1,155 @@
+//! The calls that start another program. libc's inner calls bypass any wrapper, so each member of
+//! the family needs its own.
+
+use core::ffi::{c_char, c_int, c_void};
+
+use libc::{AT_FDCWD, pid_t};
+
+use super::{interpose, next};
+use crate::launch::{self, Array, Request, Strings};
+use crate::x86_64::gather_arguments;
+
+type Spawn = unsafe extern "C" fn(
+    *mut pid_t,
+    *const c_char,
+    *const c_void,
+    *const c_void,
+    Array,
+    Array,
+) -> c_int;
+
+/// # Safety
+/// As for `execve`.
+unsafe extern "C" fn by_path(path: *const c_char, arguments: Array, variables: Array) -> c_int {
+    let real = next!(execve: fn(*const c_char, Array, Array) -> c_int);
+    let request = Request { folder: Some(AT_FDCWD), path, arguments, variables };
+    // SAFETY: as the caller promises.
+    unsafe { request.exec(|variables| real(path, arguments, variables)) }
+}
+
+/// # Safety
+/// As for `execvpe`.
+unsafe extern "C" fn by_name(path: *const c_char, arguments: Array, variables: Array) -> c_int {
+    let real = next!(execvpe: fn(*const c_char, Array, Array) -> c_int);
+    let request = Request { folder: None, path, arguments, variables };
+    // SAFETY: as the caller promises.
+    unsafe { request.exec(|variables| real(path, arguments, variables)) }
+}
+
+/// # Safety
+/// As for `posix_spawn`.
+unsafe fn spawn(
+    real: Spawn,
+    request: Request,
+    child: *mut pid_t,
+    actions: *const c_void,
+    attributes: *const c_void,
+) -> c_int {
+    let mut own_child = 0;
+    let child = if child.is_null() { &raw mut own_child } else { child };
+    // SAFETY: as the caller promises; libc has stored the child's id if it returns 0.
+    unsafe {
+        request.spawn(|variables| {
+            match real(child, request.path, actions, attributes, request.arguments, variables) {
+                0 => Ok(*child as u32),
+                error => Err(error),
+            }
+        })
+    }
+}
+
+interpose! {
+    fn execve(path: *const c_char, arguments: Array, variables: Array) -> c_int =
+        |_| by_path(path, arguments, variables);
+
+    fn execvpe(name: *const c_char, arguments: Array, variables: Array) -> c_int =
+        |_| by_name(name, arguments, variables);
+
+    fn execv(path: *const c_char, arguments: Array) -> c_int = |_| by_path_inheriting(path, arguments);
+
+    fn execvp(name: *const c_char, arguments: Array) -> c_int = |_| by_name_inheriting(name, arguments);
+
+    fn fexecve(file: c_int, arguments: Array, variables: Array) -> c_int = |real| {
+        let request = Request { folder: Some(file), path: c"".as_ptr(), arguments, variables };
+        if variables.is_null() {
+            return real(file, arguments, variables); // an error for this call alone
+        }
+        request.exec(|variables| real(file, arguments, variables))
+    };
+
+    fn execveat(folder: c_int, path: *const c_char, arguments: Array, variables: Array, flags: c_int) -> c_int = |real| {
+        let request = Request { folder: Some(folder), path, arguments, variables };
+        request.exec(|variables| real(folder, path, arguments, variables, flags))
+    };
+
+    fn posix_spawn(
+        child: *mut pid_t, path: *const c_char, actions: *const c_void, attributes: *const c_void,
+        arguments: Array, variables: Array,
+    ) -> c_int = |real| {
+        spawn(real, Request { folder: Some(AT_FDCWD), path, arguments, variables }, child, actions, attributes)
+    };
+
+    fn posix_spawnp(
+        child: *mut pid_t, path: *const c_char, actions: *const c_void, attributes: *const c_void,
+        arguments: Array, variables: Array,
+    ) -> c_int = |real| {
+        spawn(real, Request { folder: None, path, arguments, variables }, child, actions, attributes)
+    };
+
+    fn system(command: *const c_char) -> c_int = |real| launch::through_shell(|| real(command));
+
+    fn popen(command: *const c_char, mode: *const c_char) -> *mut c_void =
+        |real| launch::through_shell(|| real(command, mode));
+}
+
+/// # Safety
+/// As for `execv`.
+unsafe extern "C" fn by_path_inheriting(path: *const c_char, arguments: Array) -> c_int {
+    // SAFETY: as the caller promises.
+    unsafe { by_path(path, arguments, launch::environment()) }
+}
+
+/// # Safety
+/// As for `execvp`.
+unsafe extern "C" fn by_name_inheriting(name: *const c_char, arguments: Array) -> c_int {
+    // SAFETY: as the caller promises.
+    unsafe { by_name(name, arguments, launch::environment()) }
+}
+
+/// # Safety
+/// As for `execv`, and an environment must follow the null that ends the arguments.
+unsafe extern "C" fn by_path_with_trailing_environment(
+    path: *const c_char,
+    arguments: Array,
+) -> c_int {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let count = Strings::trusted(arguments).iter().count();
+        by_path(path, arguments, *arguments.add(count + 1).cast())
+    }
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+#[unsafe(naked)]
+unsafe extern "C" fn execl() {
+    gather_arguments!(by_path_inheriting)
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+#[unsafe(naked)]
+unsafe extern "C" fn execlp() {
+    gather_arguments!(by_name_inheriting)
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+#[unsafe(naked)]
+unsafe extern "C" fn execle() {
+    gather_arguments!(by_path_with_trailing_environment)
+}
+
+/// Lets a program that links to AddressSanitizer start behind the agent, also when it was run by
+/// a call that no wrapper saw.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+extern "C" fn __asan_default_options() -> *const c_char {
+    softstep_entry::environment::ASAN_ANY_ORDER.as_ptr()
+}

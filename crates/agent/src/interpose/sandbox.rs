@@ -1,0 +1,58 @@
+//! The calls by which a program restricts itself.
+
+use libc::{c_int, c_long, c_uint};
+use softstep_entry::calls::TIME_STAMP_COUNTER;
+
+use super::interpose;
+use crate::sys::signal::Blocked;
+use crate::thread::Thread;
+use crate::{process, sandbox, thread};
+
+/// Does a `prctl` through `real`.
+///
+/// # Safety
+/// As for `prctl`.
+pub unsafe fn control(
+    option: c_int,
+    first: usize,
+    second: usize,
+    real: impl FnOnce() -> c_long,
+) -> c_long {
+    let refused = match (option, first as u32) {
+        (libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_STRICT) => sandbox::STRICT,
+        // SAFETY: the program would not change a filter while it installs it.
+        (libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER) => unsafe {
+            sandbox::refusals(second as *const _)
+        },
+        (libc::PR_SET_TSC, mode) if mode as c_int == libc::PR_TSC_SIGSEGV => TIME_STAMP_COUNTER,
+        _ => 0,
+    };
+    let result = sandbox::enter(refused, sandbox::Reach::Caller, real);
+    if option == libc::PR_SET_NAME {
+        thread::note_renaming();
+    }
+    result
+}
+
+/// Does a `ptrace` through `real`.
+pub fn trace(request: c_uint, real: impl FnOnce() -> c_long) -> c_long {
+    match Thread::current() {
+        Some(thread) if request == libc::PTRACE_TRACEME && thread.is_caller() => {
+            thread.clocks.stop_for_tracer(thread, real)
+        }
+        _ => real(),
+    }
+}
+
+interpose! {
+    fn ptrace(request: c_uint, pid: c_int, address: usize, data: usize) -> c_long =
+        |real| trace(request, || real(request, pid, address, data));
+
+    fn prctl(option: c_int, a: usize, b: usize, c: usize, d: usize) -> c_int =
+        |real| control(option, a, b, || real(option, a, b, c, d).into()) as c_int;
+
+    fn mlockall(flags: c_int) -> c_int = |real| match Blocked::all() {
+        Some(blocked) => process::without_spool(&blocked, || real(flags)),
+        None => real(flags),
+    };
+}

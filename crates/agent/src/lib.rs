@@ -1,0 +1,47 @@
+//! Internal to softstep: the library that is preloaded into profiled programs.
+//!
+//! It has no allocator, takes no lock and keeps no descriptor. [`start`] runs before the program,
+//! [`clock`] makes each thread tick, [`handler`] turns a tick into a sample, [`signals`] hides the
+//! ticks from the program, and [`interpose`] holds every function that stands in for one of libc's.
+//! A program profiles itself through the [`api`], with [`scopes`] and [`labels`].
+
+#![cfg_attr(not(test), no_std)]
+#![cfg_attr(test, allow(dead_code))]
+
+mod api;
+mod async_profiler;
+mod clock;
+#[cfg(any(gperftools, not(agent_library)))]
+mod gperftools;
+mod handler;
+mod interpose;
+mod labels;
+mod late;
+mod launch;
+mod loader;
+mod memory;
+mod modules;
+mod path;
+mod pgo;
+mod process;
+mod recorder;
+mod runtimes;
+mod sample;
+mod sandbox;
+mod scopes;
+mod signals;
+mod start;
+mod sys;
+mod text;
+mod thread;
+mod x86_64;
+
+/// A panic while sampling costs that sample and nothing else.
+#[cfg(agent_library)]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    if let Some(thread) = thread::Thread::current() {
+        thread.abandon_private_stack();
+    }
+    x86_64::trap()
+}

@@ -1,0 +1,115 @@
+//! One ELF file as it lies in memory.
+
+use core::ops::Range;
+
+use softstep_entry::elf::{self, Header, Note, Segment};
+
+use super::{LinkMap, auxiliary};
+use crate::memory::Reader;
+
+/// A loaded object. It is good only while the object stays loaded.
+#[derive(Clone, Copy)]
+pub struct Object {
+    pub entry: &'static LinkMap,
+    pub is_permanent: bool,
+    /// The program headers.
+    pub table: &'static [u8],
+}
+
+/// # Safety
+/// The bytes must be readable for as long as they are used.
+unsafe fn bytes(address: u64, length: usize) -> &'static [u8] {
+    // SAFETY: as the caller promises.
+    unsafe { core::slice::from_raw_parts(address as *const u8, length) }
+}
+
+impl Object {
+    /// # Safety
+    /// Unless there is a `check`, the object's file header and program headers must be mapped at
+    /// `header`.
+    pub(super) unsafe fn new(
+        entry: &'static LinkMap,
+        header: u64,
+        is_permanent: bool,
+        check: Option<&Reader>,
+    ) -> Option<Self> {
+        let read = |address, length| {
+            let readable =
+                address != 0 && check.is_none_or(|reader| reader.can_read(address, length));
+            // SAFETY: readable by the caller's promise or by the check.
+            readable.then(|| unsafe { bytes(address, length) })
+        };
+        let table = if entry.is_program() {
+            read(auxiliary(libc::AT_PHDR), auxiliary(libc::AT_PHNUM) as usize * elf::SEGMENT_BYTES)?
+        } else {
+            let parsed = Header::parse(read(header, elf::HEADER_BYTES)?)?;
+            let (offset, length) = (parsed.segments_offset, parsed.segments_bytes);
+            // Tools that edit a library may move the table to where it is not mapped alongside.
+            let in_first_page = offset + length as u64 <= crate::x86_64::PAGE_BYTES as u64;
+            if !in_first_page && !Reader::default().can_read(header + offset, length) {
+                return None;
+            }
+            read(header + offset, length)?
+        };
+        let object = Self { entry, is_permanent, table };
+        let dynamic = object.segment(Segment::DYNAMIC)?.address.wrapping_add(entry.bias);
+        (dynamic == entry.dynamic as u64).then_some(object)
+    }
+
+    pub fn bias(&self) -> u64 {
+        self.entry.bias
+    }
+
+    pub fn segment(&self, kind: u32) -> Option<Segment> {
+        elf::segments(self.table).find(|segment| segment.kind == kind)
+    }
+
+    /// The addresses that it covers.
+    pub fn extent(&self) -> Range<u64> {
+        let mut loads = elf::segments(self.table).filter(|segment| segment.kind == Segment::LOAD);
+        let Some(first) = loads.next() else { return 0..0 };
+        let last = loads.last().unwrap_or(first);
+        let end = last.address.wrapping_add(last.memory_bytes);
+        first.address.wrapping_add(self.bias())..end.wrapping_add(self.bias())
+    }
+
+    /// The bytes from a virtual address of the file to the end of that segment.
+    pub fn bytes_from(&self, file_address: u64) -> Option<&'static [u8]> {
+        elf::segments(self.table).filter(|segment| segment.readable).find_map(|segment| {
+            let length = segment.file_bytes - segment.locate(file_address)?;
+            // SAFETY: the loader mapped this segment readable.
+            Some(unsafe { bytes(file_address.wrapping_add(self.bias()), length as usize) })
+        })
+    }
+
+    pub fn notes(&self) -> impl Iterator<Item = Note<'static>> {
+        let segments = elf::segments(self.table).filter(|segment| segment.kind == Segment::NOTE);
+        segments.flat_map(|segment| {
+            let bytes = self.bytes_from(segment.address).unwrap_or_default();
+            elf::notes(
+                bytes.get(..segment.file_bytes as usize).unwrap_or_default(),
+                segment.alignment,
+            )
+        })
+    }
+
+    /// The GNU build id; empty if there is none.
+    pub fn build_id(&self) -> &'static [u8] {
+        let note = self.notes().find(|note| note.is_build_id() && note.data.len() <= 255);
+        note.map_or(&[], |note| note.data)
+    }
+
+    pub fn is_go(&self) -> bool {
+        self.notes().any(|note| note.owner.starts_with(b"Go\0"))
+    }
+
+    /// Whether it links to any library.
+    pub fn needs_libraries(&self) -> bool {
+        let section = self.segment(Segment::DYNAMIC).and_then(|it| self.bytes_from(it.address));
+        section.is_none_or(|it| elf::dynamic_entries(it).any(|(tag, _)| tag == elf::NEEDED))
+    }
+
+    pub fn is_vdso(&self) -> bool {
+        self.extent().contains(&auxiliary(libc::AT_SYSINFO_EHDR))
+    }
+}

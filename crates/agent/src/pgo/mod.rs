@@ -1,0 +1,147 @@
+//! Saves the counters of programs that LLVM has instrumented, for `softstep pgo`.
+//!
+//! A module is saved where LLVM's runtime would have written its file: at `exit` or `dlclose`.
+//! For every other ending there is the [`keeper`]. A forked child starts from zero.
+
+mod keeper;
+mod modules;
+mod sections;
+mod transfer;
+
+use core::ffi::{CStr, c_void};
+use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+
+use modules::Slot;
+use softstep_spool::{Fact, Obstacle};
+
+use crate::memory::Reader;
+use crate::sys::signal::Blocked;
+use crate::sys::{self, call, mapping};
+use crate::x86_64::PAGE_BYTES;
+use crate::{loader, process};
+
+/// The address of a byte that is 1 here, and 0 in any copy that the agent was not told of.
+static MARK: AtomicUsize = AtomicUsize::new(0);
+
+fn is_wanted() -> bool {
+    process::spool().is_some_and(|spool| spool.control().counting.is_listening())
+}
+
+fn mark() -> Option<&'static AtomicU8> {
+    // SAFETY: the address is 0, or that of a page which is never unmapped.
+    unsafe { (MARK.load(Relaxed) as *const AtomicU8).as_ref() }
+}
+
+/// Runs before any of the program's code.
+pub fn start(blocked: &Blocked) {
+    if !is_wanted() {
+        return;
+    }
+    process::decline(Obstacle::NotAsked);
+    if let Ok(page) = mapping::map_private(PAGE_BYTES) {
+        // SAFETY: the page is new.
+        let _ = unsafe { call!(WipeOnFork, page, PAGE_BYTES, libc::MADV_WIPEONFORK) };
+        MARK.store(page, Relaxed);
+    }
+    for entry in loader::permanent() {
+        let _ = modules::discover(blocked, entry, &Reader::default());
+    }
+    begin(blocked);
+}
+
+/// Runs in a copy of the process, before the copy runs any of the program's code.
+pub fn in_forked_child(blocked: Option<&Blocked>) {
+    if !is_wanted() {
+        return;
+    }
+    keeper::forget();
+    modules::live().for_each(Slot::announce_held);
+    blocked.inspect(|blocked| modules::discover_unannounced(blocked));
+    modules::live().filter(|slot| slot.is_mapped()).for_each(Slot::zero);
+    blocked.inspect(|blocked| begin(blocked));
+}
+
+fn begin(blocked: &Blocked) {
+    mark().inspect(|mark| mark.store(1, Relaxed));
+    if modules::live().next().is_some() {
+        keeper::start(blocked);
+    }
+}
+
+/// Hears a `getenv`, by which each module's copy of LLVM's runtime shows itself, and gives the
+/// answer if that is not to be the environment's.
+pub fn on_variable(name: &CStr) -> Option<&'static CStr> {
+    match name.to_bytes() {
+        b"LLVM_PROFILE_FILE" if is_wanted() => return Some(c"/dev/null"),
+        // This keeps it from making that file and its folder, which a sandbox may forbid.
+        b"__LLVM_PROFILE_RT_INIT_ONCE" if is_wanted() => return Some(c"1"),
+        // The runtime asks this once, and its next act is to register its exit handler.
+        b"LLVM_VP_MAX_NUM_VALS_PER_SITE" if is_wanted() && process::is_caller() => {
+            let (blocked, reader) = (Blocked::all()?, Reader::default());
+            let object = loader::object_at(name.as_ptr() as u64, &reader)?;
+            modules::expect_exit_handler(&blocked, &object, &reader);
+            begin(&blocked);
+        }
+        _ => {}
+    }
+    None
+}
+
+/// An exit handler and its argument.
+pub type Handler = (Option<unsafe extern "C" fn(*mut c_void)>, *mut c_void);
+
+/// What to register in place of `handler`: one of ours, if it is the runtime's.
+pub fn on_exit_handler(handler: Handler) -> Handler {
+    unsafe extern "C" fn save(slot: *mut c_void) {
+        if is_wanted() && is_own_process() {
+            // SAFETY: the argument is the static slot that was given below.
+            unsafe { &*slot.cast::<Slot>() }.save_and_retire();
+        }
+    }
+    let address = handler.0.map_or(0, |function| function as usize as u64);
+    match modules::take_expectation(address) {
+        Some(slot) => (Some(save), core::ptr::from_ref(slot).cast_mut().cast()),
+        None => handler,
+    }
+}
+
+/// Whether the caller is the process that the agent knows. The recorder is told of any other.
+fn is_own_process() -> bool {
+    let is_own = process::is_caller();
+    if let (false, Some(pid)) = (is_own, sys::pid()) {
+        let shares_memory = mark().is_some_and(|mark| mark.load(Relaxed) == 1);
+        process::tell(Fact::Stranger { pid, shares_memory });
+    }
+    is_own
+}
+
+/// Does the keeper's work if there is none, and says whether the caller is this process.
+fn save_unless_kept() -> bool {
+    let is_own = is_wanted() && is_own_process();
+    if is_own && !keeper::exists() {
+        Blocked::all().inspect(modules::discover_unannounced);
+        modules::save_all(false);
+    }
+    is_own
+}
+
+/// The process is about to exit.
+pub fn before_exit() {
+    if save_unless_kept() {
+        keeper::note_exit();
+    }
+}
+
+/// Runs `exec`, which returns only if it fails.
+pub fn around_exec<T>(exec: impl FnOnce() -> T) -> T {
+    if !save_unless_kept() {
+        return exec();
+    }
+    keeper::note_exec();
+    let result = exec();
+    if keeper::left_during_exec() {
+        Blocked::all().inspect(keeper::start);
+    }
+    modules::live().for_each(Slot::announce_held);
+    result
+}

@@ -1,0 +1,202 @@
+//! The agent's dealings with the recorder: starting one where there is none, and waiting for it.
+
+use core::ffi::{CStr, c_char};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicPtr, AtomicU8};
+
+use softstep_entry::calls::CLONE_STARTER;
+use softstep_entry::environment::value_in;
+use softstep_entry::search::{self, MAX_PATH};
+use softstep_entry::table::{RECORDER_PATH_BYTES, RECORDER_PLACEHOLDER, SERVE};
+use softstep_spool::Control;
+
+use crate::sys::gate::{Permit, call_permitted};
+use crate::sys::signal::Blocked;
+use crate::sys::{self, Call, Errno, call};
+use crate::{process, start, x86_64};
+
+/// How long to wait for a recorder that shows no life, and for one that does.
+const SILENCE_NS: u64 = 2_000_000_000;
+const PATIENCE_NS: u64 = 30_000_000_000;
+const POLL_NS: u64 = 100_000_000;
+/// All that a recorder needs of the environment. The rest could make it profile itself.
+const PASSED_ON: [&[u8]; 6] = [
+    b"TMPDIR",
+    b"HOME",
+    b"XDG_CACHE_HOME",
+    b"DEBUGINFOD_URLS",
+    b"SOFTSTEP_DEBUG_DIRS",
+    b"SOFTSTEP_REFUSED",
+];
+
+/// `softstep library` writes a path here, in the file. Atomics keep the compiler from assuming.
+static OWN_PROGRAM: [AtomicU8; RECORDER_PATH_BYTES] = {
+    let mut bytes = [const { AtomicU8::new(0) }; RECORDER_PATH_BYTES];
+    let mut index = 0;
+    while index < RECORDER_PLACEHOLDER.len() {
+        bytes[index] = AtomicU8::new(RECORDER_PLACEHOLDER[index]);
+        index += 1;
+    }
+    bytes
+};
+/// The first path that any copy of the agent has offered.
+static PROGRAM: AtomicPtr<c_char> = AtomicPtr::new(core::ptr::null_mut());
+
+/// The recorder that this copy of the agent was given, or "".
+pub fn own_program() -> &'static CStr {
+    // SAFETY: the bytes end with a NUL, and never change.
+    let path = unsafe { CStr::from_ptr(core::hint::black_box(OWN_PROGRAM.as_ptr()).cast()) };
+    if path.to_bytes().starts_with(b"/") { path } else { c"" }
+}
+
+/// # Safety
+/// `path` must be a C string that is never freed.
+pub unsafe fn offer_program(path: *const c_char) {
+    // SAFETY: as the caller promises.
+    if !can_start() && unsafe { *path } != 0 {
+        PROGRAM.store(path.cast_mut(), Relaxed);
+    }
+}
+
+pub fn can_start() -> bool {
+    !PROGRAM.load(Relaxed).is_null()
+}
+
+/// Starts a recorder, and returns its spool's path.
+///
+/// `exec` makes any child send `SIGCHLD`, so a brief process that never execs stands between.
+#[inline(never)]
+pub fn start<'a>(_: &Blocked, spool: &'a mut [u8; MAX_PATH]) -> sys::Result<&'a CStr> {
+    let calls = [
+        Call::Starter,
+        Call::HelperExit,
+        Call::NewSession,
+        Call::Close,
+        Call::Pipe,
+        Call::Read,
+        Call::Exec,
+        Call::Wait,
+    ];
+    let _permit = Permit::new(calls.iter().fold(0, |bits, call| bits | call.bit()))?;
+    let mut buffer = [0; MAX_PATH];
+    let program = find_program(&mut buffer).ok_or(Errno(libc::ENOENT))?;
+    let arguments = [program.as_ptr(), SERVE.as_ptr(), core::ptr::null()];
+    let mut variables = [core::ptr::null(); PASSED_ON.len() + 1];
+    let passed_on = PASSED_ON.iter().filter_map(|name| {
+        start::variables().iter().find(|entry| value_in(entry.to_bytes(), name).is_some())
+    });
+    variables.iter_mut().zip(passed_on).for_each(|(place, entry)| *place = entry.as_ptr());
+
+    spool.fill(0);
+    // SAFETY: each task has descriptors of its own, shares this memory only while its creator
+    // waits, and has signals blocked. The kernel writes two numbers, and less than the buffer.
+    unsafe {
+        let mut run = || {
+            _ = call_permitted(
+                Call::Exec,
+                [
+                    program.as_ptr() as usize,
+                    arguments.as_ptr() as usize,
+                    variables.as_ptr() as usize,
+                ],
+            )
+        };
+        let mut starter = || {
+            let _ = call!(NewSession);
+            close_all();
+            // With nothing open, the pipe is descriptors 0 and 1.
+            let mut ends = [0i32; 2];
+            if call!(Pipe, &raw mut ends, 0).is_ok() && ends == [0, 1] {
+                x86_64::run_in_task(CLONE_STARTER, &mut run);
+                let _ = call!(Close, 1);
+                let _ = call!(Read, 0, spool.as_mut_ptr(), MAX_PATH - 1);
+            }
+        };
+        let starter = x86_64::run_in_task(CLONE_STARTER, &mut starter);
+        if starter < 0 {
+            return Err(Errno(-starter as i32));
+        }
+        let _ = call!(Wait, starter, 0, libc::__WCLONE, 0);
+    }
+    CStr::from_bytes_until_nul(spool).ok().filter(|path| !path.is_empty()).ok_or(Errno(libc::EIO))
+}
+
+/// The program that the library came with, or if that has gone, the one on `PATH`.
+fn find_program(buffer: &mut [u8; MAX_PATH]) -> Option<&CStr> {
+    // SAFETY: it is null, or what `offer_program` was promised.
+    let offered = unsafe { CStr::from_ptr(PROGRAM.load(Relaxed).as_ref()?) };
+    // SAFETY: the path is a C string.
+    let is_runnable =
+        |path: &CStr| unsafe { call!(Access, libc::AT_FDCWD, path.as_ptr(), libc::X_OK) }.is_ok();
+    if is_runnable(offered) {
+        return Some(offered);
+    }
+    let search_path = start::variables().bytes().find_map(|entry| value_in(entry, b"PATH"));
+    search::find(b"softstep", search_path, buffer, |path| {
+        path.to_bytes().starts_with(b"/") && is_runnable(path)
+    })
+}
+
+/// # Safety
+/// The calling task must have descriptors of its own.
+unsafe fn close_all() {
+    const MOST_DESCRIPTORS: u64 = 1 << 20;
+    // SAFETY: as the caller promises.
+    unsafe {
+        if call!(CloseRange, 0, u32::MAX, 0).is_err() {
+            for descriptor in 0..sys::limit(libc::RLIMIT_NOFILE).min(MOST_DESCRIPTORS) {
+                let _ = call!(Close, descriptor);
+            }
+        }
+    }
+}
+
+/// Lets a recorder that is awake anyway see that there is news, with no system call.
+pub fn hint() {
+    process::control().inspect(|control| _ = control.doorbell.fetch_add(1, SeqCst));
+}
+
+pub fn wake() {
+    process::control().inspect(|control| ring(control));
+}
+
+/// Wakes the recorder only if it is dozing.
+#[inline]
+pub fn rouse(control: &Control) {
+    if control.is_dozing.load(SeqCst) != 0 && control.is_dozing.swap(0, SeqCst) != 0 {
+        ring(control);
+    }
+}
+
+fn ring(control: &Control) {
+    control.doorbell.fetch_add(1, SeqCst);
+    // SAFETY: the kernel only looks at the address.
+    let _ = unsafe { call!(Futex, control.doorbell.as_ptr(), libc::FUTEX_WAKE, 1) };
+}
+
+/// Waits, for a bounded time, until every file that has been asked for is written.
+pub fn await_outputs() -> sys::Result<()> {
+    let control = process::control().ok_or(Errno(libc::ESRCH))?;
+    let request = control.asked.fetch_add(1, SeqCst).wrapping_add(1);
+    wake();
+    let start_ns = sys::time::now_ns();
+    let (mut heartbeat, mut heard_ns) = (control.heartbeat.load(Relaxed), start_ns);
+    loop {
+        let (served, now_ns) = (control.served.load(SeqCst), sys::time::now_ns());
+        if served.wrapping_sub(request) as i32 >= 0 {
+            return Ok(());
+        }
+        if core::mem::replace(&mut heartbeat, control.heartbeat.load(Relaxed)) != heartbeat {
+            heard_ns = now_ns;
+        } else if now_ns > heard_ns + SILENCE_NS {
+            control.last_heartbeat.store(heartbeat.wrapping_add(1), Relaxed);
+        }
+        let is_gone = control.last_heartbeat.load(Relaxed) == heartbeat.wrapping_add(1);
+        if is_gone
+            || now_ns > start_ns + PATIENCE_NS
+            || !sys::time::sleep_on(&control.served, served, POLL_NS)
+        {
+            return Err(Errno(libc::ETIMEDOUT));
+        }
+    }
+}

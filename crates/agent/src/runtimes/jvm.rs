@@ -1,0 +1,191 @@
+//! Java frames, where the process has HotSpot in it.
+
+use core::cell::{Cell, UnsafeCell};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+
+use softstep_runtimes::jvm::{CodeCache, Layout, MAX_NAME_BYTES, Machine, Memos};
+use softstep_spool::{End, Fact, Frame, Language, StackBuffer};
+use softstep_unwind::{Memory, Module, Registers, Target};
+
+use super::Interrupted;
+use crate::loader::{LinkMap, Object};
+use crate::process;
+use crate::sample::{OwnThread, RULES};
+use crate::thread::Thread;
+
+/// The tables are ready within a few samples of the library's first, or never.
+const MAX_ATTEMPTS: u32 = 50;
+
+/// HotSpot is never unloaded once it has started.
+static LIBRARY: AtomicPtr<LinkMap> = AtomicPtr::new(core::ptr::null_mut());
+static LAYOUT: Once = Once {
+    layout: UnsafeCell::new(Layout([0; _])),
+    is_taken: AtomicBool::new(false),
+    is_ready: AtomicBool::new(false),
+};
+static ATTEMPTS: AtomicU32 = AtomicU32::new(0);
+#[unsafe(link_section = ".bss.tables")]
+static MEMOS: Memos = Memos::new();
+
+struct Once {
+    layout: UnsafeCell<Layout>,
+    is_taken: AtomicBool,
+    is_ready: AtomicBool,
+}
+
+// SAFETY: only the thread that has taken it writes it, and it is read only once it is ready.
+unsafe impl Sync for Once {}
+
+pub fn meet(object: &Object) {
+    if LIBRARY.load(Relaxed).is_null() && object.entry.symbol(Layout::SYMBOL).is_some() {
+        LIBRARY.store(core::ptr::from_ref(object.entry).cast_mut(), Release);
+        super::note_presence();
+    }
+}
+
+fn layout(own: &OwnThread) -> Option<&'static Layout> {
+    if !LAYOUT.is_ready.load(Acquire) {
+        read_layout(own, Some(LIBRARY.load(Acquire)).filter(|library| !library.is_null())?)?;
+    }
+    // SAFETY: it is ready.
+    Some(unsafe { &*LAYOUT.layout.get() })
+}
+
+#[cold]
+fn read_layout(own: &OwnThread, library: *const LinkMap) -> Option<()> {
+    if ATTEMPTS.load(Relaxed) >= MAX_ATTEMPTS || LAYOUT.is_taken.swap(true, Acquire) {
+        return None;
+    }
+    // SAFETY: this thread has taken it, and it is not ready.
+    let is_ready = prepare(own, library, unsafe { &mut *LAYOUT.layout.get() });
+    LAYOUT.is_ready.store(is_ready.is_some(), Release);
+    LAYOUT.is_taken.store(is_ready.is_some(), Release);
+    is_ready
+}
+
+/// Reads the tables once to learn when the machine has started, and again then.
+fn prepare(own: &OwnThread, library: *const LinkMap, layout: &mut Layout) -> Option<()> {
+    const DYNAMIC_SECTION: u64 = 16;
+    if layout.0 != [0; _] && !layout.has_started(own) {
+        return None;
+    }
+    // It may have been unloaded without ever having started, so the loader is asked again.
+    let object = own
+        .word(library as u64 + DYNAMIC_SECTION)
+        .and_then(|address| crate::loader::object_at(address, &own.reader));
+    let found = object.and_then(|object| {
+        Layout::read(own, |name| object.entry.symbol(name).map(|address| address as u64))
+    });
+    if found.is_none() && ATTEMPTS.fetch_add(1, Relaxed) + 1 == MAX_ATTEMPTS {
+        super::warn(&[b"a JVM is of a version that softstep does not know, so it has native stacks only; HotSpot 17 to 25 are known"]);
+    }
+    *layout = found?;
+    layout.has_started(own).then_some(())?;
+    // Without this the compiler says where code came from only at safepoints, and time in inlined
+    // methods goes to the wrong ones. The code that it generates is the same.
+    if let Some(flag) = layout.unset_flag(own, "DebugNonSafepoints") {
+        // SAFETY: it is the address of a `bool` that the machine only reads from now on.
+        unsafe { (flag as *mut bool).write_volatile(true) };
+    }
+    Some(())
+}
+
+/// The thread's memory, in which the code cache is read without asking the kernel first.
+struct WithCode<'a> {
+    own: &'a OwnThread<'a>,
+    code: CodeCache,
+}
+
+impl Memory for WithCode<'_> {
+    #[inline]
+    fn word(&self, address: u64) -> Option<u64> {
+        match self.code.is_mapped(address) {
+            // SAFETY: it is aligned, and the machine never unmaps its code cache.
+            true => Some(unsafe { (address as *const u64).read_volatile() }),
+            false => self.own.word(address),
+        }
+    }
+}
+
+struct JavaThread<'a> {
+    machine: Machine<'a, WithCode<'a>>,
+    has_java_frames: Cell<bool>,
+}
+
+impl Memory for JavaThread<'_> {
+    #[inline]
+    fn word(&self, address: u64) -> Option<u64> {
+        self.machine.memory.own.word(address)
+    }
+}
+
+impl Target for JavaThread<'_> {
+    fn module(&self, address: u64) -> Option<Module> {
+        (!self.machine.code.contains(address)).then(|| self.machine.memory.own.module(address))?
+    }
+
+    fn bytes_from(&self, module: &Module, file_address: u64) -> Option<&[u8]> {
+        self.machine.memory.own.bytes_from(module, file_address)
+    }
+
+    fn first_stack_pointer(&self) -> Option<u64> {
+        self.machine.memory.own.first_stack_pointer()
+    }
+
+    fn pass_generated(
+        &self,
+        registers: &mut Registers,
+        is_interrupted: bool,
+        visit: &mut dyn FnMut(Frame),
+    ) -> Option<Result<(), End>> {
+        self.machine
+            .pass(registers, is_interrupted, visit)
+            .inspect(|_| self.has_java_frames.set(true))
+    }
+}
+
+fn name_function(first_line: u32, text: &[u8]) -> Option<u64> {
+    let function = process::control()?.new_id();
+    let fact = Fact::Function { function, language: Language::Java, first_line };
+    process::tell_with(fact, [text].into_iter()).then_some(function)
+}
+
+/// `None` for a thread with no Java frames, which may be in another runtime.
+pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
+    let Interrupted { thread, context, own } = *interrupted;
+    let layout = layout(own)?;
+    let memory = WithCode { own, code: CodeCache::read(own, layout)? };
+    let machine = Machine {
+        memory: &memory,
+        layout,
+        code: &memory.code,
+        memos: &MEMOS,
+        salt: 0,
+        namer: &name_function,
+        tid: thread.tid.get(),
+    };
+    let target = JavaThread { machine, has_java_frames: Cell::new(false) };
+    let end =
+        softstep_unwind::walk(&target, &RULES, context.registers(), |frame| stack.push(frame));
+    tell_name(thread, &target.machine);
+    if !target.has_java_frames.get() {
+        stack.clear();
+        return None;
+    }
+    // HotSpot's hand-written routines have no unwind information. A guess that has led through
+    // checked Java frames to the root was right.
+    Some(if end == End::Guessed { End::Root } else { end })
+}
+
+/// The name may not be there yet, so it is looked for after 1, 2, 4 and so on samples.
+fn tell_name(thread: &Thread, machine: &Machine<WithCode>) {
+    let samples = thread.samples_without_full_name.get().saturating_add(1);
+    thread.samples_without_full_name.set(samples);
+    if samples.is_power_of_two()
+        && let Some(name) = machine.thread_name(&mut [0; MAX_NAME_BYTES])
+    {
+        process::tell_with(Fact::FullName { thread: thread.id() }, [name].into_iter());
+        thread.samples_without_full_name.set(u16::MAX);
+    }
+}

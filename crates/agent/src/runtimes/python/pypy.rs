@@ -1,0 +1,115 @@
+//! PyPy's frames. Only its own profiler knows which functions lie behind compiled code, so where
+//! a stack has any, that one's handler is asked.
+
+use core::cell::Cell;
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use softstep_runtimes::pypy::{COMPILED, INTERPRETED};
+use softstep_spool::{End, Frame, StackBuffer};
+use softstep_unwind::Target;
+
+use super::listener::{self, HANDLER};
+use super::{Heap, with_names};
+use crate::interpose::next;
+use crate::process;
+use crate::runtimes::Interrupted;
+use crate::thread::Thread;
+
+/// Another thread's turn at the handler is over within this many spins, unless it has lost its CPU.
+const PATIENCE: usize = 1000;
+
+/// The id of the process in which a thread is in the handler, or 0. So a forked copy finds it free.
+static ASKING: AtomicU32 = AtomicU32::new(0);
+
+/// Takes the words of a sample from PyPy's handler.
+type Taker<'a> = &'a mut dyn FnMut(&[[u8; 8]]);
+
+/// The address of a thread's [`Taker`] while it is in that handler, or 0.
+#[derive(Default)]
+pub struct Question(Cell<usize>);
+
+/// A sample is a count, a depth, and that many words. One that nobody is waiting for was held up
+/// behind another thread's names, and has been made up for.
+pub fn take_sample(sample: &[u8]) {
+    let taker = Thread::current().map_or(0, |thread| thread.python.question.0.take());
+    // SAFETY: it is null, or `ask` put it there and is still waiting on this thread.
+    if let Some(taker) = unsafe { (taker as *mut Taker).as_mut() }
+        && let ([_, depth, words @ ..], _) = sample.as_chunks()
+    {
+        taker(words.get(..u64::from_le_bytes(*depth) as usize).unwrap_or_default());
+    }
+}
+
+fn ask(interrupted: &Interrupted, is_in_compiled_code: bool, mut taker: Taker) -> Option<()> {
+    let handler = Some(HANDLER.load(Relaxed)).filter(|&handler| handler != 0)?;
+    let pid = process::pid();
+    (0..PATIENCE)
+        .inspect(|_| core::hint::spin_loop())
+        .find(|_| ASKING.swap(pid, Acquire) != pid)?;
+    let (question, registers) =
+        (&interrupted.thread.python.question.0, interrupted.context.registers());
+    question.set(&raw mut taker as usize);
+    // SAFETY: it is a signal handler, and is given a signal's context. It finds compiled code by the
+    // return address of that code's last call, so one is put there: in the red zone, which the
+    // kernel has left alone, and which gets its word back.
+    unsafe {
+        let below = (registers.sp() - 8) as *mut u64;
+        let before = is_in_compiled_code.then(|| below.replace(registers.pc()));
+        let handler: extern "C" fn(c_int, *const c_void, *const c_void) =
+            core::mem::transmute(handler);
+        handler(libc::SIGPROF, core::ptr::null(), core::ptr::from_ref(interrupted.context).cast());
+        before.inspect(|&word| below.write(word));
+    }
+    question.set(0);
+    ASKING.store(0, Release);
+    Some(())
+}
+
+pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
+    let directory = listener::directory()?;
+    let heap = Heap::new(&interrupted.own.reader);
+    // SAFETY: it only reads the thread pointer.
+    let pthread = unsafe { next!(pthread_self: fn() -> u64)() };
+    directory.stack(&heap, pthread).next()?;
+
+    // PyPy's own native frames have no names, and bear no relation to the Python ones.
+    let pc = interrupted.context.registers().pc();
+    let leaf = interrupted.own.module(pc);
+    if leaf.is_some() && !(directory.start..directory.end).contains(&pc) {
+        let own = interrupted.own.module(directory.start).map(|module| module.key);
+        let mut is_outside = true;
+        interrupted.walk_native(|frame, _| {
+            is_outside &= matches!(frame, Frame::Native { module, .. } if Some(module) != own);
+            if is_outside {
+                stack.push(frame);
+            }
+        });
+    }
+
+    with_names(|names| {
+        let mut push = |code| stack.push(directory.frame(&heap, code, names));
+        let mut is_answered = false;
+        if directory.stack(&heap, pthread).any(|(kind, _)| kind == COMPILED) {
+            ask(interrupted, leaf.is_none(), &mut |words| {
+                let mut callee = (0, 0);
+                for pair in words.as_chunks::<2>().0 {
+                    let [kind, code] = pair.map(u64::from_le_bytes);
+                    // A function that began in the interpreter and went on compiled is there twice.
+                    if kind == COMPILED || kind == INTERPRETED && callee != (COMPILED, code) {
+                        push(code);
+                        is_answered = true;
+                    }
+                    callee = (kind, code);
+                }
+            });
+        }
+        if !is_answered {
+            let interpreted =
+                directory.stack(&heap, pthread).filter(|&(kind, _)| kind == INTERPRETED);
+            interpreted.for_each(|(_, code)| push(code));
+        }
+    });
+    Some(End::Root)
+}

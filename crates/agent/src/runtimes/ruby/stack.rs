@@ -1,0 +1,267 @@
+//! Reads the calling thread's control frames.
+//!
+//! `rb_profile_frames` is not used here, since a tick can come where it would crash: on a thread
+//! whose Ruby thread has ended, under a frame that is half built, or while objects are moved.
+
+use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
+
+use softstep_runtimes::ruby::{Entry, MAX_ENTRIES};
+use softstep_unwind::Memory;
+
+use super::api::{INTERNAL, TYPE_MASK, Value, word};
+use super::note::Note;
+use super::{RACTOR_OFFSET, Vm, gvl, names};
+use crate::memory::Reader;
+use crate::thread::Thread;
+use crate::{process, x86_64};
+
+/// In an execution context.
+pub const THREAD_OFFSET: u64 = 48;
+/// In a control frame.
+const CODE_OFFSET: u64 = 16;
+const RECEIVER_OFFSET: u64 = 24;
+const ENVIRONMENT_OFFSET: u64 = 32;
+
+/// An environment's flags. They look like a small integer unless it is being moved to the heap.
+const IS_FLAGS: u64 = 1;
+const IS_LOCAL: u64 = 2;
+const IS_NATIVE: u64 = 0x80;
+const KIND_MASK: u64 = 0x7fff_0001;
+const NATIVE_METHOD: u64 = 0x5555_0001;
+const DUMMY: u64 = 0x7999_0001;
+
+/// Kinds of internal object.
+const SPECIAL_VARIABLES: u64 = 2;
+pub const METHOD: u64 = 6;
+pub const CODE: u64 = 7;
+
+/// Kinds of method definition.
+const DEFINED_IN_RUBY: u64 = 0;
+const DEFINED_IN_C: u64 = 1;
+
+const MAX_NESTED_BLOCKS: usize = 256;
+/// Room is kept for a gap and for the collector's two frames.
+const FRAMES_AT_EACH_END: u64 = (MAX_ENTRIES as u64 - 3) / 2;
+
+/// The fiber that the calling thread is running.
+pub struct Context {
+    /// From the leaf's frame to the end of the interpreter's stack.
+    frames: Range<u64>,
+    stack_start: u64,
+    /// The address, on the native stack, of the innermost place that catches exceptions.
+    pub innermost: u64,
+    pub thread: u64,
+}
+
+impl Context {
+    pub fn current(vm: &Vm, thread: &Thread, sp: u64) -> Option<Self> {
+        let control_block = x86_64::thread_pointer();
+        // SAFETY: the interpreter was loaded at start-up, so each thread has the variable there.
+        let context = unsafe { word(control_block - vm.context_distance) };
+        // Other threads outlive their contexts, and the variable is left dangling.
+        let is_first = thread.tid.get() == process::pid();
+        if context == 0
+            || !is_first && !Reader::default().can_read(context, THREAD_OFFSET as usize + 8)
+        {
+            return None;
+        }
+        // SAFETY: it is readable, as was just shown.
+        let [start, words, leaf, innermost, ruby_thread] =
+            [0, 8, 16, 24, THREAD_OFFSET].map(|offset| unsafe { word(context + offset) });
+        let end = start.checked_add(words.checked_mul(8)?)?;
+        // Only a live context of this thread points into this thread's stack, above the pointer.
+        let extent = thread.stack.get().readable_from(sp);
+        let is_own = sp <= innermost
+            && !(sp..innermost).contains(&control_block)
+            && (extent.is_empty() || extent.contains(&innermost));
+        (is_own && start != 0 && (start..end).contains(&leaf)).then_some(Self {
+            frames: leaf..end,
+            stack_start: start,
+            innermost,
+            thread: ruby_thread,
+        })
+    }
+
+    /// Puts the stack in the note. `is_tick` says that the thread may be at any instruction.
+    pub fn capture(&self, vm: &Vm, note: &Note, is_tick: bool) {
+        note.reading(|| {
+            // SAFETY: the context is live, and so are its thread and the interpreter.
+            let (ractor, is_collecting) =
+                unsafe { (word(self.thread + RACTOR_OFFSET), (vm.api.rb_during_gc)() != 0) };
+            if ractor != vm.main_ractor {
+                vm.has_other_ractors.store(true, Relaxed);
+            }
+            let place = self.place(vm);
+            if !is_collecting {
+                self.read(vm, note, 0, is_tick && vm.api.version < [3, 4], false);
+                note.place.set(place);
+                if is_tick && vm.names.is_overdue() {
+                    // SAFETY: no collection can move anything meanwhile.
+                    unsafe { vm.names.resolve_out_of_turn(vm) };
+                }
+            } else if is_tick && gvl::is_held(self, note) {
+                self.read(vm, note, collector_entries(vm, note), true, true);
+                note.place.set(0);
+            } else if note.place.get() != place {
+                note.heading.count.store(0, Relaxed);
+            }
+            note.heading.innermost.store(self.innermost, Relaxed);
+        });
+    }
+
+    /// While another thread collects, entries that were read at the same place have to serve.
+    fn place(&self, vm: &Vm) -> u64 {
+        let frames = self.frames.clone().step_by(frame_bytes(vm) as usize).take(3);
+        // SAFETY: each frame is inside the live stack.
+        frames
+            .fold(self.frames.start, |place, frame| place.rotate_left(21) ^ unsafe { word(frame) })
+    }
+
+    /// Tells a frame from any that would read differently, without a look at the heap. Between two
+    /// collections no address is used again.
+    #[inline]
+    fn fingerprint(&self, frame: u64, collections: u64) -> u64 {
+        // SAFETY: each word is inside the live stack.
+        unsafe {
+            let environment = word(frame + ENVIRONMENT_OFFSET);
+            let is_on_stack = (self.stack_start + 16..self.frames.start).contains(&environment);
+            let method =
+                if is_on_stack { word(environment - 16) } else { word(frame + RECEIVER_OFFSET) };
+            names::hash([collections, word(frame), word(frame + CODE_OFFSET), environment, method])
+        }
+    }
+
+    fn read(&self, vm: &Vm, note: &Note, mut count: usize, doubts_leaf: bool, doubts_all: bool) {
+        // SAFETY: a live context's stack is allocated.
+        let reader = unsafe { Reader::trusting(self.stack_start..self.frames.end) };
+        let depth = (self.frames.end - self.frames.start) / frame_bytes(vm);
+        let (mut index, collections) = (0, vm.collections.load(Relaxed));
+        while index < depth {
+            let entry = if index == FRAMES_AT_EACH_END && depth > 2 * FRAMES_AT_EACH_END {
+                index = depth - FRAMES_AT_EACH_END - 1;
+                Some(Entry::GAP)
+            } else {
+                let check = (doubts_all || doubts_leaf && index == 0).then_some(&reader);
+                let frame = self.frames.start + index * frame_bytes(vm);
+                let key = self.fingerprint(frame, collections);
+                note.recall((depth - index) as usize, key, || Heap { vm, check }.entry(frame))
+            };
+            if let Some(entry) = entry {
+                note.entries[count].store(entry.0, Relaxed);
+                count += 1;
+            }
+            index += 1;
+        }
+        note.heading.count.store(count as u64, Relaxed);
+    }
+}
+
+fn frame_bytes(vm: &Vm) -> u64 {
+    if vm.api.version < [3, 3] { 64 } else { 56 }
+}
+
+/// Starts the note with the collector's frames, and says how many those are.
+fn collector_entries(vm: &Vm, note: &Note) -> usize {
+    let [state, marking, sweeping] = vm.collector_symbols;
+    // SAFETY: after its first call it only reads flags.
+    let phase = match unsafe { (vm.api.rb_gc_latest_gc_info)(state) } {
+        phase if phase == marking => Some("(marking)"),
+        phase if phase == sweeping => Some("(sweeping)"),
+        _ => None,
+    };
+    let ids =
+        phase.into_iter().chain(["(garbage collection)"]).filter_map(|name| vm.names.of_text(name));
+    let stored = ids
+        .zip(&note.entries)
+        .map(|(id, at)| at.store(Entry::new(id, 0, Entry::NATIVE).0, Relaxed));
+    stored.count()
+}
+
+/// Ruby's objects, as a frame refers to them.
+struct Heap<'a> {
+    vm: &'a Vm,
+    /// Without this the frame is whole, and all that it refers to is live and stands still.
+    check: Option<&'a Reader>,
+}
+
+impl Heap<'_> {
+    #[inline]
+    fn word(&self, address: u64) -> Option<u64> {
+        match self.check {
+            Some(reader) => reader.word(address),
+            // SAFETY: see `check`.
+            None => (address >= x86_64::PAGE_BYTES as u64).then(|| unsafe { word(address) }),
+        }
+    }
+
+    /// The kind of an internal object, all of which can then be read.
+    #[inline]
+    fn kind(&self, object: Value) -> Option<u64> {
+        const OBJECT_BYTES: usize = 40;
+        let is_readable = self.check.is_none_or(|reader| reader.can_read(object, OBJECT_BYTES));
+        let flags = self.word(Some(object).filter(|_| is_readable && object.is_multiple_of(8))?)?;
+        (flags & TYPE_MASK == INTERNAL).then_some(flags >> 12 & 0xf)
+    }
+
+    /// The method that an environment belongs to, through any blocks.
+    #[inline]
+    fn method(&self, mut environment: u64) -> Option<Value> {
+        for _ in 0..MAX_NESTED_BLOCKS {
+            let flags = self.word(environment).filter(|flags| flags & IS_FLAGS != 0)?;
+            let holder = self.word(environment.wrapping_sub(16))?;
+            match self.kind(holder) {
+                Some(METHOD) => return Some(holder),
+                Some(SPECIAL_VARIABLES) => {
+                    return self.word(holder + 8).filter(|&inner| self.kind(inner) == Some(METHOD));
+                }
+                _ if flags & IS_LOCAL != 0 => return None,
+                _ => environment = self.word(environment.wrapping_sub(8))? & !3,
+            }
+        }
+        None
+    }
+
+    #[inline]
+    fn entry(&self, frame: u64) -> Option<Entry> {
+        let (vm, environment) = (self.vm, self.word(frame + ENVIRONMENT_OFFSET)?);
+        let flags = self.word(environment).filter(|flags| flags & IS_FLAGS != 0)?;
+        let is_native = flags & IS_NATIVE != 0;
+        if flags & KIND_MASK == DUMMY || is_native && flags & KIND_MASK != NATIVE_METHOD {
+            return None;
+        }
+        // SAFETY: `method` gives only method entries, whose definitions live as long as they do.
+        let method = self.method(environment).and_then(|method| unsafe {
+            let definition = Some(word(method + 16)).filter(|&definition| definition != 0)?;
+            let traits =
+                [method, definition, word(definition + 8), word(method + 24), word(method + 8)];
+            Some((word(definition) & 0xf, traits))
+        });
+        if is_native {
+            let (_, traits @ [method, _, function, ..]) =
+                method.filter(|&(kind, _)| kind == DEFINED_IN_C)?;
+            let is_extension = !(vm.code[0]..vm.code[1]).contains(&function);
+            let flags = Entry::NATIVE | if is_extension { Entry::EXTENSION } else { 0 };
+            return Some(Entry::new(vm.names.of_handle(method, traits)?, 0, flags));
+        }
+
+        let pc = self.word(frame).filter(|&pc| pc != 0)?;
+        let code = self.word(frame + CODE_OFFSET).filter(|&code| self.kind(code) == Some(CODE))?;
+        // SAFETY: the code object was checked, and owns its body. Compiled code leaves a stale
+        // counter in the leaf, so that is checked before it is looked up.
+        unsafe {
+            let body = Some(word(code + 16)).filter(|&body| body != 0)?;
+            let position = pc.wrapping_sub(word(body + 8)) / 8;
+            let is_inside = position <= word(body) >> 32;
+            let line = is_inside
+                .then(|| (vm.api.rb_iseq_line_no)(code, position.saturating_sub(1) as usize));
+            // As in Ruby's own interface for profilers, a block counts as its method.
+            let traits = match method {
+                Some((DEFINED_IN_RUBY, traits)) => traits,
+                // Its path, label and first line.
+                _ => [code, body, word(body + 64), word(body + 80), word(body + 88)],
+            };
+            Some(Entry::new(vm.names.of_handle(traits[0], traits)?, line.unwrap_or(0), 0))
+        }
+    }
+}

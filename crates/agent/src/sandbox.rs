@@ -1,0 +1,117 @@
+//! Keeps the agent within a seccomp sandbox that the program puts itself in.
+
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use softstep_entry::calls::TIME_STAMP_COUNTER;
+use softstep_entry::seccomp;
+use softstep_spool::Obstacle;
+
+use crate::memory::Reader;
+use crate::signals::action;
+use crate::sys::signal::Blocked;
+use crate::sys::{Call, gate, time};
+use crate::thread::{Thread, registry};
+use crate::{process, signals, start};
+
+/// What strict mode refuses: all but `exit` and `sigreturn`, and the time-stamp counter too.
+pub const STRICT: u64 = !(Call::SignalReturn.bit() | Call::HelperExit.bit());
+
+/// The threads that a sandbox is put on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Caller,
+    AllThreads,
+}
+
+/// What a filter refuses, or nothing if the kernel will not accept it.
+///
+/// # Safety
+/// The filter must not change meanwhile.
+pub unsafe fn refusals(program: *const libc::sock_fprog) -> u64 {
+    let reader = Reader::default();
+    if gate::refused() & Call::ProbePage.bit() != 0 {
+        // It cannot be read safely, so assume the worst that leaves the clocks running.
+        return STRICT & !TIME_STAMP_COUNTER;
+    }
+    if !reader.can_read(program as u64, size_of::<libc::sock_fprog>()) {
+        return 0;
+    }
+    // SAFETY: each part is read only after it is found readable.
+    unsafe {
+        let libc::sock_fprog { len, filter } = program.read_unaligned();
+        let bytes = usize::from(len) * size_of::<libc::sock_filter>();
+        if len == 0 || !filter.is_aligned() || !reader.can_read(filter as u64, bytes) {
+            return 0;
+        }
+        seccomp::refusals(core::slice::from_raw_parts(filter, len.into()))
+    }
+}
+
+/// Runs `install`, a system call that puts a sandbox in place. The refusals hold for every thread,
+/// though the sandbox may not.
+pub fn enter(refused: u64, reach: Reach, install: impl FnOnce() -> libc::c_long) -> libc::c_long {
+    if refused == 0 || !start::is_active() {
+        return install();
+    }
+    let forbids_handlers = refused & Call::SignalReturn.bit() != 0 && process::is_caller();
+    if forbids_handlers {
+        stop_sampling();
+        if reach == Reach::AllThreads && registry::in_use().nth(1).is_some() {
+            clear_other_threads();
+        }
+    }
+    let added = gate::refuse(refused);
+    let result = install();
+    if result < 0 {
+        gate::allow(added);
+        if forbids_handlers && action::is_taken_over() {
+            action::reinstall();
+        }
+    }
+    result
+}
+
+/// A tick would be fatal where a handler may not return, so every clock goes first.
+fn stop_sampling() {
+    process::decline(Obstacle::Sandboxed);
+    let blocked = Blocked::all();
+    close_all_clocks();
+    if let (Some(blocked), Some(thread)) = (blocked, Thread::current()) {
+        signals::discard_pending_ticks(thread, &blocked);
+    }
+}
+
+fn close_all_clocks() {
+    registry::in_use().for_each(|index| registry::slot(index).clocks.close());
+}
+
+/// Another thread may be waiting for a CPU with a tick pending, or in the middle of one.
+fn clear_other_threads() {
+    const PAUSE_NS: u64 = 1_000_000;
+    /// No flag can cover the way into a handler and out of it, so those are given time.
+    const QUIET_PAUSES: u32 = 25;
+    const MOST_PAUSES: u32 = 5000;
+
+    if action::is_taken_over() && !action::current().has_handler() {
+        action::hand_back();
+    }
+    let mut quiet_pauses = 0;
+    for _ in 0..MOST_PAUSES {
+        let is_busy = |index| registry::slot(index).is_in_handler.load(Relaxed);
+        quiet_pauses = if registry::in_use().any(is_busy) { 0 } else { quiet_pauses + 1 };
+        if quiet_pauses > QUIET_PAUSES || !time::sleep_on(&AtomicU32::new(0), 0, PAUSE_NS) {
+            break;
+        }
+    }
+    // A handler may have opened an event meanwhile.
+    close_all_clocks();
+}
+
+/// Declines an image that starts inside a sandbox where it cannot be sampled.
+pub fn decline_if_fatal() {
+    let needed =
+        [Call::SignalReturn, Call::SetAction, Call::SignalStack, Call::TimerCreate, Call::TimerSet];
+    if needed.iter().any(|call| gate::refused() & call.bit() != 0) {
+        process::decline(Obstacle::Sandboxed);
+    }
+}

@@ -1,0 +1,71 @@
+//! Memory that the agent maps for itself.
+
+use core::cell::Cell;
+
+use softstep_entry::calls::{MAP_OWN, READ_WRITE};
+
+use super::file::Descriptor;
+use super::{Result, call};
+use crate::x86_64::PAGE_BYTES;
+
+/// New private memory, all zeroes.
+pub fn map_private(bytes: usize) -> Result<usize> {
+    // SAFETY: a new mapping at an address of the kernel's choice harms nothing.
+    unsafe { call!(MapOwn, 0, bytes, READ_WRITE, MAP_OWN, usize::MAX, 0) }
+}
+
+/// The start of a file, shared and writable.
+pub fn map_shared(file: &Descriptor, bytes: usize) -> Result<usize> {
+    // SAFETY: as in `map_private`.
+    unsafe { call!(MapShared, 0, bytes, READ_WRITE, libc::MAP_SHARED, file.number(), 0) }
+}
+
+/// # Safety
+/// The memory must be the agent's, and never be used again.
+pub unsafe fn unmap(address: usize, bytes: usize) -> Result<()> {
+    // SAFETY: as the caller promises.
+    unsafe { call!(Unmap, address, bytes) }.map(drop)
+}
+
+/// Working memory that grows on demand, for jobs too large for a stack of unknown size.
+#[derive(Default)]
+pub struct Scratch {
+    address: Cell<usize>,
+    bytes: Cell<usize>,
+}
+
+impl Scratch {
+    /// At least `bytes` of memory, aligned to a page, with any contents.
+    ///
+    /// # Safety
+    /// What an earlier call returned must no longer be in use.
+    #[allow(clippy::mut_from_ref)]
+    pub unsafe fn take(&self, bytes: usize) -> Option<&mut [u8]> {
+        if bytes > self.bytes.get() {
+            let bytes = bytes.next_multiple_of(PAGE_BYTES);
+            let address = map_private(bytes).ok()?;
+            // SAFETY: as the caller promises.
+            unsafe { self.release() };
+            self.address.set(address);
+            self.bytes.set(bytes);
+        }
+        // SAFETY: the mapping is this long, and the caller promises that nobody else uses it.
+        Some(unsafe {
+            core::slice::from_raw_parts_mut(self.address.get() as *mut u8, self.bytes.get())
+        })
+    }
+
+    /// Leaves the memory to whoever is still using it.
+    pub fn abandon(&self) {
+        self.bytes.set(0);
+    }
+
+    /// # Safety
+    /// What `take` returned must no longer be in use.
+    pub unsafe fn release(&self) {
+        if let bytes @ 1.. = self.bytes.take() {
+            // SAFETY: as the caller promises.
+            let _ = unsafe { unmap(self.address.get(), bytes) };
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Clocks that can be read.
+
+use core::sync::atomic::AtomicU32;
+
+use libc::{c_int, clockid_t, timespec};
+use softstep_entry::calls::TIME_STAMP_COUNTER;
+
+use super::{Errno, call, gate};
+use crate::loader::Symbol;
+
+const NANOSECONDS: u64 = 1_000_000_000;
+
+fn nanoseconds(time: timespec) -> u64 {
+    (time.tv_sec as u64).wrapping_mul(NANOSECONDS).wrapping_add(time.tv_nsec as u64)
+}
+
+pub fn to_timespec(nanoseconds: u64) -> timespec {
+    timespec {
+        tv_sec: (nanoseconds / NANOSECONDS) as i64,
+        tv_nsec: (nanoseconds % NANOSECONDS) as i64,
+    }
+}
+
+/// `CLOCK_MONOTONIC`, with no system call. It asks the vDSO, since libc's can be replaced by a
+/// library that fakes the time.
+#[inline]
+pub fn now_ns() -> u64 {
+    static READ: Symbol = Symbol::in_vdso("__vdso_clock_gettime");
+    let Some(address) = READ.address() else {
+        return read(libc::CLOCK_MONOTONIC).unwrap_or(0);
+    };
+    let has_counter = gate::refused() & TIME_STAMP_COUNTER == 0;
+    let clock = if has_counter { libc::CLOCK_MONOTONIC } else { libc::CLOCK_MONOTONIC_COARSE };
+    let mut time = to_timespec(0);
+    // SAFETY: that symbol has this signature, and writes one `timespec`.
+    unsafe {
+        let read: unsafe extern "C" fn(clockid_t, *mut timespec) -> c_int =
+            core::mem::transmute(address);
+        read(clock, &raw mut time);
+    }
+    nanoseconds(time)
+}
+
+/// Any clock, by a system call.
+pub fn read(clock: clockid_t) -> Option<u64> {
+    let mut time = to_timespec(0);
+    // SAFETY: the kernel writes one `timespec`.
+    unsafe { call!(Clock, clock, &raw mut time) }.ok()?;
+    Some(nanoseconds(time))
+}
+
+pub fn cpu_ns(usage: &libc::rusage) -> u64 {
+    let part = |time: libc::timeval| time.tv_sec as u64 * NANOSECONDS + time.tv_usec as u64 * 1000;
+    part(usage.ru_utime) + part(usage.ru_stime)
+}
+
+fn usage(who: c_int) -> Option<libc::rusage> {
+    // SAFETY: zeroes are a valid `rusage`, which the kernel fills.
+    unsafe {
+        let mut usage: libc::rusage = core::mem::zeroed();
+        call!(Usage, who, &raw mut usage).ok().map(|_| usage)
+    }
+}
+
+/// The CPU time of the children that the process has waited for.
+pub fn children_cpu_ns() -> Option<u64> {
+    usage(libc::RUSAGE_CHILDREN).as_ref().map(cpu_ns)
+}
+
+/// How often the calling thread has left its CPU.
+pub fn switches() -> Option<u64> {
+    usage(libc::RUSAGE_THREAD).map(|usage| (usage.ru_nvcsw + usage.ru_nivcsw) as u64)
+}
+
+/// Sleeps while `word` holds `value`, for this long at most. False if sleeping is not allowed.
+pub fn sleep_on(word: &AtomicU32, value: u32, patience_ns: u64) -> bool {
+    let patience = to_timespec(patience_ns);
+    // SAFETY: the kernel reads the word and the time.
+    let slept =
+        unsafe { call!(Futex, word.as_ptr(), libc::FUTEX_WAIT, value, &raw const patience) };
+    matches!(slept, Ok(_) | Err(Errno(libc::EAGAIN | libc::EINTR | libc::ETIMEDOUT)))
+}

@@ -1,0 +1,288 @@
+//! All that is particular to x86-64.
+
+mod context;
+#[cfg(agent_library)]
+mod string;
+mod task;
+
+use core::arch::{asm, global_asm, naked_asm};
+use core::ffi::c_void;
+
+pub use context::Context;
+pub use task::start_task;
+
+pub const PAGE_BYTES: usize = 4096;
+/// What a function may use below its stack pointer.
+pub const RED_ZONE_BYTES: u64 = 128;
+
+// One pointer of initial-exec TLS. `thread_local!` would go through `__tls_get_addr`, which can
+// allocate.
+global_asm!(
+    ".pushsection .tbss,\"awT\",@nobits",
+    ".balign 8",
+    ".globl softstep_thread",
+    ".hidden softstep_thread",
+    "softstep_thread: .zero 8",
+    ".popsection",
+    ".weak _r_debug",
+    ".weak _dl_debug_addr",
+);
+
+/// The calling thread's word of TLS.
+#[inline]
+pub fn thread_slot() -> *mut *const c_void {
+    let slot;
+    // SAFETY: adds the linker's offset for the symbol above to the thread pointer; reads only.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr [rip + softstep_thread@GOTTPOFF]",
+            "add {0}, qword ptr fs:0",
+            out(reg) slot,
+            options(nostack, readonly),
+        );
+    }
+    slot
+}
+
+/// The address of the thread's control block, which libc keeps at the top of a thread's stack.
+pub fn thread_pointer() -> u64 {
+    let pointer;
+    // SAFETY: the ABI keeps a pointer to the block at its start.
+    unsafe { asm!("mov {}, qword ptr fs:0", out(reg) pointer, options(nostack, readonly)) };
+    pointer
+}
+
+#[inline(always)]
+pub fn stack_pointer() -> u64 {
+    let pointer;
+    // SAFETY: copies a register.
+    unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nostack, nomem, preserves_flags)) };
+    pointer
+}
+
+/// How the code begins that a signal handler returns to: `mov rax, 15; syscall`.
+#[cfg(any(gperftools, not(agent_library)))]
+pub const SIGNAL_RETURN_CODE: u64 = 0x0f00_0000_0fc0_c748;
+
+/// The registers that a walk from the calling function needs.
+#[cfg(any(gperftools, not(agent_library)))]
+#[inline(always)]
+pub fn own_registers() -> softstep_unwind::Registers {
+    let mut values = [0u64; 17];
+    // SAFETY: stores registers in the array, at their DWARF numbers.
+    unsafe {
+        asm!(
+            "mov [rdi + 3*8], rbx", "mov [rdi + 6*8], rbp", "mov [rdi + 7*8], rsp",
+            "mov [rdi + 12*8], r12", "mov [rdi + 13*8], r13", "mov [rdi + 14*8], r14",
+            "mov [rdi + 15*8], r15", "lea rax, [rip]", "mov [rdi + 16*8], rax",
+            in("rdi") values.as_mut_ptr(), out("rax") _,
+            options(nostack, preserves_flags),
+        );
+    }
+    softstep_unwind::Registers::all(values)
+}
+
+/// glibc's `_r_debug` and musl's `_dl_debug_addr`; null where there is none.
+pub fn debugger_interfaces() -> (*const c_void, *const *const c_void) {
+    let (glibc, musl);
+    // SAFETY: reads two entries of this library's own global offset table.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr [rip + _r_debug@GOTPCREL]",
+            "mov {1}, qword ptr [rip + _dl_debug_addr@GOTPCREL]",
+            out(reg) glibc,
+            out(reg) musl,
+            options(nostack, readonly, pure, preserves_flags),
+        );
+    }
+    (glibc, musl)
+}
+
+/// Makes a system call, and leaves `errno` alone.
+///
+/// # Safety
+/// The arguments must be valid for that call.
+#[inline]
+pub unsafe fn system_call(number: u32, [a, b, c, d, e, f]: [usize; 6]) -> isize {
+    let result;
+    // SAFETY: the kernel's calling convention; the caller vouches for the rest.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number as isize => result,
+            in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d, in("r8") e, in("r9") f,
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
+/// Runs `work` in a new task on the caller's own stack, and returns what `clone` did.
+///
+/// # Safety
+/// `flags` must hold `CLONE_VM` and `CLONE_VFORK`, so that the caller sleeps meanwhile, and all
+/// signals must be blocked.
+pub unsafe fn run_in_task(flags: i32, mut work: &mut dyn FnMut()) -> isize {
+    let result;
+    // SAFETY: the task uses only stack below the caller's and exits before the caller wakes; the
+    // caller's registers are its own.
+    unsafe {
+        asm!(
+            "syscall",
+            "test rax, rax",
+            "jnz 2f",
+            "mov rdi, r12",
+            "call {call}",
+            "xor edi, edi",
+            "mov eax, {exit}",
+            "syscall",
+            "2:",
+            call = sym call_closure,
+            exit = const libc::SYS_exit,
+            inlateout("rax") libc::SYS_clone => result,
+            in("rdi") flags as usize, in("rsi") 0, in("r12") &raw mut work,
+            lateout("rcx") _, lateout("r11") _,
+        );
+    }
+    result
+}
+
+extern "C" fn call_closure(work: &mut &mut dyn FnMut()) {
+    work();
+}
+
+/// Runs `work` on the stack that ends at `top`. While it runs, `escape` holds what
+/// [`leave_stack`] needs; afterwards it is zero.
+///
+/// # Safety
+/// The stack must be unused, large enough and aligned to 16 bytes.
+pub unsafe fn on_stack(top: usize, escape: *mut usize, mut work: &mut dyn FnMut()) {
+    #[unsafe(naked)]
+    unsafe extern "C" fn switch(work: &mut &mut dyn FnMut(), top: usize, escape: *mut usize) {
+        naked_asm!(
+            "push rbp", "push rbx", "push r12", "push r13", "push r14", "push r15",
+            "mov [rdx], rsp",
+            "mov rbx, rsp",
+            "mov rsp, rsi",
+            "call {call}",
+            "mov rdi, rbx",
+            "jmp {leave}",
+            call = sym call_closure,
+            leave = sym leave_stack,
+        )
+    }
+    // SAFETY: as the caller promises; `leave_stack` restores every register that was saved.
+    unsafe {
+        switch(&mut work, top, escape);
+        *escape = 0;
+    }
+}
+
+/// Returns from the [`on_stack`] call that stored `escape`.
+///
+/// # Safety
+/// That call must be in progress on this thread.
+#[unsafe(naked)]
+pub unsafe extern "C" fn leave_stack(escape: usize) -> ! {
+    naked_asm!(
+        "mov rsp, rdi",
+        "pop r15",
+        "pop r14",
+        "pop r13",
+        "pop r12",
+        "pop rbx",
+        "pop rbp",
+        "ret"
+    )
+}
+
+const ALIGNMENT_CHECK_BIT: u32 = 18;
+
+/// For a handler that is not entered through [`signal_entry`]. Its return restores the flag.
+#[cfg(any(gperftools, not(agent_library)))]
+#[inline(always)]
+pub fn turn_alignment_check_off() {
+    // SAFETY: clears a flag that no compiled code relies on, and leaves the stack as it was.
+    unsafe { asm!("pushfq", "btr dword ptr [rsp], {}", "popfq", const ALIGNMENT_CHECK_BIT) };
+}
+
+/// The signal handler. It jumps to the handler that the dispatcher names, if any, so that the
+/// program's own finds the stack and the flags just as the kernel left them.
+///
+/// The kernel leaves the alignment check as it was, and every JVM has it on for a moment. It is
+/// off while the agent runs, since any unaligned access would raise `SIGBUS`.
+///
+/// # Safety
+/// Only the kernel may call it.
+#[unsafe(naked)]
+pub unsafe extern "C" fn signal_entry() {
+    // Writing the flags is slow, so it is done only where the interrupted code had the check on.
+    macro_rules! if_check_was_on {
+        ($change_bit:literal) => {
+            concat!(
+                "test dword ptr [rdx + {flags}], 1 << {check}\n",
+                "jz 3f\n",
+                "pushfq\n.cfi_adjust_cfa_offset 8\n",
+                $change_bit,
+                " dword ptr [rsp], {check}\n",
+                "popfq\n.cfi_adjust_cfa_offset -8\n",
+                "3:"
+            )
+        };
+    }
+    naked_asm!(
+        ".cfi_startproc",
+        if_check_was_on!("btr"),
+        "push rdi", ".cfi_adjust_cfa_offset 8",
+        "push rsi", ".cfi_adjust_cfa_offset 8",
+        "push rdx", ".cfi_adjust_cfa_offset 8",
+        "call {dispatch}",
+        "pop rdx", ".cfi_adjust_cfa_offset -8",
+        "pop rsi", ".cfi_adjust_cfa_offset -8",
+        "pop rdi", ".cfi_adjust_cfa_offset -8",
+        "test rax, rax",
+        "jz 2f",
+        "mov r11, rax",
+        if_check_was_on!("bts"),
+        "xor eax, eax",
+        "jmp r11",
+        "2: ret",
+        ".cfi_endproc",
+        flags = const Context::FLAGS_OFFSET,
+        check = const ALIGNMENT_CHECK_BIT,
+        dispatch = sym crate::handler::dispatch,
+    )
+}
+
+/// The body of a naked function like `execl`. It lays the register arguments after the first
+/// next to those on the stack, and calls `$with_array(first, array)`.
+macro_rules! gather_arguments {
+    ($with_array:path) => {
+        core::arch::naked_asm!(
+            ".cfi_startproc",
+            "pop r11", ".cfi_def_cfa_offset 0", ".cfi_register rip, r11",
+            "push r9", ".cfi_adjust_cfa_offset 8",
+            "push r8", ".cfi_adjust_cfa_offset 8",
+            "push rcx", ".cfi_adjust_cfa_offset 8",
+            "push rdx", ".cfi_adjust_cfa_offset 8",
+            "push rsi", ".cfi_adjust_cfa_offset 8",
+            "mov rsi, rsp",
+            "push r11", ".cfi_adjust_cfa_offset 8", ".cfi_offset rip, -48",
+            "call {with_array}",
+            "mov r11, [rsp]",
+            "mov [rsp + 40], r11",
+            "add rsp, 40", ".cfi_def_cfa_offset 8", ".cfi_offset rip, -8",
+            "ret",
+            ".cfi_endproc",
+            with_array = sym $with_array,
+        )
+    };
+}
+pub(crate) use gather_arguments;
+
+#[cfg(agent_library)]
+pub fn trap() -> ! {
+    // SAFETY: raises SIGILL and never returns.
+    unsafe { asm!("ud2", options(noreturn)) }
+}
