@@ -1,0 +1,143 @@
+//! Writes a synthetic profile for the benchmarks: `large_profile FILE SAMPLES`. It has a distinct
+//! stack for every 10 samples, a process for every 500, and a function for every 100.
+
+use std::collections::HashSet;
+use std::error::Error;
+use std::fs::File;
+use std::io::Write;
+
+use softstep_profile::file::event::*;
+use softstep_profile::file::{Encoder, FLUSH_BYTES};
+
+const MS: u64 = 1_000_000;
+const SAMPLES_PER_PROCESS: u64 = 500;
+const PROGRAMS: u64 = 20;
+/// How many processes run at once.
+const JOBS: u64 = 8;
+const LINES_PER_FUNCTION: u64 = 4;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let [_, path, samples] = &Vec::from_iter(std::env::args())[..] else {
+        return Err("usage: large_profile FILE SAMPLES".into());
+    };
+    let samples = samples.parse::<u64>()?.max(PROGRAMS * SAMPLES_PER_PROCESS);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut events = vec![Event::Begin(Begin {
+        command: vec!["make".into()],
+        host: String::new(),
+        unix_time_ns: 0,
+        period_ns: MS,
+        mode: Mode::Cpu,
+        clock: Some(Clock::Perf),
+        spool: None,
+    })];
+    let locations = add_code(samples / 100, &mut events);
+    let stacks = Vec::from_iter(
+        (0..PROGRAMS)
+            .map(|_| add_stacks(samples / 10 / PROGRAMS, locations, &mut random, &mut events)),
+    );
+
+    let processes = samples / SAMPLES_PER_PROCESS;
+    let life_ns = SAMPLES_PER_PROCESS * MS;
+    let end_ns = processes.div_ceil(JOBS) * life_ns;
+    let mut turns = [0; PROGRAMS as usize];
+    for id in 0..processes {
+        let (program, start_ns) = ((id % PROGRAMS) as usize, id / JOBS * life_ns);
+        let own_end_ns = if id == 0 { end_ns } else { start_ns + life_ns };
+        add_process(id, format!("tool{program}"), start_ns, own_end_ns, &mut events);
+        for tick in 1..=SAMPLES_PER_PROCESS {
+            // Every stack comes once, and then a few are hot.
+            let own = &stacks[program];
+            let hot = (random.f64().powi(4) * own.len() as f64) as usize;
+            events.push(Event::Sample(Sample {
+                time_ns: start_ns + tick * MS,
+                thread: id,
+                weight_ns: random.u64(MS * 99 / 100..MS * 101 / 100),
+                state: State::Running,
+                labels: 0,
+                stack: *own.get(turns[program]).unwrap_or(&own[hot]),
+            }));
+            turns[program] += 1;
+        }
+    }
+    events.push(Event::End { time_ns: end_ns });
+
+    let (mut file, mut encoder) = (File::create(path)?, Encoder::new(1, 0));
+    for event in &events {
+        if encoder.pending_bytes() > FLUSH_BYTES {
+            file.write_all(&encoder.take_block().1)?;
+        }
+        encoder.push(event);
+    }
+    Ok(file.write_all(&encoder.take_block().1)?)
+}
+
+/// Returns how many locations there are.
+fn add_code(functions: u64, events: &mut Vec<Event>) -> u64 {
+    for function in 0..functions {
+        events.push(Event::Function(Function {
+            id: function,
+            name: format!("module{}::function{function}", function / 50),
+            linkage_name: None,
+            file: Some(format!("src/module{}.cc", function / 50)),
+            first_line: 0,
+            kind: FunctionKind::Native,
+        }));
+        for id in function * LINES_PER_FUNCTION..(function + 1) * LINES_PER_FUNCTION {
+            let lines = vec![Line { function, line: (id % 200) as u32 + 1, discriminator: 0 }];
+            events.push(Event::Location { id, place: Place::Symbolic });
+            events.push(Event::Name { location: id, lines });
+        }
+    }
+    functions * LINES_PER_FUNCTION
+}
+
+/// Grows a tree by branches of one to nine frames, and returns their ends.
+fn add_stacks(
+    count: u64,
+    locations: u64,
+    random: &mut fastrand::Rng,
+    events: &mut Vec<Event>,
+) -> Vec<u64> {
+    let first = events.len() as u64;
+    let mut taken = HashSet::new();
+    let mut branch = |_| {
+        let next = events.len() as u64;
+        let mut caller = (next > first).then(|| random.u64(first..next));
+        for _ in 0..random.u32(1..10) {
+            let mut choices = std::iter::repeat_with(|| random.u64(..locations));
+            let is_new = |location: &u64| taken.insert((caller, location / LINES_PER_FUNCTION));
+            let (id, location) =
+                (events.len() as u64, choices.find(is_new).expect("it has no end"));
+            events.push(Event::Stack { id, caller, location });
+            caller = Some(id);
+        }
+        events.len() as u64 - 1
+    };
+    (0..count).map(&mut branch).collect()
+}
+
+fn add_process(id: u64, program: String, start_ns: u64, end_ns: u64, events: &mut Vec<Event>) {
+    let pid = 1000 + id as u32;
+    events.push(Event::Process(Process {
+        id,
+        pid,
+        namespace: 0,
+        parent: (id > 0).then_some(0),
+        parent_pid: 0,
+        start_ns,
+        end_ns: Some(end_ns),
+        ending: Some(Ending::Exited(0)),
+        cpu_ns: None,
+    }));
+    let command = vec![program];
+    events.push(Event::Image(Image {
+        id,
+        process: id,
+        start_ns,
+        forked: false,
+        command,
+        unfollowed: None,
+    }));
+    events.push(Event::Thread(Thread { id, image: id, tid: pid }));
+}

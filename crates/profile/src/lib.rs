@@ -1,0 +1,14 @@
+//! Internal to softstep: the profile model and its file.
+//!
+//! [`mod@file`] turns bytes into [`file::Stored`] events and back. [`Profile::from_stored`] checks
+//! and joins those into the one model, which [`filter`] narrows and [`analysis`] sums up.
+
+pub mod analysis;
+pub mod file;
+pub mod filter;
+pub mod frames;
+pub mod merge;
+pub mod model;
+pub mod printable;
+
+pub use model::Profile;

@@ -1,0 +1,243 @@
+//! The file under damage and under many writers, and the model under any events at all.
+
+use std::fs::File;
+use std::sync::Barrier;
+
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use softstep_profile::Profile;
+use softstep_profile::analysis::{CallTree, Coverage, by_process, changes, thread_groups};
+use softstep_profile::file::event::*;
+use softstep_profile::file::{self, Catalog, Encoder, StoredRecording};
+use softstep_profile::frames::Frames;
+use softstep_profile::merge::Merger;
+
+/// Mostly small, so that ids meet, and sometimes extreme.
+fn number() -> impl Strategy<Value = u64> {
+    prop_oneof![8 => 0..5u64, 1 => any::<u64>(), 1 => Just(u64::MAX)]
+}
+
+fn event() -> impl Strategy<Value = Event> {
+    let numbers = (number(), number(), number(), option::of(number()));
+    (0..16, numbers, ".{0,8}").prop_map(|(kind, (id, a, b, other), text)| match kind {
+        0 => Event::Process(Process {
+            id,
+            pid: a as u32,
+            namespace: 0,
+            parent: other,
+            parent_pid: 0,
+            start_ns: a,
+            end_ns: Some(b),
+            ending: Some(Ending::Killed(b as u8)),
+            cpu_ns: other,
+        }),
+        1 => Event::Image(Image {
+            id,
+            process: a,
+            start_ns: b,
+            forked: false,
+            command: vec![text],
+            unfollowed: other.map(|_| Unfollowed::Static),
+        }),
+        2 => Event::Thread(Thread { id, image: a, tid: b as u32 }),
+        3 => Event::ThreadName { thread: id, time_ns: a, name: text },
+        // The magic, as the contents of a block.
+        4 => Event::Module(Module {
+            id,
+            path: text,
+            build_id: b"\x89softstep\x1a\x89softstep\0".into(),
+            seen_ns: a,
+            advice: None,
+        }),
+        5 => Event::Location { id, place: Place::Native { module: a, address: b } },
+        6 => Event::Function(Function {
+            id,
+            name: text,
+            linkage_name: None,
+            file: None,
+            first_line: 0,
+            kind: if a % 2 == 0 { FunctionKind::Native } else { FunctionKind::Python },
+        }),
+        7 => {
+            let line = |function| Line { function, line: b as u32, discriminator: 0 };
+            Event::Name { location: id, lines: other.into_iter().chain([a]).map(line).collect() }
+        }
+        8 => Event::Labels { id, pairs: vec![(text.clone(), text)] },
+        9..=11 => Event::Stack { id, caller: other, location: a },
+        _ => Event::Sample(Sample {
+            time_ns: other.unwrap_or(0),
+            thread: id,
+            weight_ns: a,
+            state: if b % 2 == 0 { State::Running } else { State::Blocked(Some(b as u16)) },
+            labels: b,
+            stack: b,
+        }),
+    })
+}
+
+fn blocks(id: u128, batches: &[Vec<Event>]) -> Vec<Vec<u8>> {
+    let mut encoder = Encoder::new(id, 0);
+    let mut block = |batch: &Vec<Event>| {
+        batch.iter().for_each(|event| encoder.push(event));
+        encoder.take_block().1
+    };
+    batches.iter().map(&mut block).collect()
+}
+
+fn recording(id: u128, batches: &[Vec<Event>]) -> StoredRecording {
+    let mut recording = StoredRecording::new(id);
+    batches.iter().flatten().for_each(|event| recording.push(event.clone()));
+    StoredRecording { next_sequence: batches.len() as u64, ..recording }
+}
+
+fn batches() -> impl Strategy<Value = Vec<Vec<Event>>> {
+    vec(vec(event(), 0..30), 1..4)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 200,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn events_come_back_as_they_were_written(batches in batches()) {
+        let stored = file::read(&blocks(7, &batches).concat()).unwrap();
+        prop_assert_eq!(stored, recording(7, &batches).into());
+    }
+
+    #[test]
+    fn a_torn_block_harms_no_other(own in batches(), other in batches(), cut: prop::sample::Index) {
+        let torn = blocks(2, &other).remove(0);
+        let torn = &torn[..1 + cut.index(torn.len() - 1)];
+        let stored = file::read(&[torn, &blocks(1, &own).join(torn), torn].concat()).unwrap();
+        prop_assert_eq!(stored.recordings, [recording(1, &own)]);
+        prop_assert!(!stored.damage.is_empty());
+    }
+
+    #[test]
+    fn any_events_make_a_model_whose_sums_agree(batches in batches()) {
+        let stored = recording(1, &batches);
+        let written = stored.samples.iter().map(|s| s.weight_ns).fold(0, u64::saturating_add);
+        let profile = Profile::from_stored(stored.into());
+        let total_ns = profile.sampled_ns();
+        prop_assert_eq!(total_ns, written.min(i64::MAX as u64));
+        prop_assert_eq!(Coverage::of(&profile).sampled_ns, total_ns);
+        prop_assert_eq!(by_process(&profile).iter().map(|row| row.1).sum::<u64>(), total_ns);
+        prop_assert_eq!(thread_groups(&profile).iter().map(|g| g.total_ns).sum::<u64>(), total_ns);
+        prop_assert!(changes(&profile, &profile).iter().all(|c| !c.total.is_significant()));
+        for frames in [Frames::All, Frames::Runtime, Frames::Native] {
+            let mut profile = profile.clone();
+            frames.apply(&mut profile);
+            let tree = CallTree::of(&profile);
+            prop_assert_eq!(tree.costs().iter().map(|cost| cost.self_ns).sum::<u64>(), total_ns);
+            prop_assert!(tree.costs().iter().all(|cost| cost.total_ns <= total_ns));
+        }
+    }
+
+    #[test]
+    fn merging_changes_no_answer(first in batches(), second in batches()) {
+        let both = file::read(&[blocks(1, &first), blocks(2, &second)].concat().concat()).unwrap();
+        let (mut merger, mut merged) = (Merger::default(), Vec::new());
+        prop_assert_eq!([merger.add(both.clone()), merger.add(both.clone())], [0, 2]);
+        merger.write(&mut merged).unwrap();
+        prop_assert_eq!(Profile::from_stored(file::read(&merged).unwrap()), Profile::from_stored(both));
+    }
+}
+
+/// Recorded by softstep 0.1.0 from a shell that ran a forking C program and a static one.
+const VERSION_1: &[u8] = include_bytes!("version-1.softstep");
+
+fn self_times(profile: &Profile) -> Vec<(String, u64)> {
+    CallTree::of(profile).costs().iter().map(|cost| (cost.name.into(), cost.self_ns)).collect()
+}
+
+#[test]
+fn a_file_of_version_1_still_reads() {
+    let profile = Profile::from_stored(file::read(VERSION_1).unwrap());
+    assert_eq!(profile.warnings, [""; 0]);
+    assert_eq!((profile.samples.len(), profile.sampled_ns()), (61, 64_000_000));
+    assert_eq!(self_times(&profile)[0], ("burn".into(), 59_000_000));
+    let last = |(id, _)| profile.last_image(id).map(|image| (image.program(), image.unfollowed));
+    assert_eq!(
+        Vec::from_iter(profile.processes.iter().filter_map(last)),
+        [("sh", None), ("burn", None), ("burn", None), ("ldconfig", Some(Unfollowed::Static))]
+    );
+    assert_eq!(profile.processes.values().next().unwrap().ending, Some(Ending::Exited(3)));
+}
+
+#[test]
+fn every_truncation_and_every_change_of_a_byte_is_noticed_within_2_gb() {
+    setrlimit(Resource::As, Rlimit { current: Some(2_000_000_000), ..getrlimit(Resource::As) })
+        .unwrap();
+    let is_noticed = |bytes: &[u8]| {
+        file::read(bytes).map_or(true, |stored| !Profile::from_stored(stored).warnings.is_empty())
+    };
+    let is_full = std::env::var_os("SOFTSTEP_TEST_FULL").is_some_and(|value| value != "0");
+    let flips = if is_full { Vec::from_iter(1..=255) } else { vec![0x01, 0x10, 0x80, 0xff] };
+    let mut bytes = VERSION_1.to_vec();
+    for at in 0..bytes.len() {
+        assert!(is_noticed(&VERSION_1[..at]), "cut at {at}");
+        for flip in &flips {
+            bytes[at] ^= flip;
+            assert!(is_noticed(&bytes), "byte {at} changed by {flip:#x}");
+            bytes[at] ^= flip;
+        }
+    }
+}
+
+#[test]
+fn six_appenders_lose_only_the_block_that_was_torn() {
+    let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    let sample = |weight_ns| {
+        let state = State::Running;
+        Event::Sample(Sample { time_ns: 1, thread: 0, weight_ns, state, labels: 0, stack: 0 })
+    };
+    let batches = Vec::from_iter((0..50).map(|block| vec![sample(block); 20]));
+    let start = Barrier::new(6);
+    std::thread::scope(|scope| {
+        for id in 0..6 {
+            let (file, start) = (File::options().append(true).open(&path).unwrap(), &start);
+            let mut blocks = blocks(id, &batches);
+            if id == 0 {
+                blocks.truncate(26);
+                blocks[25].pop();
+            }
+            scope.spawn(move || {
+                start.wait();
+                blocks.iter().for_each(|block| file::append_block(&file, block).unwrap());
+            });
+        }
+    });
+    let mut stored = file::read(&std::fs::read(&path).unwrap()).unwrap();
+    stored.recordings.sort_by_key(|recording| recording.id);
+    let wanted = (0..6).map(|id| recording(id, &batches[..if id == 0 { 25 } else { 50 }]));
+    assert_eq!(stored.recordings, Vec::from_iter(wanted));
+    assert_eq!(stored.damage.len(), 1);
+}
+
+#[test]
+fn a_catalog_makes_samples_stand_alone_and_forgets_what_has_ended() {
+    let original = file::read(VERSION_1).unwrap().recordings.remove(0);
+    let mut catalog = Catalog::default();
+    let stacks = original.stacks.iter().map(|&stack| stack.into());
+    let samples = original.samples.iter().copied().map(Event::Sample);
+    original.events.iter().cloned().chain(stacks).chain(samples).for_each(|e| catalog.add(e));
+    let last = *original.samples.last().unwrap();
+
+    let taken = Profile::from_stored(catalog.take_samples(0).into());
+    assert_eq!(taken.warnings, [""; 0]);
+    assert_eq!(self_times(&taken), self_times(&Profile::from_stored(original.into())));
+
+    catalog.forget(u64::MAX, |thread| thread == last.thread, |_| false);
+    catalog.add(Event::Sample(last));
+    let sleeper = Profile::from_stored(catalog.take_samples(0).into());
+    assert_eq!((sleeper.warnings.len(), sleeper.samples.len()), (0, 1));
+    let left = catalog.forget(u64::MAX, |_| false, |_| false);
+    assert!(left.iter().all(|event| matches!(event, Event::Begin(_) | Event::Module(_))));
+}
