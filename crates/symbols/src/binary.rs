@@ -1,0 +1,146 @@
+//! Holding on to the very file that a program ran.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::OFlags;
+
+use crate::elf::{Elf, Source};
+use crate::regular_file;
+
+/// What is known of a module from inside the process that loaded it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    /// Its path as the program saw it, or `[vdso]`.
+    pub path: PathBuf,
+    /// Its GNU build id; empty if it has none.
+    pub build_id: Vec<u8>,
+    /// When it was met. Without a build id, a file changed later than this is another file.
+    pub seen: SystemTime,
+}
+
+/// Why the file that ran cannot be read. The most telling reason is the greatest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Absence {
+    Gone,
+    Denied,
+    Rebuilt,
+}
+
+/// A module's file, kept open so that deleting it or renaming another over it loses no names.
+#[derive(Debug)]
+pub struct Binary {
+    pub(crate) identity: Identity,
+    pub(crate) root: Option<PathBuf>,
+    source: Result<Source, Absence>,
+    stamp_at_open: Option<Stamp>,
+}
+
+/// What changes when a file is written in place.
+type Stamp = (u64, SystemTime);
+
+impl Binary {
+    /// Opens the module's file, under `root` first if one is given, and checks that it is the one
+    /// that ran. Only headers are read. If it is not there, debug files may still name it.
+    pub fn open(identity: &Identity, root: Option<&Path>) -> Self {
+        let source = match root {
+            None => open_checked(&identity.path, identity),
+            Some(root) => open_checked(&regular_file::under(root, &identity.path), identity)
+                .or_else(|first| {
+                    open_checked(&identity.path, identity).map_err(|second| first.max(second))
+                }),
+        };
+        let mut binary = Self {
+            identity: identity.clone(),
+            root: root.map(Path::to_owned),
+            source,
+            stamp_at_open: None,
+        };
+        binary.stamp_at_open = binary.stamp();
+        binary
+    }
+
+    /// Tries another path for the file, if it has not been found yet.
+    pub fn try_path(&mut self, path: &Path) {
+        if self.source.is_err()
+            && let Ok(source) = open_checked(path, &self.identity)
+        {
+            self.source = Ok(source);
+            self.stamp_at_open = self.stamp();
+        }
+    }
+
+    /// A module whose file is known to be the one that ran.
+    pub fn from_file(identity: &Identity, file: File) -> Self {
+        let source = Ok(Source::File(Arc::new(file)));
+        let binary = Self { identity: identity.clone(), root: None, source, stamp_at_open: None };
+        Self { stamp_at_open: binary.stamp(), ..binary }
+    }
+
+    /// A module that has no file, such as the vDSO.
+    pub fn from_bytes(identity: &Identity, bytes: Vec<u8>) -> Self {
+        Self {
+            identity: identity.clone(),
+            root: None,
+            source: Ok(Source::Memory(bytes.into())),
+            stamp_at_open: None,
+        }
+    }
+
+    /// The file, if it was the right one when it was opened.
+    pub fn file(&self) -> Option<&File> {
+        match &self.source {
+            Ok(Source::File(file)) => Some(file),
+            _ => None,
+        }
+    }
+
+    /// The file's headers as they are now, if it is still the one that ran.
+    pub(crate) fn elf(&self) -> Result<Elf, Absence> {
+        let elf = Elf::parse(self.source.clone()?).ok_or(Absence::Rebuilt)?;
+        let same = match self.identity.build_id.as_slice() {
+            [] => self.stamp() == self.stamp_at_open,
+            build_id => build_id == elf.build_id,
+        };
+        if same { Ok(elf) } else { Err(Absence::Rebuilt) }
+    }
+
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
+        let metadata = self.file()?.metadata().ok()?;
+        Some((metadata.len(), metadata.modified().ok()?))
+    }
+
+    pub(crate) fn is_vdso(&self) -> bool {
+        self.identity.path == Path::new("[vdso]")
+    }
+
+    /// The last part of its path.
+    pub(crate) fn short_name(&self) -> String {
+        let path = &self.identity.path;
+        path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+    }
+}
+
+fn open_checked(path: &Path, identity: &Identity) -> Result<Source, Absence> {
+    let file = regular_file::open(path, OFlags::empty()).map_err(|error| match error.kind() {
+        io::ErrorKind::PermissionDenied => Absence::Denied,
+        _ => Absence::Gone,
+    })?;
+    let changed = file.metadata().ok().as_ref().and_then(last_change);
+    let source = Source::File(Arc::new(file));
+    let same = match identity.build_id.as_slice() {
+        [] => changed.is_some_and(|time| time <= identity.seen),
+        build_id => Elf::parse(source.clone()).is_some_and(|elf| elf.build_id == build_id),
+    };
+    if same { Ok(source) } else { Err(Absence::Rebuilt) }
+}
+
+/// The status change counts too: `mv` and `cp -p` put a file in place with an old time on it.
+fn last_change(metadata: &Metadata) -> Option<SystemTime> {
+    let since_1970 = Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec() as u32);
+    Some(metadata.modified().ok()?.max(SystemTime::UNIX_EPOCH.checked_add(since_1970)?))
+}

@@ -1,0 +1,103 @@
+//! Finds a Go program's function table in its file, with no symbol to go by, and names by it.
+
+use std::fs::File;
+
+use object::LittleEndian as LE;
+use object::elf::{R_X86_64_RELATIVE, Rela64};
+use softstep_runtimes::go::{Module, Table};
+
+use crate::Frame;
+use crate::elf::{Elf, Section};
+
+/// Where the runtime's record of its module is, from Go 1.26 on and before.
+const MODULE_SECTIONS: [&str; 2] = [".go.module", ".noptrdata"];
+/// Each candidate costs the reading of a section.
+const MAX_CANDIDATES: usize = 64;
+/// Far deeper than the compiler inlines; a damaged tree can go round in circles.
+const MAX_INLINING: usize = 256;
+/// How many inlined calls are tried, to tell where they are all stored.
+const TRIAL_CALLS: usize = 64;
+
+/// The table of a Go program.
+pub struct GoProgram {
+    module: Module,
+    bytes: Vec<u8>,
+}
+
+impl GoProgram {
+    /// `None` if the file is no such program.
+    pub fn from_file(file: File) -> Option<Self> {
+        Self::read(&Elf::from_file(file)?)
+    }
+
+    pub(crate) fn read(elf: &Elf) -> Option<Self> {
+        let section = MODULE_SECTIONS.iter().find_map(|name| elf.section(name))?;
+        Module::candidates(&read_relocated(elf, section)?).take(MAX_CANDIDATES).find_map(|module| {
+            let program = Self { module, bytes: read_from(elf, module.table)? };
+            program.table().is_some().then_some(program)
+        })
+    }
+
+    /// Its addresses are those of the file.
+    pub fn table(&self) -> Option<Table<'_>> {
+        Table::parse(&self.bytes, self.module.text)
+    }
+
+    /// For each address its frames, the innermost first; none for code that is not Go's.
+    pub(crate) fn look_up(&self, elf: &Elf, addresses: &[u64]) -> Option<Vec<Vec<Frame>>> {
+        let table = self.table()?;
+        let explains_trials = |inlining: &Vec<u8>| {
+            let functions = table.functions().filter(|it| it.inlined_calls().is_some());
+            functions.take(TRIAL_CALLS).all(|function| function.inlined_call(0, inlining).is_some())
+        };
+        let mut candidates = self.module.inlining.iter().filter_map(|&at| read_from(elf, at));
+        let inlining = candidates.find(explains_trials).unwrap_or_default();
+        let frames = |&address: &u64| frames_at(&table, address, &inlining).unwrap_or_default();
+        Some(addresses.iter().map(frames).collect())
+    }
+}
+
+fn frames_at(table: &Table, mut address: u64, inlining: &[u8]) -> Option<Vec<Frame>> {
+    let function = table.function_at(address)?;
+    let frame = |name: &str, first_line, address| Frame {
+        name: name.to_owned(),
+        file: function.file(address).map(str::to_owned),
+        line: function.line(address).unwrap_or(0),
+        first_line,
+        ..Frame::default()
+    };
+    let mut frames = Vec::new();
+    while frames.len() < MAX_INLINING
+        && let Some(call) = function.inlined_at(address, inlining)
+    {
+        frames.push(frame(call.name, call.first_line, address));
+        address = call.site;
+    }
+    frames.push(frame(function.name()?, function.first_line(), address));
+    Some(frames)
+}
+
+/// From a virtual address to the end of its section.
+fn read_from(elf: &Elf, address: u64) -> Option<Vec<u8>> {
+    let section = elf.sections.iter().find(|it| it.address != 0 && it.contains(address))?;
+    let mut bytes = elf.read(section)?;
+    bytes.drain(..bytes.len().min((address - section.address) as usize));
+    Some(bytes)
+}
+
+/// A position-independent program may leave its pointers for the loader to fill in.
+fn read_relocated(elf: &Elf, section: &Section) -> Option<Vec<u8>> {
+    let mut bytes = elf.read(section)?;
+    for table in [".rela.dyn", ".rela"].map(|name| elf.read_named(name)) {
+        let relocations: &[Rela64<LE>] = object::slice_from_all_bytes(&table).unwrap_or_default();
+        for relocation in relocations {
+            let offset = relocation.r_offset.get(LE).wrapping_sub(section.address) as usize;
+            if relocation.r_type(LE, false) == R_X86_64_RELATIVE
+                && let Some(place) = bytes.get_mut(offset..).and_then(<[u8]>::first_chunk_mut)
+            {
+                *place = relocation.r_addend.get(LE).to_le_bytes();
+            }
+        }
+    }
+    Some(bytes)
+}

@@ -1,0 +1,29 @@
+//! Internal to softstep: names for addresses.
+//!
+//! Open a [`Binary`] as soon as its module is met, while the file that ran is still there, and
+//! give all its addresses to a [`Symbolizer`] at the end. [`PerfMap`] names generated code.
+//! Paths and files come from the profiled programs, so none of them is trusted.
+
+mod advice;
+mod binary;
+mod debug_files;
+mod debuginfod;
+mod demangle;
+mod dwarf;
+mod eh_frame;
+mod elf;
+mod go;
+mod kernel;
+mod perf_map;
+mod regular_file;
+mod symbol_table;
+mod symbolizer;
+mod x86_64;
+
+pub use binary::{Binary, Identity};
+pub use debuginfod::Debuginfod;
+pub use go::GoProgram;
+pub use kernel::{KERNEL, Kernel};
+pub use perf_map::{PerfMap, PerfMapError};
+pub use regular_file::open as open_regular_file;
+pub use symbolizer::{Frame, Named, Symbolizer};

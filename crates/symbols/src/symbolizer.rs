@@ -1,0 +1,205 @@
+//! Joining symbol tables, DWARF and unwind tables into frames.
+
+use std::cell::LazyCell;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
+
+use crate::advice::Adviser;
+use crate::binary::{Absence, Binary};
+use crate::debug_files::Search;
+use crate::debuginfod::{Client, Debuginfod};
+use crate::demangle::demangle;
+use crate::dwarf;
+use crate::eh_frame::FunctionBounds;
+use crate::elf::Elf;
+use crate::go::GoProgram;
+use crate::kernel::{KERNEL, Kernel};
+use crate::symbol_table::SymbolTable;
+use crate::x86_64::{Plt, jump_targets};
+
+/// One function that an address lies in.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Frame {
+    /// The name for people: demangled, without parameters or hash.
+    pub name: String,
+    /// The linker's name, where it differs.
+    pub linkage_name: Option<String>,
+    /// The source file that `line` is in.
+    pub file: Option<String>,
+    /// The line of the address, or of the call that was inlined here; 0 if unknown.
+    pub line: u32,
+    /// The line of the function's declaration; 0 if unknown.
+    pub first_line: u32,
+    /// The DWARF discriminator, which tells apart blocks on one line; usually 0.
+    pub discriminator: u32,
+    /// Whether nothing names the function, so that `name` is `library+0xoffset`.
+    pub unnamed: bool,
+}
+
+impl Frame {
+    fn set_symbol(&mut self, symbol: String) {
+        (self.name, self.linkage_name) = match demangle(&symbol) {
+            Some(name) => (name, Some(symbol)),
+            None => (symbol, None),
+        };
+    }
+}
+
+/// The names of a binary's addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Named {
+    /// For each address, the innermost inlined function first and the one that holds the code
+    /// last. Never empty.
+    pub frames: Vec<Vec<Frame>>,
+    /// If some frames are unnamed: why, and what would name them, as one sentence.
+    pub advice: Option<String>,
+}
+
+/// Names addresses. Several threads may use one at once.
+pub struct Symbolizer {
+    debug_folders: Vec<PathBuf>,
+    debuginfod: Option<Client>,
+    adviser: Adviser,
+}
+
+impl Symbolizer {
+    /// Looks for debug files in these folders, and then on these servers.
+    pub fn new(debug_folders: Vec<PathBuf>, debuginfod: Option<Debuginfod>) -> Self {
+        Self { debug_folders, debuginfod: debuginfod.map(Client::new), adviser: Adviser::default() }
+    }
+
+    /// Looks in `SOFTSTEP_DEBUG_DIRS`, the system's debug folders and `DEBUGINFOD_URLS`.
+    pub fn from_environment() -> Self {
+        let chosen = std::env::var_os("SOFTSTEP_DEBUG_DIRS").unwrap_or_default();
+        let folders = std::env::split_paths(&chosen)
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .chain(["/usr/lib/debug", "/usr/local/lib/debug"].map(PathBuf::from))
+            .collect();
+        Self::new(folders, Debuginfod::from_environment())
+    }
+
+    /// Names virtual addresses of the ELF file; those of callers must lie inside the call.
+    ///
+    /// The binary's tables are read anew at each call, so pass all its addresses at once.
+    pub fn name(&self, binary: &Binary, addresses: &[u64]) -> Named {
+        let mut sorted = addresses.to_vec();
+        sorted.sort_unstable();
+        sorted.dedup();
+        if sorted.is_empty() {
+            return Named { frames: Vec::new(), advice: None };
+        }
+
+        if binary.identity.path.as_os_str() == KERNEL {
+            return name_kernel(binary, addresses);
+        }
+
+        let stamp = binary.stamp();
+        let mut own = binary.elf();
+        let mut frames = self.name_sorted(binary, own.as_ref().ok(), &sorted);
+        if binary.stamp() != stamp {
+            // It was written to while we read, so the tables may be those of two builds.
+            own = Err(Absence::Rebuilt);
+            frames = self.name_sorted(binary, None, &sorted);
+        }
+
+        let advice = frames.iter().flatten().any(|frame| frame.unnamed).then(|| {
+            let dead_server = self.debuginfod.as_ref().and_then(Client::unreachable);
+            self.adviser.advise(binary, own.err(), dead_server)
+        });
+        let frames_of = |address: &u64| frames[sorted.partition_point(|a| a < address)].clone();
+        Named { frames: addresses.iter().map(frames_of).collect(), advice }
+    }
+
+    fn name_sorted(
+        &self,
+        binary: &Binary,
+        own: Option<&Elf>,
+        addresses: &[u64],
+    ) -> Vec<Vec<Frame>> {
+        let search =
+            Search { binary, folders: &self.debug_folders, debuginfod: self.debuginfod.as_ref() };
+        // A parser's bug on a strange file must cost that file's names, not the whole profile.
+        panic::catch_unwind(AssertUnwindSafe(|| look_up(&search, own, addresses))).unwrap_or_else(
+            |_| addresses.iter().map(|&address| vec![unnamed(binary, address)]).collect(),
+        )
+    }
+}
+
+fn name_kernel(binary: &Binary, addresses: &[u64]) -> Named {
+    let kernel = Kernel::find().filter(|kernel| kernel.build_id == binary.identity.build_id);
+    let advice = "the kernel's names are gone once it has been restarted: record again.";
+    let advice = kernel.is_none().then(|| advice.to_owned());
+    let mut found = kernel.map(|kernel| kernel.look_up(addresses)).unwrap_or_default().into_iter();
+    let frames = |&address: &u64| vec![found.next().flatten().unwrap_or(unnamed(binary, address))];
+    Named { frames: addresses.iter().map(frames).collect(), advice }
+}
+
+/// Go's own table comes first, so that a program has the same names whether or not it is stripped.
+fn look_up(search: &Search, own: Option<&Elf>, addresses: &[u64]) -> Vec<Vec<Frame>> {
+    let Some(mut all_frames) = own.and_then(|elf| GoProgram::read(elf)?.look_up(elf, addresses))
+    else {
+        return look_up_native(search, own, addresses);
+    };
+    let others = addresses.iter().zip(&mut all_frames).filter(|(_, frames)| frames.is_empty());
+    let (others, places): (Vec<u64>, Vec<_>) = others.unzip();
+    if !others.is_empty() {
+        let found = look_up_native(search, own, &others);
+        places.into_iter().zip(found).for_each(|(place, frames)| *place = frames);
+    }
+    all_frames
+}
+
+fn look_up_native(search: &Search, own: Option<&Elf>, addresses: &[u64]) -> Vec<Vec<Frame>> {
+    let binary = search.binary;
+    let own_dwarf = own.filter(|elf| elf.has_dwarf());
+    let separate = own_dwarf.is_none().then(|| search.separate(own)).flatten();
+    let with_dwarf = match &separate {
+        Some(file) => Some((&file.elf, file.path.as_deref())),
+        None => own_dwarf.map(|elf| (elf, Some(binary.identity.path.as_path()))),
+    };
+    let mut all_frames = match with_dwarf {
+        Some((elf, path)) => dwarf::look_up(elf, path, search, addresses),
+        None => vec![Vec::new(); addresses.len()],
+    };
+
+    let files = own.into_iter().chain(separate.as_ref().map(|file| &file.elf));
+    let symbols = SymbolTable::read(files, binary.is_vdso());
+    let plt = own.and_then(|elf| Plt::read(elf, addresses));
+    let bounds = LazyCell::new(|| own.map(FunctionBounds::read).unwrap_or_default());
+    let vdso_bodies = own.filter(|_| binary.is_vdso()).map(|elf| jump_targets(elf, &symbols));
+
+    for (&address, frames) in addresses.iter().zip(&mut all_frames) {
+        if let Some(target) = plt.as_ref().and_then(|plt| plt.target(address, &symbols)) {
+            let name = format!("{}@plt", demangle(&target).unwrap_or(target));
+            *frames = vec![Frame { name, ..Frame::default() }];
+            continue;
+        }
+        let mut outermost = frames.pop().unwrap_or_default();
+        // DWARF has the name in the source, which in libraries is often an internal alias.
+        let symbol = symbols.covering(address).or_else(|| {
+            let function = outermost.name.is_empty().then(|| bounds.start_of(address))?;
+            let entry = vdso_bodies.iter().flatten().find(|(body, _)| Some(*body) == function);
+            entry.map(|&(_, start)| start).or_else(|| symbols.open_ended(address, function))
+        });
+        if let Some(symbol) = symbol.and_then(|start| symbols.name_at(start)) {
+            outermost.set_symbol(symbol);
+        }
+        if outermost.name.is_empty() {
+            let Frame { name, unnamed, .. } =
+                unnamed(binary, bounds.start_of(address).unwrap_or(address));
+            outermost = Frame { name, unnamed, ..outermost };
+        }
+        frames.retain(|inlined| !inlined.name.is_empty());
+        frames.push(outermost);
+    }
+    all_frames
+}
+
+fn unnamed(binary: &Binary, function_start: u64) -> Frame {
+    let library = binary.short_name();
+    if binary.is_vdso() {
+        // Its helpers differ from kernel to kernel, and its caller says what they were doing.
+        return Frame { name: library, ..Frame::default() };
+    }
+    Frame { name: format!("{library}+{function_start:#x}"), unnamed: true, ..Frame::default() }
+}
