@@ -1,0 +1,259 @@
+//! One process under the probes, and whether its samples are the engine's to take.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use rustc_hash::FxHashMap;
+use softstep_spool::{Author, Fact, Obstacle};
+
+use super::ceiling::Ceiling;
+use super::probes::Line;
+use super::scribe::Scribe;
+use crate::procfs::{self, Mapping};
+use crate::remote::{AddressSpace, is_loader};
+use crate::sys;
+use crate::time::{MILLISECOND, monotonic_ns};
+
+/// How long after `exec` a program is taken to have all that it will load before it starts.
+const STATIC_START_NS: u64 = MILLISECOND;
+const DYNAMIC_START_NS: u64 = 200 * MILLISECOND;
+
+/// Who speaks for the image that a process runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// Someone else: its agent, as a rule.
+    Passed,
+    /// It may yet load the agent.
+    Undecided,
+    /// The engine, which samples it.
+    Covered { image: u64 },
+    /// The engine, which has said that it cannot sample it.
+    Refused { image: u64 },
+}
+
+pub struct Thread {
+    /// An attach can overlap what the thread inherits, so only these events are heeded.
+    pub line: Line,
+    pub name: Vec<u8>,
+    /// The ids that its samples carry, and that it knows itself by, once it has been announced.
+    pub ids: Option<(u64, u32)>,
+}
+
+pub struct Process {
+    pub pid: u32,
+    parent_pid: u32,
+    pub standing: Standing,
+    pub space: AddressSpace,
+    pub threads: FxHashMap<u32, Thread>,
+    /// When this image began, or was first looked at. Earlier records are not about it.
+    pub since_ns: u64,
+    /// Whether the engine saw it begin. If so, the file that was run, once that is mapped.
+    program: Option<Option<PathBuf>>,
+    command: Vec<u8>,
+    /// The id that the tree has for the program that it is starting, and when that was given.
+    pub promised: Option<(u64, u64)>,
+    /// Whether it has an agent that is not told of the programs which it starts.
+    pub is_secretive: bool,
+    pub earlier_cpu_ns: u64,
+    pub sampled_ns: u64,
+    pub ceiling: Ceiling,
+    /// Whether it was not there at the last check.
+    pub is_missing: bool,
+}
+
+impl Thread {
+    pub fn new(line: Line, name: Vec<u8>) -> Self {
+        Self { line, name, ids: None }
+    }
+}
+
+impl Process {
+    fn new(pid: u32, parent_pid: u32, space: AddressSpace, since_ns: u64) -> Self {
+        Self {
+            pid,
+            parent_pid,
+            standing: Standing::Undecided,
+            space,
+            threads: FxHashMap::default(),
+            since_ns,
+            program: None,
+            command: Vec::new(),
+            promised: None,
+            is_secretive: false,
+            earlier_cpu_ns: 0,
+            sampled_ns: 0,
+            ceiling: Ceiling::default(),
+            is_missing: false,
+        }
+    }
+
+    /// A process as it is now. The first thread may have ended, so another is asked.
+    pub fn look_at(pid: u32, threads: FxHashMap<u32, Thread>, scribe: &Scribe) -> Self {
+        let since_ns = monotonic_ns();
+        let witness = threads.keys().copied().find(|_| !threads.contains_key(&pid));
+        let mut space = AddressSpace::empty(witness.unwrap_or(pid));
+        space.read_regions();
+        let parent_pid = procfs::parent(pid).unwrap_or(0);
+        let mut process = Self { threads, ..Self::new(pid, parent_pid, space, since_ns) };
+        if process.is_agents(scribe) {
+            process.standing = Standing::Passed;
+        }
+        process
+    }
+
+    fn is_agents(&self, scribe: &Scribe) -> bool {
+        !scribe.policy.covers_all && self.space.paths().any(softstep_embed::is_agent_path)
+    }
+
+    fn image(&self) -> Option<u64> {
+        match self.standing {
+            Standing::Covered { image } | Standing::Refused { image } => Some(image),
+            Standing::Passed | Standing::Undecided => None,
+        }
+    }
+
+    /// The child that one of its threads has just forked.
+    pub fn fork(&mut self, pid: u32, thread: Thread, time_ns: u64, scribe: &Scribe) -> Self {
+        self.decide(scribe);
+        let mut child = Self::new(pid, self.pid, self.space.copy_for(pid), time_ns);
+        child.threads.insert(pid, thread);
+        child.command = self.command.clone();
+        child.standing = Standing::Passed;
+        if self.image().is_some() && !self.is_agents(scribe) {
+            let image = child.announce(self.image(), scribe);
+            match scribe.policy.follows_children {
+                true => child.cover(image, time_ns, scribe),
+                false => child.refuse(image, Obstacle::NotAsked, scribe),
+            }
+        }
+        child
+    }
+
+    /// Begins another image, in which only the thread that called `exec` is left.
+    pub fn exec(&mut self, thread: Thread, time_ns: u64, scribe: &Scribe) {
+        // One that was looked at in the middle of this `exec` is no image of its own.
+        if self.program.is_some() {
+            self.decide(scribe);
+        }
+        (self.standing, self.since_ns, self.is_secretive) = (Standing::Undecided, time_ns, false);
+        (self.space, self.program) = (AddressSpace::empty(self.pid), Some(None));
+        self.threads = FxHashMap::from_iter([(self.pid, thread)]);
+    }
+
+    pub fn map(&mut self, mapping: Mapping, time_ns: u64, scribe: &Scribe) {
+        if let Some(program @ None) = &mut self.program {
+            *program = Some(mapping.path.clone());
+        }
+        if !scribe.policy.covers_all && softstep_embed::is_agent_path(&mapping.path) {
+            (self.standing, self.promised) = (Standing::Passed, None);
+        }
+        self.space.map(mapping, scribe.origin.unix_ns + scribe.origin.since(time_ns));
+    }
+
+    /// Whether a program that has had no sample yet must have started by now.
+    pub fn is_overdue(&self, now_ns: u64, scribe: &Scribe) -> bool {
+        let may_load_agent = !scribe.policy.covers_all && self.space.paths().any(is_loader);
+        let is_mapped = self.space.paths().any(|path| path.as_os_str() == procfs::VDSO);
+        let patience_ns =
+            if is_mapped && !may_load_agent { STATIC_START_NS } else { DYNAMIC_START_NS };
+        now_ns >= self.since_ns + patience_ns
+    }
+
+    /// Takes on an image that has started without an agent.
+    pub fn decide(&mut self, scribe: &Scribe) {
+        if self.standing == Standing::Undecided {
+            self.command = self.read_command();
+            self.space.first_stack_pointer();
+            let image = self.announce(None, scribe);
+            self.cover(image, self.since_ns, scribe);
+        }
+    }
+
+    /// The process may have ended, or gone on to another program.
+    fn read_command(&self) -> Vec<u8> {
+        let command = Some(procfs::command(self.pid)).filter(|command| !command.is_empty());
+        let Some(Some(program)) = &self.program else { return command.unwrap_or_default() };
+        let running = std::fs::read_link(format!("/proc/{}/exe", self.pid));
+        let is_same = running.is_ok_and(|running| running.file_name() == program.file_name());
+        command.filter(|_| is_same).unwrap_or_else(|| program.as_os_str().as_bytes().into())
+    }
+
+    fn announce(&mut self, forked_from: Option<u64>, scribe: &Scribe) -> u64 {
+        let image = self.promised.take().map_or_else(|| scribe.new_id(), |(image, _)| image);
+        let Self { pid, parent_pid, earlier_cpu_ns, .. } = *self;
+        let fact = Fact::Seen { pid, parent_pid, forked_from, earlier_cpu_ns };
+        scribe.tell(Author { image, time_ns: self.since_ns }, fact, &[&self.command]);
+        image
+    }
+
+    /// Samples an image that the tree knows of.
+    pub fn cover(&mut self, image: u64, time_ns: u64, scribe: &Scribe) {
+        self.standing = Standing::Covered { image };
+        scribe.remark_on_kernel_time();
+        scribe.tell(Author { image, time_ns }, Fact::Covered {}, &[]);
+        for tid in Vec::from_iter(self.threads.keys().copied()) {
+            self.watch(tid, None, scribe);
+        }
+    }
+
+    pub fn refuse(&mut self, image: u64, obstacle: Obstacle, scribe: &Scribe) {
+        self.standing = Standing::Refused { image };
+        scribe.tell(Author { image, time_ns: monotonic_ns() }, Fact::Declined { obstacle }, &[]);
+    }
+
+    /// Lists a process that has no events, unless the tree has it already.
+    pub fn list_as(mut self, obstacle: Obstacle, scribe: &Scribe) {
+        if self.promised.is_none() {
+            self.command = procfs::command(self.pid);
+            let image = self.announce(None, scribe);
+            self.refuse(image, obstacle, scribe);
+        }
+    }
+
+    /// The ids of a thread, which is announced if it has not been.
+    pub fn identify(&mut self, tid: u32, time_ns: u64, scribe: &Scribe) -> Option<(u64, u32)> {
+        let Standing::Covered { image } = self.standing else { return None };
+        let Thread { ids, name, .. } = self.threads.get_mut(&tid)?;
+        Some(*ids.get_or_insert_with(|| {
+            let thread = scribe.new_id();
+            scribe.tell(Author { image, time_ns }, Fact::Thread { thread, tid }, &[name]);
+            (thread, procfs::innermost_id(&tid.to_string()).unwrap_or(tid))
+        }))
+    }
+
+    /// In wall mode, has the observer watch a thread from its birth, or else from now.
+    pub fn watch(&mut self, tid: u32, born_ns: Option<u64>, scribe: &Scribe) -> Option<()> {
+        let image = self.image().filter(|_| scribe.policy.is_wall)?;
+        let (thread, _) = self.identify(tid, born_ns.unwrap_or(self.since_ns), scribe)?;
+        let cpu_ns = born_ns.map(|_| 0).or_else(|| procfs::thread_cpu_ns(self.pid, tid));
+        let author = Author { image, time_ns: born_ns.unwrap_or_else(monotonic_ns) };
+        scribe.tell(author, Fact::Mark { thread, cpu_ns }, &[]);
+        Some(())
+    }
+
+    pub fn rename(&mut self, tid: u32, name: &[u8], time_ns: u64, scribe: &Scribe) -> Option<()> {
+        let thread = self.threads.get_mut(&tid)?;
+        thread.name = name.into();
+        let ((thread, _), image) = (thread.ids?, self.image()?);
+        scribe.tell(Author { image, time_ns }, Fact::Thread { thread, tid }, &[name]);
+        Some(())
+    }
+
+    pub fn end_thread(&mut self, tid: u32, time_ns: u64, scribe: &Scribe) -> Option<()> {
+        let ((thread, _), image) = (self.threads.remove(&tid)?.ids?, self.image()?);
+        scribe.tell(Author { image, time_ns }, Fact::ThreadEnded { thread }, &[]);
+        Some(())
+    }
+
+    pub fn end(mut self, time_ns: u64, scribe: &Scribe) {
+        if self.program.is_some() {
+            self.decide(scribe);
+        }
+        if let Some(image) = self.image() {
+            // Until its parent waits for it, the kernel still has its figure.
+            let used_ns = sys::process::cpu_ns(self.pid).unwrap_or(0);
+            let cpu_ns = used_ns.saturating_sub(self.earlier_cpu_ns).max(self.sampled_ns);
+            scribe.tell(Author { image, time_ns }, Fact::Ended { cpu_ns }, &[]);
+        }
+    }
+}

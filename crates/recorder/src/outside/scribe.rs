@@ -1,0 +1,94 @@
+//! Writes to the spool what an agent would.
+
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+
+use softstep_spool::{Author, End, Fact, SampleHeader, StackBuffer};
+
+use super::NO_KERNEL_TIME;
+use crate::remote::Object;
+use crate::spool_folder::SpoolFolder;
+use crate::time::{Origin, monotonic_ns};
+
+/// What is to be sampled.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    pub period_ns: u64,
+    /// Whether there are no agents to leave anything to.
+    pub covers_all: bool,
+    pub follows_children: bool,
+    pub is_wall: bool,
+}
+
+pub struct Scribe<'a> {
+    folder: &'a SpoolFolder,
+    pub origin: Origin,
+    pub policy: Policy,
+    /// Whether the user has yet to be told so.
+    pub lacks_kernel_time: AtomicBool,
+    files: Mutex<Vec<(u64, File)>>,
+}
+
+impl<'a> Scribe<'a> {
+    pub fn new(folder: &'a SpoolFolder, origin: Origin, policy: Policy) -> Self {
+        Self { folder, origin, policy, lacks_kernel_time: false.into(), files: Mutex::default() }
+    }
+
+    pub fn new_id(&self) -> u64 {
+        self.folder.spool().control().new_id()
+    }
+
+    pub fn tell(&self, author: Author, fact: Fact, text: &[&[u8]]) {
+        self.folder.spool().write_fact(author, fact, text.iter().copied());
+        if let Fact::Mark { .. } = fact {
+            self.folder.ring();
+        }
+    }
+
+    pub fn remark(&self, text: &str) {
+        let author = Author { image: self.new_id(), time_ns: monotonic_ns() };
+        self.tell(author, Fact::Notice { warning: false }, &[text.as_bytes()]);
+    }
+
+    pub fn remark_on_kernel_time(&self) {
+        if self.lacks_kernel_time.swap(false, Relaxed) {
+            self.remark(&format!("programs were sampled from outside, but {NO_KERNEL_TIME}"));
+        }
+    }
+
+    pub fn tell_module(&self, author: Author, key: u64, start: u64, build_id: &[u8], path: &[u8]) {
+        let build_id = &build_id[..build_id.len().min(u8::MAX.into())];
+        let (loaded_by_ns, build_id_bytes) = (author.time_ns, build_id.len() as u8);
+        let fact = Fact::Module { key, start, loaded_by_ns, build_id_bytes, is_agent: false };
+        self.tell(author, fact, &[build_id, path]);
+    }
+
+    /// Its path may lead to another file by now, so its own is handed over too.
+    pub fn tell_object(&self, author: Author, object: &Object, start: u64) {
+        let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
+        if files.iter().all(|&(key, _)| key != object.key) {
+            files.extend(object.file().map(|file| (object.key, file)));
+        }
+        let path = object.path.as_os_str().as_bytes();
+        self.tell_module(author, object.key, start, &object.build_id, path);
+    }
+
+    pub fn take_files(&self) -> Vec<(u64, File)> {
+        std::mem::take(&mut self.files.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub fn write_sample(&self, author: Author, thread: u64, end: End, stack: &StackBuffer) {
+        let weight_ns = self.policy.period_ns;
+        let header = SampleHeader { thread, weight_ns, labels: 0, refused: false, end };
+        self.folder.spool().write_sample(author, header, stack);
+    }
+
+    /// Nearly every record that the kernel loses is a sample.
+    pub fn count_lost(&self, records: u64) {
+        let control = self.folder.spool().control();
+        control.dropped_samples.fetch_add(records, Relaxed);
+        control.dropped_ns.fetch_add(records.saturating_mul(self.policy.period_ns), Relaxed);
+    }
+}

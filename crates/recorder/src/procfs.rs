@@ -1,0 +1,197 @@
+//! What `/proc` says about other processes.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use crate::time::SECOND;
+
+/// The path that the kernel gives for the vDSO.
+pub const VDSO: &str = "[vdso]";
+
+/// The inode of this process's PID namespace, or 0.
+pub fn own_namespace() -> u64 {
+    fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino())
+}
+
+/// A number under `/proc/sys`.
+pub fn setting(name: &str) -> Option<i64> {
+    fs::read_to_string(format!("/proc/sys/{name}")).ok()?.trim().parse().ok()
+}
+
+/// The value of one line of a task's `status`.
+pub fn status_line(task: &str, key: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{task}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let value = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+    Some(value.trim().to_owned())
+}
+
+pub fn effective_user(pid: u32) -> Option<u32> {
+    status_line(&pid.to_string(), "Uid")?.split_whitespace().nth(1)?.parse().ok()
+}
+
+/// The fields of a task's `stat` that follow its name.
+pub fn stat_fields(task: &str) -> Option<Vec<String>> {
+    let stat = fs::read(format!("/proc/{task}/stat")).ok()?;
+    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    Some(after_name.split_whitespace().map(str::to_owned).collect())
+}
+
+/// Whether a process that had started by some time since boot still runs under this id.
+pub fn is_running(pid: u32, started_by_ns: u64) -> bool {
+    let look = || {
+        let fields = stat_fields(&pid.to_string())?;
+        let (state, threads, start) =
+            (fields.first()?.as_str(), fields.get(17)?.as_str(), fields.get(19)?);
+        let start_ns =
+            start.parse::<u64>().ok()? * (SECOND / rustix::param::clock_ticks_per_second());
+        let has_ended = ["Z", "X"].contains(&state) && ["0", "1"].contains(&threads);
+        Some(!has_ended && start_ns <= started_by_ns.saturating_add(SECOND))
+    };
+    look().unwrap_or(false)
+}
+
+fn stat_number(pid: u32, index: usize) -> Option<u64> {
+    stat_fields(&pid.to_string())?.get(index)?.parse().ok()
+}
+
+pub fn parent(pid: u32) -> Option<u32> {
+    stat_number(pid, 1)?.try_into().ok()
+}
+
+/// Whether a process has gone, or its first thread has begun to end.
+pub fn is_exiting(pid: u32) -> bool {
+    const EXITING: u64 = 4;
+    stat_number(pid, 6).is_none_or(|flags| flags & EXITING != 0)
+}
+
+/// The stack pointer with which its program began.
+pub fn first_stack_pointer(pid: u32) -> Option<u64> {
+    stat_number(pid, 25).filter(|&address| address != 0)
+}
+
+/// Whether a thread is on a CPU, or waiting for one.
+pub fn is_runnable(pid: u32, tid: u32) -> bool {
+    stat_fields(&format!("{pid}/task/{tid}"))
+        .is_some_and(|it| it.first().is_some_and(|it| it == "R"))
+}
+
+pub fn thread_cpu_ns(pid: u32, tid: u32) -> Option<u64> {
+    let account = fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
+    account.split(' ').next()?.parse().ok()
+}
+
+pub fn thread_name(task: &str) -> Vec<u8> {
+    let mut name = fs::read(format!("/proc/{task}/comm")).unwrap_or_default();
+    name.pop();
+    name
+}
+
+/// A process's arguments, each ended by NUL.
+pub fn command(pid: u32) -> Vec<u8> {
+    fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default()
+}
+
+/// The same as text.
+pub fn arguments(command: &[u8]) -> Vec<String> {
+    let words = command.split_inclusive(|&byte| byte == 0);
+    let words = words.map(|word| word.strip_suffix(b"\0").unwrap_or(word));
+    words.map(|word| String::from_utf8_lossy(word).into_owned()).collect()
+}
+
+fn ids_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(format!("/proc/{folder}")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
+    ids_in(&format!("{pid}/task"))
+}
+
+pub fn children(pid: u32) -> Vec<u32> {
+    let lists =
+        threads(pid).flat_map(|tid| fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")));
+    lists.collect::<String>().split(' ').flat_map(str::parse).collect()
+}
+
+/// The numbers of the CPUs that are online.
+pub fn cpus() -> std::io::Result<Vec<u32>> {
+    let number = |line: &str| line.strip_prefix("cpu")?.split(' ').next()?.parse().ok();
+    Ok(fs::read_to_string("/proc/stat")?.lines().filter_map(number).collect())
+}
+
+/// One line of a process's `maps`.
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub addresses: Range<u64>,
+    pub is_executable: bool,
+    pub offset: u64,
+    pub inode: u64,
+    pub path: PathBuf,
+    /// Whether that path no longer leads to the file.
+    pub is_deleted: bool,
+}
+
+impl Mapping {
+    pub fn new(
+        addresses: Range<u64>,
+        is_executable: bool,
+        offset: u64,
+        inode: u64,
+        path: &[u8],
+    ) -> Self {
+        let former = path.strip_suffix(b" (deleted)");
+        let path = OsStr::from_bytes(former.unwrap_or(path)).into();
+        Self { addresses, is_executable, offset, inode, path, is_deleted: former.is_some() }
+    }
+
+    pub fn is_vdso(&self) -> bool {
+        self.path.as_os_str() == VDSO
+    }
+}
+
+pub fn mappings(pid: u32) -> Vec<Mapping> {
+    let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let parse = |line: &[u8]| {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut text = || str::from_utf8(fields.next()?).ok();
+        let ((start, end), access, offset, _device, inode) =
+            (text()?.split_once('-')?, text()?, text()?, text()?, text()?);
+        let number = |text| u64::from_str_radix(text, 16).ok();
+        let path = fields.next().unwrap_or_default().trim_ascii_start();
+        let (addresses, inode) = (number(start)?..number(end)?, inode.parse().ok()?);
+        Some(Mapping::new(addresses, access.contains('x'), number(offset)?, inode, path))
+    };
+    maps.split(|&byte| byte == b'\n').filter_map(parse).collect()
+}
+
+/// The id that a task knows itself by.
+pub fn innermost_id(task: &str) -> Option<u32> {
+    status_line(task, "NSpid")?.split_whitespace().last()?.parse().ok()
+}
+
+/// The recorder's id for a task that knows itself as `inner`, among those in `folder` that `accept`.
+fn outer_id(folder: &str, inner: u32, accept: impl Fn(&str) -> bool) -> Option<u32> {
+    // The newest is the likeliest.
+    Vec::from_iter(ids_in(folder)).into_iter().rev().find(|id| {
+        let task = format!("{folder}{id}");
+        accept(&task) && innermost_id(&task) == Some(inner)
+    })
+}
+
+/// The recorder's id for a process in another PID namespace.
+pub fn outer_pid(namespace: u64, pid: u32) -> Option<u32> {
+    let is_inside = |task: &str| {
+        fs::metadata(format!("/proc/{task}/ns/pid")).is_ok_and(|found| found.ino() == namespace)
+    };
+    outer_id("", pid, is_inside)
+}
+
+/// The same for one of that process's threads.
+pub fn outer_tid(outer_pid: u32, tid: u32) -> Option<u32> {
+    outer_id(&format!("{outer_pid}/task/"), tid, |_| true)
+}

@@ -1,0 +1,100 @@
+//! The thread that minds the spool, from the start of a recording to its summary.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::{Audience, Run, Summary};
+use crate::continuous::Stretches;
+use crate::recording::Recording;
+use crate::time::MILLISECOND;
+use crate::transcript::Transcript;
+
+/// Descendants that end with the command, as in a pipeline or by `PR_SET_PDEATHSIG`, get this long.
+const STRAGGLER_NS: u64 = 250 * MILLISECOND;
+
+impl Run<'_> {
+    pub(super) fn drain(&self, mut recording: Recording, audience: &dyn Audience) {
+        let origin = self.owner.origin;
+        let deadline_ns = (self.settings.duration)
+            .map_or(u64::MAX, |time| origin.elapsed_ns().saturating_add(time.as_nanos() as u64));
+        let mut command_ended_ns = None;
+        let mut stretches = (self.settings.continuous)
+            .map(|continuous| Stretches::new(continuous, &self.output, self.owner.recording));
+        let is_cut_short = loop {
+            let (rings, now_ns) = (self.folder.rings(), origin.elapsed_ns());
+            let ended = self.ended.get().filter(|_| command_ended_ns.is_none());
+            let next_step = recording.step();
+            if let Some(stretches) = &mut stretches {
+                stretches.step(&mut recording, now_ns, audience);
+            }
+            if let Some(ended) = ended {
+                recording.catch_up();
+                let Transcript { tree, events, .. } = &mut recording.transcript;
+                ended.inspect(|ended| tree.reap_first(now_ns, ended.status, ended.cpu_ns, events));
+                command_ended_ns = Some(now_ns);
+            }
+            let mut patience =
+                next_step.min(Duration::from_nanos(deadline_ns.saturating_sub(now_ns)));
+            if let Some(ended_ns) = command_ended_ns {
+                let is_straggling = now_ns < ended_ns + STRAGGLER_NS;
+                if recording.tree_has_ended() {
+                    break false;
+                } else if !(is_straggling || self.settings.wait_all)
+                    || self.is_told_to_quit.load(Relaxed)
+                {
+                    break true;
+                }
+                patience = patience.min(Duration::from_nanos(now_ns - ended_ns + MILLISECOND));
+            }
+            if now_ns >= deadline_ns || self.is_told_to_quit.load(Relaxed) {
+                break false;
+            }
+            self.folder.await_ring(rings, patience);
+        };
+
+        let end_ns = origin.elapsed_ns();
+        recording.stop(end_ns);
+        if is_cut_short {
+            let text = outliving(&recording, self.settings.wait_all);
+            recording.notify(true, text);
+        }
+        let cpu_ns = recording
+            .transcript
+            .tree
+            .cpu_ns()
+            .max(self.ended.get().copied().flatten().map_or(0, |ended| ended.cpu_ns));
+        // A rotated file holds only the last of the samples, so the whole run's figure would mislead.
+        let is_whole = stretches.as_ref().is_none_or(|stretches| !stretches.has_rotated);
+        recording.finish(is_whole.then_some(cpu_ns), end_ns, &|progress| audience.naming(progress));
+        if let Some(stretches) = &mut stretches {
+            stretches.hand_over(&mut recording, end_ns, audience);
+        }
+        let failure = recording.failure.as_ref().map(|error| self.explain(error));
+        audience.recorded(Summary { journal: recording.journal.as_ref(), failure });
+    }
+
+    fn explain(&self, error: &std::io::Error) -> String {
+        let (path, spool): (&Path, _) = (&self.settings.output, self.folder.path().display());
+        let path = path.display();
+        if !self.output.is_regular() {
+            self.folder.remove();
+            return format!("cannot write {path}: {error}; the rest of the recording was dropped");
+        }
+        let dropped = self.folder.spool().control().dropped_samples.load(Relaxed);
+        format!(
+            "cannot write all of {path}: {error}; {dropped} samples were dropped, and the rest wait \
+             in {spool}: make room, and the next command that reads {path} stores them"
+        )
+    }
+}
+
+fn outliving(recording: &Recording, was_waited_for: bool) -> String {
+    const EXAMPLES: usize = 3;
+    let names = BTreeSet::from_iter(recording.transcript.tree.running());
+    let names = Vec::from_iter(names.into_iter().take(EXAMPLES)).join(", ");
+    let which = if names.is_empty() { names } else { format!(" ({names})") };
+    let remedy = if was_waited_for { "" } else { "; --wait-all records them to their end" };
+    format!("some descendants{which} run on after the command, and are sampled no further{remedy}")
+}

@@ -1,0 +1,239 @@
+//! What recording a command and recording a running process share.
+
+mod attach;
+mod drain;
+mod launch;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{OnceLock, mpsc};
+use std::thread;
+use std::time::Duration;
+
+pub use attach::attach;
+pub use launch::record;
+use softstep_profile::Profile;
+use softstep_profile::file::event::{Begin, Clock, Event, Mode};
+use softstep_spool::Options;
+
+use crate::command::Ended;
+use crate::journal::Journal;
+use crate::machine::Machine;
+use crate::output::{self, Output};
+use crate::outside::{Outside, Policy};
+use crate::recording::Recording;
+use crate::spool_folder::{self, Owner, SpoolFolder};
+use crate::time::{Origin, SECOND};
+use crate::transcript::{Progress, Transcript};
+use crate::{Engine, Error, Settings, Threads, recover};
+
+/// How often to look for a signal.
+const POLL: Duration = Duration::from_millis(25);
+
+/// Whoever is waiting for the recording.
+pub trait Audience: Sync {
+    /// Frames are being named.
+    fn naming(&self, progress: Progress);
+    /// In a continuous recording, these are the samples of one more stretch of time.
+    fn stretch(&self, _profile: &Profile, _span_ns: std::ops::Range<u64>) {}
+    /// The recording is over. With a duration, the command may still be running.
+    fn recorded(&self, summary: Summary);
+}
+
+/// How a recording went.
+pub struct Summary<'a> {
+    journal: Option<&'a Journal>,
+    /// Why the profile could not be written whole, and the remedy.
+    pub failure: Option<String>,
+}
+
+impl Summary<'_> {
+    /// This recording alone, unless it is too long to be worth loading.
+    pub fn profile(&self) -> Option<Profile> {
+        self.journal?.read_back().map(|recording| Profile::from_stored(recording.into()))
+    }
+}
+
+/// What the threads share.
+struct Run<'a> {
+    settings: &'a Settings,
+    command: Vec<String>,
+    machine: Machine,
+    owner: Owner,
+    folder: SpoolFolder,
+    output: Output,
+    /// Set once the first process has ended; with how, if it was the recorder's child.
+    ended: OnceLock<Option<Ended>>,
+    is_told_to_quit: AtomicBool,
+}
+
+impl<'a> Run<'a> {
+    /// Finds whatever would keep the recording from starting. The file is not changed yet.
+    fn prepare(settings: &'a Settings, command: Vec<String>) -> Result<Self, Error> {
+        let machine = Machine::examine(settings.clock != Some(Clock::Timer));
+        match machine.perf_refusal().map(String::from) {
+            Some(why) if settings.engine == Engine::Outside => return Err(Error::Outside(why)),
+            Some(why) if settings.clock == Some(Clock::Perf) => return Err(Error::Perf(why)),
+            _ => {}
+        }
+        let output = Output::open(&settings.output, settings.append)
+            .map_err(|cause| Error::Output { path: settings.output.clone(), cause })?;
+        let owner = Owner {
+            recording: spool_folder::random_id(),
+            origin: Origin::now(),
+            file: output::identity(&output.file),
+            threads: settings.threads.clone(),
+            path: output.path.clone(),
+        };
+        let folder = SpoolFolder::create(&owner, settings.spool_bytes)
+            .map_err(Error::trying_to("make a spool"))
+            .inspect_err(|_| output.abandon(owner.recording))?;
+        let control = folder.spool().control();
+        machine.describe_to(control);
+        control.period_ns.store(settings.period_ns(), Relaxed);
+        control.open(Options {
+            first_process_only: !settings.children,
+            main_thread_only: matches!(settings.threads, Threads::Main),
+            wall: settings.mode == Mode::Wall,
+            outside_only: settings.engine == Engine::Outside,
+            ..machine.options()
+        });
+        if settings.engine == Engine::Outside && !output.is_regular() {
+            // No agent looks for it, and there is no file to recover it into.
+            folder.remove();
+        }
+        let (ended, is_told_to_quit) = Default::default();
+        Ok(Self { settings, command, machine, owner, folder, output, ended, is_told_to_quit })
+    }
+
+    fn clock(&self) -> Clock {
+        if self.machine.perf_refusal().is_none() { Clock::Perf } else { Clock::Timer }
+    }
+
+    fn outside(&self) -> Option<Outside<'_>> {
+        let settings = self.settings;
+        let policy = Policy {
+            period_ns: settings.period_ns().max(self.machine.shortest_period_ns()),
+            covers_all: settings.engine == Engine::Outside,
+            follows_children: settings.children,
+            is_wall: settings.mode == Mode::Wall,
+        };
+        (settings.engine != Engine::Agent && settings.clock != Some(Clock::Timer)).then(|| {
+            Outside::new(&self.folder, self.owner.origin, policy, self.machine.perf_refusal())
+        })
+    }
+
+    fn note_end(&self, ended: Option<Ended>) {
+        if self.ended.set(ended).is_ok() {
+            self.folder.ring();
+        }
+    }
+
+    /// Once `start` has succeeded the file is replaced, and `introduce` adds to its beginning. Then
+    /// the calling thread does `mind`, whose argument waits a while for the recording to be over.
+    fn carry_out<Started, T>(
+        &self,
+        audience: &dyn Audience,
+        start: impl FnOnce(Option<&Outside>) -> Result<Started, Error>,
+        introduce: impl FnOnce(&Started, &mut Recording),
+        mind: impl FnOnce(Started, &dyn Fn(Duration) -> bool) -> T,
+    ) -> Result<T, Error> {
+        let outside = self.outside();
+        let outside = outside.as_ref();
+        let (to_drainer, from_here) = mpsc::channel::<Recording>();
+        let (is_draining, drained) = mpsc::channel::<()>();
+        let result = thread::scope(move |scope| {
+            let file =
+                self.output.file.try_clone().map_err(Error::trying_to("keep the output open"))?;
+            let is_shared = !self.settings.append && self.output.is_shared(self.owner.recording);
+            let drain = move || {
+                let _until_the_end = is_draining;
+                from_here.into_iter().take(1).for_each(|recording| self.drain(recording, audience));
+                outside.inspect(|outside| outside.stop());
+            };
+            let no_thread = Error::trying_to("start a thread");
+            thread::Builder::new().spawn_scoped(scope, drain).map_err(&no_thread)?;
+            if let Some(outside) = outside {
+                thread::Builder::new().spawn_scoped(scope, || outside.run()).map_err(&no_thread)?;
+            }
+            let started = start(outside)?;
+            let mut recording = self.begin(file, is_shared);
+            recording.outside = outside;
+            introduce(&started, &mut recording);
+            recording.store();
+            let _ = to_drainer.send(recording);
+            let abandoned: Vec<_> = SpoolFolder::abandoned().collect();
+            if !abandoned.is_empty() {
+                let _ = thread::Builder::new()
+                    .spawn_scoped(scope, move || recover::sweep(&abandoned, self.owner.file));
+            }
+            let timeout = Err(mpsc::RecvTimeoutError::Timeout);
+            Ok(mind(started, &|patience| drained.recv_timeout(patience) == timeout))
+        });
+        result.inspect_err(|_| {
+            self.folder.remove();
+            self.output.abandon(self.owner.recording);
+        })
+    }
+
+    /// Replaces the file.
+    fn begin(&self, file: std::fs::File, is_shared: bool) -> Recording<'_> {
+        let (settings, origin) = (self.settings, self.owner.origin);
+        let cleared = if settings.append || is_shared { Ok(()) } else { self.output.clear() };
+        let mut journal = Journal::new(file, self.owner.recording, 0);
+        if settings.continuous.is_some() {
+            journal.keep_events();
+        }
+        let mut transcript = Transcript::new(origin, settings.threads.clone());
+        transcript.events.push(Event::Begin(Begin {
+            command: self.command.clone(),
+            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            unix_time_ns: origin.unix_ns,
+            period_ns: settings.period_ns(),
+            mode: settings.mode,
+            clock: Some(self.clock()),
+            spool: Some(self.folder.path().into())
+                .filter(|path: &std::path::PathBuf| path.to_str().is_some()),
+        }));
+        let mut recording = Recording::new(&self.folder, transcript, Some(journal), 0);
+        if settings.mode == Mode::Wall {
+            recording.keep_waits(settings.period_ns());
+        }
+
+        let path = settings.output.display();
+        let warnings = [
+            is_shared.then(|| format!("another softstep is recording to {path}, so this recording was added to that file; use -o or --append")),
+            cleared.err().map(|error| format!("{path} could not be emptied, so this recording was added to it: {error}")),
+        ];
+        warnings.into_iter().flatten().for_each(|text| recording.notify(true, text));
+        self.remarks().for_each(|text| recording.notify(false, text));
+        recording
+    }
+
+    fn remarks(&self) -> impl Iterator<Item = String> {
+        let machine = &self.machine;
+        let remedy = machine.perf_refusal().filter(|_| self.settings.clock.is_none());
+        let remedy = remedy
+            .map(|why| format!("; perf events would lift that, but {why}"))
+            .unwrap_or_default();
+        let (shortest_ns, limit) = match self.clock() {
+            Clock::Perf => {
+                (machine.shortest_period_ns(), "the most that this machine can take".into())
+            }
+            Clock::Timer => (
+                machine.tick_ns,
+                format!("the kernel's tick, which CPU timers cannot outrun{remedy}"),
+            ),
+        };
+        let kept = match &self.settings.threads {
+            Threads::All => None,
+            Threads::Main => Some("only main threads were sampled".into()),
+            Threads::Named(glob) => Some(format!("only threads named {glob} were kept")),
+        };
+        let remarks = [
+            (shortest_ns > self.settings.period_ns()).then(|| format!("samples were taken at {} Hz, with weights to match: {limit}", SECOND / shortest_ns)),
+            (!machine.defers_timers && self.settings.engine != Engine::Outside).then(|| "kernel time was not sampled, because before Linux 5.9 that would interrupt system calls".into()),
+            kept,
+        ];
+        remarks.into_iter().flatten()
+    }
+}

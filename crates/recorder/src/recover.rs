@@ -1,0 +1,153 @@
+//! Finishing a recording whose recorder did not.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use softstep_profile::file::event::{Event, Notice};
+use softstep_profile::file::{self, Stored, StoredRecording};
+use softstep_spool::{Batch, Reader};
+
+use crate::journal::Journal;
+use crate::recording::Recording;
+use crate::spool_folder::{Owner, SpoolFolder};
+use crate::time::Origin;
+use crate::transcript::{Stretch, Transcript};
+use crate::{Threads, output};
+
+/// A spool whose profile is not where it was is kept this long, in case that was only moved.
+const ORPHAN_LIFE: Duration = Duration::from_secs(3600);
+
+/// Reads the profile at `path`, whose contents are `bytes`, with all that its recorders had not
+/// stored yet: the samples in a dead recorder's spool, and the names of frames. What is recovered
+/// is added to the file, if that can be written.
+pub fn open(path: &Path, bytes: &[u8]) -> Result<Stored, file::Error> {
+    let mut stored = file::read(bytes)?;
+    let unfinished = stored.recordings.iter().filter(|recording| !recording.is_finished());
+    let folders =
+        unfinished.filter_map(|recording| Some((recording.id, recording.begin()?.spool.clone()?)));
+    // In one order, since readers wait for each other.
+    let folders = std::collections::BTreeMap::from_iter(folders.map(|(id, folder)| (folder, id)));
+    if folders.is_empty() {
+        return Ok(stored);
+    }
+    let adopted = folders.iter().filter_map(|(folder, &id)| {
+        SpoolFolder::adopt(folder).filter(|(_, owner)| owner.recording == id)
+    });
+    let adopted: Vec<_> = adopted.collect();
+    // Its recorder, or another reader, may have added to it since.
+    if fs::metadata(path).is_ok_and(|found| found.len() != bytes.len() as u64) {
+        stored = fs::read(path).ok().and_then(|bytes| file::read(&bytes).ok()).unwrap_or(stored);
+    }
+    let is_damaged = !stored.damage.is_empty();
+    for recording in stored.recordings.iter_mut().filter(|recording| !recording.is_finished()) {
+        match adopted.iter().find(|(_, owner)| owner.recording == recording.id) {
+            Some((folder, owner)) => recover(folder, owner, path, recording),
+            None if is_damaged && !recording.begin().is_some_and(has_spool) => {}
+            None => name_in_memory(recording),
+        }
+    }
+    Ok(stored)
+}
+
+fn has_spool(begin: &file::event::Begin) -> bool {
+    begin.spool.as_deref().is_some_and(Path::exists)
+}
+
+fn name_in_memory(stored: &mut StoredRecording) {
+    name_frames(stored, stored.begin().map_or(0, |begin| begin.unix_time_ns));
+}
+
+/// Names the native frames that have no name, from this machine's files. `unix_ns` is the
+/// recording's time zero: a file with no build id that has changed since it was met is not used.
+pub fn name_frames(stored: &mut StoredRecording, unix_ns: u64) {
+    let mut transcript =
+        Transcript::resume(Origin { monotonic_ns: 0, unix_ns }, Threads::All, stored);
+    transcript.name(&|_| {});
+    transcript.events.into_iter().for_each(|event| stored.push(event));
+}
+
+/// The profile that a spool belongs to, and not a copy of it, open for adding to.
+fn open_original(path: &Path, owner: &Owner) -> Option<File> {
+    let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+    fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+    let file = OpenOptions::new().read(true).append(true).custom_flags(flags).open(path).ok()?;
+    (output::identity(&file) == owner.file).then_some(file)
+}
+
+fn recover(folder: &SpoolFolder, owner: &Owner, path: &Path, stored: &mut StoredRecording) {
+    let mut transcript = Transcript::resume(owner.origin, owner.threads.clone(), stored);
+    let Some(file) = open_original(path, owner) else {
+        // The spool is left as it is, for whoever can write to the profile.
+        let (mut batch, spool) = (Batch::default(), folder.spool());
+        Reader::new(spool, stored.next_sequence).read(spool, &mut batch);
+        transcript.learn(&batch, spool.control());
+        for record in &batch.samples {
+            transcript.keep(&Stretch::of(&batch, record, owner.origin));
+        }
+        transcript.tree.settle_launches(u64::MAX, &mut transcript.events);
+        transcript.name(&|_| {});
+        return transcript.events.into_iter().for_each(|event| stored.push(event));
+    };
+    let mut journal = Journal::new(file, stored.id, stored.next_sequence);
+    journal.keep_events();
+    let mut recording = Recording::new(folder, transcript, Some(journal), stored.next_sequence);
+    recording.ignore_requests();
+    let control = folder.spool().control();
+    let is_stopped = control.finished.load(Relaxed) != 0 || control.options().outside_only;
+    if is_stopped || recording.tree_has_ended() {
+        recording.read();
+        let last_ns = stored.samples.iter().map(|sample| sample.time_ns).max().unwrap_or(0);
+        let end_ns = last_ns.max(recording.transcript.latest_ns);
+        recording.stop(end_ns);
+        let text =
+            "the recorder did not finish this recording; the rest was recovered from its spool"
+                .into();
+        recording.transcript.events.push(Event::Notice(Notice { warning: false, text }));
+        let tree = &recording.transcript.tree;
+        recording.finish(tree.knows_all_cpu_time().then(|| tree.cpu_ns()), end_ns, &|_| {});
+    } else {
+        recording.read();
+        let Transcript { tree, events, .. } = &mut recording.transcript;
+        tree.settle_launches(owner.origin.elapsed_ns(), events);
+        recording.transcript.name(&|_| {});
+        recording.store();
+    }
+    recording
+        .journal
+        .iter_mut()
+        .flat_map(Journal::take_kept_events)
+        .for_each(|event| stored.push(event));
+}
+
+/// Recovers abandoned spools into their profiles, and removes those that no profile needs.
+/// `replaced` is the file that the caller has just begun to record to.
+pub fn sweep(folders: &[PathBuf], replaced: (u64, u64)) {
+    for (folder, owner) in folders.iter().filter_map(|folder| SpoolFolder::adopt(folder)) {
+        if folder.is_mapped() && owner.file != replaced {
+            continue;
+        }
+        let read = |mut file: File| {
+            let mut bytes = Vec::new();
+            file.read_to_end(&mut bytes).ok()?;
+            Some(file::read(&bytes).map(|stored| stored.recordings).unwrap_or_default())
+        };
+        let is_needed = match open_original(&owner.path, &owner).and_then(read) {
+            None if owner.path.as_os_str().is_empty() => false,
+            None => owner.origin.elapsed_ns() < ORPHAN_LIFE.as_nanos() as u64,
+            Some(mut recordings) => {
+                let own = recordings
+                    .iter_mut()
+                    .find(|found| found.id == owner.recording && !found.is_finished());
+                own.map(|own| recover(&folder, &owner, &owner.path, own)).is_some()
+            }
+        };
+        if !is_needed {
+            folder.stop_agents();
+            folder.remove();
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! What is known of one image's memory, and the walk of one of its stacks.
+
+use std::cell::{OnceCell, RefCell};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use softstep_runtimes::go;
+use softstep_spool::{End, Frame, StackBuffer};
+use softstep_unwind::{Registers, RuleCache};
+
+use super::regions::Regions;
+use super::runtimes::jvm::{JavaNotes, JavaWalk, VirtualMachine};
+use super::runtimes::{Functions, NativeFrame, Runtimes, Subject, Woven};
+use super::view::{Library, View};
+use super::window::Window;
+use crate::procfs::{self, Mapping};
+use crate::time::{MILLISECOND, cost_ns, monotonic_ns};
+
+/// Reading a process's mappings takes this part of the time, at most.
+const REREAD_SHARE: u64 = 50;
+
+static RULES: RuleCache = RuleCache::new();
+
+/// What the walks of all processes share.
+#[derive(Default)]
+pub struct Walker {
+    /// The frames of the last walk.
+    pub stack: Box<StackBuffer>,
+    native: Vec<NativeFrame>,
+    pub library: Library,
+    pub functions: Functions,
+    pub java: JavaNotes,
+}
+
+/// What the kernel noted of a thread that it interrupted.
+pub struct Interruption<'a> {
+    pub registers: Registers,
+    /// The stack, from its pointer on.
+    pub copy: &'a [u8],
+    /// The return addresses that frame pointers lead to.
+    pub chain: &'a [u64],
+}
+
+pub struct AddressSpace {
+    /// Any of its threads.
+    pub(super) pid: u32,
+    memory: OnceCell<io::Result<File>>,
+    pub(super) regions: Regions,
+    /// `None` where it is told of each new mapping.
+    may_reread_ns: Option<u64>,
+    first_stack_pointer: OnceCell<Option<u64>>,
+    pub(super) walks: u64,
+    runtimes: RefCell<Runtimes>,
+    /// Looked for when a walk first meets generated code, and again with new mappings.
+    pub(super) jvm: OnceCell<Option<VirtualMachine>>,
+}
+
+impl AddressSpace {
+    /// One with nothing in it, which is to be told of each mapping.
+    pub fn empty(pid: u32) -> Self {
+        Self {
+            pid,
+            memory: OnceCell::new(),
+            regions: Regions::default(),
+            may_reread_ns: None,
+            first_stack_pointer: OnceCell::new(),
+            walks: 0,
+            runtimes: Runtimes::new().into(),
+            jvm: OnceCell::new(),
+        }
+    }
+
+    /// One that finds mappings by itself. `None` if its memory may not be read.
+    pub fn open(pid: u32) -> Option<Self> {
+        let mut space = Self { may_reread_ns: Some(0), ..Self::empty(pid) };
+        space.memory()?;
+        space.read_regions();
+        Some(space)
+    }
+
+    /// That of a child which it has just forked.
+    pub fn copy_for(&self, pid: u32) -> Self {
+        let first_stack_pointer = self.first_stack_pointer.clone();
+        Self { regions: self.regions.clone(), first_stack_pointer, ..Self::empty(pid) }
+    }
+
+    pub(super) fn is_told_of_mappings(&self) -> bool {
+        self.may_reread_ns.is_none()
+    }
+
+    /// Notes a mapping of code that was made at a time since 1970.
+    pub fn map(&mut self, mapping: Mapping, unix_ns: u64) {
+        self.regions.map(mapping, Some(unix_ns));
+        self.look_again_for_jvm();
+    }
+
+    pub fn read_regions(&mut self) {
+        let cost_ns = cost_ns(|| self.regions = Regions::read(self.pid));
+        self.look_again_for_jvm();
+        let next_ns = monotonic_ns() + MILLISECOND.max(cost_ns * REREAD_SHARE);
+        self.may_reread_ns = self.may_reread_ns.and(Some(next_ns));
+    }
+
+    /// A new mapping may be the JVM that was not there before.
+    fn look_again_for_jvm(&mut self) {
+        if let Some(None) = self.jvm.get() {
+            self.jvm.take();
+        }
+    }
+
+    /// The files that it has code from.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.regions.iter().map(|region| region.mapping.path.as_path())
+    }
+
+    pub fn path_at(&self, address: u64) -> Option<&Path> {
+        self.regions.at(address).map(|region| region.mapping.path.as_path())
+    }
+
+    pub(super) fn memory(&self) -> Option<&File> {
+        self.memory.get_or_init(|| File::open(format!("/proc/{}/mem", self.pid))).as_ref().ok()
+    }
+
+    /// Whether a walk has wanted its memory, and been refused.
+    pub fn is_secret(&self) -> bool {
+        let error = self.memory.get().and_then(|opened| opened.as_ref().err());
+        error.is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+    }
+
+    pub(super) fn word(&self, address: u64) -> Option<u64> {
+        let mut word = [0; 8];
+        self.memory()?.read_exact_at(&mut word, address).ok().map(|()| u64::from_le_bytes(word))
+    }
+
+    /// Call it early: the answer goes with the process.
+    pub fn first_stack_pointer(&self) -> Option<u64> {
+        *self.first_stack_pointer.get_or_init(|| procfs::first_stack_pointer(self.pid))
+    }
+
+    pub fn has_python(&self) -> bool {
+        self.runtimes.borrow().has_python()
+    }
+
+    /// Whether a walk needs more than the stack, and so must not be delayed.
+    pub fn has_interpreter(&self) -> bool {
+        self.has_python() || matches!(self.jvm.get(), Some(Some(_)))
+    }
+
+    /// When a sleeper began to wait for an interpreter's lock, if it is waiting. Ruby moves a
+    /// sleeper into that queue without waking it.
+    pub fn lock_wanted_ns(&self, tid: u32) -> Option<u64> {
+        self.runtimes.borrow().ruby.wanted_ns(tid, |address| self.word(address))
+    }
+
+    /// `None` if the process no longer has this memory.
+    pub fn walk_sleeper(
+        &mut self,
+        walker: &mut Walker,
+        subject: Subject,
+        registers: Registers,
+    ) -> Option<Woven> {
+        let walk = |space: &mut Self, walker: &mut Walker| {
+            walker.stack.clear();
+            space.walk(walker, subject, registers.clone(), None, &[])
+        };
+        let mut woven = walk(self, walker)?;
+        // Code that seems to be in no file may be in one that was loaded lately.
+        let is_unknown = |native: &NativeFrame| matches!(native.frame, Frame::Generated(_));
+        if walker.native.iter().any(is_unknown) && Some(monotonic_ns()) >= self.may_reread_ns {
+            self.read_regions();
+            woven = walk(self, walker)?;
+        }
+        Some(woven)
+    }
+
+    /// Adds the frames of an interrupted thread to the walker's stack.
+    pub fn walk_copy(&mut self, walker: &mut Walker, subject: Subject, at: Interruption) -> End {
+        let window = Window::new(at.registers.sp(), at.copy);
+        let woven = self.walk(walker, subject, at.registers, Some(window), at.chain);
+        woven.map_or(End::Unreadable, |woven| woven.end)
+    }
+
+    fn walk(
+        &mut self,
+        walker: &mut Walker,
+        subject: Subject,
+        registers: Registers,
+        window: Option<Window>,
+        chain: &[u64],
+    ) -> Option<Woven> {
+        self.walks += 1;
+        let Walker { stack, native, library, functions, java } = walker;
+        let java = JavaWalk { tid: subject.tid, functions: functions.into(), notes: java.into() };
+        let view = View::new(self, window, library, java);
+        if view.window.is_none() {
+            view.live_word(registers.sp())?;
+        }
+        let end = walk_native(&view, registers, native);
+        if end == End::Root {
+            cross_to_goroutine(&view, chain, native);
+        }
+        let functions = &mut view.java.functions.borrow_mut();
+        let woven =
+            self.runtimes.borrow_mut().weave(&view, subject, (native, end), functions, stack);
+        Some(woven.unwrap_or_else(|| {
+            native.iter().for_each(|native| stack.push(native.frame));
+            Woven { end, awaits_lock: false }
+        }))
+    }
+}
+
+fn walk_native(view: &View, registers: Registers, native: &mut Vec<NativeFrame>) -> End {
+    native.clear();
+    let mut certain = 0;
+    let end = softstep_unwind::walk_with_registers(view, &RULES, registers, |frame, at| {
+        certain += usize::from(view.window.as_ref().is_none_or(|it| it.vouches_for(at.sp())));
+        native.push(NativeFrame { frame, pc: at.pc(), sp: at.sp() });
+    });
+    let Some(window) = &view.window else { return end };
+    if certain == native.len() {
+        return if end == End::Unreadable { End::PastCopy } else { end };
+    }
+    if matches!(end, End::Root | End::Guessed) && window.is_still_in(|at| view.live_word(at)) {
+        return End::Guessed;
+    }
+    native.truncate(certain);
+    End::PastCopy
+}
+
+/// Go calls C and the vDSO on another stack than the goroutine's, which is the one that tells why.
+fn cross_to_goroutine(view: &View, chain: &[u64], native: &mut Vec<NativeFrame>) -> Option<()> {
+    /// The kernel follows no more frame pointers than this.
+    const LONGEST_CHAIN: usize = 127;
+    let NativeFrame { pc, sp, .. } = *native.last()?;
+    let callers = &chain[chain.iter().position(|&address| address == pc)? + 1..];
+    view.go_frame(pc.wrapping_sub(1)).filter(|&frame| frame == go::Frame::Bridge)?;
+    let mut found = Vec::new();
+    for &pc in callers.iter().take(LONGEST_CHAIN) {
+        let call = pc.wrapping_sub(1);
+        found.push(NativeFrame { frame: view.frame_at(call)?, pc, sp });
+        if view.go_frame(call)? == go::Frame::First {
+            native.append(&mut found);
+            break;
+        }
+    }
+    Some(())
+}

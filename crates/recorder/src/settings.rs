@@ -1,0 +1,68 @@
+//! What the user asked for.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use softstep_profile::file::event::{Clock, Mode};
+use softstep_profile::filter::Glob;
+
+/// The highest rate that may be asked for. Clocks run slower where the machine cannot keep up.
+pub const MAX_RATE_HZ: u32 = 1_000_000;
+
+/// How to record.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The profile's file.
+    pub output: PathBuf,
+    /// Add to that file rather than replace it.
+    pub append: bool,
+    /// Samples for each second of a thread's time.
+    pub rate_hz: u32,
+    /// What to measure.
+    pub mode: Mode,
+    /// The clock, or `None` for the best that there is.
+    pub clock: Option<Clock>,
+    /// What takes the samples.
+    pub engine: Engine,
+    /// Which threads to keep.
+    pub threads: Threads,
+    /// Whether to sample more than the first process.
+    pub children: bool,
+    /// Go on until every descendant has ended.
+    pub wait_all: bool,
+    /// Stop sampling after this long.
+    pub duration: Option<Duration>,
+    /// The size of the spool, or `None` for one that suits the machine.
+    pub spool_bytes: Option<u64>,
+    /// Hand over the samples at intervals, and rotate the file.
+    pub continuous: Option<crate::Continuous>,
+}
+
+impl Settings {
+    pub(crate) fn period_ns(&self) -> u64 {
+        1_000_000_000 / u64::from(self.rate_hz.clamp(1, MAX_RATE_HZ))
+    }
+}
+
+/// Which threads to keep.
+#[derive(Clone, Debug, Default)]
+pub enum Threads {
+    /// Every thread.
+    #[default]
+    All,
+    /// The first thread of each process.
+    Main,
+    /// Those whose name, at each sample, matches this glob.
+    Named(Glob),
+}
+
+/// What takes the samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    /// The agent, and the outside engine wherever that cannot.
+    Auto,
+    /// The agent alone.
+    Agent,
+    /// Perf events alone, with nothing preloaded.
+    Outside,
+}

@@ -1,0 +1,300 @@
+//! A spool's place in the file system.
+//!
+//! Any user may write the spool, because the tree may change user, so its name is a secret that
+//! only the folder's owner can list. Beside it lies `owner`, which says whose spool it is and
+//! which the recorder keeps locked. Agents keep a shared lock on the spool itself.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use rustix::fs::{FallocateFlags, FlockOperation, fallocate, fcntl_lock, statvfs};
+use rustix::process::{Resource, geteuid, getrlimit};
+use rustix::thread::futex;
+use softstep_entry::environment::MAX_SPOOL_PATH;
+use softstep_spool::{MAX_BYTES, MIN_BYTES, Spool};
+
+use crate::Threads;
+use crate::sys::memory::SharedWords;
+use crate::time::Origin;
+
+const PREFIX: &str = "softstep-spool-";
+const OWNER: &str = "owner";
+const MEBIBYTE: u64 = 1 << 20;
+/// A spool takes this part of a file system's free space, at most.
+const FREE_SPACE_SHARE: u64 = 4;
+const MAX_OWNER_BYTES: u64 = 8 << 10;
+
+/// Whose spool it is.
+#[derive(Clone, Debug, Default)]
+pub struct Owner {
+    pub recording: u128,
+    pub origin: Origin,
+    /// The profile's device and inode, which tell it from a copy.
+    pub file: (u64, u64),
+    pub path: PathBuf,
+    pub threads: Threads,
+}
+
+impl Owner {
+    fn to_bytes(&self) -> Vec<u8> {
+        let (high, low) = ((self.recording >> 64) as u64, self.recording as u64);
+        let words =
+            [high, low, self.origin.monotonic_ns, self.origin.unix_ns, self.file.0, self.file.1];
+        let glob =
+            if let Threads::Named(glob) = &self.threads { glob.to_string() } else { String::new() };
+        [
+            words.map(u64::to_le_bytes).as_flattened(),
+            self.path.as_os_str().as_bytes(),
+            b"\0",
+            glob.as_bytes(),
+        ]
+        .concat()
+    }
+
+    fn read(file: &File) -> Option<Self> {
+        let mut bytes = Vec::new();
+        file.take(MAX_OWNER_BYTES).read_to_end(&mut bytes).ok()?;
+        let words: &[[u8; 8]; 6] = bytes.as_chunks().0.first_chunk()?;
+        let [high, low, monotonic_ns, unix_ns, device, inode] = words.map(u64::from_le_bytes);
+        let mut texts = bytes[size_of_val(words)..].split(|&byte| byte == 0);
+        let (path, glob) = (texts.next()?, str::from_utf8(texts.next()?).ok()?);
+        Some(Self {
+            threads: if glob.is_empty() {
+                Threads::All
+            } else {
+                Threads::Named(glob.parse().ok()?)
+            },
+            recording: u128::from(high) << 64 | u128::from(low),
+            origin: Origin { monotonic_ns, unix_ns },
+            file: (device, inode),
+            path: OsStr::from_bytes(path).into(),
+        })
+    }
+}
+
+/// A spool, and the sole right to read it.
+pub struct SpoolFolder {
+    path: PathBuf,
+    spool_path: PathBuf,
+    spool_file: File,
+    words: SharedWords,
+    _locks: Vec<File>,
+}
+
+/// Memory first: on a disk, the first touch of a page can stall a program for milliseconds.
+fn parents() -> impl Iterator<Item = PathBuf> + Clone {
+    let chosen = std::path::absolute(std::env::temp_dir()).ok();
+    let usual = ["/dev/shm", "/tmp", "/var/tmp"].map(PathBuf::from);
+    let chosen = chosen.filter(|chosen| !usual.contains(chosen));
+    usual.into_iter().chain(chosen)
+}
+
+pub fn random_id() -> u128 {
+    let mut bytes = [0; 16];
+    // It cannot fail or fall short for so few bytes, on any kernel that Rust runs on.
+    rustix::io::retry_on_intr(|| {
+        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
+    })
+    .expect("the kernel gives random bytes");
+    u128::from_le_bytes(bytes)
+}
+
+fn open_regular(path: &Path) -> io::Result<File> {
+    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
+    let file = OpenOptions::new().read(true).write(true).custom_flags(flags).open(path)?;
+    let found = file.metadata()?;
+    if found.is_file() && found.nlink() == 1 {
+        Ok(file)
+    } else {
+        Err(io::ErrorKind::InvalidData.into())
+    }
+}
+
+impl SpoolFolder {
+    /// Makes a spool of the size asked for, or else of one that suits the machine.
+    pub fn create(owner: &Owner, asked_bytes: Option<u64>) -> io::Result<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+        let wanted = asked_bytes.unwrap_or(16 * MEBIBYTE + cores * MEBIBYTE / 2);
+        let wanted = wanted.min(getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX));
+        let mut failures = Vec::new();
+        for least in [wanted.min(asked_bytes.unwrap_or(4 * MEBIBYTE)), 0] {
+            failures.clear();
+            for parent in parents() {
+                let free = statvfs(&parent)
+                    .map_or(0, |found| found.f_bavail.saturating_mul(found.f_frsize));
+                let bytes = wanted.min(free / FREE_SPACE_SHARE);
+                let made = match bytes >= least.max(MIN_BYTES as u64) {
+                    true => Self::create_in(&parent, owner, bytes),
+                    false => Err(io::Error::other("there is no room, or `ulimit -f` is too low")),
+                };
+                match made {
+                    Ok(made) => return Ok(made),
+                    Err(error) => failures.push(format!("{}: {error}", parent.display())),
+                }
+            }
+        }
+        Err(io::Error::other(failures.join("; ") + "; set TMPDIR to a writable folder"))
+    }
+
+    fn create_in(parent: &Path, owner: &Owner, bytes: u64) -> io::Result<Self> {
+        let folder = tempfile::Builder::new()
+            .prefix(PREFIX)
+            .rand_bytes(10)
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(parent)?;
+        let create = |path: &Path, mode| {
+            let file = File::create_new(path)?;
+            file.set_permissions(Permissions::from_mode(mode)).map(|()| file)
+        };
+        let mut owner_file = create(&folder.path().join(OWNER), 0o600)?;
+        owner_file.lock()?;
+        owner_file.write_all(&owner.to_bytes())?;
+        let spool_path = folder.path().join(format!("{:032x}", random_id()));
+        if spool_path.as_os_str().len() >= MAX_SPOOL_PATH {
+            return Err(io::Error::from_raw_os_error(libc::ENAMETOOLONG));
+        }
+        let spool_file = create(&spool_path, 0o666)?;
+        // An agent that sees who holds this need not look its PID namespace up.
+        let _ = fcntl_lock(&spool_file, FlockOperation::NonBlockingLockExclusive);
+        // Every page is allocated now, so that touching one can never raise SIGBUS.
+        if fallocate(&spool_file, FallocateFlags::empty(), 0, bytes).is_err() {
+            io::copy(&mut io::repeat(0).take(bytes), &mut &spool_file)?;
+        }
+        fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
+        let words = SharedWords::map(&spool_file, bytes as usize)?;
+        Ok(Self { path: folder.keep(), spool_path, spool_file, words, _locks: vec![owner_file] })
+    }
+
+    /// Takes over a spool whose recorder has died. The path may come from a stranger's profile.
+    pub fn adopt(path: &Path) -> Option<(Self, Owner)> {
+        let user = geteuid();
+        let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
+        let folder = OpenOptions::new().read(true).custom_flags(flags).open(path).ok()?;
+        let is_spool = path.file_name()?.as_bytes().starts_with(PREFIX.as_bytes());
+        if !is_spool || !(user.is_root() || folder.metadata().ok()?.uid() == user.as_raw()) {
+            return None;
+        }
+        // Readers take turns, so that each sees all that the one before recovered.
+        folder.lock().ok()?;
+        let owner_file = open_regular(&path.join(OWNER)).ok()?;
+        owner_file.try_lock().ok()?;
+        let owner = Owner::read(&owner_file)?;
+        let spool_path =
+            fs::read_dir(path).ok()?.flatten().find(|entry| entry.file_name() != OWNER)?.path();
+        let spool_file = open_regular(&spool_path).ok()?;
+        let bytes = usize::try_from(spool_file.metadata().ok()?.len()).ok()?;
+        let bytes = Some(bytes).filter(|bytes| (MIN_BYTES..=MAX_BYTES).contains(bytes))?;
+        let words = SharedWords::map(&spool_file, bytes).ok()?;
+        let adopted = Self {
+            path: path.into(),
+            spool_path,
+            spool_file,
+            words,
+            _locks: vec![owner_file, folder],
+        };
+        adopted.spool().control().is_ours().then_some((adopted, owner))
+    }
+
+    /// Each of this user's spools, with its `owner` file and whether a recorder holds that.
+    fn all() -> impl Iterator<Item = (PathBuf, File, bool)> {
+        let entries = parents().flat_map(fs::read_dir).flatten().flatten();
+        let spools =
+            entries.filter(|entry| entry.file_name().as_bytes().starts_with(PREFIX.as_bytes()));
+        spools.filter_map(|entry| {
+            entry.metadata().ok().filter(|found| found.uid() == geteuid().as_raw())?;
+            // An empty one is still being made, and is about to be locked.
+            let owner = open_regular(&entry.path().join(OWNER)).ok();
+            let owner =
+                owner.filter(|owner| owner.metadata().is_ok_and(|found| found.len() > 0))?;
+            let folder =
+                File::open(entry.path()).ok().filter(|folder| folder.try_lock().is_ok())?;
+            let is_held = owner.try_lock().is_err() || owner.unlock().is_err();
+            drop(folder);
+            Some((entry.path(), owner, is_held))
+        })
+    }
+
+    /// The folders of this user's spools whose recorders have died.
+    pub fn abandoned() -> impl Iterator<Item = PathBuf> {
+        Self::all().filter(|(_, _, is_held)| !is_held).map(|(path, _, _)| path)
+    }
+
+    /// The owners of this user's spools whose recorders are running.
+    pub fn in_use() -> impl Iterator<Item = Owner> {
+        Self::all()
+            .filter(|(_, _, is_held)| *is_held)
+            .filter_map(|(_, owner, _)| Owner::read(&owner))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn spool_path(&self) -> &Path {
+        &self.spool_path
+    }
+
+    pub fn bytes(&self) -> u64 {
+        size_of_val(self.words.words()) as u64
+    }
+
+    pub fn spool(&self) -> Spool<'_> {
+        Spool::over(self.words.words()).expect("the size was checked")
+    }
+
+    /// Undoes a truncation, after which reading the spool would raise SIGBUS.
+    pub fn restore_length(&self) {
+        if self.spool_file.metadata().is_ok_and(|found| found.len() < self.bytes()) {
+            let _ = fallocate(&self.spool_file, FallocateFlags::empty(), 0, self.bytes());
+        }
+    }
+
+    /// Whether any process has the agent's mapping of the spool.
+    pub fn is_mapped(&self) -> bool {
+        self.spool_file.try_lock().is_err() || self.spool_file.unlock().is_err()
+    }
+
+    /// A value for [`Self::await_ring`].
+    pub fn rings(&self) -> u32 {
+        self.spool().control().doorbell.load(Relaxed)
+    }
+
+    /// Sleeps until someone has rung since `rings` was read, or for this long.
+    pub fn await_ring(&self, rings: u32, patience: Duration) {
+        let doorbell = &self.spool().control().doorbell;
+        let _ =
+            futex::wait(doorbell, futex::Flags::empty(), rings, patience.try_into().ok().as_ref());
+    }
+
+    pub fn ring(&self) {
+        let doorbell = &self.spool().control().doorbell;
+        doorbell.fetch_add(1, Relaxed);
+        let _ = futex::wake(doorbell, futex::Flags::empty(), 1);
+    }
+
+    /// Lets the agents go on that have asked for their files, up to this request.
+    pub fn acknowledge(&self, request: u32) {
+        let served = &self.spool().control().served;
+        served.store(request, SeqCst);
+        let _ = futex::wake(served, futex::Flags::empty(), i32::MAX as u32);
+    }
+
+    /// Tells the agents to stop for good.
+    pub fn stop_agents(&self) {
+        self.spool().control().period_ns.store(0, Relaxed);
+        self.spool().control().finished.store(1, Relaxed);
+    }
+
+    /// Removes it from the file system. Its memory goes with the last process that has it mapped.
+    pub fn remove(&self) {
+        let _ = fs::remove_file(&self.spool_path);
+        let _ = fs::remove_file(self.path.join(OWNER));
+        let _ = fs::remove_dir(&self.path);
+    }
+}

@@ -1,0 +1,85 @@
+//! Perf events on other processes, and the rings that the kernel writes their records to.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr, perf_event_mmap_page};
+use perf_event_open_sys::{ioctls, perf_event_open};
+
+use super::check;
+use super::memory::SharedWords;
+
+const HEAD: usize = std::mem::offset_of!(perf_event_mmap_page, data_head) / 8;
+const TAIL: usize = std::mem::offset_of!(perf_event_mmap_page, data_tail) / 8;
+
+/// Opens an event on one task, for while it runs on one CPU.
+pub fn open(mut settings: perf_event_attr, tid: u32, cpu: u32) -> io::Result<File> {
+    settings.size = size_of_val(&settings) as u32;
+    let flags = PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: the settings are as long as they say, and the descriptor that is returned is new.
+    unsafe {
+        let opened = perf_event_open(&mut settings, tid as i32, cpu as i32, -1, flags);
+        Ok(File::from_raw_fd(check(opened)?))
+    }
+}
+
+/// Sends an event's records to the ring of another, and returns the id that they will carry.
+pub fn redirect(event: &File, owner: &File) -> io::Result<u64> {
+    let mut id = 0;
+    // SAFETY: both are open events, and the kernel writes one word.
+    unsafe {
+        check(ioctls::SET_OUTPUT(event.as_raw_fd(), owner.as_raw_fd()))?;
+        check(ioctls::ID(event.as_raw_fd(), &mut id))?;
+    }
+    Ok(id)
+}
+
+/// The records of one CPU.
+pub struct Ring {
+    /// A page of control, and then the records.
+    mapping: SharedWords,
+    bytes: usize,
+    /// Holds a record that goes round the end.
+    joined: Vec<u8>,
+}
+
+impl Ring {
+    /// `bytes` must be a power of two, of a page or more.
+    pub fn map(owner: &File, bytes: usize) -> io::Result<Self> {
+        let mapping = SharedWords::map(owner, rustix::param::page_size() + bytes)?;
+        Ok(Self { mapping, bytes, joined: Vec::new() })
+    }
+
+    /// The oldest record, if there is one. It is whole unless `most` is less than its length.
+    pub fn first(&mut self, most: usize) -> Option<&[u8]> {
+        let words = self.mapping.words();
+        let (head, tail) = (words[HEAD].load(Acquire), words[TAIL].load(Acquire));
+        let waiting = Some(head.wrapping_sub(tail) as usize).filter(|&bytes| bytes >= 8)?;
+        let (records, start) = (&words[words.len() - self.bytes / 8..], tail as usize % self.bytes);
+        let length = (records[start / 8].load(Acquire) >> 48) as usize;
+        let length = length.min(waiting).min(most).min(self.bytes);
+        let before_end = length.min(self.bytes - start);
+        // SAFETY: both parts lie in the mapping, between the tail and the head, where the kernel
+        // writes nothing until the tail is moved; and that needs this borrow to have ended.
+        let (front, back) = unsafe {
+            let base = records.as_ptr().cast::<u8>();
+            (
+                std::slice::from_raw_parts(base.add(start), before_end),
+                std::slice::from_raw_parts(base, length - before_end),
+            )
+        };
+        if back.is_empty() {
+            return Some(front);
+        }
+        self.joined.clear();
+        [front, back].iter().for_each(|part| self.joined.extend_from_slice(part));
+        Some(&self.joined)
+    }
+
+    /// Gives the room of the oldest record, which has this length, back to the kernel.
+    pub fn pop(&mut self, length: usize) {
+        self.mapping.words()[TAIL].fetch_add(length.max(8) as u64, Release);
+    }
+}

@@ -1,0 +1,74 @@
+//! The functions of language runtimes, which the agents name themselves.
+
+use rustc_hash::FxHashMap;
+use softstep_profile::file::StoredRecording;
+use softstep_profile::file::event::{Event, Function, FunctionKind};
+use softstep_spool::Language;
+
+/// Added to an agent's id, to keep it apart from those of native functions.
+pub const FIRST_ID: u64 = 1 << 40;
+/// Past this many, the older half is forgotten. They stay in the file, but scopes lose them.
+const MAX_FUNCTIONS: usize = 1 << 19;
+
+/// Stands in until a name comes, in case none does.
+pub fn placeholder(id: u64) -> Function {
+    let name = "[unnamed runtime function]".into();
+    Function { id, name, linkage_name: None, file: None, first_line: 0, kind: FunctionKind::Jit }
+}
+
+/// By their ids in the file.
+#[derive(Default)]
+pub struct RuntimeFunctions {
+    known: FxHashMap<u64, Function>,
+    /// Those below this may have been named and forgotten.
+    forgotten_below: u64,
+}
+
+impl RuntimeFunctions {
+    pub fn restore(&mut self, stored: &StoredRecording) {
+        for event in &stored.events {
+            if let Event::Function(function @ Function { id: FIRST_ID.., .. }) = event {
+                self.known.insert(function.id, function.clone());
+            }
+        }
+    }
+
+    pub fn add(
+        &mut self,
+        id: u64,
+        language: Language,
+        first_line: u32,
+        text: &[u8],
+        events: &mut Vec<Event>,
+    ) {
+        let mut parts =
+            text.split(|&byte| byte == 0).map(|part| String::from_utf8_lossy(part).into_owned());
+        let function = Function {
+            id: FIRST_ID | id,
+            name: parts.next().unwrap_or_default(),
+            file: parts.next().filter(|file| !file.is_empty()),
+            linkage_name: parts.next().filter(|name| !name.is_empty()),
+            first_line,
+            kind: match language {
+                Language::Python => FunctionKind::Python,
+                Language::Ruby => FunctionKind::Ruby,
+                Language::Java => FunctionKind::Java,
+            },
+        };
+        if self.known.len() >= MAX_FUNCTIONS {
+            let mut ids = Vec::from_iter(self.known.keys().copied());
+            self.forgotten_below = *ids.select_nth_unstable(MAX_FUNCTIONS / 2).1;
+            self.known.retain(|&id, _| id >= self.forgotten_below);
+        }
+        events.push(Event::Function(function.clone()));
+        self.known.insert(function.id, function);
+    }
+
+    pub fn get(&self, id: u64) -> Option<&Function> {
+        self.known.get(&id)
+    }
+
+    pub fn has_been_named(&self, id: u64) -> bool {
+        id < self.forgotten_below || self.known.contains_key(&id)
+    }
+}

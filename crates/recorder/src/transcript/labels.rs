@@ -1,0 +1,49 @@
+//! The sets of labels that are in use.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use softstep_profile::file::event::Event;
+
+const FEWEST_KEPT: usize = 1024;
+
+struct Set {
+    pairs: Vec<(String, String)>,
+    /// A sample may be one batch behind the change that ended its labels.
+    may_be_forgotten: bool,
+}
+
+#[derive(Default)]
+pub struct LabelSets {
+    sets: FxHashMap<u64, Set>,
+    culled_to: usize,
+}
+
+impl LabelSets {
+    pub fn add(&mut self, key: u64, text: &[u8], events: &mut Vec<Event>) {
+        if let Some(known) = self.sets.get_mut(&key) {
+            known.may_be_forgotten = false;
+        } else if key != 0 {
+            let mut words = text
+                .split(|&byte| byte == 0)
+                .map(|word| String::from_utf8_lossy(word).into_owned());
+            let pairs = std::iter::from_fn(|| words.next().zip(words.next())).collect();
+            self.sets.insert(key, Set { pairs, may_be_forgotten: false });
+            events.extend(self.describe(key));
+        }
+    }
+
+    pub fn describe(&self, key: u64) -> Option<Event> {
+        self.sets.get(&key).map(|set| Event::Labels { id: key, pairs: set.pairs.clone() })
+    }
+
+    /// Labels such as request ids are never used twice.
+    pub fn forget_unused(&mut self, in_use: impl Iterator<Item = u64>) {
+        if self.sets.len() > 2 * self.culled_to + FEWEST_KEPT {
+            let in_use: FxHashSet<u64> = in_use.collect();
+            self.sets.retain(|key, set| {
+                let is_unused = !in_use.contains(key);
+                !(std::mem::replace(&mut set.may_be_forgotten, is_unused) && is_unused)
+            });
+            self.culled_to = self.sets.len() * 2 / 3;
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Turns what the agents wrote into the events of a profile.
+//!
+//! Ids of images, threads and modules are the agents' own, so that another recorder can carry on
+//! from the stored events alone. Whatever has ended is forgotten, so memory stays flat.
+
+pub mod functions;
+mod labels;
+mod modules;
+mod names;
+mod notices;
+mod stacks;
+mod stretch;
+mod threads;
+mod tree;
+
+use functions::RuntimeFunctions;
+use labels::LabelSets;
+pub use modules::{Modules, Sighting};
+pub use names::{Namer, Progress};
+use notices::Notices;
+use softstep_profile::file::StoredRecording;
+use softstep_profile::file::event::Event;
+use softstep_spool::{Batch, Control, Fact, FactRecord};
+pub use stacks::{Code, Stacks, Unnamed};
+pub use stretch::{Stretch, root_marker};
+use threads::ThreadTable;
+pub use tree::{Errand, ErrandKind, Tree, is_for_outside};
+
+use crate::Threads;
+use crate::time::Origin;
+
+pub struct Transcript {
+    pub origin: Origin,
+    pub tree: Tree,
+    pub modules: Modules,
+    pub threads: ThreadTable,
+    pub labels: LabelSets,
+    pub functions: RuntimeFunctions,
+    stacks: Stacks,
+    namer: Namer,
+    notices: Notices,
+    /// The time of the latest record.
+    pub latest_ns: u64,
+    /// What has been transcribed and not yet taken.
+    pub events: Vec<Event>,
+}
+
+impl Transcript {
+    pub fn new(origin: Origin, wanted: Threads) -> Self {
+        Self {
+            origin,
+            tree: Tree::new(origin),
+            modules: Modules::new(origin),
+            threads: ThreadTable::new(wanted),
+            labels: LabelSets::default(),
+            functions: RuntimeFunctions::default(),
+            stacks: Stacks::default(),
+            namer: Namer::default(),
+            notices: Notices::default(),
+            latest_ns: 0,
+            events: Vec::new(),
+        }
+    }
+
+    /// Carries on from what another recorder stored.
+    pub fn resume(origin: Origin, wanted: Threads, stored: &StoredRecording) -> Self {
+        let mut transcript = Self::new(origin, wanted);
+        transcript.tree.restore(stored);
+        transcript.modules.restore(stored);
+        transcript.threads.restore(stored);
+        transcript.stacks.restore(stored, &transcript.tree);
+        transcript.functions.restore(stored);
+        transcript.namer.restore(stored);
+        transcript
+    }
+
+    /// Takes in a batch's facts. Its samples are to follow.
+    pub fn learn(&mut self, batch: &Batch, control: &Control) {
+        self.threads.forget_ended(&self.tree);
+        self.labels.forget_unused(self.threads.label_keys());
+        let is_module = |record: &&FactRecord| matches!(record.fact, Fact::Module { .. });
+        for record in batch.facts.iter().filter(|record| !is_module(record)) {
+            self.add_fact(record, control);
+        }
+        for record in batch.facts.iter().filter(is_module) {
+            let pid = self.tree.visible_pid(record.author.image);
+            self.modules.add(record, pid, &mut self.events);
+        }
+        for record in &batch.samples {
+            self.tree.count_sample(record.author.image, record.header.weight_ns);
+        }
+        self.tree.flush(&mut self.events);
+        let last = [
+            batch.facts.last().map(|last| last.author),
+            batch.samples.last().map(|last| last.author),
+        ];
+        let times = last.into_iter().flatten().map(|author| self.origin.since(author.time_ns));
+        self.latest_ns = times.fold(self.latest_ns, u64::max);
+    }
+
+    fn add_fact(&mut self, record: &FactRecord, control: &Control) {
+        let (image, time_ns) = (record.author.image, self.origin.since(record.author.time_ns));
+        match record.fact {
+            Fact::Thread { thread, tid } => {
+                let is_main = self.tree.address_of(image).is_none_or(|(_, pid)| pid == tid);
+                self.threads.add(thread, image, tid, is_main);
+                self.threads.rename(thread, time_ns, &record.text, &mut self.events);
+            }
+            Fact::FullName { thread } => {
+                self.threads.complete_name(thread, time_ns, &record.text, &mut self.events)
+            }
+            Fact::ThreadEnded { thread } => self.threads.end(thread),
+            Fact::Labels { thread, key } => {
+                self.labels.add(key, &record.text, &mut self.events);
+                self.threads.set_labels(thread, key);
+            }
+            Fact::Function { function, language, first_line } => {
+                self.functions.add(function, language, first_line, &record.text, &mut self.events);
+            }
+            Fact::Notice { warning } => self.notices.tell(warning, &record.text, &mut self.events),
+            Fact::Limited { limit } => self.notices.tell_limit(limit, &mut self.events),
+            _ => self.tree.add(record, control, &mut self.events),
+        }
+    }
+
+    /// Adds a stretch to the profile, if its thread is one that the user wants.
+    pub fn keep(&mut self, stretch: &Stretch) {
+        if self.threads.admit(stretch.thread, stretch.time_ns, &mut self.events) {
+            let code =
+                Code { modules: &self.modules, functions: &self.functions, tree: &self.tree };
+            let stack = self.stacks.intern(stretch, code, &mut self.events);
+            self.events.push(Event::Sample(stretch.to_sample(stack)));
+        }
+    }
+
+    pub fn code(&self) -> Code<'_> {
+        Code { modules: &self.modules, functions: &self.functions, tree: &self.tree }
+    }
+
+    /// Names what has been met so far, if waiting any longer would take too much memory.
+    pub fn relieve(&mut self) {
+        if self.stacks.is_crowded() || self.modules.is_crowded() {
+            self.name(&|_| {});
+            self.modules.close_files();
+        }
+    }
+
+    /// From now on each stack and location is defined again when it is met, as a new file needs.
+    pub fn forget_stacks(&mut self) {
+        self.stacks.forget();
+    }
+
+    /// Whether a thread may have more samples.
+    pub fn knows_thread(&self, id: u64) -> bool {
+        self.threads.knows(id)
+    }
+
+    /// Names every location that has no name yet.
+    pub fn name(&mut self, progress: &(dyn Fn(Progress) + Sync)) {
+        let unnamed = self.stacks.take_unnamed();
+        self.namer.name(unnamed, &mut self.modules, progress, &mut self.events);
+    }
+}

@@ -1,0 +1,180 @@
+//! Gives each distinct location and stack an id, so that each is stored once.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use softstep_profile::file::StoredRecording;
+use softstep_profile::file::event::{Event, FunctionKind, Line, Marker, Place};
+use softstep_spool::{Frame, Tier};
+
+use super::functions::{self, FIRST_ID, RuntimeFunctions};
+use super::tree::Lineage;
+use super::{Modules, Stretch, Tree};
+
+/// A table that grows past this is emptied, and what is met again is stored again.
+const MAX_ENTRIES: usize = 3 << 18;
+
+/// A location's id, and the address to be named.
+pub type Site = (u64, u64);
+
+/// The locations that have no name yet.
+#[derive(Clone, Default)]
+pub struct Unnamed {
+    /// By module.
+    pub native: BTreeMap<u64, Vec<Site>>,
+    /// By image.
+    pub generated: BTreeMap<u64, (Lineage, Vec<Site>)>,
+    count: usize,
+}
+
+impl Unnamed {
+    fn add(&mut self, id: u64, place: &Place, tree: &Tree) {
+        match *place {
+            Place::Native { module, address } => {
+                self.native.entry(module).or_default().push((id, address))
+            }
+            Place::Generated { image, address } => {
+                let new = || (tree.lineage(image), Vec::new());
+                self.generated.entry(image).or_insert_with(new).1.push((id, address));
+            }
+            Place::Symbolic | Place::Marker(_) => return,
+        }
+        self.count += 1;
+    }
+}
+
+/// What frames refer to.
+#[derive(Clone, Copy)]
+pub struct Code<'a> {
+    pub modules: &'a Modules,
+    pub functions: &'a RuntimeFunctions,
+    pub tree: &'a Tree,
+}
+
+#[derive(Default)]
+pub struct Stacks {
+    locations: FxHashMap<Place, u64>,
+    /// By function and line.
+    runtime_locations: FxHashMap<(u64, u32), u64>,
+    /// By caller, or 0, and location.
+    stacks: FxHashMap<(u64, u64), u64>,
+    last_location: u64,
+    last_stack: u64,
+    unnamed: Unnamed,
+}
+
+impl Stacks {
+    pub fn restore(&mut self, stored: &StoredRecording, tree: &Tree) {
+        let named = stored.events.iter().filter_map(|event| match event {
+            Event::Name { location, .. } => Some(*location),
+            _ => None,
+        });
+        let named: FxHashSet<u64> = named.collect();
+        for event in &stored.events {
+            if let Event::Location { id, place } = event {
+                self.last_location = self.last_location.max(*id);
+                self.locations.insert(place.clone(), *id);
+                if !named.contains(id) {
+                    self.unnamed.add(*id, place, tree);
+                }
+            }
+        }
+        self.last_stack = stored.stacks.iter().map(|stack| stack.id).max().unwrap_or(0);
+    }
+
+    /// The id of a stretch's stack. The agent's wrappers are left out of it, unless
+    /// the time was spent in one.
+    pub fn intern(&mut self, stretch: &Stretch, code: Code, events: &mut Vec<Event>) -> u64 {
+        let Stretch { image, frames, root, .. } = *stretch;
+        if self.stacks.len() > MAX_ENTRIES {
+            self.stacks.clear();
+        }
+        if self.locations.len() + self.runtime_locations.len() > MAX_ENTRIES {
+            self.forget();
+        }
+        let mut stack = 0;
+        if let Some(marker) = root.or(frames.is_empty().then_some(Marker::Unobserved)) {
+            let location = self.location(Place::Marker(marker), code.tree, events);
+            stack = self.call(stack, location, events);
+        }
+        for (depth, frame) in frames.iter().enumerate().rev() {
+            let location = match *frame {
+                Frame::Native { module, .. } if depth > 0 && code.modules.is_agent(module) => {
+                    continue;
+                }
+                Frame::Native { module, address } => {
+                    self.location(Place::Native { module, address }, code.tree, events)
+                }
+                Frame::Generated(address) => {
+                    self.location(Place::Generated { image, address }, code.tree, events)
+                }
+                Frame::Runtime { function, line } => {
+                    self.runtime_location(FIRST_ID | function, line, code.functions, events)
+                }
+                Frame::Gap => self.location(Place::Marker(Marker::Gap), code.tree, events),
+            };
+            stack = self.call(stack, location, events);
+        }
+        stack
+    }
+
+    fn runtime_location(
+        &mut self,
+        function: u64,
+        line: u32,
+        known: &RuntimeFunctions,
+        events: &mut Vec<Event>,
+    ) -> u64 {
+        *self.runtime_locations.entry((function, line)).or_insert_with(|| {
+            self.last_location = self.last_location.wrapping_add(1);
+            let is_java = known.get(function).is_some_and(|found| found.kind == FunctionKind::Java);
+            let (discriminator, line) = if is_java { Tier::split(line) } else { (0, line) };
+            let (location, lines) =
+                (self.last_location, vec![Line { function, line, discriminator }]);
+            events.extend([
+                Event::Location { id: location, place: Place::Symbolic },
+                Event::Name { location, lines },
+            ]);
+            if !known.has_been_named(function) {
+                events.push(Event::Function(functions::placeholder(function)));
+            }
+            location
+        })
+    }
+
+    fn location(&mut self, place: Place, tree: &Tree, events: &mut Vec<Event>) -> u64 {
+        *self.locations.entry(place).or_insert_with_key(|place| {
+            self.last_location = self.last_location.wrapping_add(1);
+            self.unnamed.add(self.last_location, place, tree);
+            events.push(Event::Location { id: self.last_location, place: place.clone() });
+            self.last_location
+        })
+    }
+
+    fn call(&mut self, caller: u64, location: u64, events: &mut Vec<Event>) -> u64 {
+        *self.stacks.entry((caller, location)).or_insert_with(|| {
+            self.last_stack = self.last_stack.wrapping_add(1);
+            let caller = Some(caller).filter(|&caller| caller != 0);
+            events.push(Event::Stack { id: self.last_stack, caller, location });
+            self.last_stack
+        })
+    }
+
+    pub fn forget(&mut self) {
+        self.stacks.clear();
+        self.locations.clear();
+        self.runtime_locations.clear();
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.unnamed.count > MAX_ENTRIES
+    }
+
+    pub fn unnamed(&self) -> &Unnamed {
+        &self.unnamed
+    }
+
+    pub fn take_unnamed(&mut self) -> Unnamed {
+        std::mem::take(&mut self.unnamed)
+    }
+}

@@ -1,0 +1,320 @@
+//! What each fact about a process means for the tree.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::atomic::Ordering::Relaxed;
+
+use softstep_profile::file::event::{self, Ending, Event, Unfollowed};
+use softstep_spool::{Control, Fact, FactRecord, Obstacle};
+
+use super::launch::{Launch, reason};
+use super::{Address, Process, Tree};
+use crate::procfs::arguments;
+use crate::time::MILLISECOND;
+
+/// A child that nobody announced and that used less than this missed nothing worth telling. It is
+/// usually a `vfork` child that found no program.
+const NOTABLE_CPU_NS: u64 = 10 * MILLISECOND;
+const MAX_LINEAGE: usize = 8;
+
+impl Tree {
+    pub fn add(&mut self, record: &FactRecord, control: &Control, events: &mut Vec<Event>) {
+        let (image, time_ns) = (record.author.image, self.origin.since(record.author.time_ns));
+        let author = self.by_image.get(&image).copied();
+        let namespace = self.process_of(image).map_or(0, |process| process.record.namespace);
+        let described = |forked: bool| event::Image {
+            id: image,
+            process: image,
+            start_ns: time_ns,
+            forked,
+            command: arguments(&record.text),
+            unfollowed: None,
+        };
+        match record.fact {
+            Fact::Entered { pid, namespace, parent_pid, forked_from } => {
+                let is_own = namespace == control.namespace.load(Relaxed);
+                let address = (if is_own { 0 } else { namespace }, pid);
+                let image = described(forked_from.is_some());
+                match forked_from {
+                    Some(original) => self.enter_copy(image, address, parent_pid, original, events),
+                    None => self.enter_program(image, address, parent_pid, events),
+                }
+            }
+            Fact::Seen { pid, parent_pid, forked_from, earlier_cpu_ns } => {
+                let image = described(forked_from.is_some());
+                self.see(image, (pid, parent_pid), forked_from, earlier_cpu_ns, events);
+            }
+            Fact::Covered {} => self.cover(image, events),
+            Fact::Ended { cpu_ns } => _ = author.map(|id| self.see_end(id, time_ns, cpu_ns)),
+            Fact::Declined { obstacle } => _ = self.decline(image, obstacle, events),
+            Fact::Launching { pid, obstacle } => {
+                let launch = Launch {
+                    image: control.new_id(),
+                    time_ns,
+                    command: arguments(&record.text),
+                    obstacle,
+                    is_offered: false,
+                };
+                self.expect(launch, (namespace, pid), author, events);
+            }
+            Fact::LaunchFailed { pid } => {
+                self.by_address.get(&(namespace, pid)).inspect(|id| _ = self.launches.remove(id));
+            }
+            Fact::Exiting { status, cpu_ns, children_cpu_ns } => {
+                author.inspect(|&id| _ = self.exit(id, time_ns, status, cpu_ns, children_cpu_ns));
+            }
+            Fact::Reaped { pid, status, cpu_ns } => {
+                let id = self.child_of(author, (namespace, pid)).unwrap_or_else(|| {
+                    self.add_unannounced(
+                        control.new_id(),
+                        (namespace, pid),
+                        author,
+                        time_ns,
+                        cpu_ns,
+                        events,
+                    )
+                });
+                self.reap(id, time_ns, ExitStatus::from_raw(status as i32), cpu_ns, events);
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn add_process(
+        &mut self,
+        id: u64,
+        address: Address,
+        parent: Option<u64>,
+        time_ns: u64,
+    ) {
+        let (namespace, pid) = address;
+        let parent_address = parent.and_then(|id| self.processes.get(&id)).map(Process::address);
+        let record = event::Process {
+            id,
+            pid,
+            namespace,
+            parent,
+            parent_pid: parent_address.map_or(0, |(_, pid)| pid),
+            start_ns: time_ns,
+            end_ns: None,
+            ending: None,
+            cpu_ns: None,
+        };
+        if let Some((parent, _)) = parent.zip(parent_address).filter(|(_, at)| at.0 != namespace) {
+            self.in_new_namespaces.entry(parent).or_default().push(id);
+        }
+        if let Some(before) = self.by_address.insert(address, id) {
+            self.mark_gone(before, time_ns);
+        }
+        self.processes.insert(id, Process::new(record));
+        self.changed.insert(id);
+    }
+
+    pub(super) fn add_image(&mut self, image: event::Image, events: &mut Vec<Event>) {
+        events.push(Event::Image(image.clone()));
+        self.set_image(image);
+    }
+
+    fn enter_copy(
+        &mut self,
+        mut image: event::Image,
+        address: Address,
+        parent_pid: u32,
+        original: u64,
+        events: &mut Vec<Event>,
+    ) {
+        let parent = self.process_of(original);
+        let mut copy_of = self
+            .process_of(original)
+            .map_or(Vec::new(), |parent| [&[parent.record.pid], &parent.copy_of[..]].concat());
+        copy_of.truncate(MAX_LINEAGE);
+        image.command = parent
+            .and_then(|parent| Some(parent.image.as_ref()?.command.clone()))
+            .unwrap_or_default();
+        self.add_process(
+            image.process,
+            address,
+            parent.map(|parent| parent.record.id),
+            image.start_ns,
+        );
+        if let Some(process) = self.change(image.process) {
+            process.copy_of = copy_of;
+            process.record.parent_pid = if process.record.parent.is_some() {
+                process.record.parent_pid
+            } else {
+                parent_pid
+            };
+        }
+        self.add_image(image, events);
+    }
+
+    fn enter_program(
+        &mut self,
+        mut image: event::Image,
+        address: Address,
+        parent_pid: u32,
+        events: &mut Vec<Event>,
+    ) {
+        let known = self
+            .at(address)
+            .filter(|process| !process.has_ended())
+            .map(|process| process.record.id);
+        match known.or_else(|| self.move_into_namespace(&image, address, parent_pid)) {
+            Some(id) => image.process = id,
+            None => {
+                let parent = self.at((address.0, parent_pid)).map(|parent| parent.record.id);
+                self.add_process(image.process, address, parent, image.start_ns);
+            }
+        }
+        if self.launches.get(&image.process).is_some_and(|launch| launch.led_to(&image.command)) {
+            self.launches.remove(&image.process);
+        }
+        self.settle_launch(image.process, events);
+        if let Some(process) = self.change(image.process) {
+            process.copy_of.clear();
+            if process.record.parent_pid == 0 {
+                process.record.parent_pid = parent_pid;
+            }
+        }
+        self.add_image(image, events);
+    }
+
+    /// A child that was spawned into a new PID namespace was announced under another id.
+    fn move_into_namespace(
+        &mut self,
+        image: &event::Image,
+        address: Address,
+        parent_pid: u32,
+    ) -> Option<u64> {
+        let is_it = |(id, launch): &(&u64, &Launch)| {
+            launch.command == image.command
+                && self.processes.get(id).is_some_and(|process| process.image.is_none())
+        };
+        let (&id, _) = (parent_pid == 0).then(|| self.launches.iter().find(is_it))??;
+        let record = &mut self.change(id)?.record;
+        let before = (
+            std::mem::replace(&mut record.namespace, address.0),
+            std::mem::replace(&mut record.pid, address.1),
+        );
+        if let Some(parent) = record.parent {
+            self.in_new_namespaces.entry(parent).or_default().push(id);
+        }
+        self.by_address.remove(&before);
+        self.by_address.insert(address, id);
+        Some(id)
+    }
+
+    fn decline(&mut self, image: u64, obstacle: Obstacle, events: &mut Vec<Event>) -> Option<()> {
+        let process = self.processes.get_mut(self.by_image.get(&image)?)?;
+        let image = process.image.as_mut().filter(|now| now.id == image)?;
+        image.unfollowed = Some(reason(obstacle));
+        events.push(Event::Image(image.clone()));
+        Some(())
+    }
+
+    fn exit(
+        &mut self,
+        id: u64,
+        time_ns: u64,
+        status: u8,
+        cpu_ns: Option<u64>,
+        children_cpu_ns: Option<u64>,
+    ) -> Option<()> {
+        self.launches.remove(&id);
+        let process = self.change(id)?;
+        process.record.end_ns = Some(time_ns);
+        process.record.ending = Some(Ending::Exited(status));
+        process.record.cpu_ns = cpu_ns;
+        process.children_cpu_ns = children_cpu_ns.unwrap_or(process.children_cpu_ns);
+        self.pass_up_cpu_time(id)
+    }
+
+    /// The child that a process knows by this id.
+    fn child_of(&mut self, parent: Option<u64>, address: Address) -> Option<u64> {
+        let found = self.by_address.get(&address).copied();
+        found.or_else(|| {
+            let children = self.in_new_namespaces.get_mut(&parent?)?;
+            let has_ended = |id: &u64| self.processes.get(id).is_none_or(Process::has_ended);
+            let index = children.iter().position(has_ended).or(children.len().checked_sub(1))?;
+            Some(children.remove(index))
+        })
+    }
+
+    fn add_unannounced(
+        &mut self,
+        id: u64,
+        address: Address,
+        parent: Option<u64>,
+        time_ns: u64,
+        cpu_ns: Option<u64>,
+        events: &mut Vec<Event>,
+    ) -> u64 {
+        self.add_process(id, address, parent, time_ns);
+        let original = parent.and_then(|id| self.processes.get(&id)?.image.as_ref());
+        let image = event::Image {
+            id,
+            process: id,
+            start_ns: time_ns,
+            forked: true,
+            command: original.map(|image| image.command.clone()).unwrap_or_default(),
+            unfollowed: cpu_ns
+                .is_none_or(|ns| ns >= NOTABLE_CPU_NS)
+                .then_some(Unfollowed::RawClone),
+        };
+        self.add_image(image, events);
+        id
+    }
+
+    /// The recorder's own child has ended.
+    pub fn reap_first(
+        &mut self,
+        time_ns: u64,
+        status: ExitStatus,
+        cpu_ns: u64,
+        events: &mut Vec<Event>,
+    ) {
+        self.reap(self.first, time_ns, status, Some(cpu_ns), events);
+    }
+
+    fn reap(
+        &mut self,
+        id: u64,
+        time_ns: u64,
+        status: ExitStatus,
+        cpu_ns: Option<u64>,
+        events: &mut Vec<Event>,
+    ) -> Option<()> {
+        self.settle_launch(id, events);
+        self.mark_gone(id, time_ns);
+        let process = self.change(id)?;
+        let killed = status.signal().map(|signal| Ending::Killed(signal as u8));
+        process.record.ending = killed.or(status.code().map(|code| Ending::Exited(code as u8)));
+        if let Some(cpu_ns) = cpu_ns {
+            let at_least = process.record.cpu_ns.unwrap_or(process.seen_cpu_ns);
+            process.record.cpu_ns =
+                Some(cpu_ns.saturating_sub(process.children_cpu_ns).max(at_least));
+        }
+        self.pass_up_cpu_time(id)
+    }
+
+    /// A parent's figure will include this child's, which then has to be taken out again.
+    pub(super) fn pass_up_cpu_time(&mut self, id: u64) -> Option<()> {
+        let process = self.processes.get_mut(&id)?;
+        let all_ns = process.cpu_ns().saturating_add(process.children_cpu_ns);
+        let more_ns = all_ns.saturating_sub(std::mem::replace(&mut process.passed_up_ns, all_ns));
+        let parent = process.record.parent?;
+        let parent = self.processes.get_mut(&parent).filter(|parent| !parent.has_ended())?;
+        parent.children_cpu_ns = parent.children_cpu_ns.saturating_add(more_ns);
+        Some(())
+    }
+
+    pub(super) fn mark_gone(&mut self, id: u64, time_ns: u64) -> Option<()> {
+        let process = self.processes.get_mut(&id)?;
+        process.gone_ns.get_or_insert(time_ns);
+        if !process.has_ended() {
+            process.record.end_ns = Some(time_ns);
+            self.changed.insert(id);
+        }
+        Some(())
+    }
+}

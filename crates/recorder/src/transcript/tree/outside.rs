@@ -1,0 +1,129 @@
+//! What the tree asks of the outside engine, and hears from it.
+//!
+//! The engine is some milliseconds behind the agents, so its news may come after what followed it.
+
+use softstep_profile::file::event::{self, Event, Unfollowed};
+use softstep_spool::{Fact, FactRecord, Obstacle};
+
+use super::launch::{DOUBTFUL_NS, reason};
+use super::{Address, Tree};
+
+/// What the engine is asked to do about an image.
+#[derive(Clone, Copy, Debug)]
+pub struct Errand {
+    pub kind: ErrandKind,
+    pub address: Address,
+    pub image: u64,
+    pub time_ns: u64,
+    pub is_first: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrandKind {
+    /// It is being started, and is not expected to have an agent.
+    Starting,
+    /// It is being started, and its agent is overdue.
+    Silent,
+    /// Its agent has given up.
+    Declined,
+    /// Its agent samples it, but is not told of the programs that it starts.
+    Secretive,
+}
+
+/// Whether the engine is to sample what the agent will not, for this reason.
+pub fn is_for_outside(obstacle: Obstacle) -> bool {
+    !matches!(obstacle, Obstacle::OtherArchitecture | Obstacle::NotAsked | Obstacle::OtherRecorder)
+}
+
+impl Tree {
+    /// The programs being started that the engine should know of, each once.
+    pub fn take_errands(&mut self, now_ns: u64) -> Vec<Errand> {
+        let due = self.launches.iter_mut().filter_map(|(&id, launch)| {
+            let kind = match launch.obstacle {
+                Some(obstacle) if is_for_outside(obstacle) => ErrandKind::Starting,
+                None if now_ns > launch.time_ns.saturating_add(DOUBTFUL_NS) => ErrandKind::Silent,
+                _ => return None,
+            };
+            let (address, is_first) = (self.processes.get(&id)?.address(), id == self.first);
+            let errand =
+                Errand { kind, address, image: launch.image, time_ns: launch.time_ns, is_first };
+            (!std::mem::replace(&mut launch.is_offered, true)).then_some(errand)
+        });
+        due.collect()
+    }
+
+    /// What an agent's fact leaves to the engine.
+    pub fn errand_from(&self, record: &FactRecord) -> Option<Errand> {
+        let kind = match record.fact {
+            // Only the engine says that of an image which is running.
+            Fact::Declined { obstacle: Obstacle::Privileged } => return None,
+            Fact::Declined { obstacle } if is_for_outside(obstacle) => ErrandKind::Declined,
+            Fact::Secretive {} => ErrandKind::Secretive,
+            _ => return None,
+        };
+        let (image, time_ns) = (record.author.image, self.origin.since(record.author.time_ns));
+        let process = self.process_of(image).filter(|_| !self.has_ended(image))?;
+        let (address, is_first) = (process.address(), process.record.id == self.first);
+        Some(Errand { kind, address, image, time_ns, is_first })
+    }
+
+    pub(super) fn see(
+        &mut self,
+        mut image: event::Image,
+        (pid, parent_pid): (u32, u32),
+        forked_from: Option<u64>,
+        earlier_cpu_ns: u64,
+        events: &mut Vec<Event>,
+    ) {
+        let promised = self.launches.iter().find(|(_, launch)| launch.image == image.id);
+        if let Some((&process, _)) = promised {
+            return self.settle_launch(process, events);
+        } else if self.by_image.contains_key(&image.id) {
+            return;
+        }
+        let time_ns = image.start_ns;
+        let known = self.at((0, pid)).map(|process| &process.record).filter(|known| {
+            let was_there = known.end_ns.is_none_or(|end_ns| end_ns >= time_ns);
+            if forked_from.is_some() { known.start_ns >= time_ns } else { was_there }
+        });
+        let known = known.map(|known| known.id);
+        let parent = forked_from.and_then(|original| self.process_of(original));
+        let parent = parent.or(self.at((0, parent_pid))).map(|parent| parent.record.id);
+        image.process = known.unwrap_or(image.id);
+        if known.is_none() {
+            self.add_process(image.id, (0, pid), parent, time_ns);
+        }
+        let is_launched = |launch: &super::Launch| launch.time_ns <= time_ns;
+        if self.launches.get(&image.process).is_some_and(is_launched)
+            && let Some(launch) = self.launches.remove(&image.process)
+        {
+            (image.command, image.unfollowed) = (launch.command, launch.obstacle.map(reason));
+        }
+        let Some(process) = self.change(image.process) else { return };
+        let record = &mut process.record;
+        (record.parent, record.parent_pid) = (record.parent.or(parent), parent_pid);
+        record.start_ns = record.start_ns.min(time_ns);
+        process.earlier_cpu_ns = earlier_cpu_ns;
+        let later = process.image.take_if(|now| now.start_ns > time_ns);
+        self.add_image(image, events);
+        later.into_iter().for_each(|later| self.set_image(later));
+    }
+
+    pub(super) fn cover(&mut self, id: u64, events: &mut Vec<Event>) {
+        let process = self.by_image.get(&id).and_then(|process| self.processes.get_mut(process));
+        let image = process.and_then(|it| it.image.as_mut()).filter(|now| now.id == id);
+        let reason = image.and_then(|image| {
+            let reason = image.unfollowed.take()?;
+            events.push(Event::Image(image.clone()));
+            Some(reason).filter(|&reason| reason != Unfollowed::Silent)
+        });
+        events.push(Event::Outside { image: id, reason });
+    }
+
+    pub(super) fn see_end(&mut self, id: u64, time_ns: u64, cpu_ns: u64) -> Option<()> {
+        let process = self.change(id)?;
+        process.record.end_ns.get_or_insert(time_ns);
+        process.seen_cpu_ns = process.seen_cpu_ns.max(cpu_ns);
+        self.pass_up_cpu_time(id)
+    }
+}
