@@ -1,0 +1,133 @@
+//! Cuts, renames and filters stacks as the options ask.
+
+use rustc_hash::FxHashMap;
+use softstep_entry::async_profiler::{NativeFrames, Options, Output};
+use softstep_profile::Profile;
+use softstep_profile::model::{
+    Function, FunctionId, FunctionKind, Interner, Line, Location, LocationId, Place, Stack, StackId,
+};
+use softstep_spool::Tier;
+
+use crate::jfr::Method;
+
+/// One frame of the original profile.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Frame {
+    place: Place,
+    line: Line,
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
+        (Some(rest), Some(_)) => name.contains(rest.strip_suffix('*').unwrap_or(rest)),
+        (Some(end), None) => name.ends_with(end),
+        (None, Some(start)) => name.starts_with(start),
+        (None, None) => name == pattern,
+    }
+}
+
+fn java_name(method: Method, options: &Options) -> String {
+    let mut class = method.class;
+    // A hidden class, such as a lambda's, has a number and an address that differ between runs.
+    if let Some((stem, _)) = class.split_once("+0x").filter(|_| options.norm) {
+        class = stem.find("$$Lambda").map_or(stem, |at| &stem[..at + "$$Lambda".len()]);
+    }
+    if options.simple {
+        class = class.rsplit('/').next().unwrap_or(class);
+    }
+    let is_dotted = options.dot || matches!(options.output(), Output::Text { .. });
+    let class = if is_dotted { class.replace('/', ".") } else { class.into() };
+    // A semicolon would end the frame.
+    let signature = if options.sig { method.signature.replace(';', "|") } else { String::new() };
+    format!("{class}.{}{signature}", method.name)
+}
+
+fn name(profile: &Profile, frame: Frame, options: &Options) -> String {
+    let function = &profile.functions[frame.line.function];
+    match (Method::of(function), frame.place) {
+        (Some(method), _) => {
+            let suffix =
+                match Tier::from_index(frame.line.discriminator as u8).filter(|_| options.ann) {
+                    Some(Tier::Interpreted) => "_[0]",
+                    Some(Tier::Quick) => "_[1]",
+                    Some(Tier::Optimised) => "_[j]",
+                    Some(Tier::Inlined) => "_[i]",
+                    _ => "",
+                };
+            java_name(method, options) + suffix
+        }
+        (None, Place::Native { module, .. }) if options.lib => {
+            format!("{}`{}", profile.modules[module].name(), function.name)
+        }
+        _ => function.name.clone(),
+    }
+}
+
+/// The frames that are kept, leaf first.
+fn frames(profile: &Profile, stack: StackId, options: &Options) -> Vec<Frame> {
+    let locations = profile.locations_of(stack).map(|location| &profile.locations[location]);
+    let mut frames = Vec::from_iter(locations.flat_map(|location| {
+        location.lines.iter().map(|&line| Frame { place: location.place, line })
+    }));
+    let is_java =
+        |frame: &Frame| profile.functions[frame.line.function].kind == Some(FunctionKind::Java);
+    match (frames.iter().rposition(is_java), options.native_frames) {
+        (None, _) | (_, NativeFrames::All) => {}
+        (Some(outermost), NativeFrames::Called) => frames.truncate(outermost + 1),
+        (Some(_), NativeFrames::None) => frames.retain(is_java),
+    }
+    let mut java = frames.iter().enumerate().filter(|(_, frame)| is_java(frame));
+    if let Some((last, _)) = options.depth.and_then(|depth| java.nth(depth - 1)) {
+        frames.truncate(last + 1);
+    }
+    frames
+}
+
+pub fn apply(profile: &mut Profile, options: &Options) {
+    let mut functions = Interner::<FunctionId, Function>::default();
+    let mut locations = Interner::<LocationId, Location>::default();
+    let mut stacks = Interner::<StackId, Stack>::default();
+    let mut names: FxHashMap<Frame, String> = FxHashMap::default();
+    let mut restyled = FxHashMap::default();
+    let mut samples = std::mem::take(&mut profile.samples);
+    samples.retain_mut(|sample| {
+        let thread =
+            Some(sample.thread).filter(|_| options.threads && options.output() != Output::Jfr);
+        let restyle = || {
+            let root = thread.map(|id| &profile.threads[id]).map(|thread| {
+                let name = format!("[{} tid={}]", thread.name_at(u64::MAX), thread.tid);
+                (Function { name, linkage_name: None, file: None, first_line: 0, kind: None }, None)
+            });
+            let renamed = frames(profile, sample.stack, options).into_iter().rev().map(|frame| {
+                let name =
+                    names.entry(frame).or_insert_with(|| name(profile, frame, options)).clone();
+                (Function { name, ..profile.functions[frame.line.function].clone() }, Some(frame))
+            });
+            let path = Vec::from_iter(root.into_iter().chain(renamed));
+            let is_hit =
+                |pattern| path.iter().any(|(function, _)| matches(pattern, &function.name));
+            let is_included = options.patterns("include").next().is_none()
+                || options.patterns("include").any(is_hit);
+            (is_included && !options.patterns("exclude").any(is_hit)).then_some(())?;
+            path.into_iter().fold(None, |caller, (function, frame)| {
+                let function = functions.intern(function);
+                let line = frame.map_or(Line { function, line: 0, discriminator: 0 }, |frame| {
+                    Line { function, ..frame.line }
+                });
+                let location = locations.intern(Location {
+                    place: frame.map_or(Place::Symbolic, |frame| frame.place),
+                    lines: vec![line],
+                });
+                Some(stacks.intern(Stack { caller, location }))
+            })
+        };
+        restyled
+            .entry((sample.stack, thread))
+            .or_insert_with(restyle)
+            .map(|stack| sample.stack = stack)
+            .is_some()
+    });
+    profile.samples = samples;
+    (profile.functions, profile.locations, profile.stacks) =
+        (functions.into_table(), locations.into_table(), stacks.into_table());
+}

@@ -1,0 +1,156 @@
+//! What every reader of a foreign format needs to build a recording.
+
+use std::hash::{BuildHasher, RandomState};
+
+use rustc_hash::FxHashMap;
+use softstep_profile::file::event::{
+    Begin, Event, Image, Mode, Notice, Process, Sample, State, Thread,
+};
+use softstep_profile::file::{Stored, StoredRecording, StoredStack};
+use softstep_profile::model::MAX_STACK_DEPTH;
+
+use crate::Error;
+
+/// The name of a frame that has none, and the stack of a sample that has none.
+pub const UNKNOWN: &str = "[unknown]";
+
+/// Who a sample belongs to. Most formats do not say, which is the default.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Task {
+    pub pid: u32,
+    pub program: String,
+    pub tid: u32,
+    pub thread_name: String,
+}
+
+/// What a sample carries beside its stack and weight.
+#[derive(Clone, Copy)]
+pub struct Context {
+    pub thread: u64,
+    pub state: State,
+    pub labels: u64,
+}
+
+pub struct Import {
+    pub recording: StoredRecording,
+    stacks: FxHashMap<(Option<u64>, u64), u64>,
+    processes: FxHashMap<u32, u64>,
+    images: FxHashMap<(u32, String), u64>,
+    threads: FxHashMap<Task, u64>,
+    sampled_ns: i64,
+}
+
+impl Import {
+    pub fn new(mode: Mode, period_ns: u64, unix_time_ns: u64) -> Self {
+        // Equal files may be different runs, so each import is a recording of its own.
+        let random = || u128::from(RandomState::new().hash_one(()));
+        let mut recording = StoredRecording::new(random() << 64 | random());
+        recording.push(Event::Begin(Begin {
+            command: Vec::new(),
+            host: String::new(),
+            unix_time_ns,
+            period_ns,
+            mode,
+            clock: None,
+            spool: None,
+        }));
+        Self {
+            recording,
+            stacks: FxHashMap::default(),
+            processes: FxHashMap::default(),
+            images: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            sampled_ns: 0,
+        }
+    }
+
+    pub fn warn(&mut self, text: String) {
+        let warning = true;
+        self.recording.push(Event::Notice(Notice { warning, text }));
+    }
+
+    /// The id of the stack with these locations, root first; `None` if there are none.
+    pub fn stack(&mut self, locations: &[u64]) -> Result<Option<u64>, Error> {
+        if locations.len() > MAX_STACK_DEPTH {
+            return Err(Error::TooDeep);
+        }
+        let mut caller = None;
+        for &location in locations {
+            let stacks = &mut self.recording.stacks;
+            caller = Some(*self.stacks.entry((caller, location)).or_insert_with(|| {
+                let id = stacks.len() as u64;
+                stacks.push(StoredStack { id, caller, location });
+                id
+            }));
+        }
+        Ok(caller)
+    }
+
+    pub fn thread(&mut self, task: Task) -> u64 {
+        if let Some(&id) = self.threads.get(&task) {
+            return id;
+        }
+        let id = self.threads.len() as u64;
+        let (image, tid) = (self.image(&task), task.tid);
+        self.recording.push(Event::Thread(Thread { id, image, tid }));
+        self.recording.push(Event::ThreadName {
+            thread: id,
+            time_ns: 0,
+            name: task.thread_name.clone(),
+        });
+        self.threads.insert(task, id);
+        id
+    }
+
+    fn image(&mut self, task: &Task) -> u64 {
+        let id = self.processes.len() as u64;
+        let process = *self.processes.entry(task.pid).or_insert_with(|| {
+            self.recording.push(Event::Process(Process {
+                id,
+                pid: task.pid,
+                namespace: 0,
+                parent: None,
+                parent_pid: 0,
+                start_ns: 0,
+                end_ns: None,
+                ending: None,
+                cpu_ns: None,
+            }));
+            id
+        });
+        let id = self.images.len() as u64;
+        *(self.images.entry((task.pid, task.program.clone()))).or_insert_with(|| {
+            self.recording.push(Event::Image(Image {
+                id,
+                process,
+                start_ns: 0,
+                forked: false,
+                command: Vec::from_iter((!task.program.is_empty()).then(|| task.program.clone())),
+                unfollowed: None,
+            }));
+            id
+        })
+    }
+
+    pub fn sample(&mut self, stack: u64, weight_ns: u64, context: Context) -> Result<(), Error> {
+        self.sampled_ns =
+            (self.sampled_ns.checked_add_unsigned(weight_ns)).ok_or(Error::TooHeavy)?;
+        if weight_ns > 0 {
+            self.recording.samples.push(Sample {
+                time_ns: 0,
+                thread: context.thread,
+                weight_ns,
+                state: context.state,
+                labels: context.labels,
+                stack,
+            });
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, duration_ns: u64) -> Stored {
+        let time_ns = duration_ns;
+        self.recording.push(Event::End { time_ns });
+        self.recording.into()
+    }
+}

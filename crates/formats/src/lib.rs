@@ -1,0 +1,121 @@
+//! Internal to softstep: the formats of other profiling tools.
+//!
+//! Readers yield the same [`Stored`] events as softstep's own file, so that everything after
+//! them, `merge` included, treats all profiles alike. Writers take the [`softstep_profile::Profile`].
+
+pub mod async_profiler;
+pub mod firefox;
+pub mod folded;
+pub mod gperftools;
+pub mod html;
+mod import;
+mod index;
+pub mod jfr;
+mod json;
+mod language;
+pub mod otlp;
+mod part;
+mod periods;
+pub mod pprof;
+pub mod speedscope;
+pub mod stackprof;
+pub mod svg;
+pub mod vmprof;
+
+use std::io::Read;
+
+use flate2::read::MultiGzDecoder;
+use softstep_profile::file::{self, Stored};
+use softstep_profile::model::MAX_STACK_DEPTH;
+
+pub use part::Part;
+
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+
+/// A gzipped file may unpack to this much, plus [`MAX_GZIP_RATIO`] times its size.
+const GZIP_ALLOWANCE: usize = 32 << 20;
+const MAX_GZIP_RATIO: usize = 200;
+
+/// Why a profile could not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// It is softstep's own file, or empty.
+    #[error(transparent)]
+    File(#[from] file::Error),
+    /// It is in no format that softstep knows.
+    #[error("not a profile: expected a softstep file, pprof, or folded stacks in UTF-8")]
+    NotAProfile,
+    /// Its compression is broken.
+    #[error("the gzip data is damaged or cut short: {0}")]
+    Gzip(std::io::Error),
+    /// It may be a decompression bomb.
+    #[error("it unpacks to over {MAX_GZIP_RATIO} times its size; if you trust it, gunzip it first")]
+    GzipTooLarge,
+    /// One line of text is not a folded stack.
+    #[error(
+        "not a profile, or a damaged one: line {line} is not a folded stack with a count, such as \
+         `main;work 12`: {excerpt:?}"
+    )]
+    FoldedLine {
+        /// Counted from 1.
+        line: usize,
+        /// How the line ends.
+        excerpt: String,
+    },
+    /// It is pprof, but breaks that format's rules or softstep's limits.
+    #[error("cannot read this pprof profile: {0}")]
+    Pprof(&'static str),
+    /// It is a Ruby hash, but no whole stackprof dump.
+    #[error("cannot read this stackprof dump: {0}")]
+    Stackprof(&'static str),
+    /// It is vmprof's, but too old or too new.
+    #[error(
+        "this is version {0} of vmprof's format; softstep reads 6 and 7, from vmprof 0.4 to 0.6"
+    )]
+    VmprofVersion(u8),
+    /// A stack is too deep.
+    #[error("a stack has more than the limit of {MAX_STACK_DEPTH} frames")]
+    TooDeep,
+    /// The weights overflow.
+    #[error("the samples add up to more than the limit of 292 years")]
+    TooHeavy,
+}
+
+/// Reads a softstep file, pprof or folded stacks, gzipped or not, recognised by content.
+pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
+    if bytes.starts_with(GZIP_MAGIC) { read_plain(&gunzip(bytes)?) } else { read_plain(bytes) }
+}
+
+/// Whether `bytes` are meant to be softstep's own file, as the recorder writes it.
+pub fn is_softstep_file(bytes: &[u8]) -> bool {
+    !bytes.starts_with(GZIP_MAGIC) && file::recognises(bytes)
+}
+
+fn read_plain(bytes: &[u8]) -> Result<Stored, Error> {
+    if bytes.is_empty() || file::recognises(bytes) {
+        Ok(file::read(bytes)?)
+    } else if vmprof::recognises(bytes) {
+        vmprof::read(bytes)
+    } else if gperftools::recognises(bytes) {
+        gperftools::read(bytes)
+    } else if stackprof::recognises(bytes) {
+        stackprof::read(bytes)
+    } else if bytes.contains(&0) {
+        // Text has no NUL, and pprof always has one: the length of its first string.
+        pprof::read(bytes)
+    } else {
+        folded::read(bytes)
+    }
+}
+
+fn gunzip(bytes: &[u8]) -> Result<Vec<u8>, Error> {
+    let limit = GZIP_ALLOWANCE + MAX_GZIP_RATIO * bytes.len();
+    let mut plain = Vec::new();
+    (MultiGzDecoder::new(bytes).take(limit as u64 + 1))
+        .read_to_end(&mut plain)
+        .map_err(Error::Gzip)?;
+    if plain.len() > limit {
+        return Err(Error::GzipTooLarge);
+    }
+    Ok(plain)
+}

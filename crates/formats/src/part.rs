@@ -1,0 +1,52 @@
+//! Some of a profile's samples, on their way to a profile store.
+
+use softstep_profile::Profile;
+use softstep_profile::model::{Mode, Sample};
+
+/// Pyroscope refuses a whole profile for one label value that is longer.
+const MAX_VALUE_BYTES: usize = 2048;
+
+/// Samples from one stretch of time.
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    /// What the samples refer to.
+    pub profile: &'a Profile,
+    /// The samples.
+    pub samples: &'a [Sample],
+    /// When the stretch began, in nanoseconds since 1970.
+    pub unix_time_ns: u64,
+    /// How long it lasted.
+    pub duration_ns: u64,
+}
+
+impl Part<'_> {
+    /// A sample's labels for a store, each key once. A store keeps a series for each distinct set,
+    /// so process and thread ids are left out.
+    pub(crate) fn labels(&self, sample: &Sample, program_key: &str) -> Vec<(String, String)> {
+        let mut labels: Vec<(String, String)> = Vec::new();
+        let mut add = |key: &str, value: &str| {
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '.';
+            let mut key = key.replace(|c| !is_plain(c), "_");
+            let is_reserved = !key.starts_with(|c: char| c.is_ascii_alphabetic())
+                || ["service_name", "service.name"].contains(&&*key);
+            if is_reserved {
+                key.insert_str(0, "label.");
+            }
+            while labels.iter().any(|(taken, _)| *taken == key) {
+                key.insert_str(0, "label.");
+            }
+            labels.push((key, value[..value.floor_char_boundary(MAX_VALUE_BYTES)].into()));
+        };
+        let image = self.profile.image_of(sample);
+        if !image.command.is_empty() {
+            add(program_key, image.program());
+        }
+        if self.profile.mode() == Mode::Wall {
+            add("state", sample.state.word());
+        }
+        for (key, value) in &self.profile.label_sets[sample.labels] {
+            add(key, value);
+        }
+        labels
+    }
+}

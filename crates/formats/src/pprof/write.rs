@@ -1,0 +1,238 @@
+//! The model to pprof.
+
+use std::io::{self, Write};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use prost::Message;
+use prost::bytes::Bytes;
+use rustc_hash::FxHashMap;
+use softstep_profile::Profile;
+use softstep_profile::model::{Id, Interner, LocationId, Place, Sample, Table};
+
+use super::{SIGNATURE, key, proto};
+use crate::Part;
+use crate::index::Index;
+use crate::periods::PeriodCounter;
+
+/// Writes gzipped pprof, with two values for each sample: periods and nanoseconds.
+pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    let (unix_time_ns, duration_ns) = (profile.unix_time_ns, profile.duration_ns());
+    let whole = Part { profile, samples: &profile.samples, unix_time_ns, duration_ns };
+    let mut gzip = GzEncoder::new(out, Compression::fast());
+    gzip.write_all(&encode(&whole, Reader::Person))?;
+    gzip.finish().map(drop)
+}
+
+/// Plain pprof for a profile store, with nanoseconds alone and few labels.
+pub fn for_store(part: &Part<'_>) -> Vec<u8> {
+    encode(part, Reader::Store)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reader {
+    Person,
+    Store,
+}
+
+fn encode(part: &Part<'_>, reader: Reader) -> Vec<u8> {
+    let profile = part.profile;
+    let mut strings = Strings::default();
+    strings.index("");
+    let time = proto::ValueType {
+        kind: strings.index(profile.mode().word()),
+        unit: strings.index("nanoseconds"),
+    };
+    let mut message = proto::Profile {
+        time_nanos: signed(part.unix_time_ns),
+        duration_nanos: signed(part.duration_ns),
+        period: signed(profile.period_ns()),
+        period_type: Some(time.clone()),
+        ..proto::Profile::default()
+    };
+    if reader == Reader::Person {
+        let (kind, unit) = (strings.index("samples"), strings.index("count"));
+        message.sample_types.push(proto::ValueType { kind, unit });
+        message.default_sample_type = time.kind;
+        message.comments.push(strings.index(SIGNATURE));
+    }
+    message.sample_types.push(time);
+    let mut used = profile.locations.map(|_| false);
+    message.samples = samples(part, reader, &mut used, &mut strings);
+    add_code(profile, &used, &mut message, &mut strings);
+    message.strings = strings.list;
+    message.encode_to_vec()
+}
+
+#[derive(Default)]
+struct Strings {
+    list: Vec<Bytes>,
+    indices: FxHashMap<String, i64>,
+}
+
+impl Strings {
+    fn index(&mut self, text: &str) -> i64 {
+        if let Some(&index) = self.indices.get(text) {
+            return index;
+        }
+        let index = self.list.len() as i64;
+        self.list.push(Bytes::copy_from_slice(text.as_bytes()));
+        self.indices.insert(text.into(), index);
+        index
+    }
+}
+
+fn signed(value: u64) -> i64 {
+    value.try_into().unwrap_or(i64::MAX)
+}
+
+fn pprof_id(id: impl Id) -> u64 {
+    id.index() as u64 + 1
+}
+
+/// Samples that differ only in their time are summed, since pprof has no times.
+fn samples(
+    part: &Part<'_>,
+    reader: Reader,
+    used: &mut Table<LocationId, bool>,
+    strings: &mut Strings,
+) -> Vec<Bytes> {
+    let profile = part.profile;
+    let mut contexts = FxHashMap::default();
+    let mut label_lists = Interner::<Index, Vec<proto::Label>>::default();
+    let mut rows = Vec::with_capacity(part.samples.len());
+    for sample in part.samples {
+        let name = profile.threads[sample.thread].name_index_at(sample.time_ns);
+        let context = (sample.thread, name, sample.state, sample.labels);
+        let list = *contexts.entry(context).or_insert_with(|| {
+            let pairs = match reader {
+                Reader::Person => labels(profile, sample),
+                Reader::Store => part.labels(sample, key::PROCESS),
+            };
+            let label = |(key, text): &(String, String)| proto::Label {
+                key: strings.index(key),
+                text: strings.index(text),
+                number: 0,
+            };
+            label_lists.intern(pairs.iter().map(label).collect())
+        });
+        rows.push((sample.stack, list, sample.weight_ns));
+    }
+    rows.sort_unstable();
+
+    let mut counter = PeriodCounter::new(profile.period_ns());
+    let mut message = proto::Sample::default();
+    let mut encoded = Vec::new();
+    for same_stack in rows.chunk_by(|a, b| a.0 == b.0) {
+        message.location_ids.clear();
+        for location in profile.locations_of(same_stack[0].0) {
+            used[location] = true;
+            message.location_ids.push(pprof_id(location));
+        }
+        for same_labels in same_stack.chunk_by(|a, b| a.1 == b.1) {
+            let weight_ns = same_labels.iter().map(|row| row.2).sum();
+            message.values.clear();
+            if reader == Reader::Person {
+                message.values.push(signed(counter.count(weight_ns)));
+            }
+            message.values.push(signed(weight_ns));
+            message.labels.clone_from(&label_lists.table()[same_labels[0].1]);
+            encoded.push(message.encode_to_vec().into());
+        }
+    }
+    encoded
+}
+
+fn labels(profile: &Profile, sample: &Sample) -> Vec<(String, String)> {
+    let mut labels = Vec::new();
+    let mut add = |key: &str, text: &str| labels.push((key.into(), text.into()));
+    let thread = &profile.threads[sample.thread];
+    let image = profile.image_of(sample);
+    let pid = profile.processes[image.process].pid;
+    if pid != 0 {
+        add(key::PID, &pid.to_string());
+        add(key::TID, &thread.tid.to_string());
+    }
+    if !image.command.is_empty() {
+        add(key::PROCESS, image.program());
+    }
+    match thread.name_at(sample.time_ns) {
+        "" => {}
+        name => add(key::THREAD, name),
+    }
+    add(key::STATE, sample.state.word());
+    if let Some(call) = sample.state.system_call() {
+        add(key::SYSCALL, &call);
+    }
+    for (name, value) in &profile.label_sets[sample.labels] {
+        if key::needs_prefix(name) {
+            add(&format!("{}{name}", key::USER_PREFIX), value);
+        } else {
+            add(name, value);
+        }
+    }
+    labels
+}
+
+fn add_code(
+    profile: &Profile,
+    used: &Table<LocationId, bool>,
+    message: &mut proto::Profile,
+    strings: &mut Strings,
+) {
+    let mut used_functions = profile.functions.map(|_| false);
+    let mut last_addresses = profile.modules.map(|_| None);
+    for (id, location) in profile.locations.iter().filter(|&(id, _)| used[id]) {
+        let (mapping_id, address) = match location.place {
+            Place::Native { module, address } => {
+                last_addresses[module] = last_addresses[module].max(Some(address));
+                (pprof_id(module), address)
+            }
+            Place::Generated { address } => (0, address),
+            Place::Symbolic | Place::Marker(_) => (0, 0),
+        };
+        let lines = location.lines.iter().map(|line| {
+            used_functions[line.function] = true;
+            proto::Line { function_id: pprof_id(line.function), line: line.line.into() }
+        });
+        message.locations.push(proto::Location {
+            id: pprof_id(id),
+            mapping_id,
+            address,
+            lines: lines.collect(),
+        });
+    }
+
+    for (id, function) in profile.functions.iter() {
+        if used_functions[id] {
+            message.functions.push(proto::Function {
+                id: pprof_id(id),
+                name: strings.index(&function.name),
+                // Were this equal to the name, pprof would take it for mangled and rewrite it.
+                system_name: strings.index(function.linkage_name.as_deref().unwrap_or("")),
+                filename: strings.index(function.file.as_deref().unwrap_or("")),
+                start_line: function.first_line.into(),
+            });
+        }
+    }
+
+    for (id, module) in profile.modules.iter() {
+        let Some(last_address) = last_addresses[id] else {
+            continue;
+        };
+        // Addresses are those in the file, as if it were loaded at zero. The flags keep pprof from
+        // naming them again from whatever file is at that path now.
+        message.mappings.push(proto::Mapping {
+            id: pprof_id(id),
+            memory_start: 0,
+            memory_limit: last_address.saturating_add(1),
+            file_offset: 0,
+            filename: strings.index(&module.path),
+            build_id: strings.index(&module.build_id_text()),
+            has_functions: true,
+            has_filenames: true,
+            has_line_numbers: true,
+            has_inline_frames: true,
+        });
+    }
+}

@@ -1,0 +1,14 @@
+//! stackprof's dumps: a Ruby hash, as Marshal or as JSON.
+
+mod marshal;
+mod read;
+mod write;
+
+pub use read::{read, recognises};
+pub use write::write;
+
+/// The frame that stands for [`State::InterpreterLock`](softstep_profile::model::State).
+const GVL_WAIT: &str = "(waiting for the GVL)";
+const COLLECTOR: &str = "(garbage collection)";
+/// The file of a method that is written in C.
+const NO_FILE: &str = "<cfunc>";

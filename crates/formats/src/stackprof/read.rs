@@ -1,0 +1,167 @@
+//! Reads a dump.
+
+use rustc_hash::FxHashMap;
+use softstep_profile::file::Stored;
+use softstep_profile::file::event::{Event, Function, FunctionKind, Line, Mode, Place, State};
+use softstep_profile::model::DEFAULT_PERIOD_NS;
+
+use super::marshal::{self, MAGIC, Value};
+use super::{GVL_WAIT, NO_FILE};
+use crate::Error;
+use crate::import::{Context, Import, Task, UNKNOWN};
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// Names and files may be shared by links, and so be far longer than the dump. This is their limit.
+const MAX_TEXT_BYTES: usize = 1 << 28;
+
+fn json_text(bytes: &[u8]) -> Option<&[u8]> {
+    let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes).trim_ascii_start();
+    text.strip_prefix(b"{")?.trim_ascii_start().starts_with(b"\"").then_some(text)
+}
+
+/// Whether it starts as a hash does, in Marshal or in JSON.
+pub fn recognises(bytes: &[u8]) -> bool {
+    let has_key = |text: &[u8]| text.windows(12).any(|bytes| bytes == b"\"gc_samples\"");
+    bytes.starts_with(MAGIC) || json_text(bytes).is_some_and(has_key)
+}
+
+fn from_json(json: serde_json::Value) -> Value {
+    use serde_json::Value as Json;
+    let key = |key: String| key.parse().map_or_else(|_| Value::Text(key.into()), Value::Integer);
+    match json {
+        Json::Number(number) => number.as_i128().map_or(Value::Other, Value::Integer),
+        Json::String(text) => Value::Text(text.into()),
+        Json::Array(items) => Value::List(items.into_iter().map(from_json).collect()),
+        Json::Object(pairs) => {
+            Value::Map(pairs.into_iter().map(|(name, item)| (key(name), from_json(item))).collect())
+        }
+        Json::Null | Json::Bool(_) => Value::Other,
+    }
+}
+
+impl Value {
+    fn pairs(&self) -> &[(Self, Self)] {
+        if let Self::Map(pairs) = self { pairs } else { &[] }
+    }
+
+    fn items(&self) -> &[Self] {
+        if let Self::List(items) = self { items } else { &[] }
+    }
+
+    fn text(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
+    fn number<T: TryFrom<i128>>(&self) -> Option<T> {
+        if let Self::Integer(number) = *self { number.try_into().ok() } else { None }
+    }
+
+    fn get(&self, key: &str) -> Option<&Self> {
+        self.pairs().iter().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
+    }
+}
+
+struct Reader {
+    import: Import,
+    period_ns: u64,
+    locations: FxHashMap<(u64, u32), u64>,
+    /// The function that stands for a wait for the GVL.
+    gvl_wait: Option<u64>,
+}
+
+impl Reader {
+    /// Functions with their lines, root first.
+    fn sample(&mut self, mut frames: &[(u64, u32)], count: u64) -> Result<(), Error> {
+        let mut state = State::Running;
+        if let [callers @ .., (leaf, _)] = frames
+            && Some(*leaf) == self.gvl_wait
+        {
+            state = State::InterpreterLock;
+            frames = if callers.is_empty() { frames } else { callers };
+        }
+        let locations = Vec::from_iter(frames.iter().map(|&(function, line)| {
+            let id = self.locations.len() as u64;
+            *self.locations.entry((function, line)).or_insert_with(|| {
+                self.import.recording.events.extend([
+                    Event::Location { id, place: Place::Symbolic },
+                    Event::Name {
+                        location: id,
+                        lines: vec![Line { function, line, discriminator: 0 }],
+                    },
+                ]);
+                id
+            })
+        }));
+        let Some(stack) = self.import.stack(&locations)? else { return Ok(()) };
+        let context = Context { thread: self.import.thread(Task::default()), state, labels: 0 };
+        self.import.sample(stack, count.saturating_mul(self.period_ns), context)
+    }
+}
+
+/// Reads Marshal or JSON.
+pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
+    let dump = match json_text(bytes) {
+        Some(text) => serde_json::from_slice(text)
+            .map(from_json)
+            .map_err(|_| "its JSON is damaged or cut short"),
+        None => marshal::parse(bytes),
+    };
+    let dump = dump.map_err(Error::Stackprof)?;
+    let frames = dump.get("frames").ok_or(Error::Stackprof("it has no frames"))?.pairs();
+    let mode = dump.get("mode").and_then(Value::text).unwrap_or("cpu");
+    let is_time = matches!(mode, "cpu" | "wall");
+    let interval_us =
+        dump.get("interval").and_then(Value::number::<u32>).filter(|&us| is_time && us > 0);
+    let period_ns = interval_us.map_or(DEFAULT_PERIOD_NS, |us| u64::from(us) * 1000);
+    let import = Import::new(if mode == "wall" { Mode::Wall } else { Mode::Cpu }, period_ns, 0);
+    let mut reader = Reader { import, period_ns, locations: FxHashMap::default(), gvl_wait: None };
+    if !is_time {
+        reader
+            .import
+            .warn("this stackprof dump counts events, not time; each is shown as 1 ms".into());
+    }
+
+    let (mut functions, mut text_bytes) = (FxHashMap::default(), 0);
+    for ((key, frame), id) in frames.iter().zip(0..) {
+        let name = frame.get("name").and_then(Value::text).unwrap_or(UNKNOWN);
+        let file =
+            frame.get("file").and_then(Value::text).filter(|file| !["", NO_FILE].contains(file));
+        text_bytes += name.len() + file.map_or(0, str::len);
+        if text_bytes > MAX_TEXT_BYTES {
+            return Err(Error::Stackprof("its names are over the limit of 256 MiB"));
+        }
+        reader.gvl_wait = reader.gvl_wait.or((name == GVL_WAIT).then_some(id));
+        reader.import.recording.events.push(Event::Function(Function {
+            id,
+            name: name.into(),
+            linkage_name: None,
+            file: file.map(str::to_owned),
+            first_line: frame.get("line").and_then(Value::number).unwrap_or(0),
+            kind: FunctionKind::Ruby,
+        }));
+        functions.extend(key.number::<i128>().map(|key| (key, id)));
+    }
+
+    let Some(mut raw) = dump.get("raw").map(Value::items) else {
+        for ((_, frame), id) in frames.iter().zip(0..) {
+            reader.sample(&[(id, 0)], frame.get("samples").and_then(Value::number).unwrap_or(0))?;
+        }
+        reader.import.warn("this stackprof dump has no stacks, only each method's own time; record it with raw: true".into());
+        return Ok(reader.import.finish(0));
+    };
+    const BAD_RAW: Error = Error::Stackprof("its raw samples are damaged");
+    let lines = dump.get("raw_lines").map(Value::items).filter(|lines| lines.len() == raw.len());
+    while let Some(depth) = raw.split_off_first() {
+        let lines = lines.map_or(&[][..], |lines| &lines[lines.len() - raw.len()..]);
+        let ids = depth.number().and_then(|depth: usize| raw.split_off(..depth)).ok_or(BAD_RAW)?;
+        let stack = ids.iter().enumerate().map(|(depth, id)| {
+            Some((
+                *functions.get(&id.number()?)?,
+                lines.get(depth).and_then(Value::number).unwrap_or(0),
+            ))
+        });
+        let stack = stack.collect::<Option<Vec<_>>>().ok_or(BAD_RAW)?;
+        reader.sample(&stack, raw.split_off_first().and_then(Value::number).ok_or(BAD_RAW)?)?;
+    }
+    Ok(reader.import.finish(0))
+}
