@@ -1,0 +1,14 @@
+//! Internal to softstep: sends profiles to Pyroscope and to OpenTelemetry collectors.
+//!
+//! A [`Sender`] cuts a profile into requests and a [`Store`] delivers them. A [`Queue`] does the
+//! delivering on a thread of its own, for a recorder that must never wait.
+
+mod protocol;
+mod queue;
+mod sender;
+mod store;
+
+pub use protocol::Protocol;
+pub use queue::{Queue, Shortfall};
+pub use sender::{Request, Sender};
+pub use store::{Failure, SettingError, Store};

@@ -1,0 +1,119 @@
+//! Cuts a profile into requests that a store with default limits accepts.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::ops::Range;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use rustc_hash::FxHashMap;
+use softstep_formats::Part;
+use softstep_profile::Profile;
+use softstep_profile::model::{Image, Sample};
+
+use crate::Protocol;
+
+/// A store draws one point for each request, so a long recording goes in slices of this length.
+const SLICE_NS: u64 = 10_000_000_000;
+
+/// By default Pyroscope takes 16,000 samples in a profile, and 2 MB in a burst.
+const MAX_SAMPLES: usize = 8_000;
+const MAX_BYTES: usize = 1_500_000;
+
+/// Pyroscope takes two profiles of one series in one millisecond for replicas.
+const DISTINCT_NS: u64 = 1_000_000;
+
+/// Who the profiles are from, and how they are encoded.
+#[derive(Clone, Debug)]
+pub struct Sender {
+    /// The store's protocol.
+    pub protocol: Protocol,
+    /// The service's name; by default, that of the profiled program.
+    pub service: Option<String>,
+    /// Labels for everything that is sent.
+    pub tags: Vec<(String, String)>,
+}
+
+/// One gzipped body.
+#[derive(Debug)]
+pub struct Request {
+    pub(crate) body: Vec<u8>,
+    /// The stretch of the recording that it is from.
+    pub span_ns: Range<u64>,
+}
+
+impl Sender {
+    /// The requests for a whole profile, oldest first.
+    pub fn requests(&self, profile: &Profile) -> Vec<Request> {
+        let end_ns = profile.duration_ns();
+        let mut slices: BTreeMap<(u64, u64), Vec<Sample>> = BTreeMap::new();
+        for sample in &profile.samples {
+            let recording = profile.recording_of(sample);
+            let span_ns = if profile.has_time(sample) {
+                let start_ns = (sample.time_ns - 1) / SLICE_NS * SLICE_NS;
+                (start_ns, end_ns.min(start_ns.saturating_add(SLICE_NS)))
+            } else {
+                (recording.start_ns, recording.end_ns)
+            };
+            slices.entry(span_ns).or_default().push(*sample);
+        }
+        let slice =
+            |((start, end), samples): (_, Vec<_>)| self.slice(profile, &samples, start..end);
+        slices.into_iter().flat_map(slice).collect()
+    }
+
+    /// The requests for the samples of one stretch of time.
+    pub fn slice(
+        &self,
+        profile: &Profile,
+        samples: &[Sample],
+        span_ns: Range<u64>,
+    ) -> Vec<Request> {
+        let command = profile.recordings.values().map(|r| &r.command).find(|c| !c.is_empty());
+        let program = command.map_or("unknown_service", |command| Image::program_of(command));
+        let service = self.service.as_deref().unwrap_or(program);
+        let duration_ns = span_ns.end - span_ns.start;
+        let mut unix_time_ns = match profile.unix_time_ns {
+            0 => now_ns().saturating_sub(duration_ns),
+            zero_ns => zero_ns.saturating_add(span_ns.start),
+        };
+
+        let samples = summed(profile, samples);
+        let mut pending = Vec::from_iter(samples.chunks(MAX_SAMPLES));
+        let mut requests = Vec::new();
+        while let Some(samples) = pending.pop() {
+            let part = Part { profile, samples, unix_time_ns, duration_ns };
+            let plain = self.protocol.encode(&part, service, &self.tags);
+            if plain.len() > MAX_BYTES && samples.len() > 1 {
+                pending.extend(samples.chunks(samples.len().div_ceil(2)));
+                continue;
+            }
+            let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+            let body = gzip.write_all(&plain).and_then(|()| gzip.finish());
+            requests.push(Request {
+                body: body.expect("it is all in memory"),
+                span_ns: span_ns.clone(),
+            });
+            unix_time_ns = unix_time_ns.saturating_add(DISTINCT_NS);
+        }
+        requests
+    }
+}
+
+/// One sample for all those that a store cannot tell apart, with like stacks together.
+fn summed(profile: &Profile, samples: &[Sample]) -> Vec<Sample> {
+    let mut sums: FxHashMap<_, Sample> = FxHashMap::default();
+    for sample in samples {
+        let program = profile.image_of(sample).program();
+        let sum = sums.entry((sample.stack, program, sample.state, sample.labels));
+        sum.or_insert(Sample { weight_ns: 0, ..*sample }).weight_ns += sample.weight_ns;
+    }
+    let mut sums = Vec::from_iter(sums.into_values());
+    sums.sort_unstable_by_key(|sum| (sum.stack, sum.thread, sum.labels));
+    sums
+}
+
+fn now_ns() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
+}
