@@ -1,0 +1,81 @@
+//! The filters that every reading command shares.
+
+use std::time::Duration;
+
+use softstep_profile::filter::{Filter, Glob, Selector};
+use softstep_profile::frames::Frames;
+use softstep_profile::model::State;
+
+use crate::units::parse_duration;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters (repeat one to allow several values)")]
+pub struct FilterArgs {
+    /// Only this process id, or programs with this name
+    #[arg(long, value_name = "PID|GLOB")]
+    process: Vec<Selector>,
+    /// Only this thread id, or threads while they have this name
+    #[arg(long, value_name = "TID|GLOB")]
+    thread: Vec<Selector>,
+    /// Only stacks that pass through this function
+    #[arg(long, value_name = "GLOB")]
+    function: Vec<Glob>,
+    /// Only from this long after the start, such as 1.5s or 200ms
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    from: Option<Duration>,
+    /// Only until this long after the start
+    #[arg(long = "to", visible_alias = "until", value_name = "TIME", value_parser = parse_duration)]
+    until: Option<Duration>,
+    /// Only this state: running, queued, blocked, blocked:SYSCALL or interpreter-lock
+    #[arg(long, value_parser = parse_state, value_delimiter = ',')]
+    state: Vec<State>,
+    /// Only samples with this label
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
+    label: Vec<(String, String)>,
+    /// Show all frames, only those of Python, Ruby, Java and JIT code, or only native ones
+    #[arg(long, value_name = "all|runtime|native", value_parser = parse_frames)]
+    frames: Option<Frames>,
+}
+
+impl FilterArgs {
+    pub fn frames(&self) -> Frames {
+        self.frames.unwrap_or_default()
+    }
+
+    pub fn to_filter(&self) -> Filter {
+        let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
+        Filter {
+            processes: self.process.clone(),
+            threads: self.thread.clone(),
+            functions: self.function.clone(),
+            from_ns: self.from.map(nanoseconds),
+            to_ns: self.until.map(nanoseconds),
+            states: self.state.clone(),
+            labels: self.label.clone(),
+        }
+    }
+}
+
+fn parse_state(text: &str) -> Result<State, &'static str> {
+    let text = text.to_lowercase();
+    match text.split_once(':') {
+        Some((word, call)) => State::from_words(word, Some(call)),
+        None => State::from_words(&text, None),
+    }
+    .ok_or("expected running, queued, blocked, interpreter-lock, or the like of blocked:futex")
+}
+
+fn parse_frames(text: &str) -> Result<Frames, &'static str> {
+    match text.to_lowercase().as_str() {
+        "all" => Ok(Frames::All),
+        "runtime" => Ok(Frames::Runtime),
+        "native" => Ok(Frames::Native),
+        _ => Err("expected all, runtime or native"),
+    }
+}
+
+pub fn parse_label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) =
+        text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE")?;
+    Ok((key.into(), value.into()))
+}

@@ -1,0 +1,115 @@
+//! `info` for programs. `docs/reports.md` describes the fields.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+use softstep_profile::Profile;
+use softstep_profile::analysis::{Coverage, Tally};
+use softstep_profile::model::{Clock, Ending, Id, Image, ProcessId, Recording, Unfollowed};
+use softstep_profile::printable::is_unprintable;
+
+use super::listed_processes;
+use crate::caveats;
+use crate::input::Input;
+
+pub fn write(input: &Input, out: &mut dyn Write) -> io::Result<()> {
+    // JSON leaves some characters bare that a terminal would act on.
+    let mut escaped = String::new();
+    for c in format!("{:#}\n", document(input)).chars() {
+        if c != '\n' && is_unprintable(c) {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    out.write_all(escaped.as_bytes())
+}
+
+fn document(input: &Input) -> Value {
+    let profile = &input.profile;
+    let coverage = Coverage::of(profile);
+    let mut clocks = profile.recordings.values().map(|recording| recording.clock);
+    let clock = clocks.next().flatten().filter(|&first| clocks.all(|c| c == Some(first)));
+    let whole_share = coverage.whole_ns() as f64 / coverage.sampled_ns as f64;
+    let notices = (coverage.notices.iter()).map(|n| json!({"warning": n.warning, "text": n.text}));
+    let cut = (coverage.cut.iter())
+        .map(|(marker, ns)| json!({"marker": marker.name(), "sampled_ns": ns}));
+    let processes = listed_processes(input).into_iter();
+    json!({
+        "mode": profile.mode().word(),
+        "clock": clock.map(Clock::word),
+        "period_ns": profile.period_ns(),
+        "finished": profile.recordings.values().all(|recording| recording.finished),
+        "unix_time_ns": Some(profile.unix_time_ns).filter(|&ns| ns != 0),
+        "duration_ns": profile.duration_ns(),
+        "samples": profile.samples.len(),
+        "sampled_ns": coverage.sampled_ns,
+        "running_ns": coverage.running_ns,
+        "cpu_ns": coverage.totals.cpu_ns,
+        "whole_stack_share": (coverage.sampled_ns > 0).then_some(whole_share),
+        "cut_stacks": Value::from_iter(cut),
+        "dropped_samples": coverage.totals.dropped_samples,
+        "dropped_ns": coverage.totals.dropped_ns,
+        "dropped_records": coverage.totals.dropped_records,
+        "notices": Value::from_iter(notices),
+        "warnings": input.warnings,
+        "notes": caveats::notes(profile, &coverage),
+        "recordings": Value::from_iter(profile.recordings.values().map(recording)),
+        "processes": Value::from_iter(processes.map(|(id, tally)| process(profile, id, tally))),
+    })
+}
+
+fn recording(recording: &Recording) -> Value {
+    json!({
+        "command": recording.command,
+        "host": recording.host,
+        "mode": recording.mode.word(),
+        "clock": recording.clock.map(Clock::word),
+        "period_ns": recording.period_ns,
+        "start_ns": recording.start_ns,
+        "end_ns": recording.end_ns,
+        "finished": recording.finished,
+        "cpu_ns": recording.totals.cpu_ns,
+    })
+}
+
+fn process(profile: &Profile, id: ProcessId, tally: Tally) -> Value {
+    let process = &profile.processes[id];
+    let (exit_code, signal) = match process.ending {
+        Some(Ending::Exited(code)) => (Some(code), None),
+        Some(Ending::Killed(signal)) => (None, Some(signal)),
+        None => (None, None),
+    };
+    let last = profile.last_image(id);
+    json!({
+        "pid": process.pid,
+        "parent": profile.parent_pid(id),
+        "namespace": Some(process.namespace).filter(|&namespace| namespace != 0),
+        "recording": process.recording.index(),
+        "command": last.map_or(&[][..], |image| &image.command),
+        "unfollowed": last.and_then(|image| image.unfollowed).map(unfollowed),
+        "images": Value::from_iter(process.images.iter().map(|&id| image(&profile.images[id]))),
+        "start_ns": process.start_ns,
+        "end_ns": process.end_ns,
+        "samples": tally.samples,
+        "sampled_ns": tally.sampled_ns,
+        "cpu_ns": process.cpu_ns,
+        "exit_code": exit_code,
+        "signal": signal,
+    })
+}
+
+fn image(image: &Image) -> Value {
+    json!({
+        "command": image.command,
+        "start_ns": image.start_ns,
+        "forked": image.forked,
+        "unfollowed": image.unfollowed.map(unfollowed),
+        "outside": image.is_outside,
+        "outside_because": image.outside_because.map(unfollowed),
+    })
+}
+
+fn unfollowed(reason: Unfollowed) -> Value {
+    json!({"reason": reason.word(), "text": reason.sentence()})
+}

@@ -1,0 +1,42 @@
+//! `softstep info`.
+
+mod json;
+mod text;
+
+use std::path::Path;
+
+use softstep_profile::analysis::{Tally, process_tallies};
+use softstep_profile::model::ProcessId;
+
+use crate::input::{Input, InputArgs};
+use crate::output::{self, Kind};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON, with every process
+    #[arg(long)]
+    json: bool,
+    /// List at most this many processes in text; 0 lists all
+    #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 40)]
+    limit: usize,
+    #[command(flatten)]
+    input: InputArgs,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let input = args.input.load()?;
+    if args.json {
+        return output::write(Path::new("-"), Kind::Text, |out| json::write(&input, out));
+    }
+    let limit = if args.limit == 0 { usize::MAX } else { args.limit };
+    terminal::to_stdout(|page| text::write(page, &input, limit))
+}
+
+/// Every process; or under filters, those with samples that match.
+fn listed_processes(input: &Input) -> Vec<(ProcessId, Tally)> {
+    (process_tallies(&input.profile).iter())
+        .filter(|(_, tally)| input.unfiltered_ns.is_none() || tally.samples > 0)
+        .map(|(id, &tally)| (id, tally))
+        .collect()
+}

@@ -1,0 +1,114 @@
+//! The `softstep` command: arguments and printing.
+
+mod caveats;
+mod continuous;
+mod diff;
+mod doctor;
+mod export;
+mod filter_args;
+mod info;
+mod input;
+mod library;
+mod manual;
+mod merge;
+mod output;
+mod pgo;
+mod push;
+mod record;
+mod report;
+mod summary;
+mod terminal;
+mod top;
+mod units;
+mod view;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// A sampling profiler for whole process trees on Linux.
+#[derive(Parser)]
+#[command(name = "softstep", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Profile a command, or a running process, and everything that it starts
+    Record(record::Args),
+    /// Show the heaviest functions, as a table or a call tree
+    Report(report::Args),
+    /// Show the heaviest functions of a running process, live
+    Top(top::Args),
+    /// Show what was recorded, and what was not
+    Info(info::Args),
+    /// Open the interactive page in a browser
+    View(view::Args),
+    /// Write a profile in another tool's format
+    Export(export::Args),
+    /// Join profiles into one file
+    Merge(merge::Args),
+    /// Gather exact counts for profile-guided optimisation from an instrumented command
+    Pgo(pgo::Args),
+    /// Show what works on this machine, what does not, and the remedy
+    Doctor,
+    /// Print the path of a drop-in for another profiler, or of softstep's own library
+    Library(library::Args),
+    /// What a library starts when its program profiles itself
+    #[command(hide = true)]
+    ServeScopes,
+    /// Show what changed between two profiles
+    Diff(diff::Args),
+    /// Send a profile to Pyroscope or an OpenTelemetry collector
+    Push(push::Args),
+    /// Print a completion script for a shell
+    Completions(manual::CompletionsArgs),
+    /// Print the manual page
+    Man(manual::ManArgs),
+}
+
+fn main() -> ExitCode {
+    match parse().command {
+        Command::Record(args) => record::run(args),
+        Command::Pgo(args) => pgo::run(&args),
+        Command::Library(args) => status_of(library::run(&args)),
+        Command::ServeScopes => status_of(library::serve()),
+        Command::Doctor => status_of(doctor::run()),
+        Command::Report(args) => status_of(report::run(&args)),
+        Command::Top(args) => status_of(top::run(&args)),
+        Command::Info(args) => status_of(info::run(&args)),
+        Command::Export(args) => status_of(export::run(&args)),
+        Command::Merge(args) => status_of(merge::run(&args)),
+        Command::View(args) => status_of(view::run(&args)),
+        Command::Push(args) => status_of(push::run(&args)),
+        Command::Diff(args) => status_of(diff::run(&args)),
+        Command::Completions(args) => status_of(manual::completions(&args, Cli::command())),
+        Command::Man(args) => status_of(manual::man(&args, Cli::command())),
+    }
+}
+
+/// A command that wraps another leaves the low statuses to that, even for bad usage.
+fn parse() -> Cli {
+    Cli::try_parse().unwrap_or_else(|error| {
+        let is_wrapper =
+            std::env::args_os().nth(1).is_some_and(|name| name == "record" || name == "pgo");
+        let _ = error.print();
+        std::process::exit(if is_wrapper && error.use_stderr() { 125 } else { error.exit_code() })
+    })
+}
+
+/// Reports a failure in one line. A reader that closes the pipe early, like `head`, is no failure.
+fn status_of(result: anyhow::Result<()>) -> ExitCode {
+    let Err(error) = result else {
+        return ExitCode::SUCCESS;
+    };
+    let cause = error.downcast_ref::<io::Error>();
+    if cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    terminal::error(&format!("{error:#}"));
+    ExitCode::FAILURE
+}

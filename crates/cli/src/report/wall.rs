@@ -1,0 +1,63 @@
+//! The report of a wall-time profile: thread by thread, since a sum would be mostly idle threads.
+
+use std::io;
+
+use softstep_profile::Profile;
+use softstep_profile::analysis::{ThreadGroup, thread_groups, tree_without_idle_pools};
+
+use super::functions;
+use crate::terminal::Page;
+use crate::units::{milliseconds, time_and_share};
+
+const ACTIVE_ROWS: usize = 6;
+const IDLE_ROWS: usize = 3;
+const NAME_WIDTH: usize = 60;
+
+pub fn overview(page: &mut Page<'_>, profile: &Profile, limit: usize) -> io::Result<()> {
+    let groups = thread_groups(profile);
+    page.rows(&groups, limit, |page, group| thread(page, profile, group, limit))?;
+    let tree = tree_without_idle_pools(profile, &groups);
+    let scope = if tree.total_ns() < profile.sampled_ns() {
+        "All threads but the idle pools"
+    } else {
+        "All threads"
+    };
+    page.line(format!("{scope}: {}", milliseconds(tree.total_ns())))?;
+    functions::table(page, &tree, "function", limit)
+}
+
+fn thread(
+    page: &mut Page<'_>,
+    profile: &Profile,
+    group: &ThreadGroup<'_>,
+    limit: usize,
+) -> io::Result<()> {
+    let first = &profile.threads[group.threads[0]];
+    let image = &profile.images[first.image];
+    let name = if group.name.is_empty() { "[unnamed]" } else { &group.name };
+    let program = image.program();
+    let who = match group.threads.len() {
+        1 => {
+            let pid = profile.processes[image.process].pid;
+            format!("Thread {name} (tid {}) of {program} (pid {pid})", first.tid)
+        }
+        threads => format!("{threads} idle threads named {name} of {program}"),
+    };
+    page.line(format!("{who}: {}", milliseconds(group.total_ns)))?;
+
+    let rows = match limit {
+        usize::MAX => limit,
+        _ if group.idle => IDLE_ROWS,
+        _ => ACTIVE_ROWS,
+    };
+    let shown = &group.activities[..rows.min(group.activities.len())];
+    for &(state, ns) in &group.states {
+        page.line(format!("{}  {state}", time_and_share(ns, group.total_ns)))?;
+        for (activity, ns) in shown.iter().filter(|(activity, _)| activity.state == state) {
+            let cell = time_and_share(*ns, group.total_ns);
+            let frames = activity.frames.iter().map(|name| format!("{name:.NAME_WIDTH$}"));
+            page.line(format!("{cell}      {}", Vec::from_iter(frames).join(" < ")))?;
+        }
+    }
+    page.line("")
+}

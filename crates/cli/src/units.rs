@@ -1,0 +1,93 @@
+//! Times, shares, counts and commands as people read and type them.
+
+use std::time::Duration;
+
+/// Parses `1.5s`, `200ms`, `2m` and the like. A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit_seconds = match text[number.len()..].to_lowercase().as_str() {
+        "ns" => Some(1e-9),
+        "us" | "µs" => Some(1e-6),
+        "ms" => Some(1e-3),
+        "s" | "" => Some(1.0),
+        "m" | "min" => Some(60.0),
+        "h" => Some(3600.0),
+        _ => None,
+    };
+    (number.trim().parse::<f64>().ok().zip(unit_seconds))
+        .and_then(|(number, unit)| Duration::try_from_secs_f64(number * unit).ok())
+        .ok_or_else(|| "expected a time such as 1.5s, 200ms or 2m".into())
+}
+
+/// A time in a table, where one unit makes rows easy to compare.
+pub fn milliseconds(ns: u64) -> String {
+    format!("{:.1} ms", ns as f64 / 1e6)
+}
+
+/// A time in a sentence.
+pub fn time(ns: u64) -> String {
+    match ns {
+        0 => "0 ms".into(),
+        1..1_000_000 => format!("{:.0} µs", ns as f64 / 1e3),
+        1_000_000..1_000_000_000 => milliseconds(ns),
+        _ => format!("{:.3} s", ns as f64 / 1e9),
+    }
+}
+
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+/// The width of a [`time_and_share`].
+pub const CELL_WIDTH: usize = 20;
+
+/// Two columns of a table.
+pub fn time_and_share(part_ns: u64, whole_ns: u64) -> String {
+    let (time, share) = (milliseconds(part_ns), percent(part_ns, whole_ns));
+    format!("{time:>13} {share:>6}")
+}
+
+/// `1 process`, `2 processes`.
+pub fn count(number: usize, noun: &str) -> String {
+    match number {
+        1 => format!("1 {noun}"),
+        _ if noun.ends_with('s') => format!("{number} {noun}es"),
+        _ => format!("{number} {noun}s"),
+    }
+}
+
+/// A word as a shell would need it.
+pub fn quoted(word: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./=:,+@%".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// A command, cut to fit in a line.
+pub fn command_line(arguments: &[String]) -> String {
+    const WIDTH: usize = 100;
+    let words: Vec<String> = arguments.iter().take(WIDTH).map(|a| quoted(a)).collect();
+    match words.join(" ") {
+        line if line.is_empty() => "[unknown]".into(),
+        line if line.chars().nth(WIDTH).is_some() => format!("{line:.WIDTH$}..."),
+        line => line,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_take_units_and_default_to_seconds() {
+        for (text, ms) in [("1.5", 1500), ("200ms", 200), ("2M", 120_000), ("3 s", 3000)] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_millis(ms)));
+        }
+        for text in ["", "s", "-1s", "1e30h", "inf", "5 parsecs"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,92 @@
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::*;
+
+/// The nanoseconds in `go tool pprof -top`: the total, and each function's self and total time.
+pub fn go_s_top(scratch: &Scratch, file: &str) -> (u64, Vec<(String, u64, u64)>) {
+    let flags = ["tool", "pprof", "-top", "-unit=ns", "-nodefraction=0", "-symbolize=none", file];
+    let top = scratch.run(Command::new("go").args(flags)).rows();
+    let ns = |word: &str| word.trim_end_matches("ns").parse::<u64>().unwrap();
+    let total = top.iter().find_map(|row| row.strip_suffix(" total")?.rsplit(' ').next()).unwrap();
+    let rows = top.iter().skip_while(|row| !row.starts_with("flat")).skip(1).map(|row| {
+        let cells = Vec::from_iter(row.splitn(6, ' '));
+        (cells[5].trim_end_matches(" (inline)").into(), ns(cells[0]), ns(cells[3]))
+    });
+    (ns(total), rows.collect())
+}
+
+/// Checks that `report` on one file has every figure that Go's pprof finds in another.
+pub fn assert_agrees_with_go(scratch: &Scratch, ours: &str, theirs: &str) {
+    let (total_ns, functions) = go_s_top(scratch, theirs);
+    let info = scratch.softstep(&format!("info {ours} --json")).text();
+    assert_eq!(serde_json::from_str::<Value>(&info).unwrap()["sampled_ns"], total_ns);
+    let report = scratch.softstep(&format!("report {ours} --by function -n 0")).rows();
+    assert!(functions.len() > 1);
+    for (name, self_ns, with_callees_ns) in functions {
+        let [own, all] = [self_ns, with_callees_ns].map(|ns| {
+            format!("{:.1} ms {:.1}%", ns as f64 / 1e6, 100.0 * ns as f64 / total_ns as f64)
+        });
+        let name = name.trim_end_matches(" (partial-inline)");
+        assert_has_rows(&report, &[&format!("{own} {all} {name}")]);
+    }
+}
+
+#[test]
+fn profiles_from_go_s_runtime_read_as_in_go_s_pprof() {
+    if lacks(&["go"]) {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.write("main.go", include_str!("programs/profiles.go"));
+    scratch.run(Command::new("go").args(["run", "main.go"])).text();
+    for file in ["cpu.pb.gz", "block.pb.gz"] {
+        assert_agrees_with_go(&scratch, file, file);
+    }
+    let labelled = scratch.softstep("export cpu.pb.gz -f folded --label route=/cart").text();
+    assert!(labelled.contains("main.spin"), "{labelled}");
+
+    let plain = Command::new("gzip").arg("-dc").arg(scratch.path("cpu.pb.gz")).output().unwrap();
+    let piped = scratch.feed(Command::new(SOFTSTEP).args(["report", "-"]), &plain.stdout);
+    assert_eq!(piped.text(), scratch.softstep("report cpu.pb.gz").text());
+    assert!(scratch.softstep("report goroutine.pb.gz").stderr.contains("not time"));
+}
+
+#[test]
+fn folded_text_reads_the_same_however_it_was_saved() {
+    let scratch = Scratch::new();
+    let clean = "main;operator new(unsigned long) 3\nmain;step 2 5\n";
+    for text in [
+        clean,
+        "main;operator new(unsigned long) 3\r\nmain;step 2 5\r\n",
+        "\u{feff}# a comment\n\n  main;operator new(unsigned long)\t3  \n\n\nmain;step 2   5",
+        "main;step 2 2.5\nmain;operator new(unsigned long); 3e0\nmain;step 2 2.50\nmain 0\n",
+    ] {
+        let mut export = Command::new(SOFTSTEP);
+        let run = scratch.feed(export.args(["export", "-", "-f", "folded"]), text.as_bytes());
+        assert_eq!((&*run.stdout, &*run.stderr), (clean, ""), "{text:?}");
+    }
+    for bad in ["main;b 1,5", "main;b -2", "main;b", "main;b NaN"] {
+        scratch.write("bad", format!("main;a 1\n{bad}\n"));
+        scratch.softstep("report bad").fails_with("line 2");
+    }
+}
+
+#[test]
+fn rounding_keeps_the_total_of_many_small_stacks() {
+    let scratch = Scratch::new();
+    scratch.write("small", String::from_iter((0..1000).map(|n| format!("main;f{n} 0.25\n"))));
+    let rows = scratch.softstep("export small -f folded").rows();
+    let counts = rows.iter().map(|row| row.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
+    assert_eq!(counts.sum::<u64>(), 250);
+}
+
+#[test]
+fn other_tools_frames_keep_their_language() {
+    let scratch = Scratch::new();
+    let runtime = "run (app/a.py:3);block in each - lib/b.rb:7;a/B.c_[j]";
+    scratch.write("mixed", format!("main;{runtime};deflate (deflate.c:9) 4\n"));
+    let rows = scratch.softstep("export mixed -f folded --frames runtime").rows();
+    assert_eq!(rows, [format!("{runtime} 4")]);
+}

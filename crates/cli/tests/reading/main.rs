@@ -1,0 +1,12 @@
+//! The commands that read a profile, on recordings whose answers are known exactly.
+
+mod continuous;
+mod diff;
+mod exports;
+mod imports;
+mod push;
+mod reports;
+mod script;
+mod store;
+mod support;
+mod viewer;

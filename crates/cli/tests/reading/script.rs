@@ -1,0 +1,214 @@
+//! Recordings whose every answer is known, written as a script of who did what and when.
+
+use std::collections::HashMap;
+
+use softstep_profile::file::Encoder;
+use softstep_profile::file::event::*;
+
+const MS: u64 = 1_000_000;
+
+/// Names that would act on a page, a terminal or a line-based format if they could.
+pub const HOSTILE_NAMES: [&str; 7] = [
+    "</script><img src=x onerror=\"window.owned=1\">",
+    "semi;colon",
+    "quote\"s 'and' \\ & ]]> <!--",
+    "escape\x1b[31m\u{9b}\u{202e}\u{ffff}",
+    "new\nline 7",
+    "# @@script@@",
+    "größe 12",
+];
+
+pub struct Script {
+    encoder: Encoder,
+    ids: HashMap<String, u64>,
+    next_id: u64,
+    end_ms: u64,
+}
+
+impl Script {
+    pub fn new(command: &str, mode: Mode) -> Self {
+        let id = command.bytes().fold(0u128, |id, byte| id.wrapping_mul(131) ^ u128::from(byte));
+        let mut encoder = Encoder::new(id, 0);
+        encoder.push(&Event::Begin(Begin {
+            command: words(command),
+            host: "test".into(),
+            unix_time_ns: 1_700_000_000_000 * MS,
+            period_ns: MS,
+            mode,
+            clock: Some(Clock::Perf),
+            spool: None,
+        }));
+        Self { encoder, ids: HashMap::new(), next_id: 1_000_000, end_ms: 0 }
+    }
+
+    pub fn push(&mut self, event: Event) {
+        self.encoder.push(&event);
+    }
+
+    /// A process, whose first image and main thread also have its pid for their ids.
+    pub fn process(
+        &mut self,
+        pid: u64,
+        parent: u64,
+        command: &str,
+        life_ms: (u64, u64),
+        end: Ending,
+    ) {
+        self.end_ms = self.end_ms.max(life_ms.1);
+        self.push(Event::Process(Process {
+            id: pid,
+            pid: pid as u32,
+            namespace: 0,
+            parent: Some(parent).filter(|&parent| parent != 0),
+            parent_pid: parent as u32,
+            start_ns: life_ms.0 * MS,
+            end_ns: Some(life_ms.1 * MS),
+            ending: Some(end),
+            cpu_ns: None,
+        }));
+        self.image(pid, pid, command, life_ms.0, None);
+    }
+
+    /// An image, and its main thread with the same id.
+    pub fn image(&mut self, id: u64, pid: u64, command: &str, at_ms: u64, why: Option<Unfollowed>) {
+        let (command, start_ns) = (words(command), at_ms * MS);
+        let name = command[0].clone();
+        let image = Image { id, process: pid, start_ns, forked: false, command, unfollowed: why };
+        self.push(Event::Image(image));
+        if why.is_none() {
+            self.thread(id, id, pid as u32, &name);
+        }
+    }
+
+    pub fn thread(&mut self, id: u64, image: u64, tid: u32, name: &str) {
+        self.push(Event::Thread(Thread { id, image, tid }));
+        self.push(Event::ThreadName { thread: id, time_ns: 0, name: name.into() });
+    }
+
+    /// One sample for each millisecond.
+    pub fn run(
+        &mut self,
+        thread: u64,
+        (from, to): (u64, u64),
+        stack: &str,
+        labels: &[(&str, &str)],
+    ) {
+        let frames = Vec::from_iter(stack.split(';'));
+        for ms in from..to {
+            self.sample(thread, (ms, ms + 1), &frames, State::Running, labels);
+        }
+    }
+
+    pub fn wait(&mut self, thread: u64, span_ms: (u64, u64), stack: &str, state: State) {
+        self.sample(thread, span_ms, &Vec::from_iter(stack.split(';')), state, &[]);
+    }
+
+    /// A frame is a name, or `NAME|FILE|LINE`. One in a `.py` file is Python.
+    pub fn sample(
+        &mut self,
+        thread: u64,
+        (from, to): (u64, u64),
+        frames: &[&str],
+        state: State,
+        labels: &[(&str, &str)],
+    ) {
+        let mut caller = None;
+        for frame in frames {
+            let location = self.location(frame);
+            let key = format!("stack {caller:?} {location}");
+            caller = Some(self.define(key, |id| vec![Event::Stack { id, caller, location }]));
+        }
+        let pairs = labels.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+        let labels = self.define(format!("{labels:?}"), |id| vec![Event::Labels { id, pairs }]);
+        let (time_ns, weight_ns, stack) = (to * MS, (to - from) * MS, caller.unwrap());
+        self.push(Event::Sample(Sample { time_ns, thread, weight_ns, state, labels, stack }));
+    }
+
+    fn location(&mut self, frame: &str) -> u64 {
+        let parts = Vec::from_iter(frame.split('|'));
+        let is_python = parts.get(1).is_some_and(|file| file.ends_with(".py"));
+        self.define(format!("frame {frame}"), |id| {
+            let function = Function {
+                id,
+                name: parts[0].into(),
+                linkage_name: None,
+                file: parts.get(1).map(|&file| file.into()),
+                first_line: 0,
+                kind: if is_python { FunctionKind::Python } else { FunctionKind::Native },
+            };
+            let line = parts.get(2).map_or(0, |line| line.parse().unwrap());
+            let lines = vec![Line { function: id, line, discriminator: 0 }];
+            let location = Event::Location { id, place: Place::Symbolic };
+            vec![Event::Function(function), location, Event::Name { location: id, lines }]
+        })
+    }
+
+    fn define(&mut self, key: String, events: impl FnOnce(u64) -> Vec<Event>) -> u64 {
+        *self.ids.entry(key).or_insert_with(|| {
+            self.next_id += 1;
+            events(self.next_id).iter().for_each(|event| self.encoder.push(event));
+            self.next_id
+        })
+    }
+
+    pub fn finish(mut self) -> Vec<u8> {
+        self.push(Event::End { time_ns: self.end_ms * MS });
+        self.encoder.take_block().1
+    }
+}
+
+fn words(command: &str) -> Vec<String> {
+    command.split(' ').map(Into::into).collect()
+}
+
+/// One second of a shop: 700 ms of work, 50 ms in the run queue and 1,150 ms asleep.
+pub fn shop() -> Vec<u8> {
+    let mut script = Script::new("sh start.sh", Mode::Wall);
+    script.process(10, 0, "sh start.sh", (0, 1000), Ending::Exited(0));
+    script.wait(10, (0, 1000), "main;waitproc", State::Blocked(Some(61)));
+
+    script.process(20, 10, "env", (50, 800), Ending::Killed(9));
+    script.image(21, 20, "python3 shop.py", 100, None);
+    let serve = "main;serve|shop.py|5";
+    let (cart, search) = ([("route", "/cart")], [("route", "/search")]);
+    script.run(
+        21,
+        (100, 400),
+        &format!("{serve};pack|shop.py|12;deflate|zlib/deflate.c|90"),
+        &cart,
+    );
+    script.run(21, (400, 500), &format!("{serve};pack|shop.py|14"), &search);
+    script.wait(21, (500, 650), &format!("{serve};poll"), State::Blocked(Some(7)));
+    script.wait(21, (650, 700), serve, State::Queued);
+    script.thread(22, 21, 22, "logger");
+    script.run(22, (500, 700), "start_thread;flush;flush;deflate|zlib/deflate.c|95", &[]);
+
+    for run in 0..5 {
+        let (pid, start) = (30 + run, 800 + 30 * run);
+        script.process(
+            pid,
+            10,
+            "cc -c x.c",
+            (start, start + 25),
+            Ending::Exited(u8::from(run == 3)),
+        );
+        script.run(pid, (start, start + 20), "main;compile", &[]);
+    }
+    script.process(40, 10, "env", (950, 990), Ending::Exited(0));
+    script.image(41, 40, "busybox ls", 955, Some(Unfollowed::Static));
+    let totals = Totals { dropped_samples: 3, dropped_ns: 3 * MS, ..Totals::default() };
+    script.push(Event::Totals(totals));
+    script.finish()
+}
+
+/// Each hostile name is a program, a thread, a label, and a function that ran for 10 ms.
+pub fn hostile() -> Vec<u8> {
+    let mut script = Script::new(&HOSTILE_NAMES.join(" "), Mode::Cpu);
+    for (pid, name) in (1..).zip(HOSTILE_NAMES) {
+        script.process(pid, 0, name, (0, 100), Ending::Exited(0));
+        script.thread(pid, pid, pid as u32, name);
+        script.sample(pid, (0, 10), &[name], State::Running, &[(name, name), ("key", name)]);
+        script.push(Event::Notice(Notice { warning: true, text: name.into() }));
+    }
+    script.finish()
+}
