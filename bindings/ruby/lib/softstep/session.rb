@@ -1,0 +1,186 @@
+# frozen_string_literal: true
+
+require_relative "options"
+require_relative "tally"
+
+module Softstep
+  # Another thread has the only profile of its kind.
+  class Busy < StandardError; end
+
+  # One profile, from its start to its stop.
+  class Session
+    # The sessions that are running. The GVL guards it, since a trap handler may not take a mutex.
+    RUNNING = {}.compare_by_identity
+
+    attr_reader :options, :thread
+
+    def self.start(options)
+      { object: Allocations, custom: Custom }.fetch(options.mode, Timed).new(options)
+    end
+
+    # For a request, which must be served even if it cannot be profiled.
+    def self.try_start(options)
+      start(options)
+    rescue SystemCallError, Busy => e
+      warn "warning: #{e.message}"
+    end
+
+    # Only the forking thread goes on in a child, and it starts from nothing.
+    def self.after_fork
+      RUNNING.delete_if { |session, _| session.options.threads == :current && session.thread != Thread.current }
+      RUNNING.delete_if do |session, _|
+        session.restart
+        false
+      rescue SystemCallError => e
+        warn "warning: #{e.message}"
+        true
+      end
+    end
+
+    def initialize(options)
+      @options = options
+      @thread = Thread.current
+      restart
+      RUNNING[self] = true
+    end
+
+    def running?
+      RUNNING.key?(self)
+    end
+
+    def restart
+      @tally = Tally.new(options)
+      @start_us = now_us
+      begin_sampling
+    end
+
+    # Ends it if it is running, and gives its tally.
+    def stop
+      end_sampling if RUNNING.delete(self)
+      @tally
+    end
+
+    def try_stop
+      stop
+    rescue SystemCallError => e
+      warn "warning: #{e.message}"
+    end
+
+    # Counts the caller's stack once.
+    def sample
+      @tally.add(@tally.stack(Native.stack.reverse.map { described(_1) }), 1, [now_us])
+    end
+
+    private
+
+    def now_us
+      Process.clock_gettime(Process::CLOCK_MONOTONIC, :microsecond)
+    end
+
+    def described((name, file, first_line, line))
+      [name, file || "<cfunc>", first_line, line]
+    end
+
+    # Samples are taken by `sample` alone.
+    class Custom < Session
+      private
+
+      def begin_sampling; end
+
+      def end_sampling; end
+    end
+
+    # Every so many allocations, on any thread.
+    class Allocations < Session
+      def initialize(options)
+        raise Busy, "only one :object profile can run at a time" if RUNNING.keys.any?(Allocations)
+
+        super
+      end
+
+      private
+
+      def begin_sampling
+        Native.count_allocations(options.interval, options.raw ? true : false)
+      end
+
+      def end_sampling
+        nodes, times = Native.take_allocations
+        paths = [[]]
+        nodes.each_slice(3) { |frame, caller| paths << [*paths[caller], described(frame)] }
+        stacks = Hash.new { |known, link| known[link] = program_stack(paths[link]) }
+        return times.each_slice(2) { |link, ns| @tally.add(stacks[link], 1, [ns / 1000]) } if options.raw
+
+        nodes.each_slice(3).with_index(1) { |(_, _, count), link| @tally.add(stacks[link], count, []) if count > 0 }
+      end
+
+      # Nil for what this library allocates as it starts and stops.
+      def program_stack(frames)
+        _, file = frames.reverse_each.find { |_, path| path != "<cfunc>" }
+        @tally.stack(frames) unless file&.start_with?(*Tally::OWN_FILES)
+      end
+    end
+
+    # CPU or wall time. The agent samples, and the recorder writes a dump into a private folder.
+    class Timed < Session
+      private
+
+      def begin_sampling
+        close_abandoned
+        @folder = File.join(ENV.fetch("TMPDIR", "/tmp"), "softstep-#{Random.urandom(8).unpack1('H*')}")
+        Dir.mkdir(@folder, 0o700)
+        open_scope
+      end
+
+      def open_scope
+        @scope = Native.open_scope(path, options.interval * 1000, options.mode == :wall, options.threads == :current)
+        @thread_ids = Native.thread_ids
+      rescue SystemCallError
+        Dir.rmdir(@folder)
+        raise
+      end
+
+      def end_sampling
+        close
+        # The folder is this user's alone, so the file is the recorder's.
+        @tally.add_dump(Marshal.load(File.binread(path)), @start_us) # rubocop:disable Security/MarshalLoad
+      ensure
+        Dir.each_child(@folder) { File.delete(File.join(@folder, _1)) }
+        Dir.rmdir(@folder)
+      end
+
+      def path
+        File.join(@folder, "dump")
+      end
+
+      def close
+        return Native.close_scope(@scope) if options.threads == :all || thread == Thread.current
+
+        Native.close_foreign_scope(@scope, *@thread_ids)
+        thread.thread_variable_set(:softstep_abandoned, [*thread.thread_variable_get(:softstep_abandoned), @scope])
+      end
+
+      # A scope that another thread has ended keeps its place until its own thread closes it.
+      def close_abandoned
+        scopes = Thread.current.thread_variable_get(:softstep_abandoned) or return
+        Native.close_scope(scopes.pop) until scopes.empty?
+      rescue Errno::EINVAL
+        retry # it was the parent process's
+      end
+    end
+
+    # Carries sessions into a child. `system` and `spawn` do not come this way.
+    module Forking
+      def _fork
+        super.tap { Session.after_fork if _1.zero? }
+      end
+
+      def daemon(...)
+        super.tap { Session.after_fork }
+      end
+    end
+
+    Process.singleton_class.prepend(Forking)
+    at_exit { RUNNING.dup.each_key(&:stop) }
+  end
+end

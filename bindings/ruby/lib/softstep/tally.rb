@@ -1,0 +1,126 @@
+# frozen_string_literal: true
+
+module Softstep
+  # Adds stacks up into the hash that stackprof calls its results.
+  class Tally
+    GVL_WAIT = "(waiting for the GVL)"
+    COLLECTOR = "(garbage collection)"
+    # stackprof gives these frames the same ids in every profile.
+    FIXED_IDS = { COLLECTOR => 1, "(marking)" => 3, "(sweeping)" => 5 }.freeze
+    OWN_FILES = [File.join(__dir__, ""), File.expand_path("../stackprof.rb", __dir__)].freeze
+
+    attr_accessor :options
+
+    def initialize(options)
+      @options = options
+      @ids = {}
+      @counts = Hash.new(0)
+      @runs = []
+      @times = []
+    end
+
+    # Turns frames, root first, into what `add` takes; or nil if the options leave them out. Each
+    # frame is a name, a file, a first line and a line.
+    def stack(frames)
+      return if options.ignore_gc && frames.dig(0, 0) == COLLECTOR
+
+      if frames.dig(-1, 0) == GVL_WAIT
+        return if options.gvl_wait == :exclude
+
+        frames = frames[..-2] if options.gvl_wait == :include && frames.size > 1
+      end
+      frames.reject { |name, file| own?(name, file) }.map { |*frame, line| [id(frame), line] }
+    end
+
+    # Counts a stack, with the time of each sample in microseconds if the samples are raw.
+    def add(stack, count, times)
+      return if stack.nil? || stack.empty? || count.zero?
+
+      @counts[stack] += count
+      return unless options.raw
+
+      @runs.last&.first == stack ? @runs.last[1] += count : @runs << [stack, count]
+      @times.concat(times)
+    end
+
+    # Adds the recorder's dump, whose times count from `start_us`.
+    def add_dump(dump, start_us)
+      stacks = Hash.new { |known, (ids, lines)| known[[ids, lines]] = stack(frames_in(dump, ids, lines)) }
+      ids, lines, times = dump.values_at(:raw, :raw_lines, :raw_sample_timestamps)
+      until ids.empty?
+        _, *stack, count = ids.shift(ids.first + 2)
+        add(stacks[[stack, lines.shift(stack.size + 2)[1..-2]]], count, times.shift(count).map { _1 + start_us })
+      end
+    end
+
+    def merge(other)
+      frames = other.ids.invert
+      other.each_run do |stack, count, times|
+        add(stack.map { |old, line| [id(frames[old]), line] }, count, times)
+      end
+      self
+    end
+
+    def results
+      gc_samples = @counts.sum { |stack, count| stack.dig(0, 0) == FIXED_IDS[COLLECTOR] ? count : 0 }
+      results = { version: 1.2, mode: options.mode, interval: options.interval, samples: @counts.values.sum,
+                  gc_samples:, missed_samples: 0, metadata: options.metadata, frames: }
+      options.raw ? results.merge(raw) : results
+    end
+
+    protected
+
+    attr_reader :ids
+
+    def each_run
+      times = @times.dup
+      (options.raw ? @runs : @counts).each { |stack, count| yield stack, count, times.shift(count) }
+    end
+
+    private
+
+    def own?(name, file)
+      name&.start_with?("Softstep::Native.") || (file&.start_with?(*OWN_FILES) && name != "StackProf.run")
+    end
+
+    def id(frame)
+      @ids[frame] ||= FIXED_IDS.fetch(frame.first) { FIXED_IDS.values.max + 1 + @ids.size }
+    end
+
+    def frames_in(dump, ids, lines)
+      ids.zip(lines).map { |id, line| dump[:frames][id].values_at(:name, :file, :line) << line }
+    end
+
+    def frames
+      described = @ids.invert
+      frames = Hash.new do |known, id|
+        known[id] = %i[name file line].zip(described[id]).to_h.merge(total_samples: 0, samples: 0)
+      end
+      @counts.each { |stack, count| count_frames(frames, stack, count) }
+      frames.tap { _1.default_proc = nil }
+    end
+
+    def count_frames(frames, stack, count)
+      stack.map(&:first).uniq.each { frames[_1][:total_samples] += count }
+      frames[stack.last.first][:samples] += count
+      return unless options.aggregate
+
+      stack.zip(stack.drop(1)) { |(id, line), (callee)| count_call(frames[id], line, callee, count) }
+    end
+
+    def count_call(frame, line, callee, count)
+      (frame[:edges] ||= {}).then { _1[callee] = _1.fetch(callee, 0) + count } if callee
+      return if line.zero?
+
+      counts = (frame[:lines] ||= {})[line] ||= [0, 0]
+      counts[0] += count
+      counts[1] += count unless callee
+    end
+
+    def raw
+      column = ->(index) { @runs.flat_map { |stack, count| [stack.size, *stack.map { _1[index] }, count] } }
+      deltas = [@times.first, *@times].each_cons(2).map { |earlier, time| [time - earlier, 0].max }
+      { raw: column[0], raw_lines: column[1], raw_sample_timestamps: @times, raw_timestamp_deltas: deltas }
+    end
+  end
+end

@@ -1,0 +1,127 @@
+//! A finished profile.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::Duration;
+use std::{fmt, fs};
+
+use softstep_formats::{folded, pprof, svg};
+use softstep_profile::analysis::CallTree;
+use softstep_profile::file::{Stored, event::Event};
+use softstep_profile::merge::Merger;
+
+/// Samples with named stacks.
+#[derive(Clone)]
+pub struct Profile {
+    stored: Stored,
+}
+
+/// The time of one function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Function {
+    /// Its demangled name.
+    pub name: String,
+    /// The time in it, and not in what it called.
+    pub own_time: Duration,
+    /// The time in it and in all that it called.
+    pub total_time: Duration,
+}
+
+impl Profile {
+    /// Reads a file that softstep wrote, or one of pprof or folded stacks.
+    ///
+    /// # Errors
+    /// If it cannot be read, or is no profile.
+    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+        let stored = softstep_formats::read(&fs::read(path)?);
+        Ok(Self {
+            stored: stored.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?,
+        })
+    }
+
+    fn model(&self) -> softstep_profile::Profile {
+        softstep_profile::Profile::from_stored(self.stored.clone())
+    }
+
+    /// Sentences about damage to the file that it was read from.
+    pub fn warnings(&self) -> Vec<String> {
+        self.model().warnings
+    }
+
+    /// The time of all samples.
+    pub fn total(&self) -> Duration {
+        Duration::from_nanos(self.model().sampled_ns())
+    }
+
+    /// Every function, the one with the most time of its own first.
+    pub fn functions(&self) -> Vec<Function> {
+        let model = self.model();
+        let tree = CallTree::of(&model);
+        let costs = tree.costs().into_iter().map(|cost| Function {
+            name: cost.name.to_string(),
+            own_time: Duration::from_nanos(cost.self_ns),
+            total_time: Duration::from_nanos(cost.total_ns),
+        });
+        costs.collect()
+    }
+
+    /// Only the samples that have this label.
+    #[must_use]
+    pub fn with_label(&self, key: &str, value: &str) -> Self {
+        let mut stored = self.stored.clone();
+        for recording in &mut stored.recordings {
+            let sets = recording.events.iter().filter_map(|event| match event {
+                Event::Labels { id, pairs }
+                    if pairs.iter().any(|(k, v)| k == key && v == value) =>
+                {
+                    Some(*id)
+                }
+                _ => None,
+            });
+            let sets = std::collections::HashSet::<u64>::from_iter(sets);
+            recording.samples.retain(|sample| sets.contains(&sample.labels));
+        }
+        Self { stored }
+    }
+
+    /// Writes softstep's own format, for `softstep report` and `softstep view`.
+    ///
+    /// # Errors
+    /// If `out` fails.
+    pub fn write(&self, mut out: impl Write) -> io::Result<()> {
+        let mut file = Merger::default();
+        file.add(self.stored.clone());
+        file.write(&mut out)
+    }
+
+    /// Writes gzipped pprof.
+    ///
+    /// # Errors
+    /// If `out` fails.
+    pub fn write_pprof(&self, mut out: impl Write) -> io::Result<()> {
+        pprof::write(&self.model(), &mut out)
+    }
+
+    /// Writes folded stacks, in which one count is one period.
+    ///
+    /// # Errors
+    /// If `out` fails.
+    pub fn write_folded(&self, mut out: impl Write) -> io::Result<()> {
+        folded::write(&self.model(), &mut out)
+    }
+
+    /// Writes a flame graph as SVG.
+    ///
+    /// # Errors
+    /// If `out` fails.
+    pub fn write_flame_graph(&self, mut out: impl Write) -> io::Result<()> {
+        svg::write(&self.model(), &mut out)
+    }
+}
+
+impl fmt::Debug for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Profile").field("total", &self.total()).finish_non_exhaustive()
+    }
+}
