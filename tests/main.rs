@@ -1,0 +1,28 @@
+//! softstep from the outside: the built binary, run on real programs with known answers.
+//!
+//! Long runs are cut short unless `SOFTSTEP_TEST_FULL` is set.
+
+mod accuracy;
+mod append;
+mod attach;
+mod command;
+mod following;
+mod foreign_suites;
+mod gauntlet_cases;
+mod gperftools;
+mod jvm;
+mod loss;
+mod names;
+mod outside;
+mod packages;
+mod pgo;
+mod python;
+mod reading;
+mod real_programs;
+mod ruby;
+mod scarcity;
+mod scopes;
+mod support;
+mod terminal;
+mod unfollowed;
+mod wall;

@@ -1,0 +1,143 @@
+// Does what its arguments say, in order.
+import java.lang.invoke.MethodHandles;
+import java.lang.management.ManagementFactory;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.LongUnaryOperator;
+
+public final class Work {
+    static volatile long sink;
+
+    private Work() {}
+
+    static double cpuMs() {
+        long ns = ManagementFactory.getThreadMXBean().getCurrentThreadCpuTime();
+        return (ns < 0 ? System.nanoTime() : ns) / 1e6; // a virtual thread has no CPU clock
+    }
+
+    static long inlinedCallee(long x) {
+        for (int i = 0; i < 200; i++) x = x * x + 1; // the hot line
+        return x;
+    }
+
+    static long batch(long x) {
+        for (int i = 0; i < 500; i++) x = inlinedCallee(x);
+        return x;
+    }
+
+    static void burn(double ms) {
+        for (double end = cpuMs() + ms; cpuMs() < end; ) {
+            for (int i = 0; i < 5; i++) sink = batch(sink);
+        }
+    }
+
+    static void inMain(int ms) { burn(ms); }
+
+    static void inThread(int ms) { burn(ms); }
+
+    static void copying(int ms) {
+        byte[] from = new byte[1 << 16], to = new byte[1 << 16];
+        for (double end = cpuMs() + ms; cpuMs() < end; ) {
+            for (int i = 0; i < 100; i++) System.arraycopy(from, i, to, 0, from.length - i);
+        }
+    }
+
+    static void sleeping(int ms) throws InterruptedException { Thread.sleep(ms); }
+
+    static void parked(int ms) {
+        for (long end = System.nanoTime() + ms * 1000000L; System.nanoTime() < end; ) {
+            LockSupport.parkNanos(end - System.nanoTime());
+        }
+    }
+
+    /** Each of these falls asleep for good while other threads start and end. */
+    static void crowd(int count) {
+        for (int i = 0; i < count; i++) {
+            Thread sleeper = new Thread(() -> parked(99000), "sleeper-with-a-long-name-" + i);
+            sleeper.setDaemon(true);
+            sleeper.start();
+            for (int j = 0; j < 3; j++) new Thread(() -> { }).start();
+        }
+    }
+
+    /** The class that is loaded over and over. */
+    public static final class Doomed implements LongUnaryOperator {
+        @Override
+        public long applyAsLong(long x) {
+            for (int i = 0; i < 20000; i++) x = i == surprise ? batch(x) : x * x + 1;
+            return x;
+        }
+    }
+
+    /** A round of that loop which takes the branch that its compiled code has left out. */
+    static int surprise;
+
+    static long callSite(LongUnaryOperator operator, long x) { return operator.applyAsLong(x); }
+
+    /** Each new class breaks what the compiler assumed, and is unloaded soon after. */
+    static void churn(int seconds) throws Exception {
+        byte[] bytes = Work.class.getResourceAsStream("Work$Doomed.class").readAllBytes();
+        int round = 0;
+        for (long end = System.nanoTime() + seconds * 1000000000L; System.nanoTime() < end; round++) {
+            Class<?> doomed = MethodHandles.lookup().defineHiddenClass(bytes, true).lookupClass();
+            var operator = (LongUnaryOperator) doomed.getConstructor().newInstance();
+            for (int i = 0; i < 60; i++) {
+                surprise = i < 50 ? -1 : 9999;
+                sink = callSite(operator, sink);
+            }
+            if (round % 20 == 0) System.gc();
+        }
+    }
+
+    static long nested(int depth) { return depth == 0 ? batch(sink) : nested(depth - 1) + 1; }
+
+    /** Prints how long a fixed amount of work takes, 30 frames deep, once it is compiled. */
+    static void timed(int batches) {
+        for (int i = 0; i < batches / 4; i++) sink = nested(30);
+        long start = System.nanoTime();
+        for (int i = 0; i < batches; i++) sink = nested(30);
+        System.out.println((System.nanoTime() - start) / 1e6);
+    }
+
+    static native int rawClone();
+
+    static void spawning(int megabytes, int count, boolean raw) throws Exception {
+        byte[][] heap = new byte[megabytes][];
+        for (int i = 0; i < megabytes; i++) java.util.Arrays.fill(heap[i] = new byte[1000000], (byte) 1);
+        long start = System.nanoTime();
+        for (int i = 0; i < count; i++) {
+            if ((raw ? rawClone() : new ProcessBuilder("/bin/true").start().waitFor()) != 0) System.exit(9);
+        }
+        System.out.println((System.nanoTime() - start) / 1e6 + " " + heap.length);
+    }
+
+    public static void main(String[] steps) throws Exception {
+        cpuMs();
+        for (String step : steps) {
+            String[] parts = step.split(":", 3);
+            int number = parts.length > 1 ? Integer.parseInt(parts[1]) : 0;
+            switch (parts[0]) {
+                case "main" -> inMain(number);
+                case "thread" -> {
+                    Thread thread = new Thread(() -> inThread(number), "a worker with a long name");
+                    thread.start();
+                    thread.join();
+                }
+                case "virtual" -> {
+                    Runnable body = () -> { parked(5); inThread(number); };
+                    ((Thread) Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, body)).join();
+                }
+                case "copy" -> copying(number);
+                case "sleep" -> sleeping(number);
+                case "park" -> parked(number);
+                case "crowd" -> crowd(number);
+                case "churn" -> churn(number);
+                case "python" -> new ProcessBuilder("/usr/bin/python3", "-c", parts[2]).inheritIO().start().waitFor();
+                case "jni" -> System.load(parts[2]);
+                case "spawn", "clone" -> spawning(number, Integer.parseInt(parts[2]), parts[0].equals("clone"));
+                case "timed" -> timed(number);
+                case "say" -> System.out.println("ready");
+                default -> throw new IllegalArgumentException(step);
+            }
+        }
+    }
+}

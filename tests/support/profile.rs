@@ -1,0 +1,110 @@
+//! A profile, as `export --format folded` and `info --json` tell it.
+
+use serde_json::Value;
+
+use super::Folder;
+
+pub struct Profile {
+    /// Each stack, root first, with its count of periods: milliseconds, at the default rate.
+    pub stacks: Vec<(Vec<String>, f64)>,
+    pub info: Value,
+}
+
+#[track_caller]
+pub fn assert_near(what: &str, found: f64, expected: f64, percent: f64) {
+    let near = (found - expected).abs() <= expected * percent / 100.0;
+    assert!(near, "{what}: {found:.1} is not within {percent}% of {expected:.1}");
+}
+
+impl Profile {
+    #[track_caller]
+    pub fn read(folder: &Folder, file: &str) -> Self {
+        Self::filtered(folder, file, &[])
+    }
+
+    #[track_caller]
+    pub fn filtered(folder: &Folder, file: &str, filters: &[&str]) -> Self {
+        let export = [&["export", file, "--format", "folded"], filters].concat();
+        let folded = folder.softstep(&export).success().stdout;
+        let info = folder.softstep(&["info", file, "--json"]).success().stdout;
+        Self { stacks: Self::parse_folded(&folded), info: serde_json::from_str(&info).unwrap() }
+    }
+
+    pub fn parse_folded(text: &str) -> Vec<(Vec<String>, f64)> {
+        let parse = |line: &str| {
+            let (stack, count) = line.rsplit_once(' ').unwrap();
+            (stack.split(';').map(str::to_owned).collect(), count.parse().unwrap())
+        };
+        text.lines().map(parse).collect()
+    }
+
+    pub fn ms_where(&self, accept: impl Fn(&[String]) -> bool) -> f64 {
+        self.stacks.iter().filter(|(stack, _)| accept(stack)).map(|(_, count)| count).sum()
+    }
+
+    /// The time of stacks that pass through these functions, in this order from the root.
+    pub fn ms_under(&self, path: &[&str]) -> f64 {
+        self.ms_where(|stack| {
+            let mut frames = stack.iter();
+            path.iter().all(|function| frames.any(|frame| frame == function))
+        })
+    }
+
+    /// Checks that time against the truth, to 10%.
+    #[track_caller]
+    pub fn assert_ms(&self, path: &[&str], expected: f64) {
+        let [used, sampled, dropped] =
+            ["cpu_ns", "sampled_ns", "dropped_ns"].map(|key| &self.info[key]);
+        let what = format!(
+            "{}\nin ns: {used} used, {sampled} sampled, {dropped} dropped\n{path:?}",
+            self.heaviest(|_| true)
+        );
+        assert_near(&what, self.ms_under(path), expected, 10.0);
+    }
+
+    /// Checks that the samples account for the kernel's figure, to 10%.
+    #[track_caller]
+    pub fn assert_covers_cpu_time(&self) {
+        assert_near("sampled time", self.figure_ms("sampled_ns"), self.figure_ms("cpu_ns"), 10.0);
+    }
+
+    /// Checks that 99% of the time has a stack that reaches its thread's root.
+    #[track_caller]
+    pub fn assert_stacks_are_whole(&self) {
+        let is_cut = |stack: &[String]| stack[0].starts_with('[');
+        let (cut, all) = (self.ms_where(is_cut), self.ms_where(|_| true));
+        assert!(
+            all > 0.0 && cut <= all / 100.0,
+            "{cut} of {all} ms are cut:\n{}",
+            self.heaviest(is_cut)
+        );
+    }
+
+    /// One of the totals, which are in nanoseconds.
+    #[track_caller]
+    pub fn figure_ms(&self, key: &str) -> f64 {
+        self.info[key].as_f64().unwrap_or_else(|| panic!("no {key} in {}", self.info)) / 1e6
+    }
+
+    pub fn processes(&self) -> &[Value] {
+        self.info["processes"].as_array().unwrap()
+    }
+
+    /// The reason given for each program that was not followed.
+    pub fn unfollowed(&self) -> Vec<&str> {
+        let images =
+            self.processes().iter().flat_map(|process| process["images"].as_array().unwrap());
+        images.filter_map(|image| image["unfollowed"]["reason"].as_str()).collect()
+    }
+
+    /// A few stacks, shortened, to explain a failure.
+    fn heaviest(&self, accept: impl Fn(&[String]) -> bool) -> String {
+        let mut stacks: Vec<_> = self.stacks.iter().filter(|(stack, _)| accept(stack)).collect();
+        stacks.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let lines = stacks
+            .iter()
+            .take(10)
+            .map(|(stack, count)| format!("{count} {:.200}", stack.join(";")));
+        lines.collect::<Vec<_>>().join("\n")
+    }
+}

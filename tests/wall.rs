@@ -1,0 +1,163 @@
+//! Wall time: waits read as what they were, under whole stacks that really existed.
+
+use rustix::io::Errno;
+
+use crate::support::*;
+
+const FILE: &str = "out.softstep";
+
+fn record_wall(folder: &Folder, setup: Setup, flags: &[&str], command: &[&str]) -> Finished {
+    folder.start_recording(setup, &[&["--mode", "wall"], flags].concat(), command).wait()
+}
+
+/// A wait for a CPU follows each sleep, and its length is the machine's doing.
+fn asleep(folder: &Folder) -> Profile {
+    Profile::filtered(folder, FILE, &["--state", "blocked"])
+}
+
+fn measured(run: &Finished) -> Vec<(&str, f64)> {
+    let lines = run.stdout.lines().map(|line| line.split_once(' ').unwrap());
+    lines.map(|(name, ms)| (name, ms.parse().unwrap())).collect()
+}
+
+fn check_thirds(setup: Setup, wrapper: &[&str], compiler: &str) {
+    let (folder, waits) = (Folder::new(), program_with("waits", compiler));
+    let run = record_wall(
+        &folder,
+        setup,
+        &["--threads", "main"],
+        &[wrapper, &[&waits, "thirds"]].concat(),
+    )
+    .success();
+    let in_state = |state| Profile::filtered(&folder, FILE, &["--state", state]);
+    let (profile, queued) = (folder.profile(), in_state("queued"));
+    // On a busy machine one wait for a CPU can be longer than the tolerance, and no look can tell
+    // on which side of a call it fell. So those waits are judged in the sum.
+    let (mut found_ms, measured) = (0.0, measured(&run));
+    assert_eq!(measured.len(), 4);
+    for &(name, ms) in &measured[..3] {
+        let path = ["_start", "main", name];
+        let unqueued_ms = profile.ms_under(&path) - queued.ms_under(&path);
+        assert!((unqueued_ms - ms).abs() <= 50.0, "{name}: {unqueued_ms} ms, not {ms}");
+        found_ms += profile.ms_under(&path);
+    }
+    assert_near("all three", found_ms, measured.iter().map(|(_, ms)| ms).sum(), 10.0);
+    assert_eq!(profile.ms_under(&["busy"]), 0.0);
+
+    in_state("blocked").assert_ms(&["in_poll"], 500.0);
+    assert!(
+        in_state("blocked").ms_under(&["working"]) < 25.0
+            && in_state("running").ms_under(&["in_poll"]) < 25.0
+    );
+    let report = folder.softstep(&["report"]).success().stdout;
+    assert!(report.contains("poll") && report.contains("futex"), "{report}");
+}
+
+#[test]
+fn a_poll_a_mutex_and_work_each_read_under_their_own_caller() {
+    check_thirds(Setup::Plain, &[], "gcc");
+}
+
+#[test]
+fn the_same_with_frame_pointers() {
+    check_thirds(Setup::Clock("timer"), &[], "gcc -fno-omit-frame-pointer");
+}
+
+#[test]
+fn the_same_for_an_ordinary_user() {
+    check_thirds(Setup::Ordinary, &[], "gcc");
+}
+
+#[test]
+fn the_same_for_an_ordinary_user_with_perf_events_and_process_vm_readv_denied() {
+    check_thirds(Setup::OrdinaryRefused(Errno::PERM.raw_os_error()), &[], "gcc");
+}
+
+#[test]
+fn the_same_in_a_pid_namespace() {
+    need!(is_root());
+    check_thirds(Setup::Plain, &["unshare", "--pid", "--fork"], "gcc");
+}
+
+/// The shares need an idle machine, so `benches/run wall` measures those.
+#[test]
+fn no_time_is_lost_between_short_sleeps() {
+    let folder = Folder::new();
+    let run = record_wall(&folder, Setup::Plain, &[], &[&program("waits"), "cycle"]).success();
+    let profile = folder.profile();
+    profile.assert_ms(&["main"], measured(&run).iter().map(|(_, ms)| ms).sum());
+    assert!(measured(&run).iter().all(|(name, _)| profile.ms_under(&[name]) > 0.0));
+}
+
+#[test]
+fn a_thread_that_keeps_waking_never_yields_a_stack_that_did_not_exist() {
+    let folder = Folder::new();
+    let on_a_path = |stack: &[String]| {
+        stack.iter().any(|frame| frame.starts_with("left_") || frame.starts_with("right_"))
+    };
+    // On a busy machine the observer may need several runs to catch such brief sleeps.
+    wait_until("both sleeps to be seen", || {
+        record_wall(&folder, Setup::Plain, &["--append"], &[&program("waits"), "restless"])
+            .success();
+        let profile = asleep(&folder);
+        let whole = ["left", "right"].map(|side| {
+            let path = ["outer", "middle", "inner"].map(|part| format!("{side}_{part}"));
+            profile.ms_under(&[&["main"][..], &path.each_ref().map(String::as_str)].concat())
+        });
+        assert_eq!(profile.ms_where(on_a_path), whole.iter().sum::<f64>());
+        whole.iter().all(|&ms| ms > 0.0).then_some(())
+    });
+}
+
+#[test]
+fn a_stack_through_alloca_is_whole_and_marked_as_a_guess() {
+    let folder = Folder::new();
+    record_wall(&folder, Setup::Plain, &[], &[&program("waits"), "alloca"]).success();
+    asleep(&folder).assert_ms(&["[guessed stack]", "main", "with_alloca", "in_poll"], 300.0);
+}
+
+#[test]
+fn a_cold_thread_that_wakes_is_noticed_and_threads_are_chosen_by_name() {
+    let folder = Folder::new();
+    record_wall(&folder, Setup::Plain, &[], &[&program("waits"), "pool"]).success();
+    asleep(&folder).assert_ms(&["idle", "in_poll"], 20.0 * 1200.0);
+    let report = folder.softstep(&["report"]).success().stdout;
+    assert_eq!(report.matches("pool-idle").count(), 1, "{report}");
+
+    record_wall(&folder, Setup::Plain, &["--threads", "ris*"], &[&program("waits"), "pool"])
+        .success();
+    let (profile, asleep) = (folder.profile(), asleep(&folder));
+    asleep.assert_ms(&["late_riser"], 1000.0);
+    assert_near("the second sleep", asleep.ms_under(&["with_alloca"]), 300.0, 25.0);
+    assert_eq!(profile.ms_under(&["idle"]) + profile.ms_under(&["main"]), 0.0);
+}
+
+#[test]
+fn threads_are_chosen_in_cpu_mode_too() {
+    let folder = Folder::new();
+    for (choice, kept, left_out) in
+        [("main", "alpha", "in_named_thread"), ("hel*", "in_named_thread", "alpha")]
+    {
+        folder
+            .record(&["--threads", choice], &[&program("work"), "alpha:400", "thread:400"])
+            .success();
+        let profile = folder.profile();
+        profile.assert_ms(&[kept], 400.0);
+        assert_eq!(profile.ms_under(&[left_out]), 0.0);
+    }
+}
+
+#[test]
+fn a_process_that_hides_itself_still_gets_its_totals() {
+    let folder = Folder::new();
+    record_wall(&folder, Setup::Ordinary, &[], &[&program("waits"), "secret", "poll"]).success();
+    let hidden = asleep(&folder).ms_where(|stack| stack[0].contains("/proc"));
+    assert_near("the wait", hidden, 600.0, 10.0);
+}
+
+#[test]
+fn a_sleep_that_ends_in_death_is_counted() {
+    let folder = Folder::new();
+    record_wall(&folder, Setup::Plain, &[], &[&program("waits"), "killed"]);
+    asleep(&folder).assert_ms(&["main", "in_poll"], 1000.0);
+}
