@@ -1,0 +1,9 @@
+//! pprof, with no gzip around it.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    if let Ok(stored) = softstep_formats::pprof::read(bytes) {
+        softstep_fuzz::exercise(stored);
+    }
+});

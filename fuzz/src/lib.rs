@@ -1,0 +1,14 @@
+//! What the targets that read a profile share.
+
+use std::io::sink;
+
+use softstep_profile::Profile;
+use softstep_profile::file::Stored;
+
+/// Builds the model and writes it out, since what a reader lets through must not trouble those.
+pub fn exercise(stored: Stored) {
+    let profile = Profile::from_stored(stored);
+    let _ = softstep_formats::folded::write(&profile, &mut sink());
+    let _ = softstep_formats::pprof::write(&profile, &mut sink());
+    let _ = softstep_llvm::sample::SampleProfile::new(&profile).write(&mut sink());
+}
