@@ -4,14 +4,13 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::time::{ClockId, clock_getres};
 use softstep_entry::calls::{Call, word_from_text};
 use softstep_entry::environment::REFUSED;
 use softstep_spool::{Control, Options};
 
 use crate::procfs;
 use crate::sys::probe;
-use crate::time::{SECOND, nanoseconds};
+use crate::time::{SECOND, tick_ns};
 
 /// Past this rate a thread would do little but take signals.
 const FASTEST_CLOCK_HZ: u64 = 10_000;
@@ -60,8 +59,7 @@ impl Machine {
         } else {
             probe::open_perf_event().map_err(|error| why_no_perf(&error))
         };
-        let tick_ns = nanoseconds(clock_getres(ClockId::MonotonicCoarse));
-        Self { perf, tick_ns, defers_timers: kernel_version() >= (5, 9), refused }
+        Self { perf, tick_ns: tick_ns(), defers_timers: kernel_version() >= (5, 9), refused }
     }
 
     /// Why perf events cannot be used, and the remedy.

@@ -3,16 +3,14 @@
 
 use std::sync::LazyLock;
 
-use rustix::time::{ClockId, clock_getres};
-
-use crate::time::{SECOND, nanoseconds};
+use crate::time::{SECOND, tick_ns};
 
 /// How old the kernel's figure for a running thread can be: a tick, unless some CPUs have none.
 static LAG_NS: LazyLock<u64> = LazyLock::new(|| {
     let tickless = std::fs::read("/sys/devices/system/cpu/nohz_full").unwrap_or_default();
     match tickless.iter().any(u8::is_ascii_digit) {
         true => SECOND,
-        false => nanoseconds(clock_getres(ClockId::MonotonicCoarse)),
+        false => tick_ns(),
     }
 });
 
