@@ -125,14 +125,11 @@ pub fn start<'a>(_: &Blocked, spool: &'a mut [u8; MAX_PATH]) -> sys::Result<&'a 
 fn find_program(buffer: &mut [u8; MAX_PATH]) -> Option<&CStr> {
     // SAFETY: it is null, or what `offer_program` was promised.
     let offered = unsafe { CStr::from_ptr(PROGRAM.load(Relaxed).as_ref()?) };
-    // SAFETY: the path is a C string.
-    let is_runnable =
-        |path: &CStr| unsafe { call!(Access, libc::AT_FDCWD, path.as_ptr(), libc::X_OK) }.is_ok();
+    let is_runnable = |path: &CStr| sys::file::access(path, libc::X_OK).is_ok();
     if is_runnable(offered) {
         return Some(offered);
     }
-    let search_path = start::variables().bytes().find_map(|entry| value_in(entry, b"PATH"));
-    search::find(b"softstep", search_path, buffer, |path| {
+    search::find(b"softstep", start::variable(b"PATH"), buffer, |path| {
         path.to_bytes().starts_with(b"/") && is_runnable(path)
     })
 }
@@ -168,7 +165,7 @@ pub fn rouse(control: &Control) {
     }
 }
 
-fn ring(control: &Control) {
+pub fn ring(control: &Control) {
     control.doorbell.fetch_add(1, SeqCst);
     // SAFETY: the kernel only looks at the address.
     let _ = unsafe { call!(Futex, control.doorbell.as_ptr(), libc::FUTEX_WAKE, 1) };

@@ -84,6 +84,11 @@ pub fn variables() -> Strings {
     }
 }
 
+/// The value of a variable. The first entry counts, as it does for `getenv`.
+pub fn variable(name: &[u8]) -> Option<&'static [u8]> {
+    variables().bytes().find_map(|entry| environment::value_in(entry, name))
+}
+
 /// Whether this copy of the agent does anything but pass calls on.
 #[inline]
 pub fn is_active() -> bool {

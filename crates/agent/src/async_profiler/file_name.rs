@@ -2,15 +2,11 @@
 
 use core::ffi::c_char;
 
-use softstep_entry::environment::value_in;
 use softstep_entry::search::MAX_PATH;
 
 use crate::interpose::next;
-use crate::{start, sys, text};
-
-fn variable(name: &[u8]) -> Option<&'static [u8]> {
-    start::variables().bytes().find_map(|entry| value_in(entry, name))
-}
+use crate::start::variable;
+use crate::{sys, text};
 
 fn local_time(buffer: &mut [u8; 20]) -> &[u8] {
     let seconds =

@@ -2,7 +2,6 @@
 
 mod file_name;
 
-use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::AtomicU32;
 
@@ -15,7 +14,7 @@ use softstep_spool::Format;
 use crate::api::active;
 use crate::interpose::next;
 use crate::sys::file::{self, Descriptor, Inherit};
-use crate::sys::lock::Lock;
+use crate::sys::lock::Guarded;
 use crate::sys::signal::Blocked;
 use crate::{late, sys};
 
@@ -31,23 +30,9 @@ struct Session {
     files: u64,
 }
 
-struct Guarded(Lock, UnsafeCell<Session>);
-
-// SAFETY: the session is touched only under the lock.
-unsafe impl Sync for Guarded {}
-
 #[unsafe(link_section = ".bss.tables")]
-static SESSION: Guarded = Guarded(
-    Lock::new(),
-    UnsafeCell::new(Session { options: [0; _], scope: 0, path: [0; _], files: 0 }),
-);
-
-fn with_session<T>(work: impl FnOnce(&mut Session, &Blocked) -> T) -> Option<T> {
-    let blocked = Blocked::all()?;
-    let _held = SESSION.0.hold(&blocked);
-    // SAFETY: the lock is held.
-    Some(work(unsafe { &mut *SESSION.1.get() }, &blocked))
-}
+static SESSION: Guarded<Session> =
+    Guarded::new(Session { options: [0; _], scope: 0, path: [0; _], files: 0 });
 
 fn write(stream: c_int, mut bytes: &[u8]) {
     let write = next!(write: fn(c_int, *const u8, usize) -> isize);
@@ -133,9 +118,8 @@ impl Session {
 /// The thread that serves `loop` and `timeout`.
 extern "C" fn keep_time(_: usize) -> usize {
     late::take_own_name();
-    let times = with_session(|session, _| {
-        (parsed(&session.options).loop_ns, parsed(&session.options).timeout_ns)
-    });
+    let times = SESSION
+        .with(|session, _| (parsed(&session.options).loop_ns, parsed(&session.options).timeout_ns));
     let (loop_ns, timeout_ns) = times.unwrap_or_default();
     let after = |start_ns: u64, length_ns: Option<u64>| {
         start_ns.saturating_add(length_ns.unwrap_or(u64::MAX))
@@ -147,7 +131,7 @@ extern "C" fn keep_time(_: usize) -> usize {
         while let rest_ns @ 1.. = due_ns.saturating_sub(sys::time::now_ns())
             && sys::time::sleep_on(&AtomicU32::new(0), 0, rest_ns)
         {}
-        let goes_on = with_session(|session, blocked| {
+        let goes_on = SESSION.with(|session, blocked| {
             let goes_on = session.scope != 0 && due_ns < end_ns && session.next_file().is_some();
             if !goes_on {
                 session.stop(blocked);
@@ -168,7 +152,7 @@ fn begin(text: &CStr) -> Option<()> {
     if !options.start {
         return Some(());
     }
-    with_session(|session, _| {
+    SESSION.with(|session, _| {
         if session.scope != 0 || join(&mut session.options, &[text.to_bytes()]).is_none() {
             complain(
                 b"start",
@@ -200,5 +184,5 @@ unsafe extern "C" fn Agent_OnLoad(_machine: usize, options: *const c_char) -> c_
 #[cfg_attr(not(test), unsafe(no_mangle))]
 #[allow(non_snake_case)]
 extern "C" fn Agent_OnUnload() {
-    with_session(Session::stop);
+    SESSION.with(Session::stop);
 }

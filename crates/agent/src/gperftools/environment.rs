@@ -4,15 +4,15 @@ use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_int};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use softstep_entry::environment::value_in;
 use softstep_entry::search::{MAX_PATH, join};
 
 use super::{NO_OPTIONS, with_profiler};
 use crate::api::active;
 use crate::interpose::next;
 use crate::signals::action::Action;
+use crate::start::variable;
 use crate::sys::{self, Call};
-use crate::{modules, start, text, x86_64};
+use crate::{modules, text, x86_64};
 
 const DEFAULT_FREQUENCY_HZ: u64 = 100;
 const MAX_FREQUENCY_HZ: u64 = 4000;
@@ -36,10 +36,6 @@ pub fn period_ns() -> u64 {
 
 pub fn is_realtime() -> bool {
     IS_REALTIME.load(Relaxed)
-}
-
-fn variable(name: &[u8]) -> Option<&'static [u8]> {
-    start::variables().bytes().find_map(|entry| value_in(entry, name))
 }
 
 fn number(name: &[u8]) -> Option<u64> {

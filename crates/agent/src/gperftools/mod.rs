@@ -6,7 +6,6 @@
 mod environment;
 mod stack_trace;
 
-use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char, c_int, c_void};
 
 pub use environment::start_from_environment;
@@ -14,8 +13,7 @@ use softstep_entry::table::{ACROSS_EXEC, ACROSS_FORK, Filter, ScopeOptions, WALL
 use softstep_spool::Format;
 
 use crate::api::active;
-use crate::sys::lock::Lock;
-use crate::sys::signal::Blocked;
+use crate::sys::lock::Guarded;
 use crate::sys::time;
 
 const NAME_BYTES: usize = 1024;
@@ -47,26 +45,11 @@ struct Profiler {
     sampled_before_ns: u64,
 }
 
-struct Guarded(Lock, UnsafeCell<Profiler>);
-
-// SAFETY: the profiler is touched only under the lock.
-unsafe impl Sync for Guarded {}
-
-static PROFILER: Guarded = Guarded(
-    Lock::new(),
-    UnsafeCell::new(Profiler {
-        scope: 0,
-        name: [0; NAME_BYTES],
-        start_time: 0,
-        sampled_before_ns: 0,
-    }),
-);
+static PROFILER: Guarded<Profiler> =
+    Guarded::new(Profiler { scope: 0, name: [0; NAME_BYTES], start_time: 0, sampled_before_ns: 0 });
 
 fn with_profiler<T>(work: impl FnOnce(&mut Profiler) -> T) -> Option<T> {
-    let blocked = Blocked::all()?;
-    let _held = PROFILER.0.hold(&blocked);
-    // SAFETY: the lock is held.
-    Some(work(unsafe { &mut *PROFILER.1.get() }))
+    PROFILER.with(|profiler, _| work(profiler))
 }
 
 impl Profiler {

@@ -91,8 +91,7 @@ impl Executable for Program {
 }
 
 fn is_runnable(path: &CStr) -> bool {
-    // SAFETY: the path is a C string.
-    unsafe { call!(Access, AT_FDCWD, path.as_ptr(), libc::X_OK) }.is_ok()
+    file::access(path, libc::X_OK).is_ok()
         && file::status(path).is_ok_and(|status| file::is_regular(&status))
 }
 

@@ -6,11 +6,10 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use softstep_spool::{Control, Fact, PIECE_BYTES};
 
-use crate::process;
-use crate::sys::call;
+use crate::{process, recorder, sys};
 
 /// How often a sender looks whether the recorder is still there.
-const PATIENCE: [u64; 2] = [0, 20_000_000];
+const PATIENCE_NS: u64 = 20_000_000;
 
 /// Parts of one module's memory.
 pub struct Transfer {
@@ -95,11 +94,7 @@ fn persist(mut attempt: impl FnMut(&Control) -> bool) {
         if !control.counting.is_listening() || attempt(control) {
             return;
         }
-        control.doorbell.fetch_add(1, SeqCst);
-        // SAFETY: both words are in the spool, and the kernel only reads the time.
-        unsafe {
-            let _ = call!(Futex, control.doorbell.as_ptr(), libc::FUTEX_WAKE, 1);
-            let _ = call!(Futex, passes.as_ptr(), libc::FUTEX_WAIT, seen, PATIENCE.as_ptr());
-        }
+        recorder::ring(control);
+        sys::time::sleep_on(passes, seen, PATIENCE_NS);
     }
 }

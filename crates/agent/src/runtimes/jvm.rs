@@ -145,12 +145,6 @@ impl Target for JavaThread<'_> {
     }
 }
 
-fn name_function(first_line: u32, text: &[u8]) -> Option<u64> {
-    let function = process::control()?.new_id();
-    let fact = Fact::Function { function, language: Language::Java, first_line };
-    process::tell_with(fact, [text].into_iter()).then_some(function)
-}
-
 /// `None` for a thread with no Java frames, which may be in another runtime.
 pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
     let Interrupted { thread, context, own } = *interrupted;
@@ -162,7 +156,7 @@ pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
         code: &memory.code,
         memos: &MEMOS,
         salt: 0,
-        namer: &name_function,
+        namer: &|first_line, text| super::name_function(Language::Java, first_line, text),
         tid: thread.tid.get(),
     };
     let target = JavaThread { machine, has_java_frames: Cell::new(false) };

@@ -10,11 +10,6 @@ use crate::{modules, text};
 
 const TOO_LONG: Errno = Errno(libc::ENAMETOOLONG);
 
-fn may(access: libc::c_int, path: &CStr) -> Result<()> {
-    // SAFETY: the path is a C string.
-    unsafe { call!(Access, libc::AT_FDCWD, path.as_ptr(), access) }.map(drop)
-}
-
 /// The absolute path of a file that can be written; or "" for a device or a pipe, which is never
 /// replaced.
 pub fn resolve<'a>(path: &CStr, buffer: &'a mut [u8; MAX_PATH]) -> Result<&'a CStr> {
@@ -23,8 +18,8 @@ pub fn resolve<'a>(path: &CStr, buffer: &'a mut [u8; MAX_PATH]) -> Result<&'a CS
     }
     match file::status(path).map(|status| status.st_mode & libc::S_IFMT) {
         Ok(libc::S_IFDIR) => return Err(Errno(libc::EISDIR)),
-        Ok(libc::S_IFREG) => may(libc::W_OK, path)?,
-        Ok(_) => return may(libc::W_OK, path).map(|()| c""),
+        Ok(libc::S_IFREG) => file::access(path, libc::W_OK)?,
+        Ok(_) => return file::access(path, libc::W_OK).map(|()| c""),
         Err(Errno(libc::ENOENT)) => {}
         Err(error) => return Err(error),
     }

@@ -135,6 +135,12 @@ pub fn status(path: &CStr) -> Result<libc::stat> {
     status_at(libc::AT_FDCWD, path)
 }
 
+/// Whether the real user may use a path in these ways, such as `W_OK`.
+pub fn access(path: &CStr, ways: c_int) -> Result<()> {
+    // SAFETY: the path is a C string.
+    unsafe { call!(Access, libc::AT_FDCWD, path.as_ptr(), ways) }.map(drop)
+}
+
 pub fn is_regular(status: &libc::stat) -> bool {
     status.st_mode & libc::S_IFMT == libc::S_IFREG
 }

@@ -1,5 +1,6 @@
 //! A lock for the rare calls by which a program sets profiling up. A sample never takes one.
 
+use core::cell::UnsafeCell;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -34,5 +35,25 @@ impl Lock {
 impl Drop for Held<'_> {
     fn drop(&mut self) {
         self.0.0.store(0, Release);
+    }
+}
+
+/// A value behind such a lock.
+pub struct Guarded<T>(Lock, UnsafeCell<T>);
+
+// SAFETY: the value is touched only under the lock.
+unsafe impl<T: Send> Sync for Guarded<T> {}
+
+impl<T> Guarded<T> {
+    pub const fn new(value: T) -> Self {
+        Self(Lock::new(), UnsafeCell::new(value))
+    }
+
+    /// `None` if a sandbox keeps signals from being blocked.
+    pub fn with<R>(&self, work: impl FnOnce(&mut T, &Blocked) -> R) -> Option<R> {
+        let blocked = Blocked::all()?;
+        let _held = self.0.hold(&blocked);
+        // SAFETY: the lock is held.
+        Some(work(unsafe { &mut *self.1.get() }, &blocked))
     }
 }

@@ -10,12 +10,11 @@ use core::cell::Cell;
 pub use cpython::meet;
 pub use listener::{listen as listen_to_pypy, prepare};
 use softstep_runtimes::{Memo, Names};
-use softstep_spool::{End, Fact, Language, StackBuffer};
+use softstep_spool::{End, Language, StackBuffer};
 use softstep_unwind::Memory;
 
 use super::Interrupted;
 use crate::memory::Reader;
-use crate::process;
 use crate::x86_64::PAGE_BYTES;
 
 /// What is kept for each thread.
@@ -34,11 +33,8 @@ pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
 fn with_names<T>(work: impl FnOnce(&mut Names) -> T) -> T {
     #[unsafe(link_section = ".bss.tables")]
     static MEMO: Memo = Memo::new();
-    let mut define = |text: &[u8], first_line| {
-        let function = process::control()?.new_id();
-        let fact = Fact::Function { function, language: Language::Python, first_line };
-        process::tell_with(fact, [text].into_iter()).then_some(function)
-    };
+    let mut define =
+        |text: &[u8], first_line| super::name_function(Language::Python, first_line, text);
     work(&mut Names { memo: &MEMO, space: 0, define: &mut define })
 }
 

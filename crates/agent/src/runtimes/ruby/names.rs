@@ -46,10 +46,7 @@ fn tell(function: u64, first_line: u32, text: &[&[u8]]) -> bool {
 
 #[inline]
 pub fn hash(words: [u64; 5]) -> u64 {
-    words.into_iter().fold(0, |hash, word| {
-        let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
-        product as u64 ^ (product >> 64) as u64
-    })
+    words.into_iter().fold(0, modules::mix)
 }
 
 impl Names {
