@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use softstep_profile::Profile;
 use softstep_profile::analysis::CallTree;
 use softstep_profile::file::Stored;
-use softstep_profile::file::event::{Event, Function, Line, Mode, Place, State};
+use softstep_profile::file::event::{Event, Function, Mode, State};
 use softstep_profile::model::DEFAULT_PERIOD_NS;
 use softstep_profile::printable::printable;
 
@@ -107,19 +107,15 @@ fn bad_line(index: usize, line: &str) -> Error {
     }
 }
 
-/// Defines a function, and a location with the same id.
+/// Defines a function, and gives the id of its one location.
 fn define(import: &mut Import, id: u64, name: &str) -> u64 {
-    import.recording.events.extend([
-        Event::Function(Function {
-            id,
-            name: name.into(),
-            linkage_name: None,
-            file: None,
-            first_line: 0,
-            kind: language::of_folded_frame(name),
-        }),
-        Event::Location { id, place: Place::Symbolic },
-        Event::Name { location: id, lines: vec![Line { function: id, line: 0, discriminator: 0 }] },
-    ]);
-    id
+    import.recording.push(Event::Function(Function {
+        id,
+        name: name.into(),
+        linkage_name: None,
+        file: None,
+        first_line: 0,
+        kind: language::of_folded_frame(name),
+    }));
+    import.location(id, 0)
 }

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use rustc_hash::FxHashMap;
 use softstep_profile::file::event::{
-    Begin, Event, Image, Mode, Notice, Process, Sample, State, Thread,
+    Begin, Event, Image, Line, Mode, Notice, Place, Process, Sample, State, Thread,
 };
 use softstep_profile::file::{Stored, StoredRecording, StoredStack};
 use softstep_profile::model::MAX_STACK_DEPTH;
@@ -33,6 +33,7 @@ pub struct Context {
 
 pub struct Import {
     pub recording: StoredRecording,
+    locations: FxHashMap<(u64, u32), u64>,
     stacks: FxHashMap<(Option<u64>, u64), u64>,
     processes: FxHashMap<u32, u64>,
     images: FxHashMap<(u32, String), u64>,
@@ -56,6 +57,7 @@ impl Import {
         }));
         Self {
             recording,
+            locations: FxHashMap::default(),
             stacks: FxHashMap::default(),
             processes: FxHashMap::default(),
             images: FxHashMap::default(),
@@ -67,6 +69,19 @@ impl Import {
     pub fn warn(&mut self, text: String) {
         let warning = true;
         self.recording.push(Event::Notice(Notice { warning, text }));
+    }
+
+    /// The id of a line in a function, for a format whose frames have no addresses.
+    pub fn location(&mut self, function: u64, line: u32) -> u64 {
+        let id = self.locations.len() as u64;
+        *self.locations.entry((function, line)).or_insert_with(|| {
+            let lines = vec![Line { function, line, discriminator: 0 }];
+            self.recording.events.extend([
+                Event::Location { id, place: Place::Symbolic },
+                Event::Name { location: id, lines },
+            ]);
+            id
+        })
     }
 
     /// The id of the stack with these locations, root first; `None` if there are none.

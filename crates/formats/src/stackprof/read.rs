@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use softstep_profile::file::Stored;
-use softstep_profile::file::event::{Event, Function, FunctionKind, Line, Mode, Place, State};
+use softstep_profile::file::event::{Event, Function, FunctionKind, Mode, State};
 use softstep_profile::model::DEFAULT_PERIOD_NS;
 
 use super::marshal::{self, MAGIC, Value};
@@ -64,7 +64,6 @@ impl Value {
 struct Reader {
     import: Import,
     period_ns: u64,
-    locations: FxHashMap<(u64, u32), u64>,
     /// The function that stands for a wait for the GVL.
     gvl_wait: Option<u64>,
 }
@@ -79,19 +78,9 @@ impl Reader {
             state = State::InterpreterLock;
             frames = if callers.is_empty() { frames } else { callers };
         }
-        let locations = Vec::from_iter(frames.iter().map(|&(function, line)| {
-            let id = self.locations.len() as u64;
-            *self.locations.entry((function, line)).or_insert_with(|| {
-                self.import.recording.events.extend([
-                    Event::Location { id, place: Place::Symbolic },
-                    Event::Name {
-                        location: id,
-                        lines: vec![Line { function, line, discriminator: 0 }],
-                    },
-                ]);
-                id
-            })
-        }));
+        let locations = Vec::from_iter(
+            frames.iter().map(|&(function, line)| self.import.location(function, line)),
+        );
         let Some(stack) = self.import.stack(&locations)? else { return Ok(()) };
         let context = Context { thread: self.import.thread(Task::default()), state, labels: 0 };
         self.import.sample(stack, count.saturating_mul(self.period_ns), context)
@@ -114,7 +103,7 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
         dump.get("interval").and_then(Value::number::<u32>).filter(|&us| is_time && us > 0);
     let period_ns = interval_us.map_or(DEFAULT_PERIOD_NS, |us| u64::from(us) * 1000);
     let import = Import::new(if mode == "wall" { Mode::Wall } else { Mode::Cpu }, period_ns, 0);
-    let mut reader = Reader { import, period_ns, locations: FxHashMap::default(), gvl_wait: None };
+    let mut reader = Reader { import, period_ns, gvl_wait: None };
     if !is_time {
         reader
             .import

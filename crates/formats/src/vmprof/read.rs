@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use softstep_profile::file::Stored;
-use softstep_profile::file::event::{Event, Function, FunctionKind, Line, Mode, Place, State};
+use softstep_profile::file::event::{Event, Function, FunctionKind, Mode, State};
 
 use super::*;
 use crate::Error;
@@ -139,24 +139,18 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
         import.warn("the file is cut short or damaged, and was read only up to there".into());
     }
 
-    let (mut functions, mut locations) = (FxHashMap::default(), FxHashMap::default());
+    let mut functions = FxHashMap::default();
     let (mut tids, mut last_ns) = (FxHashMap::default(), FxHashMap::default());
     for Sample { stack, thread, time_ns } in contents.samples {
         let mut locate = |(code, line)| {
-            let (location, id) = (locations.len() as u64, functions.len() as u64);
-            *locations.entry((code, line)).or_insert_with(|| {
-                let events = &mut import.recording.events;
-                let function = *functions.entry(code).or_insert_with(|| {
-                    events.push(Event::Function(function(id, contents.names.get(&code).copied())));
-                    id
-                });
-                let lines = vec![Line { function, line, discriminator: 0 }];
-                events.extend([
-                    Event::Location { id: location, place: Place::Symbolic },
-                    Event::Name { location, lines },
-                ]);
-                location
-            })
+            let id = functions.len() as u64;
+            let function = *functions.entry(code).or_insert_with(|| {
+                import
+                    .recording
+                    .push(Event::Function(function(id, contents.names.get(&code).copied())));
+                id
+            });
+            import.location(function, line)
         };
         let mut stack = Vec::from_iter(frames(stack, flags).into_iter().map(&mut locate));
         if stack.is_empty() {
