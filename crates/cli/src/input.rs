@@ -65,7 +65,8 @@ pub fn read(path: &Path) -> anyhow::Result<Stored> {
     let name = || name_of(path);
     let bytes = read_bytes(path).with_context(|| format!("cannot read {}", name()))?;
     if path != "-" && path.is_file() && softstep_formats::is_softstep_file(&bytes) {
-        open_softstep_file(path, bytes).with_context(name)
+        // It may be one that a recorder left unfinished.
+        softstep_recorder::open(path, &bytes).with_context(name)
     } else {
         let mut stored = softstep_formats::read(&bytes).with_context(name)?;
         if softstep_formats::gperftools::recognises(&bytes) {
@@ -83,11 +84,6 @@ fn name_from_binaries(stored: &mut Stored, path: &Path) {
     for recording in &mut stored.recordings {
         softstep_recorder::name_frames(recording, unix_ns as u64);
     }
-}
-
-/// Reads softstep's own format from a regular file, which may be one that a recorder left.
-fn open_softstep_file(path: &Path, bytes: Vec<u8>) -> anyhow::Result<Stored> {
-    Ok(softstep_recorder::open(path, &bytes)?)
 }
 
 pub fn name_of(path: &Path) -> String {

@@ -155,9 +155,7 @@ impl Probes {
     /// Closes all events, and says how many records the kernel has ever found no room for. It
     /// tells a ring of a loss only when it next has something to write there.
     pub fn close(&mut self) -> u64 {
-        self.lines.drain().flat_map(|(_, events)| events).for_each(|event| {
-            self.lost_by_closed += lost(&event);
-        });
+        self.retain(|_| false);
         self.lost_by_closed
     }
 

@@ -191,8 +191,7 @@ impl<'a> Run<'a> {
             period_ns: settings.period_ns(),
             mode: settings.mode,
             clock: Some(self.clock()),
-            spool: Some(self.folder.path().into())
-                .filter(|path: &std::path::PathBuf| path.to_str().is_some()),
+            spool: Some(self.folder.path().into()),
         }));
         let mut recording = Recording::new(&self.folder, transcript, Some(journal), 0);
         if settings.mode == Mode::Wall {

@@ -124,9 +124,7 @@ impl Tree {
         events: &mut Vec<Event>,
     ) {
         let parent = self.process_of(original);
-        let mut copy_of = self
-            .process_of(original)
-            .map_or(Vec::new(), |parent| [&[parent.record.pid], &parent.copy_of[..]].concat());
+        let mut copy_of = parent.map_or(Vec::new(), Process::lineage_pids);
         copy_of.truncate(MAX_LINEAGE);
         image.command = parent
             .and_then(|parent| Some(parent.image.as_ref()?.command.clone()))

@@ -62,6 +62,11 @@ impl Process {
         }
     }
 
+    /// Its own process id, and then those of `copy_of`.
+    fn lineage_pids(&self) -> Vec<u32> {
+        [&[self.record.pid], &self.copy_of[..]].concat()
+    }
+
     fn address(&self) -> Address {
         (self.record.namespace, self.record.pid)
     }
@@ -199,9 +204,8 @@ impl Tree {
     }
 
     pub fn lineage(&self, image: u64) -> Lineage {
-        let own = self.process_of(image).map(|process| (process.record.pid, &process.copy_of));
         Lineage {
-            pids: own.map_or(Vec::new(), |(pid, copy_of)| [&[pid], &copy_of[..]].concat()),
+            pids: self.process_of(image).map_or(Vec::new(), Process::lineage_pids),
             user: self.visible_pid(image).and_then(procfs::effective_user),
         }
     }
