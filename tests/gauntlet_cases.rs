@@ -32,6 +32,7 @@ const UNSAMPLED: &[(&str, &str)] = &[
     ("sigev_thread", "libc's own threads"),
     ("sigurg_routing", "a real SIGURG was passed on to another thread"),
     ("spawn", "process start-up"),
+    ("stop_anywhere", "mostly exec"),
     ("thread_churn", "thread start-up"),
     ("tsc_disabled", "reading the time is forbidden"),
 ];
@@ -146,8 +147,8 @@ cases! {
     seccomp_exec_allow seccomp_exec_deny seccomp_no_sigreturn seccomp_prctl seccomp_raw
     seccomp_spawns seccomp_strict seccomp_trap seccomp_tsync sigev_thread sigurg_actions
     sigurg_blocked sigurg_ignored sigurg_never_lost sigurg_restart sigurg_routing sigurg_socket
-    sigurg_timer sigwait_all small_stack spawn spawn_attributes stop_continue thread_churn
-    tsc_disabled unshare_user vfork_signals wait_status whole_transfers
+    sigurg_timer sigwait_all small_stack spawn spawn_attributes stop_anywhere stop_continue
+    thread_churn tsc_disabled unshare_user vfork_signals wait_status whole_transfers
 }
 
 #[test]

@@ -38,12 +38,15 @@ pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 /// How the agent maps private memory.
 pub const MAP_OWN: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
 /// A brief thread that its creator waits for and a debugger does not see.
+///
+/// The wait is on a futex. One in `CLONE_VFORK` cannot be stopped, so a stop that caught the helper
+/// would never be complete.
 pub const CLONE_HELPER: i32 = libc::CLONE_VM
     | libc::CLONE_FS
     | libc::CLONE_FILES
     | libc::CLONE_SIGHAND
     | libc::CLONE_THREAD
-    | libc::CLONE_VFORK
+    | libc::CLONE_CHILD_CLEARTID
     | libc::CLONE_UNTRACED;
 /// A process that shares only memory, and whose end sends no signal.
 pub const CLONE_KEEPER: i32 = libc::CLONE_VM | libc::CLONE_UNTRACED;

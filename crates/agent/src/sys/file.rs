@@ -47,11 +47,11 @@ pub fn unobserved<T>(
             result => return result,
         }
     }
-    let _permit = Permit::new(Call::Helper.bit() | Call::HelperExit.bit())?;
+    let _permit = Permit::new(Call::Helper.bit() | Call::HelperExit.bit() | Call::Futex.bit())?;
     let mut result = Err(Errno(libc::EAGAIN));
     let mut task = || result = own_table(inherit).and_then(|()| work());
     HELPED_NS.store(super::time::now_ns(), Relaxed);
-    // SAFETY: the flags share memory and wait, and the `Blocked` shows that signals are.
+    // SAFETY: the flags share memory, the wait is permitted, and `Blocked` shows that signals are.
     unsafe { x86_64::run_in_task(CLONE_HELPER, &mut task) };
     HELPED_NS.store(super::time::now_ns(), Relaxed);
     result

@@ -9,7 +9,7 @@ use core::arch::{asm, global_asm, naked_asm};
 use core::ffi::c_void;
 
 pub use context::Context;
-pub use task::start_task;
+pub use task::{run_in_task, start_task};
 
 pub const PAGE_BYTES: usize = 4096;
 /// What a function may use below its stack pointer.
@@ -113,36 +113,6 @@ pub unsafe fn system_call(number: u32, [a, b, c, d, e, f]: [usize; 6]) -> isize 
             in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d, in("r8") e, in("r9") f,
             lateout("rcx") _, lateout("r11") _,
             options(nostack),
-        );
-    }
-    result
-}
-
-/// Runs `work` in a new task on the caller's own stack, and returns what `clone` did.
-///
-/// # Safety
-/// `flags` must hold `CLONE_VM` and `CLONE_VFORK`, so that the caller sleeps meanwhile, and all
-/// signals must be blocked.
-pub unsafe fn run_in_task(flags: i32, mut work: &mut dyn FnMut()) -> isize {
-    let result;
-    // SAFETY: the task uses only stack below the caller's and exits before the caller wakes; the
-    // caller's registers are its own.
-    unsafe {
-        asm!(
-            "syscall",
-            "test rax, rax",
-            "jnz 2f",
-            "mov rdi, r12",
-            "call {call}",
-            "xor edi, edi",
-            "mov eax, {exit}",
-            "syscall",
-            "2:",
-            call = sym call_closure,
-            exit = const libc::SYS_exit,
-            inlateout("rax") libc::SYS_clone => result,
-            in("rdi") flags as usize, in("rsi") 0, in("r12") &raw mut work,
-            lateout("rcx") _, lateout("r11") _,
         );
     }
     result
