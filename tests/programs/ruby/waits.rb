@@ -24,9 +24,11 @@ end
 
 queue = Queue.new
 reader, writer = IO.pipe
-Thread.new { forever }
+idler = Thread.new { forever }
 popper = Thread.new { in_queue(queue) }
 sleepers = [Thread.new { in_sleep }, Thread.new { in_read(reader) }]
+# Behind the hog, a thread could wait most of a second for its first turn.
+Thread.pass until [idler, popper, *sleepers].all?(&:stop?)
 hogger = Thread.new { hog }
 in_turns
 hogger.kill.join
