@@ -140,6 +140,13 @@ fn a_program_makes_progress_when_samples_cost_more_than_a_period() {
 }
 
 #[test]
+fn a_child_inherits_neither_the_cost_nor_the_weight_of_its_parents_dear_samples() {
+    let command = [&*program("work"), "descend:200000", "fork", "beta:20"];
+    let ms = Folder::new().profile_of(Setup::Plain, &command).ms_under(&["beta"]);
+    assert!((8.0..36.0).contains(&ms), "the child has {ms} ms, not 20");
+}
+
+#[test]
 fn a_thread_that_mostly_switches_does_without_its_perf_event_meanwhile() {
     need!(perf_events());
     let folder = Folder::new();

@@ -190,6 +190,8 @@ impl Clocks {
         self.switches.take();
         self.back_off_ns.set(0);
         if period_ns == 0 {
+            // Time that still awaits a sample must not turn up in a later scope.
+            self.throttle.take();
             return handles.timer.delete();
         }
         let now_ns = sys::time::now_ns();

@@ -111,6 +111,8 @@ pub fn forget_others() {
 pub fn begin_forked(blocked: &mut Blocked) {
     if let Some(thread) = Thread::current() {
         thread.take_identity();
+        // What samples have cost, and the time that awaits the next one, are the parent's.
+        thread.clocks.throttle.take();
         call_at_exit(1);
         scopes::rejoin_thread(thread);
         thread.mark_if_watched();
