@@ -201,6 +201,7 @@ fn names_survive_deoptimising_unloading_and_a_kill() {
                 > 0.0
         );
         assert_eq!(profile.ms_under(&["[unnamed runtime function]"]), 0.0);
+        assert_eq!(profile.ms_under(&["[failed walk: in a stub]", "flush_icache_stub"]), 0.0);
         assert!(failed_percent(&profile) < 2.0);
     }
 }

@@ -267,9 +267,18 @@ impl<M: Memory> Machine<'_, M> {
             Code::Stub(blob) => {
                 self.stub_frame(blob).map(&mut *visit);
                 let likely = self.first_sound([bare, pushed, self.by_size(blob, at)]);
-                likely.or_else(|| self.first_sound(unframed)).or_else(|| {
-                    self.first_sound([self.by_frame_pointer(at), elsewhere(rax, at.sp)])
-                })
+                // Native code calls some stubs that have no frame, such as a cache's flush.
+                let is_native_call = |bare: &At| {
+                    blob.frame_bytes == 0
+                        && !self.code.contains(bare.pc)
+                        && self.follows_call(bare.pc)
+                };
+                likely
+                    .or_else(|| self.first_sound(unframed))
+                    .or_else(|| {
+                        self.first_sound([self.by_frame_pointer(at), elsewhere(rax, at.sp)])
+                    })
+                    .or_else(|| bare.filter(is_native_call))
             }
             Code::Interpreter => {
                 // Compiled code keeps no frame pointer, so the frame that it shows may be far up.
