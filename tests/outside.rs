@@ -127,6 +127,18 @@ fn static_musl_and_a_sanitizer_build_are_covered() {
 }
 
 #[test]
+fn valgrind_is_covered_and_finds_no_fault_and_what_its_guest_runs_is_followed() {
+    need!(perf_events(), installed("valgrind"));
+    let (folder, work) = (Folder::new(), program("work"));
+    let command = ["valgrind", "--quiet", &work, "thread:600", "exec", &work, "beta:400"];
+    let run = folder.record(&[], &command).success();
+    assert!(!run.stderr.contains("=="), "{}", run.stderr);
+    let profile = folder.profile();
+    profile.assert_ms(&["main", "beta"], 400.0);
+    assert!(profile.ms_where(|_| true) > 900.0, "{}", run.stderr);
+}
+
+#[test]
 fn a_setuid_program_is_covered_by_root_and_listed_by_others() {
     need!(perf_events(), is_root());
     let (folder, work) = (Folder::new(), program("work"));

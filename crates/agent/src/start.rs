@@ -11,9 +11,9 @@ use crate::launch::{self, Array, Strings};
 use crate::loader::{self, Symbol};
 use crate::memory::Reader;
 use crate::sys::signal::Blocked;
-use crate::sys::{self, gate};
+use crate::sys::{self, Errno, gate};
 use crate::thread::{self, StackExtent};
-use crate::{api, clock, late, process, recorder, sandbox, scopes, signals};
+use crate::{api, clock, late, process, recorder, sandbox, scopes, signals, x86_64};
 
 /// The most that the first thread's stack is assumed to grow.
 const LARGEST_FIRST_STACK: u64 = 1 << 30;
@@ -119,9 +119,21 @@ pub unsafe extern "C" fn start(count: c_int, arguments: Array, recorder: *const 
         locate(count, arguments);
         recorder::offer_program(recorder);
     }
-    if !loader::is_late() && !is_active() && loader::auxiliary(libc::AT_SECURE) == 0 {
+    if !loader::is_late() && !is_active() && check_welcome().is_ok() {
         // SAFETY: this is start-up, so the program has one thread.
         unsafe { start_with_program() };
+    }
+}
+
+/// The agent stays idle in a privileged program, and under Valgrind, which would report its
+/// changes of stack and its probes of memory as the program's errors.
+pub fn check_welcome() -> sys::Result<()> {
+    if loader::auxiliary(libc::AT_SECURE) != 0 {
+        Err(Errno(libc::EPERM))
+    } else if x86_64::is_under_valgrind() {
+        Err(Errno(libc::ENOTSUP))
+    } else {
+        Ok(())
     }
 }
 

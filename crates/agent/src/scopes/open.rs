@@ -14,7 +14,7 @@ use super::{covers_process, output, point_out, refresh_process};
 use crate::sys::signal::Blocked;
 use crate::sys::{self, Errno, Result};
 use crate::thread::{Thread, registry};
-use crate::{clock, late, loader, process, recorder, start};
+use crate::{clock, late, process, recorder, start};
 
 const UNSUPPORTED: Errno = Errno(libc::ENOTSUP);
 const FILTER_PATIENCE: u32 = 10_000;
@@ -25,9 +25,7 @@ fn block() -> Result<Blocked> {
 
 /// The caller must hold [`SET_UP`].
 fn activate() -> Result<()> {
-    if loader::auxiliary(libc::AT_SECURE) != 0 {
-        return Err(Errno(libc::EPERM));
-    }
+    start::check_welcome()?;
     if !start::is_active() {
         late::note_late_start();
     }

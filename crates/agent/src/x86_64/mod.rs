@@ -98,6 +98,21 @@ pub fn debugger_interfaces() -> (*const c_void, *const *const c_void) {
     (glibc, musl)
 }
 
+/// Asks by Valgrind's client request, a run of instructions that does nothing on a real processor.
+pub fn is_under_valgrind() -> bool {
+    const RUNNING_ON_VALGRIND: [u64; 6] = [0x1001, 0, 0, 0, 0, 0];
+    let depth: u64;
+    // SAFETY: the rotations add up to two whole turns. Valgrind reads the request and sets `rdx`.
+    unsafe {
+        asm!(
+            "rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
+            in("rax") &RUNNING_ON_VALGRIND, inout("rdx") 0u64 => depth,
+            options(nostack, readonly),
+        );
+    }
+    depth != 0
+}
+
 /// Makes a system call, and leaves `errno` alone.
 ///
 /// # Safety

@@ -1,5 +1,6 @@
 //! One process under the probes, and whether its samples are the engine's to take.
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -102,7 +103,14 @@ impl Process {
     }
 
     fn is_agents(&self, scribe: &Scribe) -> bool {
-        !scribe.policy.covers_all && self.space.paths().any(softstep_embed::is_agent_path)
+        self.space.paths().any(softstep_embed::is_agent_path) && self.heeds_agent(scribe)
+    }
+
+    /// Whether an agent that it loads takes it over. Under Valgrind the agent stays idle.
+    fn heeds_agent(&self, scribe: &Scribe) -> bool {
+        let is_valgrinds = |name: &OsStr| name.as_bytes().starts_with(b"vgpreload_core-");
+        !scribe.policy.covers_all
+            && !self.space.paths().any(|path| path.file_name().is_some_and(is_valgrinds))
     }
 
     fn image(&self) -> Option<u64> {
@@ -144,7 +152,7 @@ impl Process {
         if let Some(program @ None) = &mut self.program {
             *program = Some(mapping.path.clone());
         }
-        if !scribe.policy.covers_all && softstep_embed::is_agent_path(&mapping.path) {
+        if softstep_embed::is_agent_path(&mapping.path) && self.heeds_agent(scribe) {
             (self.standing, self.promised) = (Standing::Passed, None);
         }
         self.space.map(mapping, scribe.origin.unix_ns + scribe.origin.since(time_ns));
