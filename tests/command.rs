@@ -65,11 +65,13 @@ fn no_samples_at_all_is_a_warning() {
 #[test]
 fn a_command_that_cannot_start_gives_one_line_and_spares_the_file() {
     let folder = Folder::new();
-    folder.write("out.softstep", "precious");
+    folder.record(&[], &["true"]).success();
+    let precious = folder.read("out.softstep");
     folder.write("not-executable", "");
     assert_one_line(&folder.record(&[], &["no-such-command"]), 127, "no-such-command");
     assert_one_line(&folder.record(&[], &["./not-executable"]), 126, "not-executable");
-    assert_eq!(folder.read("out.softstep"), b"precious");
+    assert_eq!(folder.read("out.softstep"), precious);
+    assert!(!folder.path("out.softstep.old").exists());
     folder.record(&["-o", "new"], &["no-such-command"]);
     assert!(!folder.path("new").exists());
 }

@@ -2,8 +2,8 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if let Ok(stored) = softstep_formats::folded::read(bytes) {
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    if let Ok(stored) = softstep_formats::folded::read(text) {
         softstep_fuzz::exercise(stored);
     }
 });

@@ -11,7 +11,7 @@ import {
   hideTip,
   percentText,
   showTip,
-  timeText,
+  weightText,
   titleOf,
   withSwatch,
 } from "./text.js";
@@ -47,7 +47,7 @@ export function showFlame(view, selection, matches, update) {
   showLegend(selection);
   const found = matches && matchedTime(selection, matches);
   byId("matched").textContent =
-    found === undefined ? "" : `Matches: ${timeText(found)}, ${percentText(found, total)}`;
+    found === undefined ? "" : `Matches: ${weightText(found)}, ${percentText(found, total)}`;
   flame.classList.toggle("searching", Boolean(matches));
   if (total === 0) {
     flame.style.height = "";
@@ -60,8 +60,8 @@ export function showFlame(view, selection, matches, update) {
   /** @param {Box} box */
   const describe = ({ frame }) => [
     tree.names[frame.func] ?? "all",
-    `${timeText(frame.time)}, ${percentText(frame.time, total)}`,
-    ...(frame.self > 0 ? [`Self: ${timeText(frame.self)}, ${percentText(frame.self, total)}`] : []),
+    `${weightText(frame.time)}, ${percentText(frame.time, total)}`,
+    ...(frame.self > 0 ? [`Self: ${weightText(frame.self)}, ${percentText(frame.self, total)}`] : []),
   ];
   const items = boxes.map((box) => {
     const { func } = box.frame;

@@ -1,7 +1,7 @@
 // The table of functions, and one function's lines, callers and callees.
 
 import { breakDown } from "./selection.js";
-import { byId, element, fillList, listKeys, percentText, timeText, withSwatch } from "./text.js";
+import { byId, element, fillList, listKeys, percentText, weightText, withSwatch } from "./text.js";
 
 /**
  * @typedef {import("./view.js").View} View
@@ -19,7 +19,7 @@ const DETAIL_ROWS = 100;
 function timeCells(ms, whole) {
   const share = element("td", "", percentText(ms, whole));
   share.style.setProperty("--share", percentText(ms, whole));
-  return [element("td", "", timeText(ms)), share];
+  return [element("td", "", weightText(ms)), share];
 }
 
 /**

@@ -5,7 +5,7 @@ import { showFlame } from "./flame.js";
 import { showDetails, showFunctions } from "./functions.js";
 import { unpack } from "./profile.js";
 import { select } from "./selection.js";
-import { byId, element, hideTip } from "./text.js";
+import { byId, element, hideTip, setWeightUnit } from "./text.js";
 import { Timeline } from "./timeline.js";
 import { Toolbar } from "./toolbar.js";
 import { fromFragment, toFragment } from "./view.js";
@@ -42,6 +42,7 @@ function searchNames(names, text) {
 
 /** @param {import("./profile.js").Profile} profile */
 function start(profile) {
+  setWeightUnit(profile.unit);
   let view = fromFragment(location.hash, profile);
   const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
   /** @type {ReturnType<typeof lastResult<import("./calls.js").CallTree>>} */

@@ -19,6 +19,7 @@
  *
  * @typedef {object} Facts
  * @property {number} duration
+ * @property {string} unit Of the weights, which are in millions of it, or in whole samples.
  * @property {string[]} names Of functions.
  * @property {string[]} kinds Of functions.
  * @property {string[]} files

@@ -52,6 +52,24 @@ export function timeText(ms) {
   return `${ms.toFixed(ms >= 99.95 || ms === 0 ? 0 : 1)} ms`;
 }
 
+let weightUnit = "nanoseconds";
+
+/** @param {string} unit */
+export function setWeightUnit(unit) {
+  weightUnit = unit;
+}
+
+/**
+ * A sum of samples, in the profile's own unit.
+ * @param {number} weight
+ */
+export function weightText(weight) {
+  if (weightUnit === "nanoseconds") return timeText(weight);
+  if (weightUnit === "samples") return `${weight.toLocaleString("en")} samples`;
+  const count = Math.round(weight * 1e6).toLocaleString("en");
+  return weightUnit === "bytes" ? `${count} B` : count;
+}
+
 /**
  * @param {number} part
  * @param {number} whole

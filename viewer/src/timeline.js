@@ -11,6 +11,7 @@ import {
   listKeys,
   showTip,
   timeText,
+  weightText,
   titleOf,
   withSwatch,
 } from "./text.js";
@@ -80,7 +81,7 @@ export class Timeline {
         (row.kind === "thread" && threads.has(row.threads[0]));
       item.ariaSelected = String(isChosen);
       const ms = row.threads.reduce((sum, thread) => sum + selection.threadTime[thread], 0);
-      item.getElementsByClassName("time")[0].textContent = ms > 0 ? timeText(ms) : "–";
+      item.getElementsByClassName("time")[0].textContent = ms > 0 ? weightText(ms) : "–";
     }
     this.#showRange(view.range);
     byId("magnify").textContent = span.length && !this.#canMagnify() ? "Whole run" : "Magnify";

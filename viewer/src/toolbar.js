@@ -2,7 +2,7 @@
 
 import { isRuntime } from "./calls.js";
 import { programOf } from "./rows.js";
-import { byId, element, inputById, percentText, timeText, titleOf, withSwatch } from "./text.js";
+import { byId, element, inputById, percentText, timeText, titleOf, weightText, withSwatch } from "./text.js";
 import { STATES } from "./track.js";
 import { defaultView, toggled } from "./view.js";
 
@@ -107,8 +107,8 @@ export class Toolbar {
     if (inputById("search").value !== view.search) inputById("search").value = view.search;
     const all = this.profile.total;
     byId("status").textContent = isFiltered(view)
-      ? `Showing ${timeText(total)} of ${timeText(all)} (${percentText(total, all)})`
-      : `Showing all ${timeText(all)}`;
+      ? `Showing ${weightText(total)} of ${weightText(all)} (${percentText(total, all)})`
+      : `Showing all ${weightText(all)}`;
 
     /** @type {[string, Partial<View>][]} */
     const chips = [];

@@ -1,20 +1,23 @@
 //! `softstep export`.
 
+use std::io::Write;
 use std::path::PathBuf;
 
+use anyhow::{anyhow, bail};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use softstep_formats::{
-    firefox, folded, gperftools, jfr, pprof, speedscope, stackprof, svg, vmprof,
+    Format, firefox, folded, gperftools, jfr, pprof, speedscope, stackprof, svg, vmprof,
 };
 
-use crate::input::InputArgs;
-use crate::output::{self, Kind};
+use crate::input::{self, InputArgs};
+use crate::output::Target;
 use crate::view;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The format to write
-    #[arg(short, long, ignore_case = true)]
-    format: Format,
+    /// The format to write [default: the one that OUT's extension names]
+    #[arg(short, long, value_parser = formats(), ignore_case = true, required_unless_present = "output")]
+    format: Option<Format>,
     /// Where to write; - is standard output
     #[arg(short, long, value_name = "OUT", default_value = "-")]
     output: PathBuf,
@@ -22,61 +25,71 @@ pub struct Args {
     input: InputArgs,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    /// One line for each stack, for flame graph tools
-    Folded,
-    /// Gzipped protocol buffers, for `go tool pprof` and profile stores
-    Pprof,
-    /// The interactive page, as one file
-    Html,
-    /// A flame graph
-    Svg,
-    /// JSON for speedscope, thread by thread
-    Speedscope,
-    /// JSON for the Firefox Profiler, with processes, threads and times
-    Firefox,
-    /// A sample profile, for clang's -fprofile-sample-use
-    Llvm,
-    /// Flight Recorder events, for `jfr print` and Mission Control
-    Jfr,
-    /// The legacy format of gperftools' CPU profiler, for one process
-    Gperftools,
-    /// A dump for the stackprof command, with raw samples
-    Stackprof,
-    /// vmprof's format, with lines, for vmprofshow
-    Vmprof,
+const FORMATS: [(Format, &str); 11] = [
+    (Format::Folded, "One line for each stack, for flame graph tools"),
+    (Format::Pprof, "Gzipped protocol buffers, for `go tool pprof` and profile stores"),
+    (Format::Html, "The interactive page, as one file"),
+    (Format::Svg, "A flame graph"),
+    (Format::Speedscope, "JSON for speedscope, thread by thread"),
+    (Format::Firefox, "JSON for the Firefox Profiler, with processes, threads and times"),
+    (Format::Llvm, "A sample profile, for clang's -fprofile-sample-use"),
+    (Format::Jfr, "Flight Recorder events, for `jfr print` and Mission Control"),
+    (Format::Gperftools, "The legacy format of gperftools' CPU profiler, for one process"),
+    (Format::Stackprof, "A dump for the stackprof command, with raw samples"),
+    (Format::Vmprof, "vmprof's format, with lines, for vmprofshow"),
+];
+
+fn formats() -> impl TypedValueParser<Value = Format> {
+    let values = FORMATS.map(|(format, help)| PossibleValue::new(format.word()).help(help));
+    PossibleValuesParser::new(values).try_map(|word| {
+        let mut formats = FORMATS.into_iter().map(|(format, _)| format);
+        formats.find(|format| format.word().eq_ignore_ascii_case(&word)).ok_or("no such format")
+    })
+}
+
+fn format_of(args: &Args) -> anyhow::Result<Format> {
+    match (args.format, Format::promised_by(&args.output)) {
+        (Some(format), _) => Ok(format),
+        (None, Some(&[format])) if FORMATS.iter().any(|it| it.0 == format) => Ok(format),
+        (None, _) => {
+            bail!("the name {} does not tell the format; add --format", args.output.display())
+        }
+    }
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    let format = format_of(args)?;
     let input = args.input.load()?;
-    let (profile, path) = (&input.profile, &args.output);
-    match args.format {
-        Format::Folded => output::write(path, Kind::Text, |out| folded::write(profile, out)),
-        Format::Pprof => output::write(path, Kind::Binary, |out| pprof::write(profile, out)),
-        Format::Html => output::write(path, Kind::Text, |out| view::write_page(&input, out)),
-        Format::Svg => output::write(path, Kind::Text, |out| svg::write(profile, out)),
-        Format::Speedscope => {
-            output::write(path, Kind::Text, |out| speedscope::write(profile, out))
-        }
-        Format::Firefox => output::write(path, Kind::Text, |out| firefox::write(profile, out)),
+    let profile = &input.profile;
+    let target = Target::check(&args.output, format, &[&args.input.file], Some(profile))?;
+    let check_is_time = || input::check_is_time(profile, &format!("the {} format", format.word()));
+    let write_time = |write: fn(&_, &mut dyn Write) -> _| {
+        check_is_time()?;
+        target.write(|out| write(profile, out))
+    };
+    match format {
+        Format::Folded => target.write(|out| folded::write(profile, out)),
+        Format::Pprof => target.write(|out| pprof::write(profile, out)),
+        Format::Html => target.write(|out| view::write_page(&input, out)),
+        Format::Svg => target.write(|out| svg::write(profile, out)),
+        Format::Speedscope => target.write(|out| speedscope::write(profile, out)),
+        Format::Firefox => write_time(firefox::write),
         Format::Gperftools => {
-            gperftools::why_unfit(profile).map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))?;
-            output::write(path, Kind::Binary, |out| gperftools::write(profile, out))
+            gperftools::why_unfit(profile).map_or(Ok(()), |why| Err(anyhow!(why)))?;
+            write_time(gperftools::write)
         }
-        Format::Jfr => output::write(path, Kind::Binary, |out| jfr::write(profile, out)),
-        Format::Stackprof => {
-            output::write(path, Kind::Binary, |out| stackprof::write(profile, out))
-        }
-        Format::Vmprof => {
-            let detail = vmprof::Detail { native: true, lines: true };
-            output::write(path, Kind::Binary, |out| vmprof::write(profile, detail, out))
-        }
+        Format::Jfr => write_time(jfr::write),
+        Format::Stackprof => write_time(stackprof::write),
+        Format::Vmprof => write_time(|profile, out| {
+            vmprof::write(profile, vmprof::Detail { native: true, lines: true }, out)
+        }),
         Format::Llvm => {
             let samples = softstep_llvm::sample::SampleProfile::new(profile);
-            samples.why_empty().map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))?;
+            samples.why_empty().map_or(Ok(()), |why| Err(anyhow!(why)))?;
+            check_is_time()?;
             samples.warnings().iter().for_each(|text| crate::terminal::warning(text));
-            output::write(path, Kind::Text, |out| samples.write(out))
+            target.write(|out| samples.write(out))
         }
+        Format::Softstep | Format::Profdata => unreachable!("other commands write those"),
     }
 }

@@ -1,30 +1,74 @@
 //! Loading the profile that a command reads.
 
-use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, bail};
 use softstep_profile::Profile;
 use softstep_profile::analysis::Coverage;
-use softstep_profile::file::Stored;
+use softstep_profile::file::{Stored, StoredRecording};
+use softstep_profile::model::{Measure, Unit};
+pub use softstep_recorder::DEFAULT_FILE;
 
 use crate::caveats;
 use crate::filter_args::FilterArgs;
 use crate::terminal;
-
-/// Where `record` writes, and the other commands read, unless told otherwise.
-pub const DEFAULT_FILE: &str = "out.softstep";
+use crate::units::parse_duration;
 
 #[derive(clap::Args)]
 pub struct InputArgs {
     /// A softstep, pprof or folded file; - is standard input
     #[arg(default_value = DEFAULT_FILE)]
-    file: PathBuf,
+    pub file: PathBuf,
+    #[command(flatten)]
+    period: PeriodArgs,
     #[command(flatten)]
     filter: FilterArgs,
+}
+
+#[derive(clap::Args)]
+pub struct PeriodArgs {
+    /// The CPU time of one count, such as 10ms, for folded stacks, which do not say
+    #[arg(long, value_name = "TIME", value_parser = parse_period)]
+    period: Option<u64>,
+}
+
+fn parse_period(text: &str) -> Result<u64, String> {
+    let ns = u64::try_from(parse_duration(text)?.as_nanos()).ok().filter(|&ns| ns > 0);
+    ns.ok_or_else(|| "expected a time above zero, such as 10ms".into())
+}
+
+/// The end of a sentence that offers `--period`, if that would help.
+pub fn period_remedy<'a>(measures: impl IntoIterator<Item = Option<&'a Measure>>) -> &'static str {
+    match measures.into_iter().flatten().any(|measure| measure.unit == Unit::Samples) {
+        true => ", or give the length of a sample, as in --period 1ms",
+        false => "",
+    }
+}
+
+/// Refuses recordings whose weights cannot be added up.
+pub fn check_one_measure(recordings: &[StoredRecording]) -> anyhow::Result<()> {
+    let mut measures = recordings.iter().map(StoredRecording::measure);
+    let first = measures.next().flatten();
+    if let Some(other) = measures.find(|&measure| measure != first) {
+        let (remedy, [first, other]) =
+            (period_remedy([first, other]), [first, other].map(Measure::describe));
+        bail!("{first} cannot be added to {other}; keep them in separate files{remedy}");
+    }
+    Ok(())
+}
+
+/// Refuses a profile that is not of time, for something that would call it so.
+pub fn check_is_time(profile: &Profile, taker: &str) -> anyhow::Result<()> {
+    if let measure @ Some(_) = profile.measure() {
+        let (what, remedy) = (Measure::describe(measure), period_remedy([measure]));
+        bail!(
+            "{taker} takes only CPU or wall time, and this profile holds {what}; export it as \
+             pprof, folded, svg, html or speedscope{remedy}"
+        );
+    }
+    Ok(())
 }
 
 /// A profile, narrowed by the user's filters.
@@ -39,7 +83,7 @@ pub struct Input {
 impl InputArgs {
     /// Loads and filters the profile, and warns of whatever makes it less than it seems.
     pub fn load(&self) -> anyhow::Result<Input> {
-        let input = Input::load(&self.file, &self.filter)?;
+        let input = Input::load(&self.file, &self.period, &self.filter)?;
         for text in &input.warnings {
             terminal::warning(text);
         }
@@ -49,8 +93,10 @@ impl InputArgs {
 
 impl Input {
     /// Loads and filters a profile. Its warnings are for the caller to print.
-    pub fn load(path: &Path, filters: &FilterArgs) -> anyhow::Result<Self> {
-        let mut profile = Profile::from_stored(read(path)?);
+    pub fn load(path: &Path, period: &PeriodArgs, filters: &FilterArgs) -> anyhow::Result<Self> {
+        let stored = read(path, period)?;
+        check_one_measure(&stored.recordings).with_context(|| name_of(path))?;
+        let mut profile = Profile::from_stored(stored);
         let mut warnings = caveats::warnings(&profile, &Coverage::of(&profile));
         let filter = filters.to_filter();
         let unfiltered_ns = (!filter.is_empty()).then(|| profile.sampled_ns());
@@ -61,7 +107,15 @@ impl Input {
 }
 
 /// Reads a profile in any format.
-pub fn read(path: &Path) -> anyhow::Result<Stored> {
+pub fn read(path: &Path, period: &PeriodArgs) -> anyhow::Result<Stored> {
+    let mut stored = read_as_it_is(path)?;
+    for recording in &mut stored.recordings {
+        period.period.inspect(|&period_ns| recording.assume_period(period_ns));
+    }
+    Ok(stored)
+}
+
+fn read_as_it_is(path: &Path) -> anyhow::Result<Stored> {
     let name = || name_of(path);
     let bytes = read_bytes(path).with_context(|| format!("cannot read {}", name()))?;
     if path != "-" && path.is_file() && softstep_formats::is_softstep_file(&bytes) {
@@ -91,21 +145,15 @@ pub fn name_of(path: &Path) -> String {
 }
 
 fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
     if path == "-" {
+        let mut bytes = Vec::new();
         io::stdin().read_to_end(&mut bytes)?;
         return Ok(bytes);
     }
-    let mut file = match File::open(path) {
+    match softstep_recorder::stream::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound && path == DEFAULT_FILE => {
             bail!("there is none here; name a file, or make one with `softstep record -- COMMAND`")
         }
-        opened => opened?,
-    };
-    let kind = file.metadata()?.file_type();
-    if kind.is_char_device() || kind.is_block_device() {
-        bail!("it is a device, not a profile");
+        read => Ok(read?),
     }
-    file.read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

@@ -22,7 +22,6 @@ mod top;
 mod units;
 mod view;
 
-use std::io;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -84,7 +83,7 @@ fn main() -> ExitCode {
         Command::Merge(args) => status_of(merge::run(&args)),
         Command::View(args) => status_of(view::run(&args)),
         Command::Push(args) => status_of(push::run(&args)),
-        Command::Diff(args) => status_of(diff::run(&args)),
+        Command::Diff(args) => diff::run(&args),
         Command::Completions(args) => status_of(manual::completions(&args, Cli::command())),
         Command::Man(args) => status_of(manual::man(&args, Cli::command())),
     }
@@ -105,8 +104,7 @@ fn status_of(result: anyhow::Result<()>) -> ExitCode {
     let Err(error) = result else {
         return ExitCode::SUCCESS;
     };
-    let cause = error.downcast_ref::<io::Error>();
-    if cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
+    if terminal::is_closed_pipe(&error) {
         return ExitCode::SUCCESS;
     }
     terminal::error(&format!("{error:#}"));

@@ -1,14 +1,14 @@
 //! `softstep merge`.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
+use softstep_formats::Format;
 use softstep_profile::merge::{Merger, why_irreplaceable};
 
-use crate::output::{self, Kind};
-use crate::{input, terminal, units};
+use crate::input::{self, PeriodArgs};
+use crate::output::{self, Target, is_same_file};
+use crate::{terminal, units};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,13 +18,16 @@ pub struct Args {
     /// softstep, pprof or folded files; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    period: PeriodArgs,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    let target = Target::check(&args.output, Format::Softstep, &[], None)?;
     let mut merger = Merger::default();
     for path in &args.files {
         let name = input::name_of(path);
-        let stored = input::read(path)?;
+        let stored = input::read(path, &args.period)?;
         if is_same_file(path, &args.output)
             && let Some(why) = why_irreplaceable(&stored)
         {
@@ -46,13 +49,14 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             ));
         }
     }
+    input::check_one_measure(merger.recordings())?;
     if merger.mixes_modes() {
         terminal::warning("the inputs mix CPU time with wall time");
     }
-    output::write(&args.output, Kind::Binary, |out| merger.write(out))
-}
-
-fn is_same_file(a: &Path, b: &Path) -> bool {
-    let identity = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-    identity(a).is_some_and(|a| Some(a) == identity(b))
+    let is_kept_whole = args.files.iter().any(|path| is_same_file(path, &args.output));
+    if !is_kept_whole && args.output != *"-" && output::replaceable(&args.output).is_some() {
+        softstep_recorder::make_way(&args.output)
+            .with_context(|| format!("will not replace {}", args.output.display()))?;
+    }
+    target.write(|out| merger.write(out))
 }

@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> ExitCode {
-    let outcome = Destination::check(&args.output, args.append)
+    let outcome = Destination::check(&args.output, args.append, &args.command)
         .and_then(|destination| Ok((destination, pgo::collect(&args.command, args.wait_all)?)));
     let (destination, (status, collected)) = match outcome {
         Ok(outcome) => outcome,

@@ -1,14 +1,14 @@
 //! `softstep push`, and the options that it shares with `record --push`.
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use softstep_push::{Protocol, Sender, Store};
+use softstep_recorder::stream;
 
 use crate::filter_args::parse_label;
-use crate::input::InputArgs;
+use crate::input::{self, InputArgs};
 use crate::terminal;
 use crate::units::{count, parse_duration, time};
 
@@ -64,11 +64,13 @@ impl StoreArgs {
                 headers.push(header.clone());
                 continue;
             };
-            let text = fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
+            let text =
+                stream::read(path.as_ref()).with_context(|| format!("cannot read {path}"))?;
+            let text = String::from_utf8_lossy(&text);
             let lines = text.trim_start_matches('\u{feff}').lines();
             headers.extend(lines.filter(|line| !line.trim().is_empty()).map(String::from));
         }
-        let read = |path: &PathBuf| fs::read(path).context("cannot read the file of --cacert");
+        let read = |path: &PathBuf| stream::read(path).context("cannot read the file of --cacert");
         let certificates = self.cacert.as_ref().map(read).transpose()?;
         let store = Store::new(url, self.protocol, &headers, certificates.as_deref())?;
         let (service, tags) = (self.service.clone(), self.tag.clone());
@@ -79,6 +81,7 @@ impl StoreArgs {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let (sender, store) = args.store.open(&args.to)?;
     let profile = args.input.load()?.profile;
+    input::check_is_time(&profile, "push")?;
     let requests = sender.requests(&profile);
     if requests.is_empty() {
         bail!("there are no samples to send");

@@ -44,6 +44,12 @@ pub fn to_stderr(print: impl FnOnce(&mut Page<'_>) -> io::Result<()>) {
     let _ = print(&mut Page(&mut text)).and_then(|()| io::stderr().write_all(&text));
 }
 
+/// Whether a reader has closed the pipe early, as `head` does.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let cause = error.downcast_ref::<io::Error>();
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
 pub fn warning(text: &str) {
     to_stderr(|page| page.line(format!("warning: {text}")));
 }

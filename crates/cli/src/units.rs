@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use softstep_profile::model::Unit;
+
 /// Parses `1.5s`, `200ms`, `2m` and the like. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let number = text.trim_end_matches(char::is_alphabetic);
@@ -21,7 +23,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 
 /// A time in a table, where one unit makes rows easy to compare.
 pub fn milliseconds(ns: u64) -> String {
-    format!("{:.1} ms", ns as f64 / 1e6)
+    Unit::Nanoseconds.text(ns)
 }
 
 /// A time in a sentence.
@@ -38,13 +40,13 @@ pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
-/// The width of a [`time_and_share`].
+/// The width of a [`amount_and_share`].
 pub const CELL_WIDTH: usize = 20;
 
 /// Two columns of a table.
-pub fn time_and_share(part_ns: u64, whole_ns: u64) -> String {
-    let (time, share) = (milliseconds(part_ns), percent(part_ns, whole_ns));
-    format!("{time:>13} {share:>6}")
+pub fn amount_and_share(unit: Unit, part: u64, whole: u64) -> String {
+    let (amount, share) = (unit.text(part), percent(part, whole));
+    format!("{amount:>13} {share:>6}")
 }
 
 /// `1 process`, `2 processes`.

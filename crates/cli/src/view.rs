@@ -8,12 +8,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use softstep_formats::Format;
 use softstep_formats::html::{self, Remarks};
 use softstep_profile::analysis::Coverage;
 use softstep_profile::model::Mode;
 
 use crate::input::{Input, InputArgs};
-use crate::output::{self, Kind};
+use crate::output::Target;
 use crate::units::{count, percent, time};
 use crate::{caveats, terminal};
 
@@ -43,7 +44,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             .and_then(|file| Ok(file.keep()?.1))
             .context("cannot make a temporary file; name one with -o")?,
     };
-    output::write(&path, Kind::Text, |out| write_page(&input, out))?;
+    let target = Target::check(&path, Format::Html, &[&args.input.file], None)?;
+    target.write(|out| write_page(&input, out))?;
     terminal::to_stdout(|page| page.line(path.display()))?;
     if !args.no_open
         && let Err(why) = open(&path)
@@ -70,6 +72,7 @@ pub fn write_page(input: &Input, out: &mut dyn Write) -> io::Result<()> {
     };
     let sampled = time(coverage.sampled_ns);
     match profile.mode() {
+        _ if profile.measure().is_some() => facts.push(profile.amount(coverage.sampled_ns)),
         Mode::Cpu if account.is_some() && input.unfiltered_ns.is_none() => {}
         Mode::Cpu => facts.push(format!("{sampled} of CPU time")),
         Mode::Wall => facts.push(format!("{sampled} of wall time, summed over threads")),

@@ -16,7 +16,11 @@ const WRITABLE_BY_OTHERS: u32 = 0o022;
 const STICKY: u32 = 0o1000;
 
 /// A folder that has been found safe.
-pub struct Shelf(PathBuf);
+pub struct Shelf {
+    path: PathBuf,
+    /// Whether it may hold the user's own files.
+    is_chosen: bool,
+}
 
 impl Shelf {
     /// Runs `work` on each place that could serve, until it succeeds.
@@ -54,7 +58,7 @@ impl Shelf {
             folder = tempfile::Builder::new().prefix(&(name + ".")).tempdir_in(&parent)?.keep();
         }
         fs::set_permissions(&folder, Permissions::from_mode(READABLE_BY_ALL))?;
-        Ok(Self(folder))
+        Ok(Self { path: folder, is_chosen: false })
     }
 
     /// Whether the path is now a real folder that only this user can change.
@@ -72,19 +76,19 @@ impl Shelf {
     /// A folder that the user chose, and so answers for.
     pub fn chosen(folder: &Path) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
-        folder.canonicalize().map(Self)
+        Ok(Self { path: folder.canonicalize()?, is_chosen: true })
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     /// A folder inside it.
     pub fn folder(&self, name: &str) -> io::Result<Self> {
-        let folder = self.0.join(name);
+        let folder = self.path.join(name);
         fs::create_dir_all(&folder)?;
         fs::set_permissions(&folder, Permissions::from_mode(READABLE_BY_ALL))?;
-        Ok(Self(folder))
+        Ok(Self { path: folder, is_chosen: self.is_chosen })
     }
 
     /// Makes sure that a file holds `bytes`. One that does already is kept, since running agents
@@ -93,7 +97,13 @@ impl Shelf {
         if let Some((folder, rest)) = name.split_once('/') {
             return self.folder(folder)?.put(rest, bytes);
         }
-        let path = self.0.join(name);
+        let path = self.path.join(name);
+        if self.is_chosen && path.exists() && !is_earlier_version(&path, bytes) {
+            return Err(io::Error::other(format!(
+                "{} exists and is not softstep's; remove it, or choose another folder",
+                path.display()
+            )));
+        }
         let is_there = || fs::read(&path).is_ok_and(|found| found == bytes);
         if is_there() {
             // Cleaners of temporary folders go by this time.
@@ -104,7 +114,7 @@ impl Shelf {
         if limit.is_some_and(|limit| limit < bytes.len() as u64) {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        let mut staged = tempfile::NamedTempFile::new_in(&self.0)?;
+        let mut staged = tempfile::NamedTempFile::new_in(&self.path)?;
         staged.write_all(bytes)?;
         staged.as_file().set_permissions(Permissions::from_mode(READABLE_BY_ALL))?;
         if let Err(lost) = staged.into_temp_path().persist_noclobber(&path)
@@ -113,6 +123,18 @@ impl Shelf {
             lost.path.persist(&path)?;
         }
         Ok(path)
+    }
+}
+
+/// Whether a file is what some softstep wrote in the place of `bytes`.
+fn is_earlier_version(path: &Path, bytes: &[u8]) -> bool {
+    let Some(found) = path.is_file().then(|| fs::read(path).ok()).flatten() else { return false };
+    let holds = |mark: &[u8]| found.windows(mark.len()).any(|it| it.eq_ignore_ascii_case(mark));
+    let first_line = bytes.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
+    match bytes.starts_with(b"\x7fELF") {
+        _ if found == bytes => true,
+        true => found.starts_with(b"\x7fELF") && holds(b"SOFTSTEP_SPOOL"),
+        false => holds(b"softstep") || first_line.len() > 40 && found.starts_with(first_line),
     }
 }
 

@@ -6,8 +6,7 @@ use rustc_hash::FxHashMap;
 use softstep_profile::Profile;
 use softstep_profile::analysis::CallTree;
 use softstep_profile::file::Stored;
-use softstep_profile::file::event::{Event, Function, Mode, State};
-use softstep_profile::model::DEFAULT_PERIOD_NS;
+use softstep_profile::file::event::{Event, Function, Measure, Mode, State, Unit};
 use softstep_profile::printable::printable;
 
 use crate::Error;
@@ -54,22 +53,78 @@ fn is_comment(line: &str) -> bool {
     line == "#" || line.starts_with("# ")
 }
 
-/// Reads folded text. One count is one millisecond.
-pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
-    let text = String::from_utf8_lossy(bytes);
-    let mut import = Import::new(Mode::Cpu, DEFAULT_PERIOD_NS, 0);
+/// Whether the start of a file is as [`write`] leaves it. Lines of one frame could be any list of
+/// words and numbers, so there `is_function` has to know the first.
+pub(crate) fn is_written(start: &[u8], is_function: &dyn Fn(&str) -> bool) -> bool {
+    let text = String::from_utf8_lossy(start);
+    // The last line may be cut short.
+    let whole = text.rsplit_once('\n').map(|(whole, _)| whole);
+    let Some(whole) = whole else { return text.matches(';').count() > 100 };
+    let stacks = whole.lines().map(|line| {
+        line.rsplit_once(' ').filter(|(_, count)| count.parse::<u64>().is_ok()).map(|it| it.0)
+    });
+    stacks.collect::<Option<Vec<_>>>().is_some_and(|stacks| {
+        stacks.iter().any(|stack| stack.contains(';'))
+            || stacks.first().is_some_and(|name| is_function(name))
+    })
+}
+
+/// The lines that are not blank, each with its index.
+fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    // Joined files have a byte order mark at the start of each.
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    let lines = lines.map(|line| line.trim_start_matches('\u{feff}').trim());
+    lines.enumerate().filter(|(_, line)| !line.is_empty())
+}
+
+/// An empty recording of what the text measures, and the weight of one count.
+fn begin(text: &str) -> Result<(Import, u64), Error> {
+    let header = |key: &str| {
+        let mut pairs =
+            lines(text).filter_map(|(_, line)| line.strip_prefix("# ")?.split_once(':'));
+        let (_, value) = pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case(key))?;
+        Some(value.trim().to_lowercase())
+    };
+    let mut stacks = lines(text).map(|(_, line)| line).filter(|line| !is_comment(line)).peekable();
+    if stacks.peek().is_none() {
+        return Err(Error::NotAProfile);
+    }
+    if header("austin").is_none() {
+        let has_two_counts = |line| split_count(line, 1).and_then(|it| split_count(it.0, 1));
+        if stacks.all(|line| has_two_counts(line).is_some()) {
+            return Err(Error::Unread(
+                "each line has two counts, as difffolded.pl writes; give the two profiles to \
+                 `softstep diff`, or if the first number is part of a name, put a `;` after it",
+            ));
+        }
+        return Ok((Import::measuring(Measure::samples(), 0), Unit::Samples.weight()));
+    }
+    // Austin's counts are microseconds.
+    let interval_us = header("interval").and_then(|text| text.parse::<u32>().ok());
+    let period_ns = u64::from(interval_us.filter(|&us| us > 0).unwrap_or(100)) * 1000;
+    let import = match header("mode").as_deref() {
+        Some("wall") => Import::new(Mode::Wall, period_ns, 0),
+        Some("cpu") => Import::new(Mode::Cpu, period_ns, 0),
+        None => Import::measuring(Measure { name: "time".into(), unit: Unit::Nanoseconds }, 0),
+        Some(_) => {
+            return Err(Error::Unread(
+                "this file of Austin's holds changes in memory; record it without --memory and \
+                 --full",
+            ));
+        }
+    };
+    Ok((import, 1000))
+}
+
+/// Reads folded text. A count is a sample of unknown length, unless a header says more.
+pub fn read(text: &str) -> Result<Stored, Error> {
+    let (mut import, unit) = begin(text)?;
     let context =
         Context { thread: import.thread(Task::default()), state: State::Running, labels: 0 };
     let mut ids: FxHashMap<&str, u64> = FxHashMap::default();
     let mut locations = Vec::new();
-    let lines = text.lines().flat_map(|line| line.split('\r'));
-    for (index, line) in lines.enumerate() {
-        // Joined files have a byte order mark at the start of each.
-        let line = line.trim_start_matches('\u{feff}').trim_end();
-        if line.is_empty() || is_comment(line.trim_start()) {
-            continue;
-        }
-        let (frames, weight_ns) = split_count(line).ok_or_else(|| bad_line(index, line))?;
+    for (index, line) in lines(text).filter(|(_, line)| !is_comment(line)) {
+        let (frames, weight) = split_count(line, unit).ok_or_else(|| bad_line(index, line))?;
         locations.clear();
         for name in frames.trim_end_matches(';').split(';').map(str::trim) {
             let name = if name.is_empty() { UNKNOWN } else { name };
@@ -77,26 +132,23 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
             locations.push(*(ids.entry(name)).or_insert_with(|| define(&mut import, id, name)));
         }
         if let Some(stack) = import.stack(&locations)? {
-            import.sample(stack, weight_ns, context)?;
+            import.sample(stack, weight, context)?;
         }
-    }
-    if ids.is_empty() {
-        return Err(Error::NotAProfile);
     }
     Ok(import.finish(0))
 }
 
-fn split_count(line: &str) -> Option<(&str, u64)> {
+/// The frames, and the count times `unit`.
+fn split_count(line: &str, unit: u64) -> Option<(&str, u64)> {
     let (frames, count) = line.rsplit_once(char::is_whitespace)?;
-    let weight_ns = match count.parse::<u64>() {
-        Ok(whole) => whole.saturating_mul(DEFAULT_PERIOD_NS),
+    let weight = match count.parse::<u64>() {
+        Ok(whole) => whole.saturating_mul(unit),
         Err(_) => {
             let count = count.parse::<f64>().ok();
-            (count.filter(|n| n.is_finite() && *n >= 0.0)? * DEFAULT_PERIOD_NS as f64).round()
-                as u64
+            (count.filter(|n| n.is_finite() && *n >= 0.0)? * unit as f64).round() as u64
         }
     };
-    Some((frames.trim_end(), weight_ns))
+    Some((frames.trim_end(), weight))
 }
 
 fn bad_line(index: usize, line: &str) -> Error {

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use rustc_hash::FxHashMap;
 use softstep_profile::file::event::{
-    Begin, Event, Image, Line, Mode, Notice, Place, Process, Sample, State, Thread,
+    Begin, Event, Image, Line, Measure, Mode, Notice, Place, Process, Sample, State, Thread, Unit,
 };
 use softstep_profile::file::{Stored, StoredRecording, StoredStack};
 use softstep_profile::model::MAX_STACK_DEPTH;
@@ -64,6 +64,14 @@ impl Import {
             threads: FxHashMap::default(),
             sampled_ns: 0,
         }
+    }
+
+    /// A recording of something other than CPU or wall time.
+    pub fn measuring(measure: Measure, unix_time_ns: u64) -> Self {
+        let period = if measure.unit == Unit::Nanoseconds { 1000 } else { measure.unit.weight() };
+        let mut import = Self::new(Mode::Cpu, period, unix_time_ns);
+        import.recording.push(Event::Measure(measure));
+        import
     }
 
     pub fn warn(&mut self, text: String) {

@@ -6,6 +6,7 @@
 pub mod async_profiler;
 pub mod firefox;
 pub mod folded;
+mod format;
 pub mod gperftools;
 pub mod html;
 mod import;
@@ -20,6 +21,7 @@ pub mod pprof;
 pub mod speedscope;
 pub mod stackprof;
 pub mod svg;
+mod unread;
 pub mod vmprof;
 
 use std::io::Read;
@@ -28,6 +30,7 @@ use flate2::read::MultiGzDecoder;
 use softstep_profile::file::{self, Stored};
 use softstep_profile::model::MAX_STACK_DEPTH;
 
+pub use format::Format;
 pub use part::Part;
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
@@ -43,8 +46,11 @@ pub enum Error {
     #[error(transparent)]
     File(#[from] file::Error),
     /// It is in no format that softstep knows.
-    #[error("not a profile: expected a softstep file, pprof, or folded stacks in UTF-8")]
+    #[error("not a profile: expected a softstep file, pprof, or folded stacks")]
     NotAProfile,
+    /// It is in a format that softstep knows of and cannot read truly. The text has the remedy.
+    #[error("{0}")]
+    Unread(&'static str),
     /// Its compression is broken.
     #[error("the gzip data is damaged or cut short: {0}")]
     Gzip(std::io::Error),
@@ -77,7 +83,7 @@ pub enum Error {
     #[error("a stack has more than the limit of {MAX_STACK_DEPTH} frames")]
     TooDeep,
     /// The weights overflow.
-    #[error("the samples add up to more than the limit of 292 years")]
+    #[error("the samples add up to more than the limit of 292 years, or 9 trillion samples")]
     TooHeavy,
 }
 
@@ -100,11 +106,11 @@ fn read_plain(bytes: &[u8]) -> Result<Stored, Error> {
         gperftools::read(bytes)
     } else if stackprof::recognises(bytes) {
         stackprof::read(bytes)
-    } else if bytes.contains(&0) {
-        // Text has no NUL, and pprof always has one: the length of its first string.
-        pprof::read(bytes)
     } else {
-        folded::read(bytes)
+        let text = encoding_rs::UTF_8.decode(bytes).0;
+        // Text has no NUL, and pprof always has one: the length of its first string.
+        let read = if text.contains('\0') { pprof::read(bytes) } else { folded::read(&text) };
+        read.map_err(|error| unread::explain(text.as_bytes()).map_or(error, Error::Unread))
     }
 }
 

@@ -4,7 +4,9 @@ use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
 use softstep_profile::Profile;
-use softstep_profile::model::{Id, StackId, ThreadId};
+use softstep_profile::model::{Id, StackId, ThreadId, Unit};
+
+use crate::periods::PeriodCounter;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -59,10 +61,15 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let threads: Vec<Thread<'_>> = (samples.chunk_by(|a, b| a.thread == b.thread))
         .map(|own| {
             let runs = || own.chunk_by(|a, b| a.stack == b.stack);
-            let weights = Vec::from_iter(runs().map(|run| run.iter().map(|s| s.weight_ns).sum()));
+            let mut units = PeriodCounter::new(profile.unit().weight());
+            let weights = runs().map(|run| units.count(run.iter().map(|s| s.weight_ns).sum()));
+            let weights = Vec::from_iter(weights);
             Thread {
                 name: thread_name(profile, own[0].thread),
-                unit: "nanoseconds",
+                unit: match profile.unit() {
+                    Unit::Samples | Unit::Count => "none",
+                    unit => unit.word(),
+                },
                 start_value: 0,
                 end_value: weights.iter().sum(),
                 samples: runs().map(|run| Stack(profile, run[0].stack)).collect(),

@@ -7,8 +7,8 @@ use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use softstep_profile::Profile;
-use softstep_profile::analysis::{CallTree, NodeId};
-use softstep_profile::model::{FunctionKind, Table};
+use softstep_profile::analysis::{CallTree, Comparison, NodeId};
+use softstep_profile::model::{FunctionKind, Table, Unit};
 use softstep_profile::printable::printable;
 
 use crate::folded::frame_text;
@@ -29,14 +29,24 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     }
     let mut options = options(profile);
     options.palette_map = Some(&mut palette);
-    draw(&CallTree::of(profile), None, options, out)
+    draw(profile, &CallTree::of(profile), None, options, out)
 }
 
-/// Writes the flame graph of `after`, red where a stack's share of the total has grown since
-/// `before` and blue where it has shrunk.
-pub fn write_difference(before: &Profile, after: &Profile, out: &mut dyn Write) -> io::Result<()> {
+/// Writes the flame graph of `after`, red where a stack has grown since `before` and blue where it
+/// has shrunk.
+pub fn write_difference(
+    before: &Profile,
+    after: &Profile,
+    by: Comparison,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let [old, new] = [before, after].map(CallTree::of);
-    let scale = new.total_ns() as f64 / old.total_ns().max(1) as f64;
+    let (scale, grew) = match by {
+        Comparison::Amounts => (1.0, "grew"),
+        Comparison::Shares => {
+            (new.total_ns() as f64 / old.total_ns().max(1) as f64, "grew as a share")
+        }
+    };
     let old_nodes: FxHashMap<(Option<NodeId>, &str), NodeId> =
         old.nodes.iter().map(|(id, node)| ((node.parent, &*old.names[node.name]), id)).collect();
     let mut twins: Table<NodeId, Option<NodeId>> = Table::default();
@@ -52,8 +62,8 @@ pub fn write_difference(before: &Profile, after: &Profile, out: &mut dyn Write) 
     // Frames that did not change are white.
     options.bgcolors = Some(BackgroundColor::Flat(Color { r: 224, g: 226, b: 230 }));
     options.subtitle =
-        Some("Widths are the second profile's. Red grew as a share, and blue shrank.".into());
-    draw(&new, Some(&growth_ns.collect()), options, out)
+        Some(format!("Widths are the second profile's. Red {grew}, and blue shrank."));
+    draw(after, &new, Some(&growth_ns.collect()), options, out)
 }
 
 fn options<'a>(profile: &Profile) -> Options<'a> {
@@ -69,17 +79,23 @@ fn options<'a>(profile: &Profile) -> Options<'a> {
 }
 
 fn draw(
+    profile: &Profile,
     tree: &CallTree,
     growth_ns: Option<&Table<NodeId, f64>>,
     mut options: Options<'_>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let total_ns = tree.total_ns();
-    let (unit, unit_ns) = if total_ns < LONG_NS { ("µs", 1_000) } else { ("ms", 1_000_000) };
+    let (unit, unit_ns) = match (profile.unit(), profile.measure()) {
+        (Unit::Nanoseconds, _) if total_ns < LONG_NS => ("µs", 1_000),
+        (Unit::Nanoseconds, _) => ("ms", 1_000_000),
+        (Unit::Count, Some(measure)) => (measure.name.as_str(), 1),
+        (unit, _) => (unit.word(), unit.weight()),
+    };
     if total_ns < unit_ns {
         return Err(io::Error::other("there are no samples to draw"));
     }
-    options.count_name = unit.into();
+    options.count_name = printable(unit).into();
 
     let is_wide = |id: NodeId| {
         let node = &tree.nodes[id];

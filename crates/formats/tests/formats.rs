@@ -12,6 +12,7 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 use softstep_formats::{Error, Part, firefox, folded, html, otlp, pprof, read, speedscope, svg};
 use softstep_profile::Profile;
+use softstep_profile::analysis::Comparison;
 
 type Stacks = Vec<(Vec<String>, u64)>;
 
@@ -20,7 +21,11 @@ fn stacks() -> impl Strategy<Value = Stacks> {
 }
 
 fn text_of(stacks: &Stacks, line_end: &str) -> String {
-    stacks.iter().map(|(frames, count)| format!("{} {count}{line_end}", frames.join(";"))).collect()
+    // Without the last `;`, a name that ends in a number could be taken for a second count.
+    stacks
+        .iter()
+        .map(|(frames, count)| format!("{}; {count}{line_end}", frames.join(";")))
+        .collect()
 }
 
 fn load(bytes: &[u8]) -> Profile {
@@ -46,7 +51,7 @@ fn write_all_formats(profile: &Profile) {
     for write in [folded::write, pprof::write, svg::write, speedscope::write, firefox::write] {
         let _ = write(profile, &mut sink());
     }
-    let _ = svg::write_difference(profile, profile, &mut sink());
+    let _ = svg::write_difference(profile, profile, Comparison::Amounts, &mut sink());
     html::write(profile, &html::Remarks::default(), &mut sink()).unwrap();
     let part = Part { profile, samples: &profile.samples, unix_time_ns: 0, duration_ns: 0 };
     assert!(!otlp::request(&part, &[], [1; 16]).is_empty());

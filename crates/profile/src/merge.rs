@@ -43,6 +43,11 @@ impl Merger {
         repeats
     }
 
+    /// Those that have been added.
+    pub fn recordings(&self) -> &[StoredRecording] {
+        &self.recordings
+    }
+
     /// Whether some recordings measure CPU time and others wall time.
     pub fn mixes_modes(&self) -> bool {
         let mut modes = (self.recordings.iter()).filter_map(|r| Some(r.begin()?.mode));

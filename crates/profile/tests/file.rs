@@ -9,7 +9,9 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use softstep_profile::Profile;
-use softstep_profile::analysis::{CallTree, Coverage, by_process, changes, thread_groups};
+use softstep_profile::analysis::{
+    CallTree, Comparison, Coverage, Difference, by_process, thread_groups,
+};
 use softstep_profile::file::event::*;
 use softstep_profile::file::{self, Catalog, Encoder, StoredRecording};
 use softstep_profile::frames::Frames;
@@ -130,7 +132,7 @@ proptest! {
         prop_assert_eq!(Coverage::of(&profile).sampled_ns, total_ns);
         prop_assert_eq!(by_process(&profile).iter().map(|row| row.1).sum::<u64>(), total_ns);
         prop_assert_eq!(thread_groups(&profile).iter().map(|g| g.total_ns).sum::<u64>(), total_ns);
-        prop_assert!(changes(&profile, &profile).iter().all(|c| !c.total.is_significant()));
+        prop_assert!(Difference::of(&profile, &profile, Comparison::Amounts).iter().all(|c| !c.total.is_significant()));
         for frames in [Frames::All, Frames::Runtime, Frames::Native] {
             let mut profile = profile.clone();
             frames.apply(&mut profile);

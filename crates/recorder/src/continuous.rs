@@ -10,7 +10,7 @@ use softstep_profile::Profile;
 use softstep_profile::file::{self, Catalog};
 
 use crate::journal::Journal;
-use crate::output::Output;
+use crate::output::{Output, check_is_profile};
 use crate::recording::Recording;
 use crate::time::SECOND;
 use crate::{Audience, spool_folder};
@@ -148,6 +148,10 @@ impl<'a> Stretches<'a> {
         let numbered = |number: u32| -> PathBuf { path.with_added_extension(number.to_string()) };
         let keep = self.settings.keep;
         let last = (1..keep).find(|&number| !numbered(number).exists()).unwrap_or(keep);
+        for path in (1..=last).map(numbered) {
+            check_is_profile(&path)
+                .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+        }
         for number in (1..last).rev() {
             fs::rename(numbered(number), numbered(number + 1))?;
         }

@@ -24,6 +24,7 @@ mod scopes;
 mod serve;
 mod settings;
 mod spool_folder;
+pub mod stream;
 mod sys;
 mod time;
 mod transcript;
@@ -31,6 +32,7 @@ mod wall;
 
 pub use continuous::Continuous;
 pub use error::Error;
+pub use output::{DEFAULT_FILE, make_way};
 pub use record::{Audience, Summary, attach, record};
 pub use recover::{name_frames, open};
 pub use serve::Server;

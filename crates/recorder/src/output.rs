@@ -1,11 +1,18 @@
 //! The profile's file, from the check that it can be written to the moment when it is replaced.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Seek};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use softstep_formats::Format;
+
 use crate::spool_folder::{Owner, SpoolFolder};
+use crate::{recover, stream};
+
+/// Where `record` writes, and the other commands read, unless told otherwise.
+pub const DEFAULT_FILE: &str = "out.softstep";
 
 /// A file that is open for writing and has not been changed.
 pub struct Output {
@@ -21,21 +28,40 @@ pub fn identity(file: &File) -> (u64, u64) {
 }
 
 impl Output {
-    /// With `append`, a file that holds anything but a softstep profile is refused.
-    pub fn open(path: &Path, append: bool) -> io::Result<Self> {
-        let mut options = OpenOptions::new();
-        let is_stream = fs::metadata(path).is_ok_and(|found| !found.is_file());
-        options.read(!is_stream).append(true).custom_flags(libc::O_NOCTTY);
+    /// Refuses a file that holds anything but a softstep profile, and without `append` one that
+    /// the command is given.
+    pub fn open(path: &Path, append: bool, command: &[String]) -> io::Result<Self> {
         let was_created = !path.try_exists()?;
-        let file = options.create(true).open(path)?;
-        if append && !is_stream && !may_be_appended_to(&file)? {
-            return Err(io::Error::other("it is not a softstep profile, so nothing can be added"));
+        let file = if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+            stream::open_to_write(path)?
+        } else {
+            Format::Softstep.check_name(path)?;
+            check_is_profile(path)?;
+            let mut options = OpenOptions::new();
+            options.read(true).append(true).create(true).custom_flags(libc::O_NOCTTY).open(path)?
+        };
+        if file.is_terminal() {
+            return Err(io::Error::other("a profile is binary and that is a terminal"));
         }
-        Ok(Self { file, path: path.canonicalize().unwrap_or_else(|_| path.into()), was_created })
+        // A shell's `*` takes in the default file, which is not meant as an input and is kept.
+        let command = if path == DEFAULT_FILE { &[] } else { command };
+        let output =
+            Self { file, path: path.canonicalize().unwrap_or_else(|_| path.into()), was_created };
+        if !append && !was_created && output.is_regular() {
+            check_is_no_input(&output.path, command)?;
+            prepare_to_keep(&output.path)?;
+        }
+        Ok(output)
     }
 
     pub fn is_regular(&self) -> bool {
         self.file.metadata().is_ok_and(|found| found.is_file())
+    }
+
+    /// Copies what the file holds to `FILE.old`. It is not renamed, since the spool knows it by its
+    /// inode.
+    pub fn keep_as_old(&self) -> io::Result<()> {
+        if self.is_regular() { keep_as_old(&self.file, &self.path) } else { Ok(()) }
     }
 
     /// Empties the file.
@@ -65,10 +91,68 @@ impl Output {
     }
 }
 
-fn may_be_appended_to(file: &File) -> io::Result<bool> {
-    let mut start = Vec::new();
-    file.take(64 << 10).read_to_end(&mut start)?;
-    // The first writer may have been killed within the first bytes of its block.
-    Ok(start.len() < 16 && start.first().is_none_or(|byte| !byte.is_ascii())
-        || softstep_profile::file::recognises(&start))
+/// Refuses a file that exists and holds anything but a softstep profile.
+pub fn check_is_profile(path: &Path) -> io::Result<()> {
+    Format::Softstep.check_contents(path, &|_| false)
+}
+
+/// Refuses a file that is the standard input, or that a word of a command names.
+pub fn check_is_no_input(path: &Path, command: &[String]) -> io::Result<()> {
+    let identity_at = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+    let Some(own) = identity_at(path) else { return Ok(()) };
+    let stdin = io::stdin().as_fd().try_clone_to_owned().map(|it| identity(&it.into()));
+    let values = command.iter().filter_map(|word| Some(word.split_once('=')?.1));
+    let mut names = command.iter().map(String::as_str).chain(values);
+    if stdin.is_ok_and(|it| it == own) || names.any(|name| identity_at(name.as_ref()) == Some(own))
+    {
+        return Err(io::Error::other("it is also an input of the command"));
+    }
+    Ok(())
+}
+
+/// For a command that is about to rename a new profile over `path`: refuses one that is still being
+/// recorded, and keeps any other as `FILE.old`.
+pub fn make_way(path: &Path) -> io::Result<()> {
+    if !path.is_file() {
+        return Ok(());
+    }
+    let (file, path) = (File::open(path)?, path.canonicalize()?);
+    if SpoolFolder::in_use().any(|owner| owner.file == identity(&file)) {
+        return Err(io::Error::other("it is still being recorded"));
+    }
+    prepare_to_keep(&path)?;
+    keep_as_old(&file, &path)
+}
+
+/// Checks that `FILE.old` may be replaced, and adds to the file what a dead recorder has left.
+fn prepare_to_keep(path: &Path) -> io::Result<()> {
+    if fs::metadata(path)?.len() == 0 {
+        return Ok(());
+    }
+    let old = path.with_added_extension("old");
+    check_is_profile(&old).map_err(|error| {
+        io::Error::other(format!("it would be kept as {}, but {error}", old.display()))
+    })?;
+    if SpoolFolder::abandoned().next().is_some() {
+        let _ = recover::open(path, &fs::read(path)?);
+    }
+    Ok(())
+}
+
+fn keep_as_old(mut file: &File, path: &Path) -> io::Result<()> {
+    let found = file.metadata()?;
+    if found.len() == 0 {
+        return Ok(());
+    }
+    // The error from making a temporary file would name that file.
+    let mut copy = tempfile::Builder::new()
+        .prefix(".softstep-")
+        .tempfile_in(path.parent().unwrap_or(".".as_ref()))
+        .map_err(|error| io::Error::from(error.kind()))?;
+    file.rewind()?;
+    io::copy(&mut file, copy.as_file_mut())?;
+    copy.as_file().set_permissions(found.permissions())?;
+    copy.as_file().set_modified(found.modified()?)?;
+    copy.persist(path.with_added_extension("old"))?;
+    Ok(())
 }

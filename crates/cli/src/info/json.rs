@@ -5,7 +5,9 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 use softstep_profile::Profile;
 use softstep_profile::analysis::{Coverage, Tally};
-use softstep_profile::model::{Clock, Ending, Id, Image, ProcessId, Recording, Unfollowed};
+use softstep_profile::model::{
+    Clock, Ending, Id, Image, Measure, ProcessId, Recording, Unfollowed, Unit,
+};
 use softstep_profile::printable::is_unprintable;
 
 use super::listed_processes;
@@ -13,9 +15,13 @@ use crate::caveats;
 use crate::input::Input;
 
 pub fn write(input: &Input, out: &mut dyn Write) -> io::Result<()> {
+    let mut document = document(input);
+    if let Some(measure) = input.profile.measure() {
+        restate(&mut document, measure);
+    }
     // JSON leaves some characters bare that a terminal would act on.
     let mut escaped = String::new();
-    for c in format!("{:#}\n", document(input)).chars() {
+    for c in format!("{document:#}\n").chars() {
         if c != '\n' && is_unprintable(c) {
             escaped += &format!("\\u{:04x}", u32::from(c));
         } else {
@@ -23,6 +29,32 @@ pub fn write(input: &Input, out: &mut dyn Write) -> io::Result<()> {
         }
     }
     out.write_all(escaped.as_bytes())
+}
+
+/// For a profile that is not of CPU or wall time: gives each sum as `sampled`, in its own unit.
+fn restate(value: &mut Value, measure: &Measure) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| restate(item, measure)),
+        Value::Object(fields) => {
+            fields.values_mut().for_each(|field| restate(field, measure));
+            if let Some(weight) = fields.get("sampled_ns").and_then(Value::as_u64) {
+                let sampled = weight as f64 / measure.unit.weight() as f64;
+                fields.insert("sampled".into(), sampled.into());
+            }
+            if fields.contains_key("mode") {
+                fields.insert("measure".into(), measure.name.as_str().into());
+                fields.insert("unit".into(), measure.unit.word().into());
+            }
+            let is_time = measure.unit == Unit::Nanoseconds;
+            for key in ["mode", "period_ns", "running_ns"]
+                .into_iter()
+                .chain((!is_time).then_some("sampled_ns"))
+            {
+                fields.get_mut(key).map(Value::take);
+            }
+        }
+        _ => {}
+    }
 }
 
 fn document(input: &Input) -> Value {

@@ -6,7 +6,7 @@ use std::io;
 
 use softstep_profile::Profile;
 use softstep_profile::analysis::{Coverage, Tally};
-use softstep_profile::model::{Image, ProcessId, Recording};
+use softstep_profile::model::{Image, Measure, ProcessId, Recording};
 
 use super::listed_processes;
 use crate::caveats;
@@ -22,16 +22,20 @@ pub fn write(page: &mut Page<'_>, input: &Input, limit: usize) -> io::Result<()>
 
     let sampled_ns = coverage.sampled_ns;
     let samples = count(profile.samples.len(), "sample");
-    field(page, "Sampled", &format!("{} in {samples}", time(sampled_ns)))?;
+    let amount =
+        |weight| profile.measure().map_or_else(|| time(weight), |_| profile.amount(weight));
+    let samples = profile.measure().map_or(format!(" in {samples}"), |_| String::new());
+    field(page, "Sampled", &(amount(sampled_ns) + &samples))?;
     if let Some(all_ns) = input.unfiltered_ns {
         let share = percent(sampled_ns, all_ns);
-        field(page, "Filters", &format!("keep {share} of {}", time(all_ns)))?;
+        field(page, "Filters", &format!("keep {share} of {}", amount(all_ns)))?;
     } else if let Some(account) = caveats::cpu_account(&coverage) {
         field(page, "Coverage", &account)?;
     }
     if sampled_ns > 0 {
         let share = percent(coverage.whole_ns(), sampled_ns);
-        field(page, "Stacks", &format!("whole for {share} of the time"))?;
+        let whole = if profile.measure().is_some() { "total" } else { "time" };
+        field(page, "Stacks", &format!("whole for {share} of the {whole}"))?;
     }
     let dropped = count(coverage.totals.dropped_samples as usize, "sample");
     field(page, "Dropped", &dropped)?;
@@ -60,10 +64,13 @@ fn field(page: &mut Page<'_>, name: &str, value: &str) -> io::Result<()> {
 
 fn describe(page: &mut Page<'_>, recording: &Recording) -> io::Result<()> {
     field(page, "Command", &command_line(&recording.command))?;
-    let mut facts = vec![
-        format!("{} time", recording.mode.word()),
-        format!("period {}", time(recording.period_ns)),
-    ];
+    let mut facts = match recording.measure.as_ref() {
+        None => vec![
+            format!("{} time", recording.mode.word()),
+            format!("period {}", time(recording.period_ns)),
+        ],
+        measure => vec![Measure::describe(measure)],
+    };
     facts.extend(recording.clock.map(|clock| format!("{} clock", clock.word())));
     let length_ns = recording.end_ns - recording.start_ns;
     facts.extend((length_ns > 0).then(|| format!("for {}", time(length_ns))));
@@ -90,7 +97,7 @@ fn programs(
     rows.sort_by_key(|&(_, sum)| Reverse(sum));
     page.line(format!("{:>15} {:>13}  program", "processes", "sampled"))?;
     page.rows(&rows, limit, |page, &(program, (sampled_ns, runs))| {
-        page.line(format!("{runs:>15} {:>13}  {program}", milliseconds(sampled_ns)))
+        page.line(format!("{runs:>15} {:>13}  {program}", profile.unit().text(sampled_ns)))
     })
 }
 
@@ -117,7 +124,7 @@ fn process(page: &mut Page<'_>, profile: &Profile, id: ProcessId, tally: Tally) 
     page.line(process_row([
         &process.pid.to_string(),
         &profile.parent_pid(id).map_or("-".into(), |pid| pid.to_string()),
-        &milliseconds(tally.sampled_ns),
+        &profile.unit().text(tally.sampled_ns),
         &process.cpu_ns.map_or("-".into(), milliseconds),
         &ended,
         &command,

@@ -4,9 +4,10 @@ use std::io;
 
 use softstep_profile::analysis::{CallTree, Cost};
 use softstep_profile::filter::Glob;
+use softstep_profile::model::Unit;
 
 use crate::terminal::{self, Page};
-use crate::units::{CELL_WIDTH, count, time_and_share};
+use crate::units::{CELL_WIDTH, amount_and_share, count};
 
 /// Unless told otherwise, the tree leaves out what is under one part in this many.
 const TREE_RATIO: u64 = 200;
@@ -19,22 +20,25 @@ fn header(page: &mut Page<'_>, subject: &str) -> io::Result<()> {
     page.line(format!("{own:>CELL_WIDTH$} {total:>CELL_WIDTH$}  {subject}"))
 }
 
-fn row(page: &mut Page<'_>, cost: &Cost<'_>, whole_ns: u64) -> io::Result<()> {
-    let own = time_and_share(cost.self_ns, whole_ns);
-    let total = time_and_share(cost.total_ns, whole_ns);
+fn row(page: &mut Page<'_>, cost: &Cost<'_>, (unit, whole_ns): (Unit, u64)) -> io::Result<()> {
+    let own = amount_and_share(unit, cost.self_ns, whole_ns);
+    let total = amount_and_share(unit, cost.total_ns, whole_ns);
     page.line(format!("{own} {total}  {}", cost.name))
 }
 
 pub fn table(page: &mut Page<'_>, tree: &CallTree, subject: &str, limit: usize) -> io::Result<()> {
     let whole_ns = tree.total_ns();
     header(page, subject)?;
-    page.rows(&tree.costs(), limit, |page, cost| row(page, cost, whole_ns))
+    page.rows(&tree.costs(), limit, |page, cost| row(page, cost, (tree.unit, whole_ns)))
 }
 
 /// The first rows of that table, with no word of the rest.
 pub fn heaviest(page: &mut Page<'_>, tree: &CallTree, limit: usize) -> io::Result<()> {
     header(page, "function")?;
-    tree.costs().iter().take(limit).try_for_each(|cost| row(page, cost, tree.total_ns()))
+    tree.costs()
+        .iter()
+        .take(limit)
+        .try_for_each(|cost| row(page, cost, (tree.unit, tree.total_ns())))
 }
 
 pub fn callers(
@@ -53,13 +57,13 @@ pub fn callers(
         return Ok(());
     }
     header(page, "function")?;
-    page.rows(&callees, limit, |page, cost| row(page, cost, whole_ns))?;
+    page.rows(&callees, limit, |page, cost| row(page, cost, (tree.unit, whole_ns)))?;
     page.line("")?;
     match tree.callers(|name| function.matches(name)).as_slice() {
         [] => page.line("It has no callers: it is always the root of its stack."),
         callers => {
             header(page, "when called from")?;
-            page.rows(callers, limit, |page, cost| row(page, cost, whole_ns))
+            page.rows(callers, limit, |page, cost| row(page, cost, (tree.unit, whole_ns)))
         }
     }
 }
@@ -79,7 +83,7 @@ pub fn tree(page: &mut Page<'_>, tree: &CallTree, limit: Option<usize>) -> io::R
         }
         name += &tree.names[node.name];
         let cost = Cost { name: &name, self_ns: node.self_ns, total_ns: node.total_ns };
-        row(page, &cost, whole_ns)?;
+        row(page, &cost, (tree.unit, whole_ns))?;
     }
     match tree.nodes.len() - shown.len() {
         0 => Ok(()),

@@ -6,10 +6,11 @@ use softstep_profile::Profile;
 use softstep_profile::analysis::{by_label, by_process, by_thread};
 
 use crate::terminal::{self, Page};
-use crate::units::{CELL_WIDTH, time_and_share};
+use crate::units::{CELL_WIDTH, amount_and_share};
 
 fn table<K>(
     page: &mut Page<'_>,
+    profile: &Profile,
     subject: &str,
     rows: &[(K, u64)],
     limit: usize,
@@ -18,20 +19,20 @@ fn table<K>(
     let whole_ns = rows.iter().map(|row| row.1).sum();
     page.line(format!("{:>CELL_WIDTH$}  {subject}", "total"))?;
     page.rows(rows, limit, |page, (key, ns)| {
-        page.line(format!("{}  {}", time_and_share(*ns, whole_ns), describe(key)))
+        page.line(format!("{}  {}", amount_and_share(profile.unit(), *ns, whole_ns), describe(key)))
     })
 }
 
 pub fn processes(page: &mut Page<'_>, profile: &Profile, limit: usize) -> io::Result<()> {
     let subject = format!("{:>7}  program", "pid");
-    table(page, &subject, &by_process(profile), limit, |&(process, program)| {
+    table(page, profile, &subject, &by_process(profile), limit, |&(process, program)| {
         format!("{:>7}  {program}", profile.processes[process].pid)
     })
 }
 
 pub fn threads(page: &mut Page<'_>, profile: &Profile, limit: usize) -> io::Result<()> {
     let subject = format!("{:>7} {:>7}  {:<16} program", "pid", "tid", "thread");
-    table(page, &subject, &by_thread(profile), limit, |&(thread, name)| {
+    table(page, profile, &subject, &by_thread(profile), limit, |&(thread, name)| {
         let thread = &profile.threads[thread];
         let image = &profile.images[thread.image];
         let pid = profile.processes[image.process].pid;
@@ -49,5 +50,5 @@ pub fn label_values(
     if rows.iter().all(|(value, _)| value.is_none()) {
         terminal::warning(&format!("no sample has the label {key}"));
     }
-    table(page, key, &rows, limit, |value| value.unwrap_or("[no label]").into())
+    table(page, profile, key, &rows, limit, |value| value.unwrap_or("[no label]").into())
 }

@@ -14,7 +14,7 @@ use softstep_profile::model::Mode;
 use crate::caveats;
 use crate::input::{Input, InputArgs};
 use crate::terminal::{self, Page};
-use crate::units::{milliseconds, percent};
+use crate::units::percent;
 
 const DEFAULT_ROWS: usize = 30;
 
@@ -80,14 +80,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 fn heading(page: &mut Page<'_>, input: &Input, coverage: &Coverage<'_>) -> io::Result<()> {
-    let total = milliseconds(coverage.sampled_ns);
-    let what = match input.profile.mode() {
-        Mode::Cpu => "CPU time",
-        Mode::Wall => "wall time, summed over threads",
-    };
-    page.line(format!("Total: {total} of {what}"))?;
+    page.line(format!("Total: {}", input.profile.amount(coverage.sampled_ns)))?;
     if let Some(all_ns) = input.unfiltered_ns {
-        let (share, all) = (percent(coverage.sampled_ns, all_ns), milliseconds(all_ns));
+        let (share, all) =
+            (percent(coverage.sampled_ns, all_ns), input.profile.unit().text(all_ns));
         page.line(format!("The filters keep {share} of {all}"))
     } else if let Some(account) = caveats::cpu_account(coverage) {
         page.line(format!("Coverage: {account}"))

@@ -7,7 +7,7 @@ use softstep_profile::analysis::{ThreadGroup, thread_groups, tree_without_idle_p
 
 use super::functions;
 use crate::terminal::Page;
-use crate::units::{milliseconds, time_and_share};
+use crate::units::{amount_and_share, milliseconds};
 
 const ACTIVE_ROWS: usize = 6;
 const IDLE_ROWS: usize = 3;
@@ -52,9 +52,9 @@ fn thread(
     };
     let shown = &group.activities[..rows.min(group.activities.len())];
     for &(state, ns) in &group.states {
-        page.line(format!("{}  {state}", time_and_share(ns, group.total_ns)))?;
+        page.line(format!("{}  {state}", amount_and_share(profile.unit(), ns, group.total_ns)))?;
         for (activity, ns) in shown.iter().filter(|(activity, _)| activity.state == state) {
-            let cell = time_and_share(*ns, group.total_ns);
+            let cell = amount_and_share(profile.unit(), *ns, group.total_ns);
             let frames = activity.frames.iter().map(|name| format!("{name:.NAME_WIDTH$}"));
             page.line(format!("{cell}      {}", Vec::from_iter(frames).join(" < ")))?;
         }

@@ -50,7 +50,26 @@ fn profiles_from_go_s_runtime_read_as_in_go_s_pprof() {
     let plain = Command::new("gzip").arg("-dc").arg(scratch.path("cpu.pb.gz")).output().unwrap();
     let piped = scratch.feed(Command::new(SOFTSTEP).args(["report", "-"]), &plain.stdout);
     assert_eq!(piped.text(), scratch.softstep("report cpu.pb.gz").text());
-    assert!(scratch.softstep("report goroutine.pb.gz").stderr.contains("not time"));
+    for (file, total) in
+        [("block", "ms of delay"), ("goroutine", " goroutine"), ("heap", "B of inuse_space")]
+    {
+        let report = scratch.softstep(&format!("report {file}.pb.gz")).text();
+        assert!(report.lines().next().unwrap().ends_with(total), "{report}");
+        assert_eq!(report.contains(" ms"), file == "block", "{report}");
+        scratch.softstep(&format!("export {file}.pb.gz -o copy.pb.gz")).text();
+        let totals = [file, "copy"].map(|name| {
+            let flags = ["tool", "pprof", "-top", "-symbolize=none", &format!("{name}.pb.gz")];
+            let top = scratch.run(Command::new("go").args(flags)).rows();
+            Vec::from_iter(
+                top.into_iter().filter(|row| row.starts_with("Type") || row.ends_with("total")),
+            )
+        });
+        assert!(totals[0].len() == 2 && totals[0] == totals[1], "{totals:?}");
+        scratch.softstep(&format!("export {file}.pb.gz -f firefox")).fails_with("only CPU or wall");
+        scratch
+            .softstep(&format!("merge -o all cpu.pb.gz {file}.pb.gz"))
+            .fails_with("cannot be added");
+    }
 }
 
 #[test]

@@ -34,6 +34,7 @@ pub fn pack(profile: &Profile) -> io::Result<Vec<u8>> {
     let functions = trees.functions.table().values();
     let mut bytes = serde_json::to_vec(&json!({
         "duration": ms(profile.duration_ns()),
+        "unit": profile.unit().word(),
         "names": Vec::from_iter(functions.clone().map(|&(name, _)| printable(name))),
         "kinds": Vec::from_iter(functions.map(|&(_, kind)| kind)),
         "files": Vec::from_iter(trees.files.table().values().map(|file| printable(file))),

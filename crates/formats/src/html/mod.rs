@@ -117,7 +117,7 @@ fn heaviest_functions(profile: &Profile) -> String {
     let tree = CallTree::of(profile);
     let whole = tree.total_ns() as f64;
     let cells = |ns: u64| {
-        format!("<td>{:.1} ms</td><td>{:.1}%</td>", ns as f64 / 1e6, 100.0 * ns as f64 / whole)
+        format!("<td>{}</td><td>{:.1}%</td>", profile.unit().text(ns), 100.0 * ns as f64 / whole)
     };
     let mut rows = String::new();
     for cost in tree.costs().iter().take(STATIC_ROWS) {

@@ -7,7 +7,7 @@ use prost::bytes::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_profile::file::Stored;
 use softstep_profile::file::event::{
-    Event, Function, FunctionKind, Line, Mode, Module, Place, State,
+    Event, Function, FunctionKind, Line, Measure, Mode, Module, Place, State, Unit,
 };
 use softstep_profile::model::DEFAULT_PERIOD_NS;
 
@@ -28,13 +28,9 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
     }
     let source = Source { message, text_allowance: Cell::new(MAX_TEXT_RATIO * bytes.len()) };
     let message = &source.message;
-    let measure = source.measure()?;
-    let mut import = Import::new(measure.mode, measure.period_ns, unsigned(message.time_nanos));
-    if let Some(warning) = measure.warning.clone() {
-        import.warn(warning);
-    }
+    let (column, mut import) = source.begin()?;
     let locations = source.add_code(&mut import)?;
-    source.add_samples(&measure, &locations, &mut import)?;
+    source.add_samples(&column, &locations, &mut import)?;
     Ok(import.finish(unsigned(message.duration_nanos)))
 }
 
@@ -43,13 +39,10 @@ struct Source {
     text_allowance: Cell<usize>,
 }
 
-/// Which of a sample's values is used, and what it means.
-struct Measure {
-    column: usize,
-    unit_ns: u64,
-    period_ns: u64,
-    mode: Mode,
-    warning: Option<String>,
+/// Which of a sample's values is used, and the weight of one in it.
+struct Column {
+    index: usize,
+    weight: u64,
 }
 
 fn unsigned(value: i64) -> u64 {
@@ -81,8 +74,8 @@ impl Source {
         Ok(Some(self.text(index)?).filter(|text| !text.is_empty()))
     }
 
-    /// Prefers the value that pprof would show, unless another is a time and it is not.
-    fn measure(&self) -> Result<Measure, Error> {
+    /// Takes the value that pprof would show. If that counts samples, their time is better.
+    fn begin(&self) -> Result<(Column, Import), Error> {
         let types = &self.message.sample_types;
         let default = self.message.default_sample_type;
         let shown = (types.iter().position(|t| default != 0 && t.kind == default))
@@ -92,25 +85,44 @@ impl Source {
             .map(|unit_ns| unit_ns.saturating_mul(unsigned(self.message.period)))
             .filter(|&ns| ns > 0);
 
-        let mut timed = None;
-        for column in [shown].into_iter().chain((0..types.len()).rev()) {
-            if let Some(unit_ns) = nanoseconds_in(&self.text(types[column].unit)?) {
-                timed = Some((column, unit_ns));
-                break;
+        let is_samples = |kind: &str| matches!(kind, "samples" | "sample" | "cpu" | "wall");
+        let mut index = shown;
+        if is_samples(&self.text(types[shown].kind)?) {
+            for column in [shown].into_iter().chain((0..types.len()).rev()) {
+                if nanoseconds_in(&self.text(types[column].unit)?).is_some() {
+                    index = column;
+                    break;
+                }
             }
         }
-        let (column, unit_ns) = timed.unwrap_or((shown, period_ns.unwrap_or(DEFAULT_PERIOD_NS)));
-        let (kind, unit) = (self.text(types[column].kind)?, self.text(types[column].unit)?);
-        let is_wall = kind == "wall" || self.text(period_type.kind)? == "wall";
-        Ok(Measure {
-            column,
-            unit_ns,
-            period_ns: period_ns.unwrap_or(DEFAULT_PERIOD_NS),
-            mode: if is_wall { Mode::Wall } else { Mode::Cpu },
-            warning: (timed.is_none() && period_ns.is_none()).then(|| {
-                format!("this profile measures {kind} ({unit}), not time; each one reads as 1 ms")
-            }),
-        })
+        let (kind, unit) = (self.text(types[index].kind)?, self.text(types[index].unit)?);
+        let unit_ns = nanoseconds_in(&unit).or(period_ns.filter(|_| is_samples(&kind)));
+        let subject = match kind.as_str() {
+            "samples" | "sample" | "time" => self.text(period_type.kind)?,
+            kind => kind.into(),
+        };
+        let subject = subject.to_lowercase();
+        let mode = match subject.contains("cpu") && !subject.contains("off") {
+            true => Some(Mode::Cpu),
+            false => subject.contains("wall").then_some(Mode::Wall),
+        };
+        let began_ns = unsigned(self.message.time_nanos);
+        let measure = match (unit_ns, mode, unit.to_lowercase().as_str()) {
+            (Some(weight), Some(mode), _) => {
+                let import = Import::new(mode, period_ns.unwrap_or(DEFAULT_PERIOD_NS), began_ns);
+                return Ok((Column { index, weight }, import));
+            }
+            (Some(_), None, _) if is_samples(&kind) => {
+                Measure { name: "time".into(), unit: Unit::Nanoseconds }
+            }
+            (Some(_), None, _) => Measure { name: kind, unit: Unit::Nanoseconds },
+            (None, _, "bytes" | "byte") => Measure { name: kind, unit: Unit::Bytes },
+            (None, _, "count" | "samples" | "") if is_samples(&kind) => Measure::samples(),
+            (None, _, "count" | "") => Measure { name: kind, unit: Unit::Count },
+            (None, ..) => Measure { name: format!("{unit} of {kind}"), unit: Unit::Count },
+        };
+        let weight = unit_ns.unwrap_or(measure.unit.weight());
+        Ok((Column { index, weight }, Import::measuring(measure, began_ns)))
     }
 
     /// Defines modules, functions and locations under pprof's own ids, and returns the locations'.
@@ -178,7 +190,7 @@ impl Source {
 
     fn add_samples(
         &self,
-        measure: &Measure,
+        column: &Column,
         locations: &FxHashSet<u64>,
         import: &mut Import,
     ) -> Result<(), Error> {
@@ -194,7 +206,7 @@ impl Source {
             {
                 return Err(Error::Pprof("a sample is damaged"));
             }
-            let value = u64::try_from(sample.values[measure.column])
+            let value = u64::try_from(sample.values[column.index])
                 .map_err(|_| Error::Pprof("it has negative values, as a difference of two has"))?;
 
             sample.location_ids.reverse();
@@ -215,7 +227,7 @@ impl Source {
                 }
             };
             if let Some(stack) = last_stack {
-                import.sample(stack, value.saturating_mul(measure.unit_ns), context)?;
+                import.sample(stack, value.saturating_mul(column.weight), context)?;
             }
         }
         if !(import.recording.stacks.iter()).all(|stack| locations.contains(&stack.location)) {

@@ -8,14 +8,15 @@ use prost::Message;
 use prost::bytes::Bytes;
 use rustc_hash::FxHashMap;
 use softstep_profile::Profile;
-use softstep_profile::model::{Id, Interner, LocationId, Place, Sample, Table};
+use softstep_profile::model::{Id, Interner, LocationId, Measure, Place, Sample, Table, Unit};
 
 use super::{SIGNATURE, key, proto};
 use crate::Part;
 use crate::index::Index;
 use crate::periods::PeriodCounter;
 
-/// Writes gzipped pprof, with two values for each sample: periods and nanoseconds.
+/// Writes gzipped pprof, with two values for each sample: periods and nanoseconds. Any other
+/// measure is one value, in its own unit.
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let (unix_time_ns, duration_ns) = (profile.unix_time_ns, profile.duration_ns());
     let whole = Part { profile, samples: &profile.samples, unix_time_ns, duration_ns };
@@ -39,29 +40,37 @@ fn encode(part: &Part<'_>, reader: Reader) -> Vec<u8> {
     let profile = part.profile;
     let mut strings = Strings::default();
     strings.index("");
-    let time = proto::ValueType {
-        kind: strings.index(profile.mode().word()),
-        unit: strings.index("nanoseconds"),
+    let (kind, unit) = match profile.measure() {
+        None => (profile.mode().word(), "nanoseconds"),
+        Some(Measure { name, unit: Unit::Samples }) => (name.as_str(), "count"),
+        Some(Measure { name, unit }) => (name.as_str(), unit.word()),
     };
+    let value = proto::ValueType { kind: strings.index(kind), unit: strings.index(unit) };
     let mut message = proto::Profile {
         time_nanos: signed(part.unix_time_ns),
         duration_nanos: signed(part.duration_ns),
-        period: signed(profile.period_ns()),
-        period_type: Some(time.clone()),
+        period: signed(profile.period_ns() / profile.unit().weight()),
+        period_type: Some(value.clone()),
         ..proto::Profile::default()
     };
-    if reader == Reader::Person {
+    if counts_periods(profile, reader) {
         let (kind, unit) = (strings.index("samples"), strings.index("count"));
         message.sample_types.push(proto::ValueType { kind, unit });
-        message.default_sample_type = time.kind;
+    }
+    if reader == Reader::Person {
+        message.default_sample_type = value.kind;
         message.comments.push(strings.index(SIGNATURE));
     }
-    message.sample_types.push(time);
+    message.sample_types.push(value);
     let mut used = profile.locations.map(|_| false);
     message.samples = samples(part, reader, &mut used, &mut strings);
     add_code(profile, &used, &mut message, &mut strings);
     message.strings = strings.list;
     message.encode_to_vec()
+}
+
+fn counts_periods(profile: &Profile, reader: Reader) -> bool {
+    reader == Reader::Person && profile.measure().is_none()
 }
 
 #[derive(Default)]
@@ -121,6 +130,7 @@ fn samples(
     rows.sort_unstable();
 
     let mut counter = PeriodCounter::new(profile.period_ns());
+    let mut units = PeriodCounter::new(profile.unit().weight());
     let mut message = proto::Sample::default();
     let mut encoded = Vec::new();
     for same_stack in rows.chunk_by(|a, b| a.0 == b.0) {
@@ -132,10 +142,10 @@ fn samples(
         for same_labels in same_stack.chunk_by(|a, b| a.1 == b.1) {
             let weight_ns = same_labels.iter().map(|row| row.2).sum();
             message.values.clear();
-            if reader == Reader::Person {
+            if counts_periods(profile, reader) {
                 message.values.push(signed(counter.count(weight_ns)));
             }
-            message.values.push(signed(weight_ns));
+            message.values.push(signed(units.count(weight_ns)));
             message.labels.clone_from(&label_lists.table()[same_labels[0].1]);
             encoded.push(message.encode_to_vec().into());
         }

@@ -2,8 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use softstep_profile::file::Stored;
-use softstep_profile::file::event::{Event, Function, FunctionKind, Mode, State};
-use softstep_profile::model::DEFAULT_PERIOD_NS;
+use softstep_profile::file::event::{Event, Function, FunctionKind, Measure, Mode, State, Unit};
 
 use super::marshal::{self, MAGIC, Value};
 use super::{GVL_WAIT, NO_FILE};
@@ -23,6 +22,11 @@ fn json_text(bytes: &[u8]) -> Option<&[u8]> {
 pub fn recognises(bytes: &[u8]) -> bool {
     let has_key = |text: &[u8]| text.windows(12).any(|bytes| bytes == b"\"gc_samples\"");
     bytes.starts_with(MAGIC) || json_text(bytes).is_some_and(has_key)
+}
+
+/// Whether it is a dump, and not just any data of Ruby's.
+pub fn is_dump(start: &[u8]) -> bool {
+    recognises(start) && start.windows(10).any(|bytes| bytes == b"gc_samples")
 }
 
 fn from_json(json: serde_json::Value) -> Value {
@@ -63,7 +67,8 @@ impl Value {
 
 struct Reader {
     import: Import,
-    period_ns: u64,
+    /// The weight of one sample.
+    weight: u64,
     /// The function that stands for a wait for the GVL.
     gvl_wait: Option<u64>,
 }
@@ -83,7 +88,7 @@ impl Reader {
         );
         let Some(stack) = self.import.stack(&locations)? else { return Ok(()) };
         let context = Context { thread: self.import.thread(Task::default()), state, labels: 0 };
-        self.import.sample(stack, count.saturating_mul(self.period_ns), context)
+        self.import.sample(stack, count.saturating_mul(self.weight), context)
     }
 }
 
@@ -98,17 +103,20 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
     let dump = dump.map_err(Error::Stackprof)?;
     let frames = dump.get("frames").ok_or(Error::Stackprof("it has no frames"))?.pairs();
     let mode = dump.get("mode").and_then(Value::text).unwrap_or("cpu");
-    let is_time = matches!(mode, "cpu" | "wall");
-    let interval_us =
-        dump.get("interval").and_then(Value::number::<u32>).filter(|&us| is_time && us > 0);
-    let period_ns = interval_us.map_or(DEFAULT_PERIOD_NS, |us| u64::from(us) * 1000);
-    let import = Import::new(if mode == "wall" { Mode::Wall } else { Mode::Cpu }, period_ns, 0);
-    let mut reader = Reader { import, period_ns, gvl_wait: None };
-    if !is_time {
-        reader
-            .import
-            .warn("this stackprof dump counts events, not time; each is shown as 1 ms".into());
-    }
+    let interval = dump.get("interval").and_then(Value::number::<u32>);
+    let interval = interval.filter(|&number| number > 0).map(u64::from);
+    let (import, weight) = match (mode, interval) {
+        ("cpu" | "wall", Some(us)) => {
+            let mode = if mode == "wall" { Mode::Wall } else { Mode::Cpu };
+            (Import::new(mode, us * 1000, 0), us * 1000)
+        }
+        ("object", every) => {
+            let measure = Measure { name: "allocated objects".into(), unit: Unit::Count };
+            (Import::measuring(measure, 0), every.unwrap_or(1))
+        }
+        _ => (Import::measuring(Measure::samples(), 0), Unit::Samples.weight()),
+    };
+    let mut reader = Reader { import, weight, gvl_wait: None };
 
     let (mut functions, mut text_bytes) = (FxHashMap::default(), 0);
     for ((key, frame), id) in frames.iter().zip(0..) {

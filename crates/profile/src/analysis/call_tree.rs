@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Id, Interner, Line, Profile, StackId, Table, id};
+use crate::model::{Id, Interner, Line, Profile, StackId, Table, Unit, id};
 
 id! {
     /// Names a [`Node`].
@@ -56,6 +56,8 @@ pub struct CallTree {
     pub names: Table<NameId, String>,
     /// The nodes.
     pub nodes: Table<NodeId, Node>,
+    /// The unit of their weights.
+    pub unit: Unit,
 }
 
 impl CallTree {
@@ -108,7 +110,7 @@ impl CallTree {
             }
         }
         let names = names.into_table();
-        Self { names, nodes }
+        Self { names, nodes, unit: profile.unit() }
     }
 
     /// The time in the whole tree.

@@ -1,81 +1,108 @@
-//! What changed between two profiles, in shares of each one's total.
+//! What changed between two profiles.
 
 use rustc_hash::FxHashMap;
 
 use super::CallTree;
 use crate::model::{Profile, State};
 
-/// Sampling alone raises a share by this many standard errors in one comparison out of a hundred.
+/// Sampling alone raises a figure by this many standard errors in one comparison out of a hundred.
 const NOISE_IN_STANDARD_ERRORS: f64 = 2.33;
 
-/// A part of the total, from 0 to 1, in each of two profiles.
+/// What is compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    /// Time, or whatever else was measured.
+    Amounts,
+    /// Shares of each profile's own total.
+    Shares,
+}
+
+/// A part of each of two profiles. Growth and noise are fractions: of the first profile's total
+/// where amounts are compared, and otherwise of each one's own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Shift {
-    /// In the first profile.
-    pub before: f64,
-    /// In the second.
-    pub after: f64,
+    /// Its weight in the first profile and in the second.
+    pub weights: [u64; 2],
+    /// Negative if it shrank.
+    pub growth: f64,
     /// How far sampling alone could set the two apart.
     pub noise: f64,
 }
 
 impl Shift {
-    /// How much the share grew; negative if it shrank.
-    pub fn growth(self) -> f64 {
-        self.after - self.before
-    }
-
     /// Whether sampling alone does not explain it.
     pub fn is_significant(self) -> bool {
-        self.growth().abs() > self.noise
+        self.growth.abs() > self.noise
     }
 
     /// Whether it grew by more than `limit`, and by more than the rounding of the arithmetic.
     pub fn exceeds(self, limit: f64) -> bool {
-        self.growth() > limit + 1e-9
+        self.growth > limit + 1e-9
     }
 }
 
-/// How one function's shares moved.
+/// How one function moved.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
     /// The function's name.
     pub name: String,
-    /// Its share by self time.
+    /// By itself.
     pub own: Shift,
-    /// Its share with its callees.
+    /// With its callees.
     pub total: Shift,
 }
 
-/// Every function of either profile, by how far its self share moved and then its total share.
-pub fn changes(before: &Profile, after: &Profile) -> Vec<Change> {
-    let trees = [before, after].map(CallTree::of);
-    let mut shares: FxHashMap<&str, [[f64; 2]; 2]> = FxHashMap::default();
-    for (side, tree) in trees.iter().enumerate() {
-        let whole = tree.total_ns() as f64;
-        for cost in tree.costs() {
-            let [own, total] = shares.entry(cost.name).or_default();
-            own[side] = cost.self_ns as f64 / whole;
-            total[side] = cost.total_ns as f64 / whole;
-        }
-    }
+/// How a profile differs from an earlier one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Difference {
+    /// All of each profile.
+    pub whole: Shift,
+    /// Every function of either, by how far it moved by itself and then with its callees.
+    pub changes: Vec<Change>,
+}
 
-    let [first, second] = [before, after].map(effective_samples);
-    let shift = |[before, after]: [f64; 2]| {
-        let pooled = (before * first + after * second) / (first + second);
-        let variance = (pooled * (1.0 - pooled)).max(0.0) * (1.0 / first + 1.0 / second);
-        Shift { before, after, noise: NOISE_IN_STANDARD_ERRORS * variance.sqrt() }
-    };
-    let mut changes: Vec<Change> = (shares.into_iter())
-        .map(|(name, [own, total])| Change {
+impl Difference {
+    /// Compares two profiles, each of which must have samples.
+    pub fn of(before: &Profile, after: &Profile, by: Comparison) -> Self {
+        let trees = [before, after].map(CallTree::of);
+        let mut weights: FxHashMap<&str, [[u64; 2]; 2]> = FxHashMap::default();
+        for (side, tree) in trees.iter().enumerate() {
+            for cost in tree.costs() {
+                let [own, total] = weights.entry(cost.name).or_default();
+                (own[side], total[side]) = (cost.self_ns, cost.total_ns);
+            }
+        }
+
+        let totals = trees.each_ref().map(CallTree::total_ns);
+        let [old_total, new_total] = totals.map(|total| total as f64);
+        let [old_samples, new_samples] = [before, after].map(effective_samples);
+        let shift = |weights: [u64; 2]| {
+            let (old, new) = (weights[0] as f64 / old_total, weights[1] as f64 / new_total);
+            let (growth, variance) = match by {
+                // The number of samples in a function varies as that of any rare events does.
+                Comparison::Amounts => {
+                    let scale = new_total / old_total;
+                    (new * scale - old, old / old_samples + new * scale * scale / new_samples)
+                }
+                Comparison::Shares => {
+                    let pooled =
+                        (old * old_samples + new * new_samples) / (old_samples + new_samples);
+                    let spread = (pooled * (1.0 - pooled)).max(0.0);
+                    (new - old, spread * (1.0 / old_samples + 1.0 / new_samples))
+                }
+            };
+            Shift { weights, growth, noise: NOISE_IN_STANDARD_ERRORS * variance.sqrt() }
+        };
+        let mut changes = Vec::from_iter(weights.into_iter().map(|(name, [own, total])| Change {
             name: name.into(),
             own: shift(own),
             total: shift(total),
-        })
-        .collect();
-    let by = |a: Shift, b: Shift| b.growth().abs().total_cmp(&a.growth().abs());
-    changes.sort_by(|a, b| by(a.own, b.own).then(by(a.total, b.total)).then(a.name.cmp(&b.name)));
-    changes
+        }));
+        let by = |a: Shift, b: Shift| b.growth.abs().total_cmp(&a.growth.abs());
+        changes
+            .sort_by(|a, b| by(a.own, b.own).then(by(a.total, b.total)).then(a.name.cmp(&b.name)));
+        Self { whole: shift(totals), changes }
+    }
 }
 
 /// How many equal, independent samples would be as noisy as these; at least 1.

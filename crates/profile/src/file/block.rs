@@ -93,6 +93,12 @@ pub fn recognises(bytes: &[u8]) -> bool {
     memmem::find(bytes, MAGIC).is_some() || (!bytes.is_empty() && MAGIC.starts_with(bytes))
 }
 
+/// Whether `bytes` start as a profile does, and do not merely hold one, as an archive may. The
+/// first writer may have been killed within the magic.
+pub fn begins(bytes: &[u8]) -> bool {
+    bytes.first() == MAGIC.first() && recognises(&bytes[..bytes.len().min(2 * MAGIC.len())])
+}
+
 /// Compresses and frames a payload.
 pub(super) fn seal(recording: u128, sequence: u64, payload: &[u8]) -> Vec<u8> {
     let mut stored = zstd::bulk::compress(payload, ZSTD_LEVEL)

@@ -81,6 +81,30 @@ pub enum Event {
         /// What kept the agent from sampling it, if the agent was to.
         reason: Option<Unfollowed>,
     },
+    /// The weights of an imported recording are neither CPU time nor wall time.
+    Measure(Measure),
+}
+
+/// What the weights of an imported recording stand for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Measure {
+    /// As the other tool calls it, such as `inuse_space` or `delay`.
+    pub name: String,
+    /// Its unit.
+    pub unit: Unit,
+}
+
+/// The unit of a weight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unit {
+    /// Time.
+    Nanoseconds,
+    /// Millionths of a sample whose length is unknown.
+    Samples,
+    /// Memory or data.
+    Bytes,
+    /// Objects or events.
+    Count,
 }
 
 /// How a recording was set up.

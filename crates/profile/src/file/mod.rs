@@ -12,7 +12,7 @@ mod reader;
 mod stored;
 
 pub use append::append_block;
-pub use block::{MAX_BLOCK_BYTES, VERSION, recognises};
+pub use block::{MAX_BLOCK_BYTES, VERSION, begins, recognises};
 pub use catalog::Catalog;
 pub use copy::closed_copy;
 pub use encoder::{Encoder, FLUSH_BYTES};

@@ -163,6 +163,7 @@ fn describe(stored: &StoredRecording, start_ns: u64) -> Recording {
         finished: stored.is_finished(),
         period_ns: period_ns.unwrap_or(DEFAULT_PERIOD_NS),
         mode: begin.map_or(Mode::Cpu, |begin| begin.mode),
+        measure: stored.measure().cloned(),
         clock: begin.and_then(|begin| begin.clock),
         totals,
         notices,

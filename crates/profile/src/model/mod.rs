@@ -5,11 +5,12 @@
 mod build;
 mod build_code;
 mod build_tasks;
+mod measure;
 mod table;
 mod words;
 
 pub use crate::file::event::{
-    Clock, Ending, FunctionKind, Marker, Mode, Notice, State, Totals, Unfollowed,
+    Clock, Ending, FunctionKind, Marker, Measure, Mode, Notice, State, Totals, Unfollowed, Unit,
 };
 pub(crate) use table::id;
 pub use table::{Id, Interner, Table};
@@ -106,6 +107,8 @@ pub struct Recording {
     pub period_ns: u64,
     /// What was measured.
     pub mode: Mode,
+    /// What was measured instead, if it was not time. The weights and the period are in its unit.
+    pub measure: Option<Measure>,
     /// What drove the samples, if softstep took them.
     pub clock: Option<Clock>,
     /// What the kernel and the agent counted.

@@ -1,12 +1,15 @@
 //! The `.profdata` file, from the check that it can be written to the moment when it is replaced.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use softstep_formats::Format;
 use softstep_llvm::{Counts, indexed};
 
 use crate::Error;
+use crate::output::check_is_no_input;
 
 /// Where counts will go.
 pub struct Destination {
@@ -17,10 +20,16 @@ pub struct Destination {
 
 impl Destination {
     /// Finds, before the command runs, whatever would keep its counts from being stored.
-    pub fn check(path: &Path, append: bool) -> Result<Self, Error> {
+    pub fn check(path: &Path, append: bool, command: &[OsString]) -> Result<Self, Error> {
         let destination =
             Self { path: path.canonicalize().unwrap_or_else(|_| path.into()), append };
-        destination.try_out().map_err(|cause| Error::Output { path: path.into(), cause })?;
+        let words = Vec::from_iter(command.iter().map(|word| word.to_string_lossy().into_owned()));
+        let check = || {
+            Format::Profdata.check_name(path)?;
+            destination.try_out()?;
+            if append || destination.is_null() { Ok(()) } else { check_is_no_input(path, &words) }
+        };
+        check().map_err(|cause| Error::Output { path: path.into(), cause })?;
         Ok(destination)
     }
 
@@ -32,6 +41,7 @@ impl Destination {
             return Err(io::Error::other("it is not a regular file"));
         }
         tempfile::tempfile_in(self.folder()).map_err(|error| io::Error::from(error.kind()))?;
+        Format::Profdata.check_contents(&self.path, &|_| false)?;
         self.existing().map(drop)
     }
 

@@ -75,7 +75,7 @@ impl<'a> Run<'a> {
             Some(why) if settings.clock == Some(Clock::Perf) => return Err(Error::Perf(why)),
             _ => {}
         }
-        let output = Output::open(&settings.output, settings.append)
+        let output = Output::open(&settings.output, settings.append, &command)
             .map_err(|cause| Error::Output { path: settings.output.clone(), cause })?;
         let owner = Owner {
             recording: spool_folder::random_id(),
@@ -178,7 +178,10 @@ impl<'a> Run<'a> {
     /// Replaces the file.
     fn begin(&self, file: std::fs::File, is_shared: bool) -> Recording<'_> {
         let (settings, origin) = (self.settings, self.owner.origin);
-        let cleared = if settings.append || is_shared { Ok(()) } else { self.output.clear() };
+        let (kept, cleared) = match settings.append || is_shared {
+            true => (Ok(()), Ok(())),
+            false => (self.output.keep_as_old(), self.output.clear()),
+        };
         let mut journal = Journal::new(file, self.owner.recording, 0);
         if settings.continuous.is_some() {
             journal.keep_events();
@@ -201,6 +204,7 @@ impl<'a> Run<'a> {
         let path = settings.output.display();
         let warnings = [
             is_shared.then(|| format!("another softstep is recording to {path}, so this recording was added to that file; use -o or --append")),
+            kept.err().map(|error| format!("the earlier {path} could not be kept as {path}.old: {error}")),
             cleared.err().map(|error| format!("{path} could not be emptied, so this recording was added to it: {error}")),
         ];
         warnings.into_iter().flatten().for_each(|text| recording.notify(true, text));

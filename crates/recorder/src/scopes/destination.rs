@@ -4,11 +4,12 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid};
 use rustix::process::geteuid;
+use softstep_formats::Format;
 
 use crate::spool_folder::random_id;
 
@@ -82,6 +83,14 @@ impl Destination {
             Ok(fs::renameat(&self.folder, &staged, &self.folder, &name)?)
         };
         fill().inspect_err(|_| _ = fs::unlinkat(&self.folder, &staged, AtFlags::empty()))
+    }
+
+    /// Refuses to let a profile take the place of a file that is none.
+    pub fn check_holds_profile(&self, suffix: &str) -> io::Result<()> {
+        let mut path = OsString::from(format!("/proc/self/fd/{}/", self.folder.as_raw_fd()));
+        path.extend([&self.name, OsStr::new(suffix)]);
+        let check = |format: Format| format.check_contents(path.as_ref(), &|_| false);
+        check(Format::Softstep).or_else(|_| check(Format::Folded))
     }
 
     /// Whether the ticket's owner could have replaced that file, and it is only a file.

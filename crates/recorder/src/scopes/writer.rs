@@ -93,8 +93,15 @@ impl Job {
             };
             write_profile(&Profile::from_stored(recording.into()), out)
         };
-        self.destination
-            .replace(&self.suffix, write)
+        // A drop-in replaces whatever is there, as the tool that it stands for does.
+        let checked = match self.format {
+            Format::Softstep | Format::Pprof | Format::Folded => {
+                self.destination.check_holds_profile(&self.suffix)
+            }
+            _ => Ok(()),
+        };
+        checked
+            .and_then(|()| self.destination.replace(&self.suffix, write))
             .map_or(Done::Failed { scope: self.scope }, |()| Done::Written)
     }
 }

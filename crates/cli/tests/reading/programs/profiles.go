@@ -1,4 +1,4 @@
-// Writes a CPU, a blocking and a goroutine profile with Go's own runtime.
+// Writes a CPU, a blocking, a goroutine and a heap profile with Go's own runtime.
 package main
 
 import (
@@ -10,6 +10,7 @@ import (
 )
 
 var sink uint64
+var held []byte
 
 func step(n uint64) uint64 { return n*6364136223846793005 + 1 }
 
@@ -41,7 +42,9 @@ func main() {
 	spin(0)
 	pprof.StopCPUProfile()
 	<-time.After(20 * time.Millisecond)
-	for _, name := range []string{"block", "goroutine"} {
+	held = make([]byte, 8<<20)
+	runtime.GC()
+	for _, name := range []string{"block", "goroutine", "heap"} {
 		must(pprof.Lookup(name).WriteTo(create(name), 0))
 	}
 }

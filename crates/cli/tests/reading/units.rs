@@ -1,0 +1,75 @@
+//! No figure is shown in a unit that its file does not support.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+#[test]
+fn folded_counts_are_samples_until_their_length_is_given() {
+    let scratch = Scratch::new();
+    scratch.write("in", "main;work 7\n");
+    assert_has_rows(&scratch.softstep("report in").rows(), &["7 100.0% 7 100.0% work"]);
+    assert!(scratch.softstep("export in -f svg").text().contains("work (7 samples, "));
+    assert!(scratch.softstep("export in -f speedscope").text().contains(r#""unit":"none""#));
+    let info: Value = serde_json::from_str(&scratch.softstep("info in --json").text()).unwrap();
+    assert_eq!((&info["sampled"], &info["sampled_ns"]), (&7.0.into(), &Value::Null));
+    for refused in ["export in -f firefox", "merge -o all in shop"] {
+        scratch.softstep(refused).fails_with("--period");
+    }
+    scratch.softstep("merge -o twice in in").text();
+    assert!(scratch.softstep("report twice").text().contains("14 samples of unknown length"));
+    let timed = scratch.softstep("report twice --period 10ms").rows();
+    assert_has_rows(&timed, &["Total: 140.0 ms of CPU time"]);
+}
+
+#[test]
+fn austin_s_counts_are_microseconds_of_the_mode_in_its_header() {
+    let scratch = Scratch::new();
+    let report = |mode: &str| {
+        let header = format!("# austin: 3.3.0\r\n# interval: 100\r\n# mode: {mode}\r\n\r\n");
+        scratch.write("in", header + "P1;T1;a.py:main:1 2000000\r\n\r\n# duration: 2000100\r\n");
+        scratch.softstep("report in")
+    };
+    assert_has_rows(
+        &report("wall").rows(),
+        &["Total: 2000.0 ms of wall time, summed over threads"],
+    );
+    assert_has_rows(&report("cpu").rows(), &["Total: 2000.0 ms of CPU time"]);
+    report("memory").fails_with("without --memory");
+}
+
+#[test]
+fn stackprof_s_allocations_are_objects() {
+    let scratch = Scratch::new();
+    let frames = r#""frames":{"1":{"name":"build"}},"raw":[1,1,30]"#;
+    scratch.write("in", format!(r#"{{"mode":"object","interval":10,"gc_samples":0,{frames}}}"#));
+    let rows = scratch.softstep("report in").rows();
+    assert_has_rows(&rows, &["Total: 300 allocated objects", "300 100.0% 300 100.0% build"]);
+    assert!(!scratch.softstep("info in").text().contains(" ms"));
+    assert!(scratch.softstep("export in -f html").text().contains("<td>300</td>"));
+}
+
+#[test]
+fn text_in_utf_16_reads_as_in_utf_8() {
+    let scratch = Scratch::new();
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let text = "\u{feff}main;größe 7\r\n".encode_utf16().flat_map(to_bytes);
+        scratch.write("wide", Vec::from_iter(text));
+        assert_eq!(scratch.softstep("export wide -f folded").text(), "main;größe 7\n");
+    }
+}
+
+#[test]
+fn a_format_that_is_not_read_is_named_with_the_remedy() {
+    let scratch = Scratch::new();
+    for (text, words) in [
+        ("main;a;work 10 30\nmain;b;work 5 20\n", "difffolded.pl"),
+        ("app 10 [000] 1.000000: 1000000 cpu-clock:\n\t401000 work (/app)\n\n", "stackcollapse"),
+        ("# header\n  my app 7/7 88.5: 1 cycles:u: 4010 work (/app)\n", "perf script"),
+        ("PERFILE2h\0\0\0", "perf.data"),
+        ("heap profile: 1: 2 [3: 4] @ heap/1048576\n", "pprof -proto"),
+    ] {
+        scratch.write("in", text);
+        scratch.softstep("report in").fails_with(words);
+    }
+}
