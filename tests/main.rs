@@ -22,6 +22,7 @@ mod real_programs;
 mod ruby;
 mod scarcity;
 mod scopes;
+mod secrets;
 mod support;
 mod terminal;
 mod unfollowed;

@@ -11,8 +11,8 @@ import {
   hideTip,
   percentText,
   showTip,
-  weightText,
   titleOf,
+  weightText,
   withSwatch,
 } from "./text.js";
 
@@ -61,7 +61,9 @@ export function showFlame(view, selection, matches, update) {
   const describe = ({ frame }) => [
     tree.names[frame.func] ?? "all",
     `${weightText(frame.time)}, ${percentText(frame.time, total)}`,
-    ...(frame.self > 0 ? [`Self: ${weightText(frame.self)}, ${percentText(frame.self, total)}`] : []),
+    ...(frame.self > 0
+      ? [`Self: ${weightText(frame.self)}, ${percentText(frame.self, total)}`]
+      : []),
   ];
   const items = boxes.map((box) => {
     const { func } = box.frame;

@@ -65,7 +65,9 @@ export function setWeightUnit(unit) {
  */
 export function weightText(weight) {
   if (weightUnit === "nanoseconds") return timeText(weight);
-  if (weightUnit === "samples") return `${weight.toLocaleString("en")} samples`;
+  if (weightUnit === "samples") {
+    return `${weight.toLocaleString("en")} ${weight === 1 ? "sample" : "samples"}`;
+  }
   const count = Math.round(weight * 1e6).toLocaleString("en");
   return weightUnit === "bytes" ? `${count} B` : count;
 }

@@ -11,8 +11,8 @@ import {
   listKeys,
   showTip,
   timeText,
-  weightText,
   titleOf,
+  weightText,
   withSwatch,
 } from "./text.js";
 import { paintTrack, STATES, trackColours } from "./track.js";

@@ -2,7 +2,16 @@
 
 import { isRuntime } from "./calls.js";
 import { programOf } from "./rows.js";
-import { byId, element, inputById, percentText, timeText, titleOf, weightText, withSwatch } from "./text.js";
+import {
+  byId,
+  element,
+  inputById,
+  percentText,
+  timeText,
+  titleOf,
+  weightText,
+  withSwatch,
+} from "./text.js";
 import { STATES } from "./track.js";
 import { defaultView, toggled } from "./view.js";
 

@@ -4,6 +4,7 @@ use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
+use softstep_entry::arguments::kept;
 use softstep_entry::environment::MAX_SPOOL_PATH;
 use softstep_entry::search::{MAX_PATH, join};
 use softstep_spool::{Author, Control, Fact, Limit, MAX_BYTES, Obstacle, Spool};
@@ -69,7 +70,7 @@ pub unsafe fn attach(blocked: &Blocked, path: &CStr, arguments: Strings) -> sys:
     let is_beside_recorder = holder.is_some_and(|pid| pid == control.recorder_pid.load(Relaxed));
     NAMESPACE.store(if is_beside_recorder { control.namespace.load(Relaxed) } else { 0 }, Relaxed);
     LOADED_NS.store(sys::time::now_ns(), Relaxed);
-    announce(spool, arguments.iter().map(CStr::to_bytes_with_nul));
+    announce(spool, arguments.bytes());
     SPOOL_BYTES.store(bytes, Relaxed);
     SPOOL_ADDRESS.store(address, SeqCst);
     decline_if_not_asked(spool, true);
@@ -183,7 +184,7 @@ fn announce<'a>(spool: Spool, arguments: impl Iterator<Item = &'a [u8]> + Clone)
     }
     LIMITS_TOLD.store(0, Relaxed);
     let fact = Fact::Entered { pid, namespace: NAMESPACE.load(Relaxed), parent_pid, forked_from };
-    write_fact(spool, sys::time::now_ns(), fact, arguments);
+    write_fact(spool, sys::time::now_ns(), fact, kept(arguments, control.options().arguments));
     if control.options().wall {
         allow_observer(control);
     }

@@ -48,6 +48,9 @@ pub struct Args {
     /// Profile this running process and its descendants, until --duration, Ctrl-C or its end
     #[arg(short, long, conflicts_with = "command", value_parser = value_parser!(u32).range(1..))]
     pid: Option<u32>,
+    /// What is kept of command lines
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Arguments::Masked)]
+    arguments: Arguments,
     /// Sample the first process only
     #[arg(long)]
     no_children: bool,
@@ -107,6 +110,16 @@ enum Engine {
     Outside,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Arguments {
+    /// All but passwords, tokens and keys, which become ***
+    Masked,
+    /// Every argument as it is
+    Full,
+    /// Only each program's name
+    None,
+}
+
 /// What clap cannot check, since it depends on the values.
 fn contradiction(args: &Args) -> Option<&'static str> {
     match (args.engine, args.pid, args.clock) {
@@ -153,6 +166,11 @@ pub fn run(args: Args) -> ExitCode {
             Clock::Timer => Some(event::Clock::Timer),
         },
         threads: args.threads,
+        arguments: match args.arguments {
+            Arguments::Masked => softstep_recorder::Arguments::Masked,
+            Arguments::Full => softstep_recorder::Arguments::Full,
+            Arguments::None => softstep_recorder::Arguments::None,
+        },
         children: !args.no_children,
         wait_all: args.wait_all,
         duration: args.duration,

@@ -64,6 +64,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         clock: None,
         engine: Engine::Outside,
         threads: args.threads.clone(),
+        arguments: Default::default(),
         children: !args.no_children,
         wait_all: false,
         duration: args.duration,

@@ -5,6 +5,7 @@
 
 #![cfg_attr(not(test), no_std)]
 
+pub mod arguments;
 pub mod async_profiler;
 pub mod calls;
 pub mod elf;

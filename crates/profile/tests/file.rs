@@ -132,7 +132,8 @@ proptest! {
         prop_assert_eq!(Coverage::of(&profile).sampled_ns, total_ns);
         prop_assert_eq!(by_process(&profile).iter().map(|row| row.1).sum::<u64>(), total_ns);
         prop_assert_eq!(thread_groups(&profile).iter().map(|g| g.total_ns).sum::<u64>(), total_ns);
-        prop_assert!(Difference::of(&profile, &profile, Comparison::Amounts).iter().all(|c| !c.total.is_significant()));
+        let difference = Difference::of(&profile, &profile, Comparison::Amounts);
+        prop_assert!(difference.changes.iter().all(|c| !c.total.is_significant()));
         for frames in [Frames::All, Frames::Runtime, Frames::Native] {
             let mut profile = profile.clone();
             frames.apply(&mut profile);

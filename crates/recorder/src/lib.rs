@@ -37,5 +37,5 @@ pub use record::{Audience, Summary, attach, record};
 pub use recover::{name_frames, open};
 pub use serve::Server;
 pub use settings::{Engine, MAX_RATE_HZ, Settings, Threads};
-pub use softstep_spool::{MAX_BYTES as MAX_SPOOL_BYTES, MIN_BYTES as MIN_SPOOL_BYTES};
+pub use softstep_spool::{Arguments, MAX_BYTES as MAX_SPOOL_BYTES, MIN_BYTES as MIN_SPOOL_BYTES};
 pub use transcript::Progress;

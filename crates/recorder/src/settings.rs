@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use softstep_profile::file::event::{Clock, Mode};
 use softstep_profile::filter::Glob;
+use softstep_spool::Arguments;
 
 /// The highest rate that may be asked for. Clocks run slower where the machine cannot keep up.
 pub const MAX_RATE_HZ: u32 = 1_000_000;
@@ -28,6 +29,8 @@ pub struct Settings {
     pub threads: Threads,
     /// Whether to sample more than the first process.
     pub children: bool,
+    /// What is kept of command lines.
+    pub arguments: Arguments,
     /// Go on until every descendant has ended.
     pub wait_all: bool,
     /// Stop sampling after this long.

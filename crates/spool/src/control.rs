@@ -75,6 +75,20 @@ pub struct Options {
     pub scopes_only: bool,
     /// There are none: only the recorder writes the spool, so nothing follows its death.
     pub outside_only: bool,
+    /// What is kept of command lines.
+    pub arguments: Arguments,
+}
+
+/// What is kept of command lines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Arguments {
+    /// All but credentials.
+    #[default]
+    Masked,
+    /// Everything.
+    Full,
+    /// Only the program's name.
+    None,
 }
 
 impl Control {
@@ -90,7 +104,7 @@ impl Control {
             options.outside_only,
         ];
         let bits = flags.iter().rfold(0, |bits, &flag| bits << 1 | u64::from(flag));
-        self.options.store(bits, Relaxed);
+        self.options.store(bits | (options.arguments as u64) << 32, Relaxed);
         self.magic.store(MAGIC, Relaxed);
     }
 
@@ -111,6 +125,11 @@ impl Control {
             wall: flag(4),
             scopes_only: flag(5),
             outside_only: flag(6),
+            arguments: match bits >> 32 {
+                1 => Arguments::Full,
+                2 => Arguments::None,
+                _ => Arguments::Masked,
+            },
         }
     }
 

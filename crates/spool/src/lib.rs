@@ -18,7 +18,7 @@ mod writer;
 #[cfg(feature = "reader")]
 extern crate alloc;
 
-pub use control::{Control, Options};
+pub use control::{Arguments, Control, Options};
 pub use counting::{Counting, PIECE_BYTES};
 pub use fact::{Fact, Format, Language, Limit, MAX_TEXT_BYTES, Obstacle};
 pub use layout::{MAX_BYTES, MIN_BYTES, Spool};

@@ -8,6 +8,7 @@ use core::cell::Cell;
 use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
+use softstep_entry::arguments::kept;
 use softstep_entry::calls::word_to_text;
 use softstep_entry::environment::{self, Change, Wanted};
 use softstep_entry::program::Kind;
@@ -274,7 +275,7 @@ struct Announcement {
 impl Announcement {
     fn tell(self, pid: u32, time_ns: u64) {
         if let Some(spool) = process::spool() {
-            let text = self.arguments.iter().map(CStr::to_bytes_with_nul);
+            let text = kept(self.arguments.bytes(), spool.control().options().arguments);
             process::write_fact(
                 spool,
                 time_ns,

@@ -60,7 +60,7 @@ fn an_input_is_never_replaced_under_any_name() {
 #[test]
 fn an_export_replaces_an_earlier_one() {
     let scratch = Scratch::new();
-    let formats = "folded pprof html svg speedscope firefox jfr gperftools stackprof vmprof folded";
+    let formats = "folded pprof html svg speedscope firefox jfr stackprof vmprof folded";
     for format in formats.split(' ') {
         scratch.softstep(&format!("export shop --process 30 -f {format} -o out")).text();
     }

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
+use softstep_entry::arguments::kept;
 use softstep_spool::{Author, End, Fact, SampleHeader, StackBuffer};
 
 use super::NO_KERNEL_TIME;
@@ -41,7 +42,14 @@ impl<'a> Scribe<'a> {
     }
 
     pub fn tell(&self, author: Author, fact: Fact, text: &[&[u8]]) {
-        self.folder.spool().write_fact(author, fact, text.iter().copied());
+        let spool = self.folder.spool();
+        if let Fact::Seen { .. } = fact {
+            let words = text.iter().flat_map(|command| command.split_inclusive(|&byte| byte == 0));
+            let words = words.map(|word| word.strip_suffix(b"\0").unwrap_or(word));
+            spool.write_fact(author, fact, kept(words, spool.control().options().arguments));
+        } else {
+            spool.write_fact(author, fact, text.iter().copied());
+        }
         if let Fact::Mark { .. } = fact {
             self.folder.ring();
         }

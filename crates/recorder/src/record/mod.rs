@@ -11,6 +11,7 @@ use std::time::Duration;
 
 pub use attach::attach;
 pub use launch::record;
+use softstep_entry::arguments::kept;
 use softstep_profile::Profile;
 use softstep_profile::file::event::{Begin, Clock, Event, Mode};
 use softstep_spool::Options;
@@ -95,12 +96,15 @@ impl<'a> Run<'a> {
             main_thread_only: matches!(settings.threads, Threads::Main),
             wall: settings.mode == Mode::Wall,
             outside_only: settings.engine == Engine::Outside,
+            arguments: settings.arguments,
             ..machine.options()
         });
         if settings.engine == Engine::Outside && !output.is_regular() {
             // No agent looks for it, and there is no file to recover it into.
             folder.remove();
         }
+        let text = kept(command.iter().map(String::as_bytes), settings.arguments);
+        let command = crate::procfs::arguments(&Vec::from_iter(text.flatten().copied()));
         let (ended, is_told_to_quit) = Default::default();
         Ok(Self { settings, command, machine, owner, folder, output, ended, is_told_to_quit })
     }
