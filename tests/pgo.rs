@@ -52,13 +52,8 @@ fn calls<const N: usize>(folder: &Folder, functions: [&str; N]) -> [u64; N] {
     })
 }
 
-/// The keepers that work in this folder, zombies aside.
 fn keepers(folder: &Folder) -> usize {
-    let tasks = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
-    let here =
-        tasks.filter(|task| fs::read_link(task.join("cwd")).is_ok_and(|at| at == folder.path("")));
-    here.filter(|task| fs::read(task.join("comm")).is_ok_and(|name| name == b"softstep-keeper\n"))
-        .count()
+    tasks_named(folder, "softstep-keeper").len()
 }
 
 #[test]
@@ -219,7 +214,9 @@ fn children_of_every_kind_are_counted_once_or_named() {
 fn what_cannot_be_saved_is_said_and_the_old_file_stays() {
     need!(llvm_tools());
     let folder = Folder::new();
-    folder.write("out.profdata", "precious");
+    pgo(&folder, &[], &[&build("values", "-14", IR)]).success();
+    let precious = folder.read("out.profdata");
+    folder.write("notes", "precious");
     // The word that holds the format's version is weak, so a program can claim any.
     folder.write("future.c", "const long __llvm_profile_raw_version = 1L << 56 | 29;");
     let values = format!("{SOURCES}/programs/values.c");
@@ -230,11 +227,12 @@ fn what_cannot_be_saved_is_said_and_the_old_file_stays() {
         ("./future".to_owned(), "raw format 29"),
     ];
     for (program, warning) in cases {
-        let run = pgo(&folder, &[], &["sh", "-c", "\"$0\"; :", &program]).success();
-        assert!(run.warned() && run.stderr.contains(warning), "{}", run.stderr);
-        assert_eq!(folder.read("out.profdata"), b"precious");
+        let run = pgo(&folder, &[], &["sh", "-c", "\"$0\"; :", &program]);
+        assert!(run.status.code() == Some(125) && run.stderr.contains(warning), "{run:?}");
+        assert_eq!(run.stderr.contains("must be built with"), warning == IR, "{run:?}");
+        assert_eq!(folder.read("out.profdata"), precious);
     }
-    for flags in [&["--append", "-o", "out.profdata"][..], &["-o", "missing/out.profdata"]] {
+    for flags in [&["--append", "-o", "notes"][..], &["-o", "missing/out.profdata"]] {
         let run = folder.softstep(&[&["pgo"], flags, &["--", "touch", "ran"]].concat());
         assert_eq!((run.status.code(), run.stderr.lines().count()), (Some(125), 1));
         assert!(!folder.path("ran").exists());
@@ -266,16 +264,92 @@ fn a_program_that_is_deleted_at_once_is_saved() {
     assert_eq!(calls(&folder, ["before", "work"]), [3000, 60000]);
 }
 
+/// The processes of this name that work in this folder or below it.
+fn tasks_named(folder: &Folder, name: &str) -> Vec<u32> {
+    let tasks = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+    let is_it = |task: &std::path::PathBuf| {
+        fs::read_link(task.join("cwd")).is_ok_and(|at| at.starts_with(folder.path("")))
+            && fs::read_to_string(task.join("comm")).is_ok_and(|comm| comm.trim_end() == name)
+    };
+    tasks.filter(is_it).filter_map(|task| task.file_name()?.to_str()?.parse().ok()).collect()
+}
+
+fn await_collector_s_end(folder: &Folder) {
+    wait_until("the collector to go", || {
+        tasks_named(folder, "pgo-collector").is_empty().then_some(())
+    });
+}
+
 #[test]
-fn keepers_go_when_the_recorder_is_killed_and_the_program_stays() {
+fn a_kill_of_the_whole_group_loses_no_count() {
+    need!(llvm_tools());
+    let (folder, program) = (Folder::new(), build("endings", "-14", IR));
+    let running = folder.start(&[SOFTSTEP, "pgo", "-o", "out.profdata", "--", &program, "hang"]);
+    running.program_pid();
+    let session =
+        |pid| rustix::process::getsid(rustix::process::Pid::from_raw(pid as i32)).unwrap();
+    assert_ne!(session(tasks_named(&folder, "pgo-collector")[0]), session(running.pid()));
+    drop(running);
+    await_collector_s_end(&folder);
+    assert_eq!(calls(&folder, ["before", "work"]), [1000, 20000]);
+}
+
+#[test]
+fn a_program_that_outlives_softstep_is_still_saved() {
+    need!(llvm_tools());
+    let (folder, program) = (Folder::new(), build("endings", "-14", IR));
+    let running = folder.start(&[SOFTSTEP, "pgo", "-o", "out.profdata", "--", &program, "hang"]);
+    let pid = running.program_pid();
+    send(running.pid(), Signal::KILL);
+    running.wait();
+    assert_eq!(keepers(&folder), 5);
+    send(pid, Signal::KILL);
+    await_collector_s_end(&folder);
+    assert_eq!(calls(&folder, ["before", "work"]), [1000, 20000]);
+}
+
+#[test]
+fn keepers_go_when_the_collector_is_killed_and_the_program_stays() {
     need!(llvm_tools());
     let (folder, program) = (Folder::new(), build("endings", "-14", IR));
     let running = folder.start(&[SOFTSTEP, "pgo", "--", &program, "hang"]);
     let pid = running.program_pid();
     assert_eq!(keepers(&folder), 5);
-    send(running.pid(), Signal::KILL);
+    send(tasks_named(&folder, "pgo-collector")[0], Signal::KILL);
     wait_until("the keepers to go", || (keepers(&folder) == 0).then_some(()));
-    assert!(fs::read_link(format!("/proc/{pid}/exe")).is_ok());
+    send(pid, Signal::TERM);
+    assert!(running.wait().stderr.contains("was not written"));
+}
+
+#[test]
+fn a_keeper_has_no_right_that_its_process_has_dropped() {
+    need!(llvm_tools(), is_root());
+    let program = build("drops_rights", "-14", FRONT_END);
+    let rights = |pid: u32| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let is_right =
+            |line: &&str| ["Uid", "Gid", "Groups", "Cap"].iter().any(|it| line.starts_with(it));
+        let folders =
+            ["root", "cwd"].map(|name| fs::read_link(format!("/proc/{pid}/{name}")).unwrap());
+        (String::from_iter(status.lines().filter(is_right)), folders)
+    };
+    for how in ["user", "capabilities", "root", "past-libc"] {
+        let folder = Folder::new();
+        fs::create_dir(folder.path("jail")).unwrap();
+        let running = folder.start(&[SOFTSTEP, "pgo", "-o", "out.profdata", "--", &program, how]);
+        let pid = running.program_pid();
+        if how == "past-libc" {
+            wait_until("the keeper to go", || (keepers(&folder) == 0).then_some(()));
+            send(pid, Signal::TERM);
+        } else {
+            let [keeper] = tasks_named(&folder, "softstep-keeper")[..] else { panic!("{how}") };
+            assert_eq!(rights(keeper), rights(pid), "{how}");
+            send(pid, Signal::KILL);
+        }
+        let run = running.wait();
+        assert!(!run.warned(), "{how}: {}", run.stderr);
+        assert_eq!(calls(&folder, ["work"]), [200], "{how}");
+    }
 }
 
 #[test]

@@ -34,31 +34,47 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> ExitCode {
-    let outcome = Destination::check(&args.output, args.append, &args.command)
-        .and_then(|destination| Ok((destination, pgo::collect(&args.command, args.wait_all)?)));
-    let (destination, (status, collected)) = match outcome {
+    let outcome = Destination::check(&args.output, args.append, &args.command).and_then(|to| {
+        pgo::collect(&args.command, args.wait_all, |collected| store(&collected, &to, args))
+    });
+    let (status, stored) = match outcome {
         Ok(outcome) => outcome,
         Err(error) => {
             terminal::error(&error.to_string());
             return ExitCode::from(error.exit_status());
         }
     };
-    collected.warnings.iter().for_each(|text| terminal::warning(text));
-    if collected.processes == 0 {
-        terminal::warning(&format!(
-            "no counts were saved, so {} was not written; the program must be built with clang's \
-             -fprofile-generate or -fprofile-instr-generate, or rustc's -Cprofile-generate",
-            args.output.display()
-        ));
-    } else if let Err(failure) = destination.store(&collected.counts, replace) {
-        terminal::error(&failure);
-        if status.success() {
-            return ExitCode::from(FAILED);
-        }
-    } else if !args.quiet {
-        print_summary(&collected, args);
+    let is_stored = stored.unwrap_or_else(|error| {
+        terminal::error(&format!("{} was not written: {error}", args.output.display()));
+        false
+    });
+    if status.success() && !is_stored {
+        return ExitCode::from(FAILED);
     }
     softstep_recorder::command::end_as(status)
+}
+
+/// Writes the file and tells the user. False if there is no new file.
+fn store(collected: &Collected, destination: &Destination, args: &Args) -> bool {
+    let stored = if collected.processes > 0 {
+        destination.store(&collected.counts, replace)
+    } else {
+        let why = match collected.warnings.is_empty() {
+            true => {
+                "the program must be built with clang's -fprofile-generate or \
+                     -fprofile-instr-generate, or rustc's -Cprofile-generate"
+            }
+            false => "the warnings above say why",
+        };
+        Err(format!("no counts were saved, so {} was not written; {why}", args.output.display()))
+    };
+    collected.warnings.iter().for_each(|text| terminal::warning(text));
+    match &stored {
+        Err(failure) => terminal::error(failure),
+        Ok(()) if args.quiet => {}
+        Ok(()) => print_summary(collected, args),
+    }
+    stored.is_ok()
 }
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {

@@ -15,6 +15,7 @@ const INTERPOSED: &str = "
     __sigaction __sysv_signal bsd_signal sigaction sigaltstack sigignore siginterrupt signal sigset
     ssignal sysv_signal pthread_sigmask sighold sigprocmask sigrelse sigsuspend
     __ppoll_chk epoll_pwait epoll_pwait2 ppoll pselect
+    capset chroot initgroups setgid setgroups setregid setresgid setresuid setreuid setuid
     getenv mlockall prctl ptrace syscall ruby_options";
 const HOOKS: &str = "Agent_OnLoad Agent_OnUnload Init_libsoftstep __asan_default_options";
 const OWN: &str = "

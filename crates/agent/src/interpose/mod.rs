@@ -8,6 +8,7 @@ mod children;
 mod exec;
 mod fork;
 mod profile_runtime;
+mod rights;
 mod sandbox;
 mod signals;
 mod system_call;

@@ -18,6 +18,9 @@ pub unsafe fn control(
     second: usize,
     real: impl FnOnce() -> c_long,
 ) -> c_long {
+    if option == libc::PR_CAPBSET_DROP {
+        return crate::pgo::around_change_of_rights(false, real);
+    }
     let refused = match (option, first as u32) {
         (libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_STRICT) => sandbox::STRICT,
         // SAFETY: the program would not change a filter while it installs it.

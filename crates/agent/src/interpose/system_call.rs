@@ -3,7 +3,7 @@
 use libc::{c_int, c_long};
 use softstep_unwind::Memory;
 
-use super::{fork, interpose, sandbox as restrict};
+use super::{fork, interpose, rights, sandbox as restrict};
 use crate::launch::{Array, Request};
 use crate::memory::Reader;
 use crate::sandbox;
@@ -93,6 +93,9 @@ interpose! {
         libc::SYS_fork | libc::SYS_clone | libc::SYS_clone3 | libc::SYS_execve | libc::SYS_execveat
         | libc::SYS_prctl | libc::SYS_ptrace | libc::SYS_seccomp | libc::SYS_io_uring_enter => {
             watched(number, [a, b, c, d, e, f], |[a, b, c, d, e, f]| real(number, a, b, c, d, e, f))
+        }
+        _ if rights::is_change(number) => {
+            rights::system_call(number, || real(number, a, b, c, d, e, f))
         }
         _ => real(number, a, b, c, d, e, f),
     };

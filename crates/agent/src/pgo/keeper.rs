@@ -11,10 +11,11 @@ use libc::c_long;
 use softstep_entry::calls::CLONE_KEEPER;
 use softstep_spool::Fact;
 
+use super::rights::Rights;
 use super::{is_wanted, modules, transfer};
 use crate::sys::gate::Permit;
 use crate::sys::signal::Blocked;
-use crate::sys::{self, Call, file, gate, mapping};
+use crate::sys::{self, Call, call, file, gate, mapping};
 use crate::{process, x86_64};
 
 /// Half for each of the two tasks.
@@ -30,12 +31,20 @@ const WATCHING: u8 = 1;
 const EXEC_PENDING: u8 = 2;
 /// The keeper took that `exec` for a success.
 const LEFT: u8 = 3;
+/// The process is ending the keeper.
+const DISMISSED: u8 = 4;
 
 static STATE: AtomicU8 = AtomicU8::new(NONE);
 /// A stack that no task is using, or 0.
 static SPARE_STACK: AtomicUsize = AtomicUsize::new(0);
 static STACK: AtomicUsize = AtomicUsize::new(0);
 static KEEPER_PID: AtomicU32 = AtomicU32::new(0);
+/// 1 while a keeper lives. The kernel clears it, and wakes whoever waits for that.
+static IS_ALIVE: AtomicU32 = AtomicU32::new(0);
+/// Set once the process has changed its root, outside which its working folder may still lie.
+static HAS_CHANGED_ROOT: AtomicBool = AtomicBool::new(false);
+/// Where the task that starts a keeper leaves these for it.
+static mut RIGHTS: Option<Rights> = None;
 /// In the keeper's own table.
 static PROCESS_DESCRIPTOR: AtomicIsize = AtomicIsize::new(-1);
 static HAS_EXITED: AtomicBool = AtomicBool::new(false);
@@ -47,8 +56,39 @@ pub fn exists() -> bool {
 /// A forked child has a copy of the keeper's stack, and no keeper.
 pub fn forget() {
     STATE.store(NONE, SeqCst);
+    IS_ALIVE.store(0, SeqCst);
     SPARE_STACK.store(STACK.load(Relaxed), Relaxed);
     HAS_EXITED.store(false, Relaxed);
+}
+
+/// Ends the keeper, and says whether it did. The caller must still have the rights that it has.
+pub fn dismiss() -> bool {
+    const STEP_NS: u64 = 10_000_000;
+    const MOST_STEPS: u32 = 100;
+    let pid = KEEPER_PID.load(SeqCst);
+    if pid == 0
+        || IS_ALIVE.load(SeqCst) == 0
+        || STATE.compare_exchange(WATCHING, DISMISSED, SeqCst, SeqCst).is_err()
+    {
+        return false;
+    }
+    // SAFETY: it takes no pointer, and a keeper that lives has this id.
+    if unsafe { call!(Kill, pid, libc::SIGKILL) }.is_err() {
+        STATE.store(WATCHING, SeqCst);
+        return false;
+    }
+    for _ in (0..MOST_STEPS).take_while(|_| IS_ALIVE.load(SeqCst) != 0) {
+        sys::time::sleep_on(&IS_ALIVE, 1, STEP_NS);
+    }
+    if IS_ALIVE.load(SeqCst) == 0 {
+        SPARE_STACK.store(STACK.load(Relaxed), Relaxed);
+    }
+    STATE.store(NONE, SeqCst);
+    true
+}
+
+pub fn note_new_root() {
+    HAS_CHANGED_ROOT.store(true, Relaxed);
 }
 
 pub fn note_exit() {
@@ -100,7 +140,7 @@ fn spawn() -> Option<u32> {
     KEEPER_PID.store(0, SeqCst);
     // SAFETY: the stack is unused, signals are blocked, and the wait writes nothing.
     unsafe {
-        let between = x86_64::start_task(CLONE_KEEPER, stack + STACK_BYTES / 2, detach);
+        let between = x86_64::start_task(CLONE_KEEPER, stack + STACK_BYTES / 2, &IS_ALIVE, detach);
         let between = usize::try_from(between).ok()?;
         let _ = gate::call_permitted(Call::Wait, [between, 0, libc::__WALL as usize]);
     }
@@ -111,14 +151,15 @@ fn spawn() -> Option<u32> {
 ///
 /// # Safety
 /// The arguments must be valid for that call.
-unsafe fn raw(number: c_long, [a, b, c]: [usize; 3]) -> isize {
+pub unsafe fn raw(number: c_long, [a, b, c]: [usize; 3]) -> isize {
     // SAFETY: as the caller promises.
     unsafe { x86_64::system_call(number as u32, [a, b, c, 0, 0, 0]) }
 }
 
 /// Parts from the program's descriptors, group and terminal, and starts the keeper as an orphan.
 extern "C" fn detach() {
-    // SAFETY: this task has its own copy of the descriptors; the other half of the stack is unused.
+    // SAFETY: this task has its own copy of the descriptors; the other half of the stack is unused,
+    // and no keeper is reading the rights.
     unsafe {
         raw(libc::SYS_setsid, [0; 3]);
         if raw(libc::SYS_close_range, [0, u32::MAX as usize, 0]) < 0 {
@@ -129,13 +170,22 @@ extern "C" fn detach() {
         raw(libc::SYS_prctl, [libc::PR_SET_NAME as usize, c"softstep-keeper".as_ptr() as usize, 0]);
         PROCESS_DESCRIPTOR
             .store(raw(libc::SYS_pidfd_open, [process::pid() as usize, 0, 0]), SeqCst);
-        let keeper = x86_64::start_task(CLONE_KEEPER, STACK.load(Relaxed) + STACK_BYTES, keep);
+        if HAS_CHANGED_ROOT.load(Relaxed) {
+            raw(libc::SYS_chdir, [c"/".as_ptr() as usize, 0, 0]);
+        }
+        RIGHTS = Some(Rights::note());
+        IS_ALIVE.store(1, SeqCst);
+        let (flags, top) =
+            (CLONE_KEEPER | libc::CLONE_CHILD_CLEARTID, STACK.load(Relaxed) + STACK_BYTES);
+        let keeper = x86_64::start_task(flags, top, &IS_ALIVE, keep);
         KEEPER_PID.store(u32::try_from(keeper).unwrap_or(0), SeqCst);
     }
 }
 
 extern "C" fn keep() {
     let descriptor = PROCESS_DESCRIPTOR.load(SeqCst) as i32;
+    // SAFETY: they were written before this task began, and are not written while it watches.
+    let rights = unsafe { RIGHTS };
     let mut was_in_exec = false;
     let has_ended = loop {
         // Before Linux 5.3 there is no descriptor, and the process counts as alive until reaped.
@@ -148,6 +198,13 @@ extern "C" fn keep() {
             || was_in_exec && STATE.compare_exchange(EXEC_PENDING, LEFT, SeqCst, SeqCst).is_ok()
         {
             break has_ended;
+        }
+        // It cannot follow such a change, so it saves what there is and leaves the rest to the process.
+        if rights.is_some_and(|rights| rights.have_changed())
+            && STATE.compare_exchange(WATCHING, NONE, SeqCst, SeqCst).is_ok()
+        {
+            modules::save_all(false);
+            return modules::live().for_each(modules::Slot::announce_held);
         }
         was_in_exec = STATE.load(SeqCst) == EXEC_PENDING;
     };

@@ -5,6 +5,7 @@
 
 mod keeper;
 mod modules;
+mod rights;
 mod sections;
 mod transfer;
 
@@ -130,6 +131,29 @@ pub fn before_exit() {
     if save_unless_kept() {
         keeper::note_exit();
     }
+}
+
+/// Runs `change`, by which the process may give up rights. A keeper shares its memory, and so must
+/// not have more rights than it. A new one, which inherits what is left, takes the old one's place.
+pub fn around_change_of_rights<T>(changes_root: bool, change: impl FnOnce() -> T) -> T {
+    if !is_wanted() || !process::is_caller() {
+        return change();
+    }
+    if changes_root {
+        keeper::note_new_root();
+    }
+    let is_dismissed = keeper::exists()
+        && Blocked::all().is_some_and(|_blocked| {
+            // In case the process is killed before the next keeper has started, or none can be.
+            modules::save_all(false);
+            modules::live().for_each(Slot::announce_held);
+            keeper::dismiss()
+        });
+    let result = change();
+    if is_dismissed {
+        Blocked::all().inspect(keeper::start);
+    }
+    result
 }
 
 /// Runs `exec`, which returns only if it fails.

@@ -1,6 +1,7 @@
 //! Tasks of the agent's own.
 
 use core::arch::asm;
+use core::sync::atomic::AtomicU32;
 
 /// Runs `work` in a new task on the caller's own stack, and returns what `clone` did once that
 /// task has left this memory.
@@ -58,8 +59,13 @@ pub unsafe fn run_in_task(flags: i32, mut work: &mut dyn FnMut()) -> isize {
 ///
 /// # Safety
 /// The stack that ends at `top` must be unused, large enough and aligned to 16 bytes. `flags` must
-/// need no further arguments, and all signals must be blocked.
-pub unsafe fn start_task(flags: i32, top: usize, work: extern "C" fn()) -> isize {
+/// need no argument but `cleared`, for `CLONE_CHILD_CLEARTID`, and all signals must be blocked.
+pub unsafe fn start_task(
+    flags: i32,
+    top: usize,
+    cleared: &'static AtomicU32,
+    work: extern "C" fn(),
+) -> isize {
     let result;
     // SAFETY: the new task touches only its own stack and registers, and never leaves this block.
     unsafe {
@@ -74,7 +80,7 @@ pub unsafe fn start_task(flags: i32, top: usize, work: extern "C" fn()) -> isize
             "2:",
             exit = const libc::SYS_exit,
             inlateout("rax") libc::SYS_clone => result,
-            in("rdi") flags as usize, in("rsi") top, in("r12") work,
+            in("rdi") flags as usize, in("rsi") top, in("r10") cleared.as_ptr(), in("r12") work,
             lateout("rcx") _, lateout("r11") _,
             options(nostack),
         );

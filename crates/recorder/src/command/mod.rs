@@ -65,12 +65,7 @@ impl Supervisor {
         let child = process::spawn(arguments, variables, self.inherited, pid, prepare)
             .map_err(Error::trying_to("start a process"))?
             .map_err(|cause| Error::Command { program: program.name(), cause })?;
-        // Whoever is at the other end of a pipe must see it close when the command closes it.
-        process::close_inherited_descriptors();
-        if let Ok(nothing) = File::options().read(true).write(true).open("/dev/null") {
-            let _ = rustix::stdio::dup2_stdin(&nothing).and(rustix::stdio::dup2_stdout(&nothing));
-        }
-        raise_descriptor_limit();
+        release_descriptors();
         Ok(child)
     }
 
@@ -123,6 +118,15 @@ impl Default for Supervisor {
     fn default() -> Self {
         Self::new()
     }
+}
+
+/// Whoever is at the other end of a pipe must see it close when the command closes it.
+pub(crate) fn release_descriptors() {
+    process::close_inherited_descriptors();
+    if let Ok(nothing) = File::options().read(true).write(true).open("/dev/null") {
+        let _ = rustix::stdio::dup2_stdin(&nothing).and(rustix::stdio::dup2_stdout(&nothing));
+    }
+    raise_descriptor_limit();
 }
 
 /// The recorder holds a descriptor for each module, and in wall mode for each thread.

@@ -16,8 +16,11 @@ use crate::transcript::Tree;
 
 const EXAMPLES: usize = 3;
 const RAW_CLONE: &str = "it was made by a raw clone system call; make it with fork";
-const KEEPER_KILLED: &str = "its helper task, softstep-keeper, was killed too, or a library was \
-                             unloaded unseen; kill processes by their id or group";
+const STATIC: &str = "it is statically linked, so softstep cannot enter it; link it dynamically, or \
+                      give the .profraw files that it writes at a normal exit to `llvm-profdata merge`";
+const KEEPER_KILLED: &str = "its helper task, softstep-keeper, was killed too or left when the \
+                             process gave up rights, or a library was unloaded unseen; kill \
+                             processes by their id or group, or let them exit";
 const NO_KEEPER: &str = "it was killed or still runs, and a PID namespace, a sandbox or a limit \
                          on tasks left it with no helper task; let it exit, or lift that";
 
@@ -142,11 +145,8 @@ impl Census {
                     complaints.add(image, not_saved, RAW_CLONE);
                 }
             } else if let Some(reason) = image.unfollowed.filter(|&it| it != Unfollowed::RawClone) {
-                complaints.add(
-                    image,
-                    "counts, if there were any, were not saved from",
-                    reason.sentence(),
-                );
+                let why = if reason == Unfollowed::Static { STATIC } else { reason.sentence() };
+                complaints.add(image, "counts, if there were any, were not saved from", why);
             }
             if balance.saved.contains(id) {
                 let fate = match process.ending {

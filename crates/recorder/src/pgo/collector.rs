@@ -63,7 +63,12 @@ impl<'a> Collector<'a> {
         self.census.tree.expect_first(id, pid, command, obstacle);
     }
 
-    pub fn run(mut self, ended: &OnceLock<Ended>, waits_for_all: impl Fn() -> bool) -> Collected {
+    /// `ended` is set when the command has ended; with how, if its parent lived to tell.
+    pub fn run(
+        mut self,
+        ended: &OnceLock<Option<Ended>>,
+        waits_for_all: impl Fn() -> bool,
+    ) -> Collected {
         let (mut ended_ns, mut upkeep_ns) = (None, 0);
         loop {
             let (rings, now_ns) = (self.folder.rings(), self.origin.elapsed_ns());
@@ -74,7 +79,7 @@ impl<'a> Collector<'a> {
             }
             self.pass();
             if let Some(&ended) = just_ended {
-                self.census.reap_first(now_ns, ended);
+                ended.inspect(|&ended| self.census.reap_first(now_ns, ended));
                 ended_ns = Some(now_ns);
             }
             if let Some(ended_ns) = ended_ns

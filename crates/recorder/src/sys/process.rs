@@ -112,6 +112,26 @@ pub fn spawn_orphan(name: &CStr, serve: fn(&UnixStream)) -> io::Result<UnixStrea
     Ok(ours)
 }
 
+/// Runs `work` in a copy of this process that is in a session of its own and is not its child, and
+/// returns the other end of the stream that `work` is given. This process must have one thread.
+pub fn spawn_detached(name: &CStr, work: impl FnOnce(UnixStream)) -> io::Result<UnixStream> {
+    let (ours, theirs) = UnixStream::pair()?;
+    // SAFETY: with one thread no lock is held in the copies, and they never return to the caller.
+    unsafe {
+        let child = check(libc::fork())?;
+        if child == 0 {
+            drop(ours);
+            if libc::setsid() >= 0 && libc::fork() == 0 {
+                libc::prctl(libc::PR_SET_NAME, name.as_ptr());
+                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(theirs)));
+            }
+            libc::_exit(0);
+        }
+        reap(child as u32);
+    }
+    Ok(ours)
+}
+
 fn descriptors() -> impl Iterator<Item = RawFd> {
     let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     Vec::from_iter(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())).into_iter()
