@@ -20,6 +20,7 @@ mod late;
 mod launch;
 mod loader;
 mod memory;
+mod module_files;
 mod modules;
 mod path;
 mod pgo;

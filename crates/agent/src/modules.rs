@@ -9,12 +9,12 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use softstep_entry::elf::{self, Segment};
 use softstep_entry::search::{MAX_PATH, join};
-use softstep_spool::Fact;
+use softstep_spool::{Fact, is_transient};
 use softstep_unwind::Module;
 
 use crate::loader::{self, Object};
 use crate::memory::Reader;
-use crate::{process, sys};
+use crate::{module_files, process, sys};
 
 const RECENT_COUNT: usize = 16;
 const ANNOUNCED_COUNT: usize = 512;
@@ -116,15 +116,14 @@ fn announce(object: &Object) -> (u64, bool) {
         _ if object.is_vdso() => b"[vdso]",
         entry => entry.path().to_bytes(),
     };
-    let mut folder = [0; MAX_PATH];
+    let (mut folder, mut whole) = ([0; MAX_PATH], [0; MAX_PATH]);
     let path = match name {
         [b'/' | b'[', ..] => [b"", b"", name],
         _ => [sys::file::current_folder(&mut folder).unwrap_or(b"."), b"/", name],
     };
     let build_id = object.build_id();
     // With no build id, only the file's time tells a rebuilt file from the one before.
-    let modified =
-        build_id.is_empty().then(|| sys::file::status(join(&mut [0; MAX_PATH], &path)?).ok());
+    let modified = build_id.is_empty().then(|| sys::file::status(join(&mut whole, &path)?).ok());
     let modified = modified.flatten().map_or(0, |file| file.st_mtime << 30 ^ file.st_mtime_nsec);
     let key = hash(&[name, object.table, build_id, &modified.to_le_bytes()]).max(1);
 
@@ -140,7 +139,14 @@ fn announce(object: &Object) -> (u64, bool) {
         build_id_bytes: build_id.len() as u8,
         is_agent: object.entry.is_agent(),
     };
-    let is_stored = process::tell_with(fact, [build_id].into_iter().chain(path));
+    let tell = || process::tell_with(fact, [build_id].into_iter().chain(path));
+    let is_urgent = !object.entry.is_agent()
+        && is_transient(path.into_iter().find(|part| !part.is_empty()).unwrap_or_default())
+        && process::control().is_some_and(|control| !control.opening.is_held(key));
+    let is_stored = match is_urgent.then(|| join(&mut whole, &path)).flatten() {
+        Some(path) => module_files::hand_over(object, key, path, tell),
+        None => tell(),
+    };
     if is_stored {
         places.into_iter().any(|place| place.compare_exchange(0, key, Relaxed, Relaxed).is_ok());
     }

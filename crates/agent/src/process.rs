@@ -268,6 +268,7 @@ pub fn tell_exit(status: libc::c_int) {
             cpu_ns,
             children_cpu_ns: sys::time::children_cpu_ns(),
         });
+        crate::module_files::await_recorder();
         scopes::await_at_exit();
     }
 }

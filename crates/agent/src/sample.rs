@@ -89,6 +89,7 @@ pub fn on_tick(
         let (labels, refused) = (thread.labels.announce(thread), !scopes::count_sample(weight_ns));
         let header = SampleHeader { thread: thread.id(), weight_ns, labels, refused, end };
         spool.write_sample(process::author(time_ns), header, stack);
+        crate::module_files::tidy(spool.control());
         throttle.spent(sys::time::now_ns().saturating_sub(time_ns));
     } else {
         process::tell_limit(Limit::Throttled);

@@ -110,6 +110,7 @@ impl Input {
 pub fn read(path: &Path, period: &PeriodArgs) -> anyhow::Result<Stored> {
     let mut stored = read_as_it_is(path)?;
     for recording in &mut stored.recordings {
+        softstep_recorder::improve_names(recording);
         period.period.inspect(|&period_ns| recording.assume_period(period_ns));
     }
     Ok(stored)

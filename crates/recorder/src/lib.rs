@@ -38,4 +38,4 @@ pub use recover::{name_frames, open};
 pub use serve::Server;
 pub use settings::{Engine, MAX_RATE_HZ, Settings, Threads};
 pub use softstep_spool::{Arguments, MAX_BYTES as MAX_SPOOL_BYTES, MIN_BYTES as MIN_SPOOL_BYTES};
-pub use transcript::Progress;
+pub use transcript::{Progress, improve_names};

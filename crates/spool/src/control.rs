@@ -56,6 +56,8 @@ pub struct Control {
     pub last_heartbeat: AtomicU32,
     /// See [`Self::failure_of`].
     failed_scopes: [AtomicU64; 8],
+    /// Which modules' files the recorder has opened.
+    pub opening: crate::Opening,
 }
 
 /// What the recorder asks of every agent. It does not change during a recording.

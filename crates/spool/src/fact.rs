@@ -251,6 +251,14 @@ facts! {
         /// Whether it is the agent itself.
         is_agent: bool,
     }
+    /// The whole file of a module that is about to be announced is mapped in this image, until the
+    /// recorder has served that announcement.
+    ModuleFile = 80 {
+        /// The module's key.
+        key: u64,
+        /// Where the mapping starts. It may be longer than the file.
+        address: u64,
+    }
     /// The text is part of an instrumented module's memory.
     Piece = 100 {
         /// The copy that it belongs to.

@@ -13,7 +13,7 @@ pub const MIN_BYTES: usize = 8 << 10;
 /// The largest spool, in bytes.
 pub const MAX_BYTES: usize = 1 << 30;
 
-const CONTROL_WORDS: usize = 64;
+const CONTROL_WORDS: usize = 128;
 const CURSOR_WORDS: usize = size_of::<Cursors>() / 8;
 /// Room for three of the deepest stacks.
 const LONGEST_LANE_WORDS: usize = 8 << 10;

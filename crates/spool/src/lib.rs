@@ -10,6 +10,7 @@ mod control;
 mod counting;
 mod fact;
 mod layout;
+mod opening;
 #[cfg(feature = "reader")]
 mod reader;
 mod sample;
@@ -22,6 +23,7 @@ pub use control::{Arguments, Control, Options};
 pub use counting::{Counting, PIECE_BYTES};
 pub use fact::{Fact, Format, Language, Limit, MAX_TEXT_BYTES, Obstacle};
 pub use layout::{MAX_BYTES, MIN_BYTES, Spool};
+pub use opening::{Opening, is_transient};
 #[cfg(feature = "reader")]
 pub use reader::{Batch, FactRecord, Reader, SampleRecord};
 pub use sample::{End, Frame, MAX_FRAMES, MAX_MODULES, SampleHeader, StackBuffer, Tier};

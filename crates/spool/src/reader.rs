@@ -38,6 +38,8 @@ pub struct SampleRecord {
 /// this batch or an earlier one.
 #[derive(Debug, Default)]
 pub struct Batch {
+    /// How many modules had been handed over when the pass began. It has all their facts.
+    pub modules_asked: u32,
     /// The facts, oldest first.
     pub facts: Vec<FactRecord>,
     /// The samples, oldest first.
@@ -110,6 +112,7 @@ impl Reader {
         batch.samples.clear();
         batch.frames.clear();
         batch.malformed = 0;
+        batch.modules_asked = spool.control().opening.asked.load(SeqCst);
 
         let heads = |class| -> Vec<u64> {
             spool.lanes(class).map(|index| spool.lane(index).cursors.head.load(Acquire)).collect()

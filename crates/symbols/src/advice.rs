@@ -26,7 +26,7 @@ impl Adviser {
         let remedy = match absence {
             Some(Absence::Gone) => {
                 return format!(
-                    "{shown} was gone before its names could be read: keep it in place while recording."
+                    "{shown} was gone before all its names could be read: put it back, or its debug file in SOFTSTEP_DEBUG_DIRS."
                 );
             }
             Some(Absence::Denied) => {

@@ -2,7 +2,7 @@
 
 use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::OFlags;
 
 use crate::elf::{Elf, Source};
-use crate::regular_file;
+use crate::{loaded, regular_file};
 
 /// What is known of a module from inside the process that loaded it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +38,10 @@ pub struct Binary {
     pub(crate) root: Option<PathBuf>,
     source: Result<Source, Absence>,
     stamp_at_open: Option<Stamp>,
+    /// The file's bytes, in case it is written over.
+    copy: Option<Source>,
+    /// Whether it is only what was loaded of the file.
+    pub(crate) is_partial: bool,
 }
 
 /// What changes when a file is written in place.
@@ -59,6 +63,8 @@ impl Binary {
             root: root.map(Path::to_owned),
             source,
             stamp_at_open: None,
+            copy: None,
+            is_partial: false,
         };
         binary.stamp_at_open = binary.stamp();
         binary
@@ -74,20 +80,60 @@ impl Binary {
         }
     }
 
+    fn from_source(identity: &Identity, source: Source) -> Self {
+        let identity = identity.clone();
+        let binary = Self {
+            identity,
+            root: None,
+            source: Ok(source),
+            stamp_at_open: None,
+            copy: None,
+            is_partial: false,
+        };
+        Self { stamp_at_open: binary.stamp(), ..binary }
+    }
+
     /// A module whose file is known to be the one that ran.
     pub fn from_file(identity: &Identity, file: File) -> Self {
-        let source = Ok(Source::File(Arc::new(file)));
-        let binary = Self { identity: identity.clone(), root: None, source, stamp_at_open: None };
-        Self { stamp_at_open: binary.stamp(), ..binary }
+        Self::from_source(identity, Source::File(Arc::new(file)))
     }
 
     /// A module that has no file, such as the vDSO.
     pub fn from_bytes(identity: &Identity, bytes: Vec<u8>) -> Self {
-        Self {
-            identity: identity.clone(),
-            root: None,
-            source: Ok(Source::Memory(bytes.into())),
-            stamp_at_open: None,
+        Self::from_source(identity, Source::Memory(Arc::new(bytes)))
+    }
+
+    /// The exported names and the bounds of functions of a module that is loaded at `start` in a
+    /// process's `memory`.
+    pub fn from_memory(identity: &Identity, memory: &File, start: u64) -> Option<Self> {
+        let binary = Self::from_bytes(identity, loaded::rebuild(memory, start)?);
+        Some(Self { is_partial: true, ..binary }).filter(Self::is_the_one_that_ran)
+    }
+
+    /// Whether it can be read, and has the right build id.
+    pub fn is_the_one_that_ran(&self) -> bool {
+        self.elf().is_ok()
+    }
+
+    /// Whether all of its file was found.
+    pub fn is_whole(&self) -> bool {
+        self.source.is_ok() && !self.is_partial
+    }
+
+    /// Reads its file into memory, so that writing over that loses no names either.
+    pub fn keep_copy(&mut self) {
+        let (Some(file), Some((length, _))) = (self.file(), self.stamp_at_open) else { return };
+        let mut bytes = vec![0; length as usize];
+        if file.read_exact_at(&mut bytes, 0).is_ok() && self.stamp() == self.stamp_at_open {
+            self.copy = Some(Source::Memory(Arc::new(bytes)));
+        }
+    }
+
+    /// How much of it is in memory.
+    pub fn bytes_held(&self) -> usize {
+        match self.copy.as_ref().or(self.source.as_ref().ok()) {
+            Some(Source::Memory(bytes)) => bytes.len(),
+            _ => 0,
         }
     }
 
@@ -101,16 +147,17 @@ impl Binary {
 
     /// The file's headers as they are now, if it is still the one that ran.
     pub(crate) fn elf(&self) -> Result<Elf, Absence> {
-        let elf = Elf::parse(self.source.clone()?).ok_or(Absence::Rebuilt)?;
+        let elf = Elf::parse(self.copy.clone().map_or_else(|| self.source.clone(), Ok)?)
+            .ok_or(Absence::Rebuilt)?;
         let same = match self.identity.build_id.as_slice() {
-            [] => self.stamp() == self.stamp_at_open,
+            [] => self.copy.is_some() || self.stamp() == self.stamp_at_open,
             build_id => build_id == elf.build_id,
         };
         if same { Ok(elf) } else { Err(Absence::Rebuilt) }
     }
 
     pub(crate) fn stamp(&self) -> Option<Stamp> {
-        let metadata = self.file()?.metadata().ok()?;
+        let metadata = self.file().filter(|_| self.copy.is_none())?.metadata().ok()?;
         Some((metadata.len(), metadata.modified().ok()?))
     }
 

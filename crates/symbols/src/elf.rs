@@ -14,10 +14,12 @@ use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHea
 use object::{CompressedData, CompressionFormat, LittleEndian as LE, ReadCache, ReadRef};
 use rustix::fs::OFlags;
 
-use crate::regular_file;
+use crate::{loaded, regular_file};
 
 /// The largest section that is read, before and after decompression.
 const MAX_SECTION_BYTES: u64 = 4 << 30;
+/// The most that `.gnu_debugdata` may unpack to.
+const MAX_MINI_DEBUG_BYTES: u64 = 256 << 20;
 /// How much of a file may be read to find its sections and build id.
 const MAX_HEADER_BYTES: usize = 64 << 20;
 
@@ -25,7 +27,7 @@ const MAX_HEADER_BYTES: usize = 64 << 20;
 #[derive(Clone, Debug)]
 pub(crate) enum Source {
     File(Arc<File>),
-    Memory(Arc<[u8]>),
+    Memory(Arc<Vec<u8>>),
 }
 
 impl Source {
@@ -104,6 +106,8 @@ pub(crate) struct Elf {
     source: Source,
     section_names: Vec<u8>,
     pub sections: Vec<Section>,
+    /// Without one, the sections are the few that the program headers give away.
+    pub has_section_table: bool,
     /// Empty if it has none.
     pub build_id: Vec<u8>,
 }
@@ -122,7 +126,7 @@ impl Elf {
         let header = FileHeader64::<LE>::parse(&data).ok()?;
         header.endian().ok()?;
         let headers = header.section_headers(LE, &data).unwrap_or_default();
-        let section_names = header
+        let mut section_names = header
             .shstrndx(LE, &data)
             .ok()
             .and_then(|index| headers.get(index as usize)?.file_range(LE))
@@ -144,7 +148,7 @@ impl Elf {
             })
             .map_or_else(Vec::new, |note| note.desc().to_vec());
 
-        let sections = headers
+        let mut sections: Vec<Section> = headers
             .iter()
             .map(|section| Section {
                 name_offset: section.sh_name(LE) as usize,
@@ -157,8 +161,24 @@ impl Elf {
                 entry_size: section.sh_entsize(LE),
             })
             .collect();
+        let has_section_table = !sections.is_empty();
+        let implied = (!has_section_table).then(|| loaded::implied_sections(segments, &data));
+        for loaded::Implied { name, address, offset, size } in implied.into_iter().flatten() {
+            sections.push(Section {
+                name_offset: section_names.len(),
+                stored: Some((offset, size)),
+                compressed: false,
+                executable: false,
+                address,
+                size,
+                // The strings come first.
+                link: 0,
+                entry_size: 0,
+            });
+            section_names.extend(name.bytes().chain([0]));
+        }
         drop(data);
-        Some(Self { source, section_names, sections, build_id })
+        Some(Self { source, section_names, sections, has_section_table, build_id })
     }
 
     /// The section of this name, if the file holds its bytes.
@@ -189,6 +209,15 @@ impl Elf {
     /// The contents of the section of this name; empty if it is missing or unreadable.
     pub fn read_named(&self, name: &str) -> Vec<u8> {
         self.section(name).and_then(|section| self.read(section)).unwrap_or_default()
+    }
+
+    /// The file of symbols that Fedora and others keep inside a stripped binary: MiniDebugInfo.
+    pub fn mini_debug_info(&self) -> Option<Self> {
+        let packed = self.read(self.section(".gnu_debugdata")?)?;
+        let mut bytes = Vec::new();
+        let reader = lzma_rust2::XzReader::new(&packed[..], false);
+        reader.take(MAX_MINI_DEBUG_BYTES).read_to_end(&mut bytes).ok()?;
+        Self::parse(Source::Memory(Arc::new(bytes)))
     }
 
     /// The checksum of the whole file, as `.gnu_debuglink` states it.

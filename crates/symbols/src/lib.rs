@@ -1,7 +1,7 @@
 //! Internal to softstep: names for addresses.
 //!
 //! Open a [`Binary`] as soon as its module is met, while the file that ran is still there, and
-//! give all its addresses to a [`Symbolizer`] at the end. [`PerfMap`] names generated code.
+//! give all its addresses to a [`Symbolizer`] at the end. [`PerfMap`] and [`JitDump`] name generated code.
 //! Paths and files come from the profiled programs, so none of them is trusted.
 
 mod advice;
@@ -13,7 +13,9 @@ mod dwarf;
 mod eh_frame;
 mod elf;
 mod go;
+mod jit_dump;
 mod kernel;
+mod loaded;
 mod perf_map;
 mod regular_file;
 mod symbol_table;
@@ -23,6 +25,7 @@ mod x86_64;
 pub use binary::{Binary, Identity};
 pub use debuginfod::Debuginfod;
 pub use go::GoProgram;
+pub use jit_dump::JitDump;
 pub use kernel::{KERNEL, Kernel};
 pub use perf_map::{PerfMap, PerfMapError};
 pub use regular_file::open as open_regular_file;

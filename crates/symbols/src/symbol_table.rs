@@ -82,17 +82,22 @@ impl SymbolTable {
         for symbol in table.symbols() {
             let section =
                 symbol.st_shndx.get(LE).index().and_then(|i| elf.sections.get(i as usize));
-            let Some(section) = section.filter(|section| section.executable) else {
+            let section = section.filter(|section| section.executable);
+            let is_defined_function = symbol.st_type() == elf::STT_FUNC
+                && symbol.st_value.get(LE) != 0
+                && symbol.st_size.get(LE) != 0;
+            if section.is_none() && (elf.has_section_table || !is_defined_function) {
                 continue;
-            };
+            }
             let is_code =
                 matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_NOTYPE);
             if is_code && symbol.st_name.get(LE) != 0 {
                 self.symbols.push(Symbol {
                     start: symbol.st_value.get(LE),
                     size: symbol.st_size.get(LE),
-                    section_end: (table_name == ".symtab")
-                        .then(|| section.address.saturating_add(section.size)),
+                    section_end: section
+                        .filter(|_| table_name == ".symtab")
+                        .map(|section| section.address.saturating_add(section.size)),
                     table: self.tables.len(),
                     name_offset: symbol.st_name.get(LE),
                     local: symbol.st_bind() == elf::STB_LOCAL,

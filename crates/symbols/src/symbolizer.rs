@@ -104,10 +104,23 @@ impl Symbolizer {
 
         let advice = frames.iter().flatten().any(|frame| frame.unnamed).then(|| {
             let dead_server = self.debuginfod.as_ref().and_then(Client::unreachable);
-            self.adviser.advise(binary, own.err(), dead_server)
+            let absence = own.err().or(binary.is_partial.then_some(Absence::Gone));
+            self.adviser.advise(binary, absence, dead_server)
         });
         let frames_of = |address: &u64| frames[sorted.partition_point(|a| a < address)].clone();
         Named { frames: addresses.iter().map(frames_of).collect(), advice }
+    }
+
+    /// Whether there is debug information for a binary that was named without any. If it
+    /// `lacks_names`, a symbol table counts too, and servers are asked.
+    pub fn knows_more(&self, binary: &Binary, lacks_names: bool) -> bool {
+        let own = binary.elf().ok();
+        let debuginfod = self.debuginfod.as_ref().filter(|_| lacks_names);
+        let has_symbols = |elf: &Elf| lacks_names && elf.section(".symtab").is_some();
+        own.as_ref().is_some_and(|elf| elf.has_dwarf() || has_symbols(elf))
+            || Search { binary, folders: &self.debug_folders, debuginfod }
+                .separate(own.as_ref())
+                .is_some()
     }
 
     fn name_sorted(
@@ -162,7 +175,8 @@ fn look_up_native(search: &Search, own: Option<&Elf>, addresses: &[u64]) -> Vec<
         None => vec![Vec::new(); addresses.len()],
     };
 
-    let files = own.into_iter().chain(separate.as_ref().map(|file| &file.elf));
+    let mini = own.filter(|_| separate.is_none()).and_then(Elf::mini_debug_info);
+    let files = own.into_iter().chain(separate.as_ref().map(|file| &file.elf)).chain(&mini);
     let symbols = SymbolTable::read(files, binary.is_vdso());
     let plt = own.and_then(|elf| Plt::read(elf, addresses));
     let bounds = LazyCell::new(|| own.map(FunctionBounds::read).unwrap_or_default());

@@ -4,7 +4,10 @@
 //! from the stored events alone. Whatever has ended is forgotten, so memory stays flat.
 
 pub mod functions;
+mod generated;
 mod labels;
+mod late_names;
+mod module_files;
 mod modules;
 mod names;
 mod notices;
@@ -15,6 +18,7 @@ mod tree;
 
 use functions::RuntimeFunctions;
 use labels::LabelSets;
+pub use late_names::improve_names;
 pub use modules::{Modules, Sighting};
 pub use names::{Namer, Progress};
 use notices::Notices;
@@ -86,6 +90,7 @@ impl Transcript {
             let pid = self.tree.visible_pid(record.author.image);
             self.modules.add(record, pid, &mut self.events);
         }
+        self.modules.publish(&control.opening, batch.modules_asked);
         for record in &batch.samples {
             self.tree.count_sample(record.author.image, record.header.weight_ns);
         }
@@ -108,6 +113,10 @@ impl Transcript {
             }
             Fact::FullName { thread } => {
                 self.threads.complete_name(thread, time_ns, &record.text, &mut self.events)
+            }
+            Fact::ModuleFile { key, address } => {
+                let pid = self.tree.visible_pid(image);
+                self.modules.file_addresses.extend(pid.map(|pid| ((key, pid), address)));
             }
             Fact::ThreadEnded { thread } => self.threads.end(thread),
             Fact::Labels { thread, key } => {

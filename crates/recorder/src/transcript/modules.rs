@@ -6,18 +6,22 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
+use rustix::thread::futex;
 use softstep_profile::file::StoredRecording;
 use softstep_profile::file::event::{self, Event};
-use softstep_spool::{Fact, FactRecord};
+use softstep_spool::{Fact, FactRecord, Opening};
 use softstep_symbols::{Binary, Identity};
 
+use super::module_files::{Loaded, open};
+use crate::procfs;
 use crate::time::Origin;
-use crate::{procfs, sys};
 
 const MAX_OPEN_FILES: u64 = 4096;
+const MAX_BYTES_HELD: usize = 128 << 20;
 
 /// A module, as it was found in a process.
 pub struct Sighting<'a> {
@@ -37,6 +41,8 @@ pub struct Known {
     pub record: event::Module,
     identity: Identity,
     binary: Option<Arc<Binary>>,
+    /// The process that last announced it.
+    pid: Option<u32>,
 }
 
 pub struct Modules {
@@ -45,13 +51,27 @@ pub struct Modules {
     agents: Vec<u64>,
     /// By key: files that are known to be those of modules which are about to be met.
     pub offered: FxHashMap<u64, File>,
+    /// By key and process id: where agents have mapped such files.
+    pub file_addresses: FxHashMap<(u64, u32), u64>,
     open_files: u64,
+    bytes_held: usize,
+    /// Those whose files have been opened or closed since the agents were last told.
+    changed: Vec<u64>,
 }
 
 impl Modules {
     pub fn new(origin: Origin) -> Self {
-        let (modules, agents, offered) = Default::default();
-        Self { origin, modules, agents, offered, open_files: 0 }
+        let (modules, agents, offered, file_addresses, changed) = Default::default();
+        Self {
+            origin,
+            modules,
+            agents,
+            offered,
+            file_addresses,
+            open_files: 0,
+            bytes_held: 0,
+            changed,
+        }
     }
 
     pub fn restore(&mut self, stored: &StoredRecording) {
@@ -72,7 +92,7 @@ impl Modules {
         let identity = Identity { path: path.into(), build_id: record.build_id.clone(), seen };
         self.modules
             .entry(record.id)
-            .insert_entry(Known { record, identity, binary: None })
+            .insert_entry(Known { record, identity, binary: None, pid: None })
             .into_mut()
     }
 
@@ -108,16 +128,52 @@ impl Modules {
             events.push(Event::Module(module.clone()));
             self.insert(module, path, is_agent);
         }
-        let offered = self.offered.remove(&key);
-        if let Some(known) =
-            self.modules.get_mut(&key).filter(|known| known.file_identity().is_none())
-        {
-            let binary = known.binary.insert(Arc::new(match offered {
-                Some(file) => Binary::from_file(&known.identity, file),
-                None => open(&known.identity, pid, start),
-            }));
-            self.open_files += u64::from(binary.file().is_some());
+        let (offered, file_address) = (
+            self.offered.remove(&key),
+            pid.and_then(|pid| self.file_addresses.remove(&(key, pid))),
+        );
+        let Some(known) = self.modules.get_mut(&key) else { return };
+        known.pid = pid.or(known.pid);
+        if known.is_whole() {
+            return;
         }
+        let binary = Arc::new(match offered {
+            Some(file) => Binary::from_file(&known.identity, file),
+            None => open(&known.identity, pid.map(|pid| Loaded { pid, start, file_address })),
+        });
+        self.open_files += u64::from(binary.file().is_some());
+        self.bytes_held += binary.bytes_held();
+        if binary.is_the_one_that_ran() || known.binary.is_none() {
+            known.binary = Some(binary);
+        }
+        self.changed.push(key);
+        self.share(build_id);
+    }
+
+    /// The agent and the recorder's own walks know one module by different keys, and only one of
+    /// them may have come by its file.
+    fn share(&mut self, build_id: &[u8]) {
+        let is_twin = |known: &Known| !build_id.is_empty() && known.record.build_id == build_id;
+        let whole = self.modules.values().find(|known| is_twin(known) && known.is_whole());
+        if let Some(binary) = whole.map(|known| known.binary.clone()) {
+            let lacking = self.modules.values_mut().filter(|it| is_twin(it) && !it.is_whole());
+            lacking.for_each(|known| known.binary.clone_from(&binary));
+        }
+    }
+
+    /// Tells the agents which files they need not hand over, and lets those exit that have handed
+    /// theirs over, up to this request.
+    pub fn publish(&mut self, opening: &Opening, request: u32) {
+        for key in self.changed.drain(..) {
+            opening.set_held(key, self.modules.get(&key).is_some_and(Known::is_whole));
+        }
+        if opening.served.swap(request, SeqCst) != request {
+            let _ = futex::wake(&opening.served, futex::Flags::empty(), i32::MAX as u32);
+        }
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.origin
     }
 
     /// Some of them, for another thread to name.
@@ -142,17 +198,29 @@ impl Modules {
 
     pub fn is_crowded(&self) -> bool {
         let limit = || getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        self.open_files > 64 && self.open_files > MAX_OPEN_FILES.min(limit() / 4)
+        self.bytes_held > MAX_BYTES_HELD
+            || self.open_files > 64 && self.open_files > MAX_OPEN_FILES.min(limit() / 4)
     }
 
-    /// They are opened again by their paths if they are needed.
+    /// They are opened again by their paths if they are needed. One that no path leads to is kept
+    /// for as long as the process runs that last announced it.
     pub fn close_files(&mut self) {
-        self.modules.values_mut().for_each(|known| known.binary = None);
-        self.open_files = 0;
+        for (&key, known) in self.modules.iter_mut().filter(|(_, known)| known.binary.is_some()) {
+            let is_in_use = known.pid.is_some_and(|pid| procfs::is_running(pid, u64::MAX));
+            if !is_in_use || Binary::open(&known.identity, None).is_whole() {
+                known.binary = None;
+                self.changed.push(key);
+            }
+        }
+        (self.open_files, self.bytes_held) = (0, 0);
     }
 }
 
 impl Known {
+    fn is_whole(&self) -> bool {
+        self.binary.as_ref().is_some_and(|binary| binary.is_whole())
+    }
+
     /// The device and inode of its file, if that is open.
     pub fn file_identity(&self) -> Option<(u64, u64)> {
         self.binary.as_ref()?.file().map(crate::output::identity)
@@ -161,33 +229,7 @@ impl Known {
     pub fn with_binary<T>(&self, work: impl FnOnce(&Binary) -> T) -> T {
         match &self.binary {
             Some(binary) => work(binary),
-            None => work(&open(&self.identity, None, 0)),
+            None => work(&open(&self.identity, None)),
         }
     }
-}
-
-fn open(identity: &Identity, pid: Option<u32>, start: u64) -> Binary {
-    if identity.path == Path::new(procfs::VDSO) {
-        return Binary::from_bytes(identity, sys::memory::vdso().to_vec());
-    }
-    let binary = Binary::open(identity, None);
-    let Some(pid) = pid.filter(|_| binary.file().is_none()) else { return binary };
-
-    // The path means something else to that process, or the file has been moved or deleted.
-    let process = PathBuf::from(format!("/proc/{pid}"));
-    let mut binary = Binary::open(identity, Some(&process.join("root")));
-    if binary.file().is_none() && !identity.build_id.is_empty() {
-        binary.try_path(&process.join("exe"));
-        if let Ok(own) = identity.path.strip_prefix("/proc/self") {
-            binary.try_path(&process.join(own));
-        }
-        if let Some(found) =
-            procfs::mappings(pid).iter().find(|found| found.addresses.contains(&start))
-        {
-            binary.try_path(&found.path);
-            let range = &found.addresses;
-            binary.try_path(&process.join(format!("map_files/{:x}-{:x}", range.start, range.end)));
-        }
-    }
-    binary
 }

@@ -13,14 +13,13 @@ use softstep_symbols::{Frame, Named, PerfMap, PerfMapError, Symbolizer};
 
 use super::Modules;
 use super::functions::FIRST_ID;
-use super::stacks::{Site, Unnamed};
-use super::tree::Lineage;
+use super::stacks::{Generated, Site, Unnamed};
 
 /// Each may hold the debug information of a large program.
 const MAX_WORKERS: usize = 8;
 const MAX_CACHED: usize = 1 << 17;
 
-static SYMBOLIZER: LazyLock<Symbolizer> = LazyLock::new(Symbolizer::from_environment);
+pub(super) static SYMBOLIZER: LazyLock<Symbolizer> = LazyLock::new(Symbolizer::from_environment);
 
 /// How far naming has come.
 #[derive(Clone, Copy, Debug)]
@@ -80,8 +79,9 @@ impl Namer {
             }
         }
         let mut maps = FxHashMap::default();
-        for (lineage, sites) in unnamed.generated.into_values() {
-            self.name_generated(&lineage, &sites, &mut maps, events);
+        for generated in unnamed.generated.into_values() {
+            generated.dumps.catch_up(&generated.lineage, modules.origin());
+            self.name_generated(&generated, &mut maps, events);
         }
         self.functions = FxHashMap::default();
     }
@@ -135,30 +135,27 @@ impl Namer {
     /// A forked child runs code that its ancestors generated, so their maps count too.
     fn name_generated(
         &mut self,
-        lineage: &Lineage,
-        sites: &[Site],
+        Generated { lineage, dumps, sites }: &Generated,
         maps: &mut FxHashMap<u32, Option<PerfMap>>,
         events: &mut Vec<Event>,
     ) {
         for &pid in &lineage.pids {
             maps.entry(pid).or_insert_with(|| read_perf_map(pid, lineage.user, events));
         }
-        for &(location, address) in sites {
-            let Some(name) =
-                lineage.pids.iter().find_map(|pid| maps[pid].as_ref()?.lookup(address))
+        for &((location, address), time_ns) in sites {
+            let in_map = || {
+                let name =
+                    lineage.pids.iter().find_map(|pid| maps[pid].as_ref()?.lookup(address))?;
+                Some(Frame { name: name.into(), ..Frame::default() })
+            };
+            let Some(Frame { name, file, line, .. }) =
+                dumps.frame(address, time_ns).or_else(in_map)
             else {
                 continue;
             };
-            let function = Function {
-                id: 0,
-                name: name.into(),
-                linkage_name: None,
-                file: None,
-                first_line: 0,
-                kind: FunctionKind::Jit,
-            };
-            let line =
-                Line { function: self.function(function, events), line: 0, discriminator: 0 };
+            let kind = FunctionKind::Jit;
+            let function = Function { id: 0, name, linkage_name: None, file, first_line: 0, kind };
+            let line = Line { function: self.function(function, events), line, discriminator: 0 };
             events.push(Event::Name { location, lines: vec![line] });
         }
     }

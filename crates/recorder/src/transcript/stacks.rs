@@ -8,11 +8,13 @@ use softstep_profile::file::event::{Event, FunctionKind, Line, Marker, Place};
 use softstep_spool::{Frame, Tier};
 
 use super::functions::{self, FIRST_ID, RuntimeFunctions};
+use super::generated::{CodeId, Dumps};
 use super::tree::Lineage;
 use super::{Modules, Stretch, Tree};
 
 /// A table that grows past this is emptied, and what is met again is stored again.
 const MAX_ENTRIES: usize = 3 << 18;
+const MAX_OPEN_DUMPS: usize = 256;
 
 /// A location's id, and the address to be named.
 pub type Site = (u64, u64);
@@ -23,8 +25,19 @@ pub struct Unnamed {
     /// By module.
     pub native: BTreeMap<u64, Vec<Site>>,
     /// By image.
-    pub generated: BTreeMap<u64, (Lineage, Vec<Site>)>,
+    pub generated: BTreeMap<u64, Generated>,
     count: usize,
+    /// How many of those images hold dumps open.
+    with_dumps: usize,
+}
+
+/// One image's generated code, and what it takes to name it.
+#[derive(Clone)]
+pub struct Generated {
+    pub lineage: Lineage,
+    pub dumps: Dumps,
+    /// Each with the time, on the agents' clock, at which it was first met.
+    pub sites: Vec<(Site, u64)>,
 }
 
 impl Unnamed {
@@ -34,11 +47,24 @@ impl Unnamed {
                 self.native.entry(module).or_default().push((id, address))
             }
             Place::Generated { image, address } => {
-                let new = || (tree.lineage(image), Vec::new());
-                self.generated.entry(image).or_insert_with(new).1.push((id, address));
+                return self.add_generated(
+                    image,
+                    ((id, address), u64::MAX),
+                    &Dumps::default(),
+                    tree,
+                );
             }
             Place::Symbolic | Place::Marker(_) => return,
         }
+        self.count += 1;
+    }
+
+    fn add_generated(&mut self, image: u64, site: (Site, u64), dumps: &Dumps, tree: &Tree) {
+        let generated = self.generated.entry(image).or_insert_with(|| {
+            self.with_dumps += usize::from(!dumps.is_empty());
+            Generated { lineage: tree.lineage(image), dumps: dumps.clone(), sites: Vec::new() }
+        });
+        generated.sites.push(site);
         self.count += 1;
     }
 }
@@ -56,6 +82,10 @@ pub struct Stacks {
     locations: FxHashMap<Place, u64>,
     /// By function and line.
     runtime_locations: FxHashMap<(u64, u32), u64>,
+    /// By image, address, and the code that was there if a dump tells.
+    generated_locations: FxHashMap<(u64, u64, Option<CodeId>), u64>,
+    /// By image.
+    dumps: FxHashMap<u64, Dumps>,
     /// By caller, or 0, and location.
     stacks: FxHashMap<(u64, u64), u64>,
     last_location: u64,
@@ -85,11 +115,13 @@ impl Stacks {
     /// The id of a stretch's stack. The agent's wrappers are left out of it, unless
     /// the time was spent in one.
     pub fn intern(&mut self, stretch: &Stretch, code: Code, events: &mut Vec<Event>) -> u64 {
-        let Stretch { image, frames, root, .. } = *stretch;
+        let Stretch { frames, root, .. } = *stretch;
         if self.stacks.len() > MAX_ENTRIES {
             self.stacks.clear();
         }
-        if self.locations.len() + self.runtime_locations.len() > MAX_ENTRIES {
+        if self.locations.len() + self.runtime_locations.len() + self.generated_locations.len()
+            > MAX_ENTRIES
+        {
             self.forget();
         }
         let mut stack = 0;
@@ -106,7 +138,7 @@ impl Stacks {
                     self.location(Place::Native { module, address }, code.tree, events)
                 }
                 Frame::Generated(address) => {
-                    self.location(Place::Generated { image, address }, code.tree, events)
+                    self.generated_location(stretch, address, code, events)
                 }
                 Frame::Runtime { function, line } => {
                     self.runtime_location(FIRST_ID | function, line, code.functions, events)
@@ -116,6 +148,29 @@ impl Stacks {
             stack = self.call(stack, location, events);
         }
         stack
+    }
+
+    fn generated_location(
+        &mut self,
+        stretch: &Stretch,
+        address: u64,
+        code: Code,
+        events: &mut Vec<Event>,
+    ) -> u64 {
+        let image = stretch.image;
+        if !self.dumps.contains_key(&image) {
+            self.dumps.retain(|&image, _| code.tree.process_record(image).is_some());
+        }
+        let dumps = self.dumps.entry(image).or_default();
+        let time_ns = code.modules.origin().monotonic_ns.saturating_add(stretch.time_ns);
+        let function = dumps.find(code.tree.visible_pid(image), address, time_ns);
+        *self.generated_locations.entry((image, address, function)).or_insert_with(|| {
+            self.last_location = self.last_location.wrapping_add(1);
+            let id = self.last_location;
+            self.unnamed.add_generated(image, ((id, address), time_ns), dumps, code.tree);
+            events.push(Event::Location { id, place: Place::Generated { image, address } });
+            id
+        })
     }
 
     fn runtime_location(
@@ -164,10 +219,11 @@ impl Stacks {
         self.stacks.clear();
         self.locations.clear();
         self.runtime_locations.clear();
+        self.generated_locations.clear();
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.unnamed.count > MAX_ENTRIES
+        self.unnamed.count > MAX_ENTRIES || self.unnamed.with_dumps > MAX_OPEN_DUMPS
     }
 
     pub fn unnamed(&self) -> &Unnamed {

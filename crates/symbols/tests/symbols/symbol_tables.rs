@@ -105,3 +105,28 @@ fn the_whole_vdso_is_named() {
     }
     assert_eq!(name(&vdso, &everywhere).advice, None);
 }
+
+#[test]
+fn mini_debug_info_names_static_functions() {
+    if !have("xz") {
+        return;
+    }
+    let build = Build::new(
+        "gcc -O2 $S/sample.c -o full; objcopy --only-keep-debug full mini; xz mini
+         strip full -o app; objcopy --add-section .gnu_debugdata=mini.xz app",
+    );
+    let named = name(&build.open(), &[extent(&build.path("full"), "hidden").start]);
+    assert_eq!((names(&named.frames[0]), named.advice.as_deref()), (vec!["hidden"], None));
+}
+
+#[test]
+fn a_file_with_no_table_of_sections_has_its_exported_names() {
+    let build = Build::new("gcc -O2 -rdynamic $S/sample.c -o full; cp full app");
+    let app = fs::File::options().write(true).open(build.path("app")).unwrap();
+    app.write_all_at(&[0; 8], 40).unwrap();
+    let identity = Identity { path: build.path("app"), ..identity(&build.path("full")) };
+    let [exported, hidden] = ["exported", "hidden"].map(|name| extent(&build.path("full"), name));
+    let named = name(&Binary::open(&identity, None), &[exported.start + 1, hidden.end - 1]);
+    assert_eq!(names(&named.frames[0]), ["exported"]);
+    assert_eq!(names(&named.frames[1]), [format!("app+{:#x}", hidden.start)]);
+}
