@@ -28,6 +28,11 @@ static void refusals(void) {
     softstep_scope doomed = softstep_start("gone/file", 0, 0);
     MUST(softstep_flush(doomed) == 0 && unlink("gone/file") == 0 && rmdir("gone") == 0);
     MUST(softstep_stop(doomed) < 0 && errno == EIO);
+    FILE *notes = fopen("notes", "w+");
+    MUST(fputs("mine\n", notes) >= 0 && fflush(notes) == 0);
+    MUST(softstep_stop(softstep_start("notes", 0, 0)) < 0 && errno == EIO);
+    struct stat found;
+    MUST(stat("notes", &found) == 0 && found.st_size == 5);
     for (int i = 0; i < 16; i++) MUST(softstep_start("/dev/null", 0, 0));
     MUST(!softstep_start("/dev/null", 0, 0) && errno == EBUSY);
 }

@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use softstep_profile::analysis::{CallTree, Coverage, Granularity};
 use softstep_profile::filter::Glob;
-use softstep_profile::model::Mode;
+use softstep_profile::model::{Mode, State};
 
 use crate::caveats;
 use crate::input::{Input, InputArgs};
@@ -102,8 +102,11 @@ fn body(page: &mut Page<'_>, input: &Input, args: &Args) -> io::Result<()> {
     if let Some(function) = &args.callers {
         return functions::callers(page, &CallTree::of(profile), function, rows);
     }
+    // Most imports do not, and would show all their time as one thread's, running.
+    let knows_threads = profile.threads.values().any(|thread| thread.tid != 0)
+        || profile.samples.iter().any(|sample| sample.state != State::Running);
     match (&args.by, profile.mode()) {
-        (None, Mode::Wall) => wall::overview(page, profile, rows),
+        (None, Mode::Wall) if knows_threads => wall::overview(page, profile, rows),
         (None | Some(Grouping::Function), _) => {
             functions::table(page, &CallTree::of(profile), "function", rows)
         }

@@ -34,6 +34,7 @@ fn austin_s_counts_are_microseconds_of_the_mode_in_its_header() {
         &report("wall").rows(),
         &["Total: 2000.0 ms of wall time, summed over threads"],
     );
+    assert!(!report("wall").text().contains("running"));
     assert_has_rows(&report("cpu").rows(), &["Total: 2000.0 ms of CPU time"]);
     report("memory").fails_with("without --memory");
 }

@@ -29,7 +29,7 @@ pub fn kept<'a>(
         Some(match (keep != Arguments::Full).then(|| scanner.next_secret(word)).flatten() {
             Some(secret) => {
                 current = Some((word, secret.end));
-                [&word[done..secret.start], MASK]
+                [&word[done..secret.start], if secret.is_empty() { b"" } else { MASK }]
             }
             None => [&word[done..], b"\0"],
         })

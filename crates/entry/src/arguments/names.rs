@@ -14,9 +14,9 @@ const DESCRIPTION: &str = "file files path dir stdin fd env var url uri name nam
 /// A name that ends with one of these is of a secret.
 const ENDING: &str = "token apikey accesskey secretkey authkey licensekey masterkey signingkey \
     encryptionkey accountkey appkey sessionkey secretid sessionid storepass keypass requirepass \
-    masterauth sshpass dbpass pwd authorization";
+    masterauth sshpass dbpass pwd authorization sonarlogin hubsignature";
 /// The same, but only as a part of its own, so that `bypass` is none.
-const LAST_PART: &str = "pass pw pat psk otp jwt bearer";
+const LAST_PART: &str = "pass pw pat psk otp pin jwt bearer";
 /// These are as often given the name of a file or of a method.
 const SECRET_OR_FILE: &str = "secret privatekey credential credentials creds auth";
 /// What a name begins with if it is of a switch or of a setting.
@@ -24,7 +24,10 @@ const SWITCH: &str = "no ask skip use with without enable disable show prompt pr
     have allow require max min num eos bos pad unk stop sep per";
 /// Keys that are no secrets.
 const PLAIN_KEY: &str = "sort primary foreign cache partition public pub hash group lookup object \
-    routing shard index row map idempotency hot host gpg";
+    routing shard index row map idempotency hot host gpg name id config field label tag event \
+    message data input output text json meta join unique file";
+/// Passes that are no passwords.
+const PLAIN_PASS: &str = "first second last next after before debug llvm compiler render multi";
 
 pub fn is_listed(list: &str, word: &[u8]) -> bool {
     entries(list).any(|entry| entry.eq_ignore_ascii_case(word))
@@ -52,7 +55,13 @@ pub fn value_of(name: &[u8]) -> Option<Value> {
     let (first, last) = (parts(name).next()?, parts(name).next_back()?);
     let is_variable = !name.iter().any(|byte| byte.is_ascii_lowercase() || *byte == b'-');
 
-    let value = if is_listed("pwd oldpwd", name) && is_variable {
+    let is_plain = |word, kinds| {
+        is_listed(word, last) && parts(name).nth_back(1).is_some_and(|kind| is_listed(kinds, kind))
+    };
+
+    let value = if is_plain("key", PLAIN_KEY) || is_plain("pass", PLAIN_PASS) {
+        return None;
+    } else if is_listed("pwd oldpwd", name) && is_variable {
         Value::UnlessFile
     } else if ends_with("cookie") {
         Value::Cookies
@@ -65,11 +74,8 @@ pub fn value_of(name: &[u8]) -> Option<Value> {
     } else if entries(ANYWHERE).any(holds) || is_variable && parts(name).any(|it| it == b"TOKEN") {
         Value::Any
     } else if last.eq_ignore_ascii_case(b"key") {
-        match parts(name).nth_back(1) {
-            Some(kind) if is_listed(PLAIN_KEY, kind) => return None,
-            Some(_) if is_variable => Value::UnlessFile,
-            _ => Value::IfRandom,
-        }
+        // In a document, a bare `key` is as often the name of an entry.
+        if name == b"key" { Value::IfRandom } else { Value::UnlessFile }
     } else {
         return None;
     };
@@ -77,8 +83,8 @@ pub fn value_of(name: &[u8]) -> Option<Value> {
 }
 
 /// Programs, with the options of theirs that take a credential though their names do not say so.
-/// After each option is what it takes: `=` a secret, `+` one that is joined to it, `:` a user with
-/// a secret behind a colon, and `%` one with it behind a percent sign.
+/// After each option is what it takes: `=` a secret, `+` one that is joined to it, and `:`, `%` or
+/// `,` a user with a secret behind that sign.
 const TOOLS: &str = "\
 sshpass|-p=
 docker podman nerdctl|
@@ -87,7 +93,7 @@ mysql mysqldump mysqladmin mysqlimport mysqlcheck mysqlshow mysqlslap mysqlbinlo
 mariadb mariadb-dump mariadb-admin 7z 7za 7zr rar unrar|-p+
 redis-cli valkey-cli redis-benchmark|-a= auth= AUTH=
 mongo mongosh mongodump mongorestore mongoimport mongoexport cqlsh mydumper myloader useradd \
-usermod login|-p=
+usermod twine login|-p=
 sqlcmd bcp isql ipmitool mosquitto_pub mosquitto_sub zip unzip|-P=
 ldapsearch ldapadd ldapmodify ldapdelete ldappasswd ldapwhoami|-w=
 openssl|-k= -K= -hmac=
@@ -96,10 +102,11 @@ smbclient rpcclient|-U% --user%
 http https xh|-a:
 ab|-A: -P:
 snmpwalk snmpget snmpset|-c= -A= -X=
-vault|login=
+vault cargo|login=
+lftp|-u,
 set|
 sqlplus expdp impdp sqlldr|
-htpasswd|";
+htpasswd wpa_passphrase|";
 
 /// A set of the lines of [`TOOLS`].
 #[derive(Clone, Copy, Default)]
@@ -110,9 +117,9 @@ impl Tools {
     pub const CONTAINER: u32 = 1 << 1;
     pub const CURL: u32 = 1 << 2;
     /// As in `npm config set NAME VALUE`.
-    pub const SET: u32 = 1 << 15;
-    pub const ORACLE: u32 = 1 << 16;
-    pub const HTPASSWD: u32 = 1 << 17;
+    pub const SET: u32 = 1 << 16;
+    pub const ORACLE: u32 = 1 << 17;
+    pub const HTPASSWD: u32 = 1 << 18;
 
     fn lines() -> impl Iterator<Item = (u32, (&'static str, &'static str))> {
         (0..).map(|index| 1 << index).zip(TOOLS.split('\n').filter_map(|line| line.split_once('|')))

@@ -12,7 +12,7 @@ const WEBHOOKS: &str = "hooks.slack.com/services/ discord.com/api/webhooks/ api.
 const IN_QUERY: &str = "key sig signature code x-amz-signature x-goog-signature session";
 /// Programs and options that read a secret from what is piped to them.
 const READS_SECRET: &str = "-S -kS --password-stdin --with-token --stdin chpasswd";
-/// No rule looks further ahead than this without moving on, so time is linear in a word's length.
+/// Rules look ahead by a few times this much before they give up.
 const LOOK_AHEAD: usize = 256;
 
 #[derive(Clone, Default)]
@@ -50,10 +50,15 @@ impl Scanner {
         self.expects_script = false;
     }
 
-    /// The next secret in the word. Each lies after the last.
+    /// The next secret in the word. Each lies after the last. An empty one only says how far the
+    /// scan has come, so that a caller who cuts long words does not pay for all of one.
     pub fn next_secret(&mut self, word: &[u8]) -> Option<Range<usize>> {
+        let pause = self.at + 4 * LOOK_AHEAD;
         while let Some(&byte) = word.get(self.at) {
             let start = self.at;
+            if start >= pause {
+                return Some(start..start);
+            }
             let before = if start == 0 { b' ' } else { word[start - 1] };
             let is_next_token = before.is_ascii_whitespace() && !byte.is_ascii_whitespace();
             let is_line_break = word[start..].starts_with(b"\\\n");
@@ -183,7 +188,7 @@ impl Scanner {
         if let secret @ Some(_) = self.by_surroundings(word, start, before) {
             return secret;
         }
-        if ends_token && (starts_token || before == b'/') {
+        if ends_token && (starts_token || b"/:".contains(&before)) {
             return self.note_token(word, start, starts_token);
         }
         None
@@ -205,7 +210,7 @@ impl Scanner {
                 run == option || option.len() == 2 && sign != b'?' && run.starts_with(option)
             })?;
         let value = match sign {
-            b':' | b'%' => Value::After(sign),
+            b':' | b'%' | b',' => Value::After(sign),
             b'?' => Value::Login,
             _ => Value::Any,
         };
@@ -231,11 +236,16 @@ impl Scanner {
         };
         let secret = match rest {
             [b':', b'/', b'/', authority @ ..] => {
-                shifted(values::in_authority(authority)?, self.at + 3)
+                shifted(values::in_authority(run, authority)?, self.at + 3)
             }
             _ if run.starts_with(b"-----BEGIN") => {
                 let header = &rest[..rest.len().min(32)];
                 header.windows(7).any(|it| it == b"PRIVATE").then_some(start..word.len())?
+            }
+            [b'>', text @ ..] if before == b'<' => {
+                let text = &text[..span(text, |byte| byte != b'<')];
+                names::value_of(run)?.secret_start(text.trim_ascii())?;
+                shifted(0..text.len(), self.at + 1)
             }
             [b'/', ..] => match entries(WEBHOOKS).find(|hook| word[start..].starts_with(hook)) {
                 Some(hook) => start + hook.len()..token_end(start + hook.len()),
@@ -277,7 +287,7 @@ impl Scanner {
         let value = in_query.then_some(Value::Any).or_else(|| names::value_of(name))?;
         // With no space, a colon more often parts a host from its port or an image from its tag.
         if is_colon && !is_key && spaces == 0 {
-            let is_header = matches!(name, [b'x' | b'X', b'-', ..]);
+            let is_header = matches!(name, [b'x' | b'X', b'-', ..] | [b'-', b'-', ..]);
             let is_known =
                 is_listed("authorization cookie pass password apikey private-token", name);
             if !(is_header || is_known) {
@@ -311,7 +321,10 @@ impl Scanner {
         let rest = &rest[..rest.len().min(LOOK_AHEAD)];
         let token = &rest[..span(rest, |byte| !b" \n/\"':".contains(&byte))];
         let length = token.iter().rposition(|&byte| byte == b'@').filter(|&length| length > 0)?;
-        if token[length..].starts_with(b"@sha256") || is_listed("npm jsr mailto workspace", user) {
+        if token.len() < length + 3
+            || token[length..].starts_with(b"@sha256")
+            || is_listed("npm jsr mailto workspace", user)
+        {
             return None;
         }
         let start = self.at + 1;

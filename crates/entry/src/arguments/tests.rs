@@ -36,14 +36,18 @@ const COMMANDS: &[&str] = &[
     r"bash¦-lc¦export API_KEY='«it'\''s»'; echo «pw» | sudo -S ls; echo hi | sort -S 1G",
     "python3¦-c¦connect(user='bob', password='«x»'); token = \"«y»\"",
     "node server.js --token «x» --port 1",
+    "app¦KEY=«x»¦--key¦«x»¦Ocp-Subscription-Key: «x»¦<a><password>«x y»</password></a>¦--token:«x»",
+    "npm¦config¦set¦//host/:_authToken¦«x»",
+    "lftp¦-u¦bob,«x»¦https://«x»@host",
     // Nothing below is secret.
     "mkdir¦-p¦dir¦secret.txt¦/etc/passwd¦src/token.rs:12¦password¦reset",
     "llm¦--max-tokens¦100¦--tokenizer¦bpe¦--eos-token¦end¦--token-limit=5¦hf_model_cache_folder¦sk-learn-examples",
     "app¦--password-file¦f¦--password-stdin¦x¦--no-password¦db¦--secret-name¦n¦--use-token=true¦--bypass¦x",
-    "app¦--sort-key¦name¦--key¦name¦--key=a.pem¦--private-key¦~/.ssh/id¦CACHE_KEY=x¦PWD=/home/bob¦--author=bob",
+    "app¦--sort-key¦name¦--key=2,3n¦--key=a.pem¦--private-key¦~/.ssh/id¦CACHE_KEY=x¦PWD=/home/bob¦--author=bob",
     "git¦show¦4beb6b6f0d1e2c3b4a5968778695a4b3c2d1e0f9¦git@host:a/b.git¦ssh://git@host:22/a¦http://h:80/@a",
     "docker¦run¦-u¦bob:staff¦--name¦mongo¦-p¦80:80¦my-auth:1.2¦app:v1@sha256:ab¦-v¦secret:/run/secret",
     "gcc¦-o¦mysql¦-pthread¦-DHAVE_TOKEN¦a.c¦-lsecret¦b.o¦-fpass-plugin=p¦Token::new",
+    "rustc¦--extern¦jwt=/a/libjwt.rlib¦--print-after-pass¦a¦host:dir@2¦{\"key\":\"a\"}",
     "ssh¦-p¦22¦host¦python3¦-u¦a.py¦ffmpeg¦-pass¦1¦GOOGLE_APPLICATION_CREDENTIALS=/a/b.json",
 ];
 
@@ -59,6 +63,15 @@ fn credentials_are_masked_and_all_else_stays() {
         assert_eq!(stored(&words, Arguments::Full), words);
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn a_secret_is_found_wherever_it_lies_in_a_long_word() {
+    for length in 1000..1050 {
+        let filler = " ".repeat(length);
+        let word = format!("{filler}--token x{filler}--token y");
+        assert_eq!(stored(&[&word], Arguments::Masked), [word.replace(['x', 'y'], "***")]);
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::names::{entries, is_listed};
 const PREFIXES: &str = "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- glrt- gldt- sk- sk_live_ \
     sk_test_ rk_live_ rk_test_ whsec_ xoxb- xoxp- xoxa- xoxr- xoxs- xoxe- xapp- AIza ya29. hf_ npm_ \
     pypi- dop_v1_ dckr_pat_ shpat_ SG. hvs. glsa_ glc_ gsk_ tskey- AGE-SECRET-KEY- eyJ";
-const FILE_TYPES: &str = "pem key crt p12 pfx jks json yaml yml toml ini conf cfg txt env jar";
+const FILE_TYPES: &str = "pem key crt p12 pfx jks json yaml yml toml ini conf cfg txt env jar der pub gpg asc csv parquet";
 /// Values that choose a behaviour.
 const SETTINGS: &str = "true false yes no on off 0 1 2 none null basic digest trust md5 peer";
 
@@ -34,6 +34,9 @@ impl Value {
         let start = match self {
             _ if is_listed(SETTINGS, text) || text.starts_with(b"$(") => return None,
             Self::UnlessFile | Self::Cookies | Self::IfRandom if is_file(text) => return None,
+            // A compiler is told where the library is that has such a name.
+            _ if text.ends_with(b".rlib") || text.ends_with(b".rmeta") => return None,
+            Self::UnlessFile if is_sort_key(text) => return None,
             Self::IfRandom if !is_random(text) => return None,
             Self::After(separator) => after(separator)?,
             Self::Login => after(b':').filter(|&at| {
@@ -48,6 +51,11 @@ impl Value {
 
 pub fn is_number(text: &[u8]) -> bool {
     text.iter().all(u8::is_ascii_digit)
+}
+
+/// As in `sort --key=2,3n`.
+fn is_sort_key(text: &[u8]) -> bool {
+    matches!(text, [b'1'..=b'9'] | [b'1'..=b'9', b',' | b'.' | b'n', ..]) && text.len() <= 7
 }
 
 fn is_file(text: &[u8]) -> bool {
@@ -123,15 +131,17 @@ pub fn quoted(text: &[u8]) -> Option<(Range<usize>, usize)> {
     Some((start..text.len(), text.len()))
 }
 
-/// For the text after `://`: where the password is, or a token that stands for the user.
-pub fn in_authority(text: &[u8]) -> Option<Range<usize>> {
+/// For the text after `://`: where the password is. On the web, a lone user is often a token.
+pub fn in_authority(scheme: &[u8], text: &[u8]) -> Option<Range<usize>> {
     let text = &text[..span(text, |byte| !byte.is_ascii_whitespace()).min(1024)];
     let authority = &text[..span(text, |byte| !b"/?".contains(&byte))];
     let at_sign = authority.iter().rposition(|&byte| byte == b'@');
     let Some(colon) =
         authority[..at_sign.unwrap_or(authority.len())].iter().position(|&it| it == b':')
     else {
-        return at_sign.filter(|&end| is_random(&text[..end])).map(|end| 0..end);
+        return at_sign
+            .filter(|&end| scheme.starts_with(b"http") || is_random(&text[..end]))
+            .map(|end| 0..end);
     };
     // People do not always escape a slash in a password. What else follows a colon is a port.
     let after = &authority[colon + 1..];
