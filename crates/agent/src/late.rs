@@ -1,5 +1,5 @@
-//! Threads whose start the agent did not see, because it was loaded after them or interposes
-//! nothing.
+//! Threads whose start the agent did not see, because it was loaded after them, or interposes
+//! nothing, or they were made by the libc of another namespace.
 //!
 //! While the whole process is being profiled, a watcher thread lists them and gives each a slot
 //! and a knock. The thread moves in when the knock arrives, which is only while it runs.
@@ -12,11 +12,12 @@ use libc::pthread_t;
 use softstep_spool::{Fact, Limit};
 
 use crate::interpose::next;
-use crate::sys::file::{self, Descriptor, Inherit};
+use crate::sys::file::{self, Descriptor};
 use crate::sys::signal::{self, Blocked};
+use crate::sys::{Errno, call};
 use crate::thread::{self, Thread, registry};
 use crate::x86_64::Context;
-use crate::{clock, process, scopes, sys};
+use crate::{clock, loader, process, scopes, signals, sys};
 
 const SHORTEST_PAUSE_NS: u64 = 5_000_000;
 /// The watcher works for this part of the time, at most.
@@ -27,8 +28,8 @@ const OWN_NAME: &core::ffi::CStr = c"softstep";
 static HAS_UNSEEN_THREADS: AtomicBool = AtomicBool::new(false);
 static IS_WATCHING: AtomicBool = AtomicBool::new(false);
 
-/// The agent has become active in a program that was already running.
-pub fn note_late_start() {
+/// The program has threads, or will have, that start where no wrapper sees it.
+pub fn note_unseen_threads() {
     HAS_UNSEEN_THREADS.store(true, Relaxed);
 }
 
@@ -70,11 +71,17 @@ pub fn adopt_caller(blocked: &Blocked) -> Option<&'static Thread> {
     Some(thread)
 }
 
+/// Whether a scope, or the recording of the tree, wants samples of every thread.
+fn is_process_sampled() -> bool {
+    let is_tree_sampled = process::control().is_some_and(|control| {
+        control.period_ns.load(Relaxed) != 0 && !control.options().main_thread_only
+    });
+    scopes::covers_process() || is_tree_sampled && process::is_sampled()
+}
+
 /// Starts the watcher if it is needed. It inherits a mask that blocks everything.
 pub fn watch(_: &Blocked) {
-    if !HAS_UNSEEN_THREADS.load(Relaxed)
-        || !scopes::covers_process()
-        || IS_WATCHING.swap(true, SeqCst)
+    if !HAS_UNSEEN_THREADS.load(Relaxed) || !is_process_sampled() || IS_WATCHING.swap(true, SeqCst)
     {
         return;
     }
@@ -95,7 +102,7 @@ pub fn watch(_: &Blocked) {
 /// A forked child has no watcher, and needs none unless the agent is blind to new threads.
 pub fn watch_in_copy(blocked: &Blocked) {
     IS_WATCHING.store(false, SeqCst);
-    HAS_UNSEEN_THREADS.fetch_and(crate::loader::is_late(), Relaxed);
+    HAS_UNSEEN_THREADS.fetch_and(loader::is_late(), Relaxed);
     watch(blocked);
 }
 
@@ -110,15 +117,21 @@ pub fn take_own_name() {
 extern "C" fn watcher(_: usize) -> usize {
     take_own_name();
     let Some(blocked) = Blocked::all() else { return 0 };
-    let can_look = file::own_table(Inherit::Nothing).is_ok();
+    let can_look = file::own_table().is_ok()
+        // SAFETY: it takes no pointer. An old kernel can only give this thread a copy of the table.
+        || unsafe { call!(Unshare, libc::CLONE_FILES) }.is_ok();
     let mut last_cost_ns = None;
     loop {
         let start_ns = sys::time::read(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0);
         {
             let _held = scopes::SET_UP.hold(&blocked);
-            if !scopes::covers_process() || !can_look || look(last_cost_ns.is_some()).is_err() {
+            // It must not keep a process alive whose own threads have all ended.
+            if !(is_process_sampled() && can_look && look(last_cost_ns.is_some()) == Ok(true)) {
                 IS_WATCHING.store(false, SeqCst);
                 return 0;
+            }
+            if !loader::is_late() {
+                signals::action::take_back();
             }
         }
         let cost_ns =
@@ -132,15 +145,21 @@ extern "C" fn watcher(_: usize) -> usize {
     }
 }
 
-/// Gives a slot to each new thread, and frees those of threads that have ended.
-fn look(has_looked_before: bool) -> sys::Result<()> {
+/// Gives a slot to each new thread, and frees those of threads that have ended. Says whether the
+/// program has any thread left.
+fn look(has_looked_before: bool) -> sys::Result<bool> {
     let mut is_alive = [false; registry::MAX_THREADS];
     let (own_tid, mut has_news) = (sys::tid(), false);
+    let mut has_others = false;
     let threads = Descriptor::open_to_read(libc::AT_FDCWD, c"/proc/self/task")?;
     file::numbered_entries(&threads, |tid| {
+        has_others |= Some(tid) != own_tid && tid != process::pid();
+        // One that a wrapper has made has a slot, but has yet to put its id there.
+        let is_starting =
+            registry::in_use().any(|index| registry::slot(index).tid.load(SeqCst) == 0);
         let known = registry::in_use().find(|&index| registry::slot(index).tid.load(SeqCst) == tid);
         let index = known.or_else(|| {
-            (Some(tid) != own_tid && !is_recorder(&threads, tid))
+            (!is_starting && Some(tid) != own_tid && !is_recorder(&threads, tid))
                 .then(|| prepare(tid, has_looked_before))?
                 .inspect(|_| has_news = true)
         });
@@ -161,7 +180,8 @@ fn look(has_looked_before: bool) -> sys::Result<()> {
     if has_news {
         crate::recorder::hint();
     }
-    Ok(())
+    // A first thread that has ended is still listed, but has no program.
+    Ok(has_others || file::read_link(c"/proc/self/exe", &mut [0]) != Err(Errno(libc::ENOENT)))
 }
 
 fn name_of<'a>(threads: &Descriptor, tid: u32, name: &'a mut [u8; 16]) -> sys::Result<&'a [u8]> {

@@ -37,12 +37,12 @@ mod text;
 mod thread;
 mod x86_64;
 
-/// A panic while sampling costs that sample and nothing else.
+/// A panic while sampling costs that sample, or the rest of its stack, and nothing else.
 #[cfg(agent_library)]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
     if let Some(thread) = thread::Thread::current() {
-        thread.abandon_private_stack();
+        thread.abandon_attempt();
     }
     x86_64::trap()
 }

@@ -1,4 +1,4 @@
-//! Reads memory that may not be there, with no fault handler.
+//! Reads memory that may not be there.
 
 use core::cell::Cell;
 use core::ffi::{CStr, c_char};
@@ -7,7 +7,7 @@ use core::ops::Range;
 use softstep_unwind::Memory;
 
 use crate::sys::{Errno, call};
-use crate::x86_64::PAGE_BYTES;
+use crate::x86_64::{self, PAGE_BYTES};
 
 const PAGE: u64 = PAGE_BYTES as u64;
 
@@ -74,7 +74,12 @@ impl Memory for Reader {
     fn word(&self, address: u64) -> Option<u64> {
         let is_known = address >= self.known.start && address.saturating_add(8) <= self.known.end;
         // SAFETY: the eight bytes are readable, by the owner's promise or the kernel's word.
-        (is_known || self.can_read(address, 8))
-            .then(|| unsafe { (address as *const u64).read_unaligned() })
+        unsafe {
+            if is_known {
+                return Some((address as *const u64).read_unaligned());
+            }
+            // Another thread may unmap the page once the kernel has answered.
+            self.can_read(address, 8).then(|| x86_64::checked_load(address))?
+        }
     }
 }

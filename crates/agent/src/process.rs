@@ -2,12 +2,13 @@
 
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
 use softstep_entry::arguments::kept;
+use softstep_entry::calls::{MAP_OWN, READ_WRITE};
 use softstep_entry::environment::MAX_SPOOL_PATH;
 use softstep_entry::search::{MAX_PATH, join};
-use softstep_spool::{Author, Control, Fact, Limit, MAX_BYTES, Obstacle, Spool};
+use softstep_spool::{Author, Control, Fact, Limit, MAX_BYTES, Obstacle, Spool, UNNAMED_NAMESPACE};
 
 use crate::launch::Strings;
 use crate::path::Path;
@@ -34,6 +35,7 @@ static NAMESPACE: AtomicU64 = AtomicU64::new(0);
 static LOADED_NS: AtomicU64 = AtomicU64::new(0);
 /// Why this image is not sampled, as one more than an [`Obstacle`]; or 0.
 static DECLINED: AtomicU8 = AtomicU8::new(0);
+static HAS_LOCKED_MEMORY: AtomicBool = AtomicBool::new(false);
 static LIMITS_TOLD: AtomicU32 = AtomicU32::new(0);
 
 /// Maps the spool, and announces this image with its arguments.
@@ -67,6 +69,7 @@ pub unsafe fn attach(blocked: &Blocked, path: &CStr, arguments: Strings) -> sys:
     }
     // Only in its own namespace does the recorder, which holds that lock, have its own id.
     let control = spool.control();
+    sys::filters::note_tried(control.tried_filters.load(Relaxed));
     let is_beside_recorder = holder.is_some_and(|pid| pid == control.recorder_pid.load(Relaxed));
     NAMESPACE.store(if is_beside_recorder { control.namespace.load(Relaxed) } else { 0 }, Relaxed);
     LOADED_NS.store(sys::time::now_ns(), Relaxed);
@@ -111,6 +114,7 @@ pub fn spool() -> Option<Spool<'static>> {
 /// Runs `lock`, which locks all of the process's memory, so that the spool is not locked and, if
 /// there is no other thread, does not count against the limit either.
 pub fn without_spool<T>(_: &Blocked, lock: impl FnOnce() -> T) -> T {
+    HAS_LOCKED_MEMORY.store(true, Relaxed);
     let (address, bytes) = (SPOOL_ADDRESS.load(Acquire), SPOOL_BYTES.load(Relaxed));
     if address == 0 {
         return lock();
@@ -127,6 +131,25 @@ pub fn without_spool<T>(_: &Blocked, lock: impl FnOnce() -> T) -> T {
         }
         result
     }
+}
+
+/// Whether the program has asked for all its memory to be locked.
+pub fn has_locked_memory() -> bool {
+    HAS_LOCKED_MEMORY.load(Relaxed)
+}
+
+/// For a fault at this address. If that is in the spool, its file has been truncated: private
+/// memory takes its place, which says that the recording is over. Returns whether it did.
+pub fn replace_spool_at(fault_address: usize) -> bool {
+    let (address, bytes) = (SPOOL_ADDRESS.load(Acquire), SPOOL_BYTES.load(Relaxed));
+    let flags = MAP_OWN | libc::MAP_FIXED;
+    // SAFETY: the memory is the agent's, and any contents are valid for a spool.
+    let is_replaced = (address..address + bytes).contains(&fault_address)
+        && unsafe { call!(MapOver, address, bytes, READ_WRITE, flags, usize::MAX, 0) }.is_ok();
+    if let Some(control) = control().filter(|_| is_replaced) {
+        control.finished.store(1, Relaxed);
+    }
+    is_replaced
 }
 
 pub fn spool_path() -> &'static CStr {
@@ -176,14 +199,17 @@ pub fn enter_copy() {
 
 fn announce<'a>(spool: Spool, arguments: impl Iterator<Item = &'a [u8]> + Clone) {
     let (pid, parent_pid, control) = (pid(), sys::parent_pid().unwrap_or(0), spool.control());
-    let forked_from = Some(IMAGE.swap(control.new_id(), Relaxed)).filter(|&image| image != 0);
-    // The first process of a new PID namespace sees no parent.
+    let image = control.new_id();
+    let forked_from = Some(IMAGE.swap(image, Relaxed)).filter(|&image| image != 0);
+    // A process that was forked into another PID namespace sees no parent.
     if forked_from.map_or(NAMESPACE.load(Relaxed) == 0, |_| parent_pid == 0) {
-        let namespace = file::status(c"/proc/self/ns/pid").map_or(0, |status| status.st_ino);
-        NAMESPACE.store(namespace, Relaxed);
+        // A sandbox may have no `/proc`.
+        let namespace = file::status(c"/proc/self/ns/pid").map(|status| status.st_ino);
+        NAMESPACE.store(namespace.unwrap_or(UNNAMED_NAMESPACE | image), Relaxed);
     }
     LIMITS_TOLD.store(0, Relaxed);
-    let fact = Fact::Entered { pid, namespace: NAMESPACE.load(Relaxed), parent_pid, forked_from };
+    let (namespace, cpu_ns) = (NAMESPACE.load(Relaxed), sys::time::process_cpu_ns());
+    let fact = Fact::Entered { pid, namespace, parent_pid, forked_from, cpu_ns };
     write_fact(spool, sys::time::now_ns(), fact, kept(arguments, control.options().arguments));
     if control.options().wall {
         allow_observer(control);
@@ -262,10 +288,10 @@ pub fn tell_exit(status: libc::c_int) {
     crate::pgo::before_exit();
     if spool().is_some() && is_caller() {
         Thread::current().inspect(|thread| thread.mark_if_watched());
-        let cpu_ns = sys::time::read(libc::CLOCK_PROCESS_CPUTIME_ID);
+        sys::filters::look();
         tell(Fact::Exiting {
             status: status as u8,
-            cpu_ns,
+            cpu_ns: sys::time::process_cpu_ns(),
             children_cpu_ns: sys::time::children_cpu_ns(),
         });
         crate::module_files::await_recorder();

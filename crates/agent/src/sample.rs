@@ -85,7 +85,9 @@ pub fn on_tick(
         let reader = unsafe { Reader::trusting(thread.stack.get().readable_from(registers.sp())) };
         stack.clear();
         let own = OwnThread { modules: &thread.modules, reader, first: thread.stack.get().first };
-        let end = walk(&Interrupted { thread, context, own: &own }, registers, stack);
+        let end =
+            thread.attempt(|| walk(&Interrupted { thread, context, own: &own }, registers, stack));
+        let end = end.unwrap_or(End::Unreadable);
         let (labels, refused) = (thread.labels.announce(thread), !scopes::count_sample(weight_ns));
         let header = SampleHeader { thread: thread.id(), weight_ns, labels, refused, end };
         spool.write_sample(process::author(time_ns), header, stack);

@@ -9,7 +9,7 @@ use softstep_spool::Obstacle;
 use crate::memory::Reader;
 use crate::signals::action;
 use crate::sys::signal::Blocked;
-use crate::sys::{Call, gate, time};
+use crate::sys::{Call, filters, gate, time};
 use crate::thread::{Thread, registry};
 use crate::{process, signals, start};
 
@@ -23,7 +23,7 @@ pub enum Reach {
     AllThreads,
 }
 
-/// What a filter refuses, or nothing if the kernel will not accept it.
+/// What a filter refuses, with the bit that counts it; or nothing if the kernel will not accept it.
 ///
 /// # Safety
 /// The filter must not change meanwhile.
@@ -44,6 +44,7 @@ pub unsafe fn refusals(program: *const libc::sock_fprog) -> u64 {
             return 0;
         }
         seccomp::refusals(core::slice::from_raw_parts(filter, len.into()))
+            | filters::next_tally_bit()
     }
 }
 
@@ -76,6 +77,7 @@ fn stop_sampling() {
     process::decline(Obstacle::Sandboxed);
     let blocked = Blocked::all();
     close_all_clocks();
+    signals::faults::stop_guarding();
     if let (Some(blocked), Some(thread)) = (blocked, Thread::current()) {
         signals::discard_pending_ticks(thread, &blocked);
     }

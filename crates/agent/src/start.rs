@@ -198,8 +198,11 @@ fn look_at_program() {
     let Some(program) = loader::program() else { return };
     if !program.needs_libraries() {
         process::decline(Obstacle::Static);
-    } else if program.is_go() && process::tell(Fact::Secretive {}) {
-        recorder::wake();
+    } else if program.is_go() {
+        sys::file::note_raw_system_calls();
+        if process::tell(Fact::Secretive {}) {
+            recorder::wake();
+        }
     }
 }
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use softstep_profile::Profile;
-use softstep_profile::analysis::Coverage;
-use softstep_profile::model::{ImageId, Unfollowed};
+use softstep_profile::analysis::{Coverage, Gap};
+use softstep_profile::model::{Ending, ImageId, Unfollowed, Unsampled};
 
 use crate::units::{count, percent, time};
 
@@ -13,6 +13,9 @@ const NOTABLE_RATIO: u64 = 100;
 
 /// CPU time that went unseen is worth explaining from one part in this many.
 const UNSEEN_RATIO: u64 = 20;
+
+/// One of its causes is named from one part in this many of it.
+const PART_RATIO: u64 = 5;
 
 /// How many programs or modules a sentence names.
 const EXAMPLES: usize = 3;
@@ -37,10 +40,35 @@ pub fn warnings(profile: &Profile, coverage: &Coverage<'_>) -> Vec<String> {
             count(totals.dropped_records as usize, "record")
         ));
     }
+    texts.extend(killed_by_filter(profile));
     if profile.samples.is_empty() {
         texts.push(no_samples(profile, coverage));
     }
     texts
+}
+
+/// The agent cannot see a filter that is installed without libc, and an allow-list may lack even the
+/// calls that it keeps to under one.
+fn killed_by_filter(profile: &Profile) -> Option<String> {
+    let signal = Ending::Killed(rustix::process::Signal::SYS.as_raw() as u8);
+    let killed = profile.processes.values().filter(|process| process.ending == Some(signal));
+    let images = Vec::from_iter(killed.filter_map(|process| process.images.last().copied()));
+    let had_agent = |&id: &ImageId| {
+        let image = &profile.images[id];
+        !image.is_outside || image.outside_because == Some(Unfollowed::Sandboxed)
+    };
+    let remedy = match images.iter().any(had_agent) {
+        true => {
+            "; if that happens only under softstep, the call was the agent's: record with --engine \
+             outside, which runs nothing in the program, or allow the calls that the manual's \
+             page on guarantees lists"
+        }
+        false => "; softstep ran nothing in it, so the call was its own",
+    };
+    (!images.is_empty()).then(|| {
+        let programs = programs(profile, &images);
+        format!("{programs} died of SIGSYS, as when a seccomp filter forbids a system call{remedy}")
+    })
 }
 
 fn no_samples(profile: &Profile, coverage: &Coverage<'_>) -> String {
@@ -116,12 +144,16 @@ pub fn remarks<'a>(coverage: &Coverage<'a>) -> impl Iterator<Item = String> {
     remarks.map(|notice| notice.text.clone())
 }
 
+fn examples(names: &[&str]) -> String {
+    match names.split_at(names.len().min(EXAMPLES)) {
+        (named, []) => named.join(", "),
+        (named, others) => format!("{} and {} more", named.join(", "), others.len()),
+    }
+}
+
 fn programs(profile: &Profile, images: &[ImageId]) -> String {
     let names: BTreeSet<&str> = (images.iter().map(|&id| profile.images[id].program())).collect();
-    let mut text = Vec::from_iter(names.iter().copied().take(EXAMPLES)).join(", ");
-    if names.len() > EXAMPLES {
-        text += &format!(" and {} more", names.len() - EXAMPLES);
-    }
+    let mut text = examples(&Vec::from_iter(names.iter().copied()));
     if images.len() > names.len() {
         text += &format!(" ({} runs)", images.len());
     }
@@ -137,21 +169,28 @@ pub fn cpu_account(coverage: &Coverage<'_>) -> Option<String> {
         time(cpu_ns),
         percent(coverage.running_ns, cpu_ns)
     );
-    let unseen_ns = (coverage.unseen_cpu_ns()).filter(|&ns| ns >= cpu_ns / UNSEEN_RATIO);
     let remainders = [
         (coverage.totals.dropped_ns, "was dropped"),
         (coverage.unfollowed_cpu_ns, "ran in programs that were not followed"),
-        (
-            unseen_ns.unwrap_or(0),
-            if coverage.unfollowed.is_empty() {
-                "passed where no clock runs, such as exec, loading and exit"
-            } else {
-                "passed where no clock runs, such as exec, loading, exit and unfollowed programs"
-            },
-        ),
     ];
     for (ns, fate) in remainders.into_iter().filter(|&(ns, _)| ns > 0) {
         text += &format!("; {} {fate}", time(ns));
+    }
+    let missing_ns: u64 = coverage.gaps.iter().map(|gap| gap.cpu_ns).sum();
+    let is_notable = |gap: &&Gap| {
+        missing_ns >= cpu_ns / UNSEEN_RATIO && gap.cpu_ns >= missing_ns.min(cpu_ns / 5) / PART_RATIO
+    };
+    for gap in coverage.gaps.iter().filter(is_notable) {
+        text += &format!(
+            "; {} {}",
+            time(gap.cpu_ns),
+            gap.cause.map_or("is unexplained", Unsampled::fate)
+        );
+        let programs = gap.programs.iter().filter(|&&(_, ns)| ns >= gap.cpu_ns / UNSEEN_RATIO);
+        match examples(&Vec::from_iter(programs.map(|&(name, _)| name))) {
+            names if names.is_empty() => {}
+            names => text += &format!(" (in {names})"),
+        }
     }
     Some(text)
 }

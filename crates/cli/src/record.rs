@@ -66,6 +66,9 @@ pub struct Args {
     /// Print no summary
     #[arg(short, long)]
     quiet: bool,
+    /// What a standby adds when it takes a dead recorder's place
+    #[arg(long = softstep_recorder::command::TAKE_OVER, hide = true)]
+    take_over: Option<PathBuf>,
     /// The command to profile, with its arguments
     #[arg(required_unless_present = "pid", trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -183,11 +186,15 @@ pub fn run(args: Args) -> ExitCode {
     };
     let user = User {
         output: args.output,
-        quiet: args.quiet,
+        quiet: args.quiet || args.take_over.is_some(),
         naming: Default::default(),
         pusher,
         has_failed: false.into(),
     };
+    if let Some(folder) = args.take_over {
+        softstep_recorder::take_over(&folder, &settings, &user);
+        return ExitCode::SUCCESS;
+    }
     let result = match args.pid {
         Some(pid) => softstep_recorder::attach(pid, &settings, &user),
         None => softstep_recorder::record(&args.command, &settings, &user)

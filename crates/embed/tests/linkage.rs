@@ -10,10 +10,11 @@ use softstep_embed::Library;
 const INTERPOSED: &str = "
     _Exit _exit __cxa_atexit _Fork clone wait wait3 wait4 waitid waitpid
     execl execle execlp execv execve execveat execvp execvpe fexecve
-    popen posix_spawn posix_spawnp system
+    pidfd_spawn pidfd_spawnp popen posix_spawn posix_spawnp system dlopen dlmopen
     pthread_create pthread_setname_np thrd_create
     __sigaction __sysv_signal bsd_signal sigaction sigaltstack sigignore siginterrupt signal sigset
     ssignal sysv_signal pthread_sigmask sighold sigprocmask sigrelse sigsuspend
+    signalfd sigpending sigtimedwait sigwait sigwaitinfo
     __ppoll_chk epoll_pwait epoll_pwait2 ppoll pselect
     capset chroot initgroups setgid setgroups setregid setresgid setresuid setreuid setuid
     getenv mlockall prctl ptrace syscall ruby_options";

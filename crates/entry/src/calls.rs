@@ -48,6 +48,10 @@ pub const CLONE_HELPER: i32 = libc::CLONE_VM
     | libc::CLONE_THREAD
     | libc::CLONE_CHILD_CLEARTID
     | libc::CLONE_UNTRACED;
+/// The same, with a copy of the program's descriptors.
+pub const CLONE_COPYING_HELPER: i32 = CLONE_HELPER & !libc::CLONE_FILES;
+/// A helper that is a process of its own, so that no filter can be put on it while it works.
+pub const CLONE_HELPER_PROCESS: i32 = CLONE_HELPER & !(libc::CLONE_THREAD | libc::CLONE_SIGHAND);
 /// A process that shares only memory, and whose end sends no signal.
 pub const CLONE_KEEPER: i32 = libc::CLONE_VM | libc::CLONE_UNTRACED;
 /// A brief process that sends no `SIGCHLD` and that plain `wait` does not see.
@@ -68,12 +72,14 @@ calls! {
     QueueToThread = SYS_rt_tgsigqueueinfo,
     QueueToProcess = SYS_rt_sigqueueinfo,
     Kill = SYS_kill,
+    KillThread = SYS_tgkill,
     Pid = SYS_getpid,
     ParentPid = SYS_getppid,
     Tid = SYS_gettid,
     Users = SYS_getresuid,
     Groups = SYS_getresgid,
     MapOwn = SYS_mmap [2: READ_WRITE, 3: MAP_OWN],
+    MapOver = SYS_mmap [2: READ_WRITE, 3: MAP_OWN | libc::MAP_FIXED],
     MapShared = SYS_mmap [2: READ_WRITE, 3: libc::MAP_SHARED],
     Unmap = SYS_munmap,
     Guard = SYS_mprotect [2: libc::PROT_NONE],
@@ -94,6 +100,7 @@ calls! {
     Limit = SYS_prlimit64 [0: 0, 2: 0],
     Usage = SYS_getrusage,
     Clock = SYS_clock_gettime,
+    Resolution = SYS_clock_getres,
     TimerCreate = SYS_timer_create,
     TimerSet = SYS_timer_settime,
     TimerDelete = SYS_timer_delete,
@@ -103,6 +110,8 @@ calls! {
     SetSignal = SYS_fcntl [1: F_SETSIG],
     SetFlags = SYS_fcntl [1: libc::F_SETFL],
     Helper = SYS_clone [0: CLONE_HELPER],
+    CopyingHelper = SYS_clone [0: CLONE_COPYING_HELPER],
+    HelperProcess = SYS_clone [0: CLONE_HELPER_PROCESS],
     Keeper = SYS_clone [0: CLONE_KEEPER],
     FindLock = SYS_fcntl [1: libc::F_GETLK],
     WipeOnFork = SYS_madvise [2: libc::MADV_WIPEONFORK],
@@ -110,6 +119,7 @@ calls! {
     CloseRange = SYS_close_range,
     Unshare = SYS_unshare,
     ThreadName = SYS_prctl [0: libc::PR_GET_NAME],
+    SeccompMode = SYS_prctl [0: libc::PR_GET_SECCOMP],
     AllowObserver = SYS_prctl [0: libc::PR_SET_PTRACER],
     Futex = SYS_futex,
     Yield = SYS_sched_yield,
@@ -126,13 +136,83 @@ calls! {
 
 /// In a set of refusals, the time-stamp counter, which the vDSO's clocks read.
 pub const TIME_STAMP_COUNTER: u64 = 1 << 63;
+/// In a set of refusals, one of these bits is set for each filter whose verdicts the set holds.
+pub const FILTER_TALLY: u64 = 0b111 << 60;
+
+/// Calls that are of use only together, and so share their place in a set of refusals.
+const GROUPS: &[&[Call]] = {
+    use Call::*;
+    &[
+        &[PerfOpen, Duplicate, SetOwner, SetSignal, SetFlags],
+        &[Starter, NewSession, Pipe, Read, Exec],
+        &[Users, Groups],
+        &[QueueToThread, KillThread],
+        &[Unseal, Seal],
+        &[MapOwn, MapOver],
+        &[Helper, CopyingHelper],
+        &[HelperProcess, Wait],
+    ]
+};
+
+/// By call: its place in a set of refusals.
+const BITS: [u64; Call::ALL.len()] = {
+    let (mut bits, mut next) = ([0; Call::ALL.len()], 1);
+    let mut group = 0;
+    while group < GROUPS.len() {
+        let mut member = 0;
+        while member < GROUPS[group].len() {
+            bits[GROUPS[group][member] as usize] = next;
+            member += 1;
+        }
+        (group, next) = (group + 1, next << 1);
+    }
+    let mut call = 0;
+    while call < bits.len() {
+        if bits[call] == 0 {
+            assert!(next & FILTER_TALLY == 0, "a set of refusals has no room for this call");
+            (bits[call], next) = (next, next << 1);
+        }
+        call += 1;
+    }
+    bits
+};
+
+/// The calls that deny-lists commonly hold. None is made under a filter whose verdict is unknown.
+pub const COMMONLY_DENIED: u64 = {
+    use Call::*;
+    set_of(&[
+        PerfOpen,
+        Unshare,
+        CloseRange,
+        Helper,
+        HelperProcess,
+        Unlock,
+        Remap,
+        Attribute,
+        AllowObserver,
+        MakeFile,
+    ])
+};
+
+/// The calls that sampling can do without, and that an allow-list may well lack.
+pub const DISPENSABLE: u64 = {
+    use Call::*;
+    set_of(&[Usage, Limit, Discard, Users, Resolution, SeccompMode])
+};
+
+/// The set that holds these calls.
+pub const fn set_of(calls: &[Call]) -> u64 {
+    match calls {
+        [] => 0,
+        [first, rest @ ..] => first.bit() | set_of(rest),
+    }
+}
 
 impl Call {
-    /// Its place in a set of refusals. Those at the end of the list share one, so a sandbox that
-    /// refuses any of them is taken to refuse them all.
+    /// Its place in a set of refusals.
     #[inline]
     pub const fn bit(self) -> u64 {
-        1 << if (self as u64) < 62 { self as u64 } else { 62 }
+        BITS[self as usize]
     }
 }
 

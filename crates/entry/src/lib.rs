@@ -10,6 +10,7 @@ pub mod async_profiler;
 pub mod calls;
 pub mod elf;
 pub mod environment;
+pub mod gvisor;
 pub mod perf;
 pub mod program;
 pub mod search;

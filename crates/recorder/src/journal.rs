@@ -40,7 +40,12 @@ impl Journal {
 
     /// From now on events are kept in memory too.
     pub fn keep_events(&mut self) {
-        self.kept = Some(Vec::new());
+        self.keep_events_after(Vec::new());
+    }
+
+    /// The same, after these that are in the file already.
+    pub fn keep_events_after(&mut self, earlier: Vec<Event>) {
+        self.kept = Some(earlier);
     }
 
     pub fn take_kept_events(&mut self) -> Vec<Event> {

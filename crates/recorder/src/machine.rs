@@ -4,13 +4,13 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 
-use softstep_entry::calls::{Call, word_from_text};
+use softstep_entry::calls::{Call, FILTER_TALLY, word_from_text};
 use softstep_entry::environment::REFUSED;
 use softstep_spool::{Control, Options};
 
 use crate::procfs;
 use crate::sys::probe;
-use crate::time::{SECOND, tick_ns};
+use crate::time::{SECOND, is_gvisor, tick_ns};
 
 /// Past this rate a thread would do little but take signals.
 const FASTEST_CLOCK_HZ: u64 = 10_000;
@@ -33,6 +33,8 @@ const UNCOMMON_CALLS: &[Call] = &[
     Call::Users,
     Call::Groups,
     Call::Yield,
+    Call::Resolution,
+    Call::SeccompMode,
 ];
 
 /// What was found.
@@ -59,7 +61,9 @@ impl Machine {
         } else {
             probe::open_perf_event().map_err(|error| why_no_perf(&error))
         };
-        Self { perf, tick_ns: tick_ns(), defers_timers: kernel_version() >= (5, 9), refused }
+        // gVisor claims to be Linux 4.4. Its timers interrupt any wait, which the agent makes good.
+        let defers_timers = kernel_version() >= (5, 9) || is_gvisor();
+        Self { perf, tick_ns: tick_ns(), defers_timers, refused }
     }
 
     /// Why perf events cannot be used, and the remedy.
@@ -90,6 +94,7 @@ impl Machine {
         if procfs::setting("kernel/yama/ptrace_scope") == Some(1) {
             control.observer_pid.store(std::process::id().into(), Relaxed);
         }
+        control.tried_filters.store(seccomp_filters(), Relaxed);
         control.recorder_pid.store(std::process::id().into(), Relaxed);
         control.namespace.store(procfs::own_namespace(), Relaxed);
     }
@@ -107,11 +112,18 @@ fn has_seccomp_filter() -> bool {
     procfs::status_line("self", "Seccomp").is_some_and(|mode| mode != "0")
 }
 
+/// Before Linux 5.9 they are not counted.
+fn seccomp_filters() -> u32 {
+    let count = procfs::status_line("self", "Seccomp_filters").and_then(|text| text.parse().ok());
+    count.unwrap_or_else(|| has_seccomp_filter().into())
+}
+
 /// A filter that is in place already cannot be read, so its verdicts are found by trying.
 fn fatal_calls() -> u64 {
     let inherited = std::env::var_os(String::from_utf8_lossy(REFUSED).as_ref());
     let inherited = inherited.and_then(|text| word_from_text(text.as_encoded_bytes()));
-    let mut refused = inherited.unwrap_or(0);
+    // The agents are told of the filters around this process by their number.
+    let mut refused = inherited.unwrap_or(0) & !FILTER_TALLY;
     let mut untried = if has_seccomp_filter() { UNCOMMON_CALLS } else { &[] };
     while !untried.is_empty()
         && let Ok(survived) = probe::calls_survived(untried)
@@ -125,6 +137,7 @@ fn fatal_calls() -> u64 {
 
 fn why_no_perf(error: &io::Error) -> String {
     match procfs::setting("kernel/perf_event_paranoid") {
+        None if is_gvisor() => "gVisor has none".into(),
         None => "this kernel has none; use one that is built with CONFIG_PERF_EVENTS".into(),
         Some(level @ 3..) if !rustix::process::geteuid().is_root() => format!(
             "kernel.perf_event_paranoid is {level}; run `sysctl kernel.perf_event_paranoid=2` as root"

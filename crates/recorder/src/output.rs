@@ -133,7 +133,8 @@ fn prepare_to_keep(path: &Path) -> io::Result<()> {
     check_is_profile(&old).map_err(|error| {
         io::Error::other(format!("it would be kept as {}, but {error}", old.display()))
     })?;
-    if SpoolFolder::abandoned().next().is_some() {
+    // Its successor may be at work on it, and is then waited for.
+    if SpoolFolder::folders().next().is_some() {
         let _ = recover::open(path, &fs::read(path)?);
     }
     Ok(())

@@ -12,9 +12,10 @@ use crate::time::SECOND;
 /// The path that the kernel gives for the vDSO.
 pub const VDSO: &str = "[vdso]";
 
-/// The inode of this process's PID namespace, or 0.
+/// The inode of this process's PID namespace; or where that cannot be read, a number that no
+/// namespace has.
 pub fn own_namespace() -> u64 {
-    fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino())
+    fs::metadata("/proc/self/ns/pid").map_or(1, |namespace| namespace.ino())
 }
 
 /// A number under `/proc/sys`.
@@ -78,6 +79,23 @@ pub fn first_stack_pointer(pid: u32) -> Option<u64> {
 pub fn is_runnable(pid: u32, tid: u32) -> bool {
     stat_fields(&format!("{pid}/task/{tid}"))
         .is_some_and(|it| it.first().is_some_and(|it| it == "R"))
+}
+
+/// A task's CPU time, to the nearest hundredth of a second.
+pub struct CpuTimes {
+    pub user_ns: u64,
+    pub kernel_ns: u64,
+}
+
+pub fn cpu_times(task: &str) -> Option<CpuTimes> {
+    let (fields, tick_ns) = (stat_fields(task)?, SECOND / rustix::param::clock_ticks_per_second());
+    let time_ns = |index: usize| Some(fields.get(index)?.parse::<u64>().ok()? * tick_ns);
+    Some(CpuTimes { user_ns: time_ns(11)?, kernel_ns: time_ns(12)? })
+}
+
+/// The folder has two links, and one for each thread.
+pub fn thread_count(pid: u32) -> u64 {
+    fs::metadata(format!("/proc/{pid}/task")).map_or(0, |folder| folder.nlink().saturating_sub(2))
 }
 
 pub fn thread_cpu_ns(pid: u32, tid: u32) -> Option<u64> {

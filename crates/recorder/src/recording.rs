@@ -8,11 +8,12 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use softstep_profile::file::event::{Event, Notice, State, Totals};
-use softstep_spool::{Batch, Reader};
+use softstep_spool::{Batch, FactRecord, Reader};
 
 use crate::journal::Journal;
 use crate::outside::Outside;
 use crate::scopes::{Done, Scopes};
+use crate::silent_threads::SilentThreads;
 use crate::spool_folder::SpoolFolder;
 use crate::time::{MILLISECOND, Origin, SECOND};
 use crate::transcript::{Progress, Stretch, Transcript};
@@ -26,7 +27,12 @@ const DOZE_NS: u64 = 125 * MILLISECOND;
 const DEATH_CHECK_NS: u64 = 100 * MILLISECOND;
 /// How old the newest sample in a growing file may be. Longer blocks compress better.
 const BLOCK_NS: u64 = 500 * MILLISECOND;
+/// A wait that is this long is stored within this time. It is in no spool, so a kill would lose it.
+const LONG_WAIT_NS: u64 = 50 * MILLISECOND;
 const UPKEEP_NS: u64 = SECOND;
+
+const TRUNCATED: &str = "something truncated the spool, so sampling stopped there; keep cleaners, \
+    and the command itself, away from the file that SOFTSTEP_SPOOL names";
 
 /// When each recurring job was last done.
 #[derive(Default)]
@@ -44,6 +50,7 @@ struct Outlets {
     /// Whether the recording has a file of its own, and with a period whether that takes waits.
     has_file: bool,
     wall_period_ns: Option<u64>,
+    has_unstored_long_wait: bool,
     scopes: Scopes,
 }
 
@@ -51,6 +58,8 @@ impl Outlets {
     fn take(&mut self, stretch: &Stretch, transcript: &mut Transcript) {
         if self.has_file && (stretch.state == State::Running || self.wall_period_ns.is_some()) {
             transcript.keep(stretch);
+            self.has_unstored_long_wait |=
+                stretch.state != State::Running && stretch.weight_ns >= LONG_WAIT_NS;
         }
         self.scopes.offer(stretch, transcript);
     }
@@ -64,6 +73,7 @@ pub struct Recording<'a> {
     pub journal: Option<Journal>,
     outlets: Outlets,
     observer: Observer,
+    silent_threads: SilentThreads,
     pub outside: Option<&'a Outside<'a>>,
     heeds_requests: bool,
     reader: Reader,
@@ -92,10 +102,12 @@ impl<'a> Recording<'a> {
             outlets: Outlets {
                 has_file: journal.is_some(),
                 wall_period_ns: None,
+                has_unstored_long_wait: false,
                 scopes: Scopes::default(),
             },
             journal,
             observer: Observer::default(),
+            silent_threads: SilentThreads::default(),
             outside: None,
             heeds_requests: true,
             reader: Reader::new(folder.spool(), stored_blocks),
@@ -111,6 +123,12 @@ impl<'a> Recording<'a> {
     /// Makes it a recording of wall time.
     pub fn keep_waits(&mut self, period_ns: u64) {
         self.outlets.wall_period_ns = Some(period_ns);
+    }
+
+    /// Takes in a fact that an earlier recorder has had.
+    pub fn recall(&mut self, record: &FactRecord) {
+        self.observer.note_fact(record, &self.transcript);
+        self.observer.set_period(self.outlets.wall_period_ns.unwrap_or(MILLISECOND));
     }
 
     /// For a recovery, which comes too late to watch a thread or to serve a scope.
@@ -160,6 +178,9 @@ impl<'a> Recording<'a> {
         if is_upkeep_due {
             self.transcript.tree.look(now_ns);
         }
+        if self.outlets.has_file {
+            self.silent_threads.look(now_ns, &self.transcript, spool);
+        }
         let request = spool.control().asked.load(SeqCst);
         // Said before the read, so that no fact falls between the two.
         let was_quiet = self.batch.facts.is_empty() && self.observer.next_ns() == u64::MAX;
@@ -167,6 +188,9 @@ impl<'a> Recording<'a> {
         let is_quiet = !self.read() && was_quiet && !self.reader.holds_much(spool);
         spool.control().is_dozing.fetch_and(is_quiet.into(), SeqCst);
         self.pause_ns = if is_quiet { DOZE_NS } else { READ_NS };
+        for errand in self.silent_threads.judge(&mut self.transcript, spool) {
+            self.outside.inspect(|outside| outside.run_errand(errand));
+        }
         self.transcript.tree.settle_launches(now_ns, &mut self.transcript.events);
         self.serve_scopes(request, false);
         if is_upkeep_due {
@@ -179,17 +203,22 @@ impl<'a> Recording<'a> {
         self.encode();
         let holds_much =
             self.journal.as_ref().is_none_or(Journal::holds_much) || self.reader.holds_much(spool);
-        if holds_much || now_ns >= self.last.store_ns + BLOCK_NS {
+        let block_ns = if self.outlets.has_unstored_long_wait { LONG_WAIT_NS } else { BLOCK_NS };
+        if holds_much || now_ns >= self.last.store_ns + block_ns {
             self.store();
         }
     }
 
     /// Transcribes what is in the spool, and says whether any of it was news of the tree.
     pub fn read(&mut self) -> bool {
-        self.folder.restore_length();
+        if self.folder.restore_length() {
+            self.folder.stop_agents();
+            self.notify(true, TRUNCATED.into());
+        }
         let spool = self.folder.spool();
         self.reader.read(spool, &mut self.batch);
         self.malformed += self.batch.malformed;
+        self.silent_threads.reconcile(&mut self.batch);
         self.transcript.modules.offered.extend(self.outside.iter().flat_map(|it| it.take_files()));
         self.transcript.learn(&self.batch, spool.control());
         self.hand_to_outside();
@@ -303,6 +332,7 @@ impl<'a> Recording<'a> {
     /// Writes all that has been transcribed to the file.
     pub fn store(&mut self) {
         self.last.store_ns = self.origin.elapsed_ns();
+        self.outlets.has_unstored_long_wait = false;
         if self.failure.is_none() {
             self.note_totals(None);
         }
@@ -317,6 +347,16 @@ impl<'a> Recording<'a> {
         if self.failure.is_none() {
             self.reader.release(spool);
         }
+    }
+
+    /// Stores all that has happened until now, open waits too.
+    pub fn store_everything(&mut self) {
+        if self.failure.is_none() {
+            self.catch_up();
+            self.observer.settle(None, &mut self.transcript);
+            self.take_waits();
+        }
+        self.store();
     }
 
     /// Whether every process has ended. One that is between two programs has no mapping of the

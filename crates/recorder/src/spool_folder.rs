@@ -10,8 +10,9 @@ use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{FallocateFlags, FlockOperation, fallocate, fcntl_lock, statvfs};
 use rustix::process::{Resource, geteuid, getrlimit};
@@ -28,6 +29,9 @@ const OWNER: &str = "owner";
 const MEBIBYTE: u64 = 1 << 20;
 /// A spool takes this part of a file system's free space, at most.
 const FREE_SPACE_SHARE: u64 = 4;
+/// How long a reader waits for a successor that shows no life, and for one that is naming frames.
+const SILENCE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_OWNER_BYTES: u64 = 8 << 10;
 
 /// Whose spool it is.
@@ -84,7 +88,11 @@ pub struct SpoolFolder {
     spool_path: PathBuf,
     spool_file: File,
     words: SharedWords,
-    _locks: Vec<File>,
+    owner_file: File,
+    /// The folder, locked while a reader has its turn.
+    turn: Option<File>,
+    has_grown_back: AtomicBool,
+    has_reported_truncation: AtomicBool,
 }
 
 /// Memory first: on a disk, the first touch of a page can stall a program for milliseconds.
@@ -168,10 +176,21 @@ impl SpoolFolder {
         }
         fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
         let words = SharedWords::map(&spool_file, bytes as usize)?;
-        Ok(Self { path: folder.keep(), spool_path, spool_file, words, _locks: vec![owner_file] })
+        let (path, (has_grown_back, has_reported_truncation)) = (folder.keep(), Default::default());
+        Ok(Self {
+            path,
+            spool_path,
+            spool_file,
+            words,
+            owner_file,
+            turn: None,
+            has_grown_back,
+            has_reported_truncation,
+        })
     }
 
     /// Takes over a spool whose recorder has died. The path may come from a stranger's profile.
+    /// If a successor has it, that is asked to store what it has.
     pub fn adopt(path: &Path) -> Option<(Self, Owner)> {
         let user = geteuid();
         let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
@@ -183,7 +202,6 @@ impl SpoolFolder {
         // Readers take turns, so that each sees all that the one before recovered.
         folder.lock().ok()?;
         let owner_file = open_regular(&path.join(OWNER)).ok()?;
-        owner_file.try_lock().ok()?;
         let owner = Owner::read(&owner_file)?;
         let spool_path =
             fs::read_dir(path).ok()?.flatten().find(|entry| entry.file_name() != OWNER)?.path();
@@ -196,18 +214,60 @@ impl SpoolFolder {
             spool_path,
             spool_file,
             words,
-            _locks: vec![owner_file, folder],
+            owner_file,
+            turn: Some(folder),
+            has_grown_back: false.into(),
+            has_reported_truncation: false.into(),
         };
-        adopted.spool().control().is_ours().then_some((adopted, owner))
+        let is_free = || adopted.owner_file.try_lock().is_ok();
+        (adopted.spool().control().is_ours() && (is_free() || adopted.await_successor(is_free)))
+            .then_some((adopted, owner))
     }
 
-    /// Each of this user's spools, with its `owner` file and whether a recorder holds that.
-    fn all() -> impl Iterator<Item = (PathBuf, File, bool)> {
+    /// Nobody can wait for a successor to end as they would for `record`, so a reader waits until it
+    /// has stored all that has happened. Says whether it has died meanwhile.
+    fn await_successor(&self, has_gone: impl Fn() -> bool) -> bool {
+        let control = self.spool().control();
+        if control.has_successor.load(SeqCst) == 0 {
+            return false;
+        }
+        let request = control.stores_asked.fetch_add(1, SeqCst).wrapping_add(1);
+        self.ring();
+        let (start, mut heard) =
+            (Instant::now(), (Instant::now(), control.heartbeat.load(Relaxed)));
+        while (control.stores_served.load(SeqCst).wrapping_sub(request) as i32) < 0 {
+            let heartbeat = control.heartbeat.load(Relaxed);
+            if has_gone() {
+                return self.spool_path.exists();
+            } else if heard.0.elapsed() > SILENCE || start.elapsed() > PATIENCE {
+                break;
+            } else if heartbeat != heard.1 || control.finished.load(Relaxed) != 0 {
+                heard = (Instant::now(), heartbeat);
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        false
+    }
+
+    /// Makes this process the recorder of a spool that it has adopted.
+    pub fn succeed(&mut self) {
+        let _ = fcntl_lock(&self.spool_file, FlockOperation::NonBlockingLockExclusive);
+        self.spool().control().has_successor.store(1, SeqCst);
+        self.turn = None;
+    }
+
+    /// The folder of each of this user's spools.
+    pub fn folders() -> impl Iterator<Item = fs::DirEntry> {
         let entries = parents().flat_map(fs::read_dir).flatten().flatten();
-        let spools =
-            entries.filter(|entry| entry.file_name().as_bytes().starts_with(PREFIX.as_bytes()));
-        spools.filter_map(|entry| {
-            entry.metadata().ok().filter(|found| found.uid() == geteuid().as_raw())?;
+        entries.filter(|entry| {
+            entry.file_name().as_bytes().starts_with(PREFIX.as_bytes())
+                && entry.metadata().is_ok_and(|found| found.uid() == geteuid().as_raw())
+        })
+    }
+
+    /// Each of those, with its `owner` file and whether a recorder holds that.
+    fn all() -> impl Iterator<Item = (PathBuf, File, bool)> {
+        Self::folders().filter_map(|entry| {
             // An empty one is still being made, and is about to be locked.
             let owner = open_regular(&entry.path().join(OWNER)).ok();
             let owner =
@@ -248,11 +308,24 @@ impl SpoolFolder {
         Spool::over(self.words.words()).expect("the size was checked")
     }
 
-    /// Undoes a truncation, after which reading the spool would raise SIGBUS.
-    pub fn restore_length(&self) {
+    /// From now on the calling thread survives a truncation of this spool.
+    pub fn survive_truncation(&self) {
+        self.words.refill_on_fault(&self.spool_file);
+    }
+
+    /// Undoes a truncation, after which touching the spool would raise SIGBUS.
+    fn grow_back(&self) {
         if self.spool_file.metadata().is_ok_and(|found| found.len() < self.bytes()) {
             let _ = fallocate(&self.spool_file, FallocateFlags::empty(), 0, self.bytes());
+            self.has_grown_back.store(true, Relaxed);
         }
+    }
+
+    /// The same. Says whether there has been a truncation that was not reported before.
+    pub fn restore_length(&self) -> bool {
+        self.grow_back();
+        let was_truncated = self.has_grown_back.load(Relaxed) || self.words.was_refilled();
+        was_truncated && !self.has_reported_truncation.swap(true, Relaxed)
     }
 
     /// Whether any process has the agent's mapping of the spool.
@@ -273,6 +346,7 @@ impl SpoolFolder {
     }
 
     pub fn ring(&self) {
+        self.grow_back();
         let doorbell = &self.spool().control().doorbell;
         doorbell.fetch_add(1, Relaxed);
         let _ = futex::wake(doorbell, futex::Flags::empty(), 1);

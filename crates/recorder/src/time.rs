@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
+use softstep_entry::gvisor;
 
 pub const MILLISECOND: u64 = 1_000_000;
 pub const SECOND: u64 = 1_000_000_000;
@@ -16,9 +17,17 @@ pub fn monotonic_ns() -> u64 {
     nanoseconds(clock_gettime(ClockId::Monotonic))
 }
 
+fn claimed_tick_ns() -> u64 {
+    nanoseconds(clock_getres(ClockId::MonotonicCoarse))
+}
+
+pub fn is_gvisor() -> bool {
+    gvisor::is_gvisor(claimed_tick_ns())
+}
+
 /// The time between the kernel's ticks.
 pub fn tick_ns() -> u64 {
-    nanoseconds(clock_getres(ClockId::MonotonicCoarse))
+    if is_gvisor() { gvisor::TICK_NS } else { claimed_tick_ns() }
 }
 
 /// Does `work`, and gives the CPU time that it took. A pause that is a multiple of the elapsed

@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 /// Changes with every change to the layout or the records, so that unlike builds never talk.
-const MAGIC: u64 = u64::from_le_bytes(*b"sspool04");
+const MAGIC: u64 = u64::from_le_bytes(*b"sspool05");
 
 /// The control page. Any process in the tree can write any of it, so no value may be trusted
 /// further than a wrong profile.
@@ -54,6 +54,14 @@ pub struct Control {
     pub heartbeat: AtomicU32,
     /// One more than a `heartbeat` at which an agent gave up waiting, so that no other need wait.
     pub last_heartbeat: AtomicU32,
+    /// The number of seccomp filters under which the recorder has tried the agent's calls.
+    pub tried_filters: AtomicU32,
+    /// Non-zero while the recorder is one that has taken over from a dead one.
+    pub has_successor: AtomicU32,
+    /// Counts readers' requests to such a recorder to store all that it has.
+    pub stores_asked: AtomicU32,
+    /// What `stores_asked` was when the last such work began that is now done.
+    pub stores_served: AtomicU32,
     /// See [`Self::failure_of`].
     failed_scopes: [AtomicU64; 8],
     /// Which modules' files the recorder has opened.

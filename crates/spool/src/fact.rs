@@ -3,6 +3,9 @@
 /// A fact's text is cut at this length.
 pub const MAX_TEXT_BYTES: usize = 8 << 10;
 
+/// Stands in a PID namespace's number, with the id of an image, where its inode cannot be read.
+pub const UNNAMED_NAMESPACE: u64 = 1 << 62;
+
 /// A value that is stored as one word.
 pub(crate) trait Word: Sized {
     fn to_word(self) -> u64;
@@ -104,6 +107,10 @@ word_enum! {
         Throttled,
         /// A thread has no clock, because it asked to be traced.
         Traced,
+        /// A thread has only its perf event, so its kernel time is not sampled.
+        ThreadWithoutTimer,
+        /// The outside engine, which samples this image, may not see the kernel.
+        KernelHidden,
     }
 }
 
@@ -189,12 +196,14 @@ facts! {
     Entered = 1 {
         /// The process id.
         pid: u32,
-        /// The inode of its PID namespace, or 0 if unknown.
+        /// The inode of its PID namespace; or see [`UNNAMED_NAMESPACE`].
         namespace: u64,
         /// The parent's process id.
         parent_pid: u32,
         /// The image that it was forked from, or `None` after `exec`.
         forked_from: Option<u64>,
+        /// The CPU time that the process has used so far.
+        cpu_ns: Option<u64>,
     }
     /// This image will have no more samples.
     Declined = 2 {
@@ -207,6 +216,8 @@ facts! {
         pid: u32,
         /// What is expected to keep the agent out.
         obstacle: Option<Obstacle>,
+        /// The process's CPU time when its last clock stops; 0 if it has had none.
+        cpu_ns: Option<u64>,
     }
     /// The `exec` that was last announced for this process failed.
     LaunchFailed = 4 {
@@ -230,6 +241,8 @@ facts! {
         status: u32,
         /// The CPU time of the child and of all that it waited for.
         cpu_ns: Option<u64>,
+        /// The part of that which was spent in the kernel.
+        kernel_ns: Option<u64>,
     }
     /// A thread exists. The text is its name, and the fact is repeated when that changes.
     Thread = 7 {

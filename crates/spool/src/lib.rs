@@ -21,7 +21,7 @@ extern crate alloc;
 
 pub use control::{Arguments, Control, Options};
 pub use counting::{Counting, PIECE_BYTES};
-pub use fact::{Fact, Format, Language, Limit, MAX_TEXT_BYTES, Obstacle};
+pub use fact::{Fact, Format, Language, Limit, MAX_TEXT_BYTES, Obstacle, UNNAMED_NAMESPACE};
 pub use layout::{MAX_BYTES, MIN_BYTES, Spool};
 pub use opening::{Opening, is_transient};
 #[cfg(feature = "reader")]

@@ -114,7 +114,11 @@ impl Frame {
                 line: address as u32 & ((1 << LINE_BITS) - 1),
             },
             GENERATED => Self::Generated(address),
-            index => Self::Native { module: *modules.get(index as usize)?, address },
+            index => {
+                // The sign is extended, since gVisor's vDSO is linked at the top of memory.
+                let address = ((word << (64 - ADDRESS_BITS)) as i64 >> (64 - ADDRESS_BITS)) as u64;
+                Self::Native { module: *modules.get(index as usize)?, address }
+            }
         })
     }
 }

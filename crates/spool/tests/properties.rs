@@ -68,8 +68,8 @@ fn dropped(spool: Spool) -> u64 {
 
 fn frame() -> impl Strategy<Value = Frame> {
     prop_oneof![
-        (0..20u64, 0..1u64 << 56)
-            .prop_map(|(key, address)| Frame::Native { module: !key, address }),
+        (0..20u64, -(1i64 << 55)..1 << 55)
+            .prop_map(|(key, address)| Frame::Native { module: !key, address: address as u64 }),
         (0..1u64 << 56).prop_map(Frame::Generated),
         Just(Frame::Gap),
         (0..1u64 << 36, 0..1u32 << 20)

@@ -14,4 +14,4 @@ mod x86_64;
 pub use cache::RuleCache;
 pub use target::{Extent, Memory, Module, Target};
 pub use walk::{walk, walk_with_registers};
-pub use x86_64::Registers;
+pub use x86_64::{Registers, system_call_number};

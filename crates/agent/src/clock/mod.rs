@@ -1,4 +1,4 @@
-//! A thread's clocks: a CPU timer, and where it is allowed a perf event beside it.
+//! A thread's clocks: a CPU timer and a perf event, or whichever of them it can have.
 
 mod allowance;
 mod perf;
@@ -22,12 +22,15 @@ use crate::sys::signal::Blocked;
 use crate::sys::{self, Errno};
 use crate::thread::{Thread, registry};
 use crate::x86_64::Context;
-use crate::{loader, modules, process, scopes};
+use crate::{loader, modules, process, scopes, signals};
 
 /// A first thread that the allowance has no event for has only its timer for this long.
 const PERF_DEFERRAL_NS: u64 = 8_000_000;
 /// The first pause of a timer whose tick made the kernel start a `fork` again.
 const FIRST_BACK_OFF_NS: u64 = 8_000_000;
+/// gVisor polls each timer once a period, even while its thread sleeps, so only this many threads of
+/// a process have a period that is shorter than its tick.
+const BRISK_THREADS_IN_GVISOR: usize = 16;
 
 static PERF_IS_DENIED: AtomicBool = AtomicBool::new(false);
 static USES_IO_URING: AtomicBool = AtomicBool::new(false);
@@ -132,6 +135,9 @@ fn wanted_period_ns(thread: &Thread, control: &Control) -> u64 {
     match scopes::shortest([for_tree_ns, scopes::period_ns(thread)]) {
         0 => 0,
         _ if !process::is_sampled() || control.finished.load(Relaxed) != 0 => 0,
+        period_ns if thread.index >= BRISK_THREADS_IN_GVISOR && signals::gvisor::is_present() => {
+            period_ns.max(control.tick_ns.load(Relaxed))
+        }
         period_ns => period_ns.max(control.shortest_period_ns.load(Relaxed)),
     }
 }
@@ -200,15 +206,18 @@ impl Clocks {
         let takes_every_tick =
             !control.options().perf && period_ns <= control.tick_ns.load(Relaxed);
         let first_ns = if takes_every_tick { 1 } else { 1 + random % period_ns };
-        let has_timer = handles.timer.exists() || self.create_timer(thread, control);
-        if !(has_timer && handles.timer.set(first_ns, period_ns)) {
-            self.period_ns.set(0);
-            return process::tell_limit(Limit::ThreadWithoutClock);
-        }
-        if control.options().perf {
+        // With no stack of the agent's own, a tick could overflow the program's.
+        let has_stack = thread.alternate_stack.is_installed();
+        let has_timer = has_stack
+            && (handles.timer.exists() || self.create_timer(thread, control))
+            && handles.timer.set(first_ns, period_ns);
+        if has_stack && control.options().perf {
             let first_ns = first_ns.max(perf::SHORTEST_PERIOD_NS);
             let is_first_thread = thread.tid.get() == process::pid();
-            if allowance::take(control, now_ns) || !is_first_thread && allowance::may_last(first_ns)
+            // Only a timer could have the event opened later.
+            if !has_timer
+                || allowance::take(control, now_ns)
+                || !is_first_thread && allowance::may_last(first_ns)
             {
                 self.open_perf(thread, blocked, Perf::First { period_ns: first_ns });
             } else if is_first_thread {
@@ -216,6 +225,12 @@ impl Clocks {
             } else {
                 self.perf.set(Perf::Withheld { due_ns: first_ns });
             }
+        }
+        if !has_timer && self.perf.get() == Perf::Off {
+            self.period_ns.set(0);
+            return process::tell_limit(Limit::ThreadWithoutClock);
+        } else if !has_timer {
+            process::tell_limit(Limit::ThreadWithoutTimer);
         }
         self.origin_ns.set(precise_cpu_ns());
         self.last_timer_tick_ns.set(now_ns);
@@ -247,9 +262,7 @@ impl Clocks {
             true => timer::Purpose::UserTime,
             false => timer::Purpose::AllTime,
         };
-        // With no stack of the agent's own, a tick could overflow the program's.
-        thread.alternate_stack.is_installed()
-            && handles(thread).timer.create(thread.tid.get(), thread.index, counts)
+        handles(thread).timer.create(thread.tid.get(), thread.index, counts)
     }
 
     fn open_perf(&self, thread: &Thread, blocked: &Blocked, state: Perf) {
@@ -264,7 +277,10 @@ impl Clocks {
             Ok(number) => self.descriptors.set([Some(number), self.descriptors.get()[0]]),
             Err(error) => {
                 PERF_IS_DENIED.fetch_or(error == Errno(libc::EACCES), Relaxed);
-                process::tell_limit(Limit::ThreadWithoutPerf);
+                process::tell_limit(match handles(thread).timer.exists() {
+                    true => Limit::ThreadWithoutPerf,
+                    false => Limit::ThreadWithoutClock,
+                });
             }
         }
     }
@@ -275,6 +291,11 @@ impl Clocks {
         if wanted_ns != self.period_ns.get() && !handles(thread).is_deaf.load(Relaxed) {
             self.start(thread, blocked);
         }
+    }
+
+    /// Puts the timer's next expiry a whole period off.
+    pub fn restart_timer(&self, thread: &Thread) {
+        handles(thread).timer.set(self.period_ns.get(), self.period_ns.get());
     }
 
     pub fn stop(&self, thread: &Thread) {
@@ -418,8 +439,10 @@ impl Clocks {
                 let is_repeat = self.precise_ns().is_some_and(|ns| perf::is_repeat(first_ns, ns));
                 handles(thread).event.close();
                 let due_ns = first_ns + self.period_ns.get();
-                match is_repeat || thread.tid.get() == process::pid() || allowance::may_last(due_ns)
-                {
+                let needs_event = is_repeat
+                    || thread.tid.get() == process::pid()
+                    || !handles(thread).timer.exists();
+                match needs_event || allowance::may_last(due_ns) {
                     true => self.open_perf(thread, blocked, Perf::Steady),
                     false => self.perf.set(Perf::Withheld { due_ns }),
                 }

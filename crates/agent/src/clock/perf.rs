@@ -11,7 +11,7 @@ use crate::signals::TICK_SIGNAL;
 use crate::sys::file::{self, Descriptor, Inherit};
 use crate::sys::gate::Permit;
 use crate::sys::signal::Blocked;
-use crate::sys::{self, Call, Errno, call, mapping};
+use crate::sys::{self, Call, Errno, call, filters, mapping};
 use crate::x86_64::PAGE_BYTES;
 
 /// Each event locks a page. They may use this part of the limit on locked memory, at most.
@@ -50,6 +50,7 @@ impl Event {
         let (settings, owner) = (TaskClock::new(period_ns), [OWNER_IS_THREAD, tid as c_int]);
         // SAFETY: the kernel reads the settings and the owner; the descriptor is our own.
         let (page, number) = file::unobserved(blocked, Inherit::Nothing, || unsafe {
+            filters::count();
             let any_cpu_no_group = usize::MAX;
             let event = call!(
                 PerfOpen,

@@ -38,7 +38,9 @@ impl Timer {
 
     /// Makes a timer, not yet running, for the process's `ordinal`th thread.
     pub fn create(&self, tid: u32, ordinal: usize, purpose: Purpose) -> bool {
-        if ordinal as u64 >= sys::limit(libc::RLIMIT_SIGPENDING) / PENDING_SIGNALS_SHARE {
+        // gVisor has no such limit, and says 0. Where that is real, the kernel refuses the timer.
+        let limit = sys::limit(libc::RLIMIT_SIGPENDING);
+        if limit != 0 && ordinal as u64 >= limit / PENDING_SIGNALS_SHARE {
             return false;
         }
         const PER_THREAD: c_int = 4;

@@ -7,9 +7,11 @@ use super::{interpose, next};
 use crate::loader::Symbol;
 use crate::{process, sys};
 
-fn tell_reaped(pid: pid_t, status: c_int, cpu_ns: Option<u64>) {
+fn tell_reaped(pid: pid_t, status: c_int, usage: Option<&rusage>) {
     if pid > 0 && (libc::WIFEXITED(status) || libc::WIFSIGNALED(status)) {
-        process::tell(Fact::Reaped { pid: pid as u32, status: status as u32, cpu_ns });
+        let cpu_ns = usage.map(sys::time::cpu_ns).filter(|&cpu_ns| cpu_ns != 0);
+        let kernel_ns = usage.map(sys::time::kernel_ns);
+        process::tell(Fact::Reaped { pid: pid as u32, status: status as u32, cpu_ns, kernel_ns });
     }
 }
 
@@ -29,8 +31,7 @@ unsafe fn wait_with_usage(
     let pid = real(status, usage);
     if pid > 0 {
         // SAFETY: as the caller promises.
-        let (status, cpu_ns) = unsafe { (*status, sys::time::cpu_ns(&*usage)) };
-        tell_reaped(pid, status, Some(cpu_ns).filter(|&cpu_ns| cpu_ns != 0));
+        unsafe { tell_reaped(pid, *status, Some(&*usage)) };
     }
     pid
 }

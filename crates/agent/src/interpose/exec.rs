@@ -36,22 +36,36 @@ unsafe extern "C" fn by_name(path: *const c_char, arguments: Array, variables: A
     unsafe { request.exec(|variables| real(path, arguments, variables)) }
 }
 
+/// What a function of the `posix_spawn` family gives for the child.
+#[derive(Clone, Copy)]
+enum Handle {
+    Pid,
+    Descriptor,
+}
+
 /// # Safety
 /// As for `posix_spawn`.
 unsafe fn spawn(
     real: Spawn,
     request: Request,
-    child: *mut pid_t,
+    (child, handle): (*mut c_int, Handle),
     actions: *const c_void,
     attributes: *const c_void,
 ) -> c_int {
     let mut own_child = 0;
-    let child = if child.is_null() { &raw mut own_child } else { child };
-    // SAFETY: as the caller promises; libc has stored the child's id if it returns 0.
+    // With no place for a descriptor, libc leaves none open.
+    let child =
+        if child.is_null() && matches!(handle, Handle::Pid) { &raw mut own_child } else { child };
+    // SAFETY: as the caller promises; libc has stored the child's handle if it returns 0.
     unsafe {
         request.spawn(|variables| {
             match real(child, request.path, actions, attributes, request.arguments, variables) {
-                0 => Ok(*child as u32),
+                0 => Ok(child.as_ref().and_then(|&child| match handle {
+                    Handle::Pid => Some(child as u32),
+                    Handle::Descriptor => launch::pid_behind(child),
+                })),
+                // This libc has no such function.
+                -1 => Err(libc::ENOSYS),
                 error => Err(error),
             }
         })
@@ -86,14 +100,28 @@ interpose! {
         child: *mut pid_t, path: *const c_char, actions: *const c_void, attributes: *const c_void,
         arguments: Array, variables: Array,
     ) -> c_int = |real| {
-        spawn(real, Request { folder: Some(AT_FDCWD), path, arguments, variables }, child, actions, attributes)
+        spawn(real, Request { folder: Some(AT_FDCWD), path, arguments, variables }, (child, Handle::Pid), actions, attributes)
     };
 
     fn posix_spawnp(
         child: *mut pid_t, path: *const c_char, actions: *const c_void, attributes: *const c_void,
         arguments: Array, variables: Array,
     ) -> c_int = |real| {
-        spawn(real, Request { folder: None, path, arguments, variables }, child, actions, attributes)
+        spawn(real, Request { folder: None, path, arguments, variables }, (child, Handle::Pid), actions, attributes)
+    };
+
+    fn pidfd_spawn(
+        child: *mut c_int, path: *const c_char, actions: *const c_void, attributes: *const c_void,
+        arguments: Array, variables: Array,
+    ) -> c_int = |real| {
+        spawn(real, Request { folder: Some(AT_FDCWD), path, arguments, variables }, (child, Handle::Descriptor), actions, attributes)
+    };
+
+    fn pidfd_spawnp(
+        child: *mut c_int, path: *const c_char, actions: *const c_void, attributes: *const c_void,
+        arguments: Array, variables: Array,
+    ) -> c_int = |real| {
+        spawn(real, Request { folder: None, path, arguments, variables }, (child, Handle::Descriptor), actions, attributes)
     };
 
     fn system(command: *const c_char) -> c_int = |real| launch::through_shell(|| real(command));

@@ -7,6 +7,7 @@
 mod children;
 mod exec;
 mod fork;
+mod libraries;
 mod profile_runtime;
 mod rights;
 mod sandbox;

@@ -5,8 +5,8 @@ use libc::{c_int, sighandler_t, sigset_t, stack_t};
 
 use super::interpose;
 use crate::signals::action::{self, Action};
-use crate::signals::{TICK, TICK_SIGNAL, mask, stack};
-use crate::sys::signal::bit;
+use crate::signals::redirect::{self, Disguise, after_inner_call};
+use crate::signals::{TICK, TICK_SIGNAL, gvisor, mask, stack};
 
 const SIG_HOLD: sighandler_t = 2;
 
@@ -32,17 +32,12 @@ unsafe fn set_action(
             }
             return 0;
         }
-        let padded =
-            action.filter(|&action| signal != TICK_SIGNAL && action::needs_padding(action));
-        let padded = padded.map(|action| Action { mask: action.mask | TICK, ..action }.to_libc());
-        let status = real(signal, padded.as_ref().map_or(new, core::ptr::from_ref), old);
-        if status == 0 {
-            if let Some(old) = old.as_mut().filter(|_| action::padded() & bit(signal) != 0) {
-                old.sa_mask = mask::to_set(mask::word(&old.sa_mask) & !TICK);
-            }
-            if action.is_some() {
-                action::note_padding(signal, padded.is_some());
-            }
+        let disguise = Disguise::of(signal);
+        let prepared = action.map(|action| redirect::prepare(signal, action).to_libc());
+        let status = real(signal, prepared.as_ref().map_or(new, core::ptr::from_ref), old);
+        if let Some(old) = old.as_mut().filter(|_| status == 0) {
+            let Action { handler, flags, mask } = disguise.action_behind(Action::from_libc(old));
+            (old.sa_sigaction, old.sa_flags, old.sa_mask) = (handler, flags, mask::to_set(mask));
         }
         status
     }
@@ -56,6 +51,12 @@ fn set_handler(signal: c_int, handler: sighandler_t, flags: c_int) -> Option<sig
     }
     let mask = if flags & SA_RESTART != 0 { TICK } else { 0 };
     action::exchange(Some(Action { handler, flags, mask })).map(|before| before.handler)
+}
+
+/// libc also passes a flag that has long meant nothing. Linux drops it, and gVisor shows it.
+fn system_v_flags() -> c_int {
+    const SA_INTERRUPT: c_int = 0x2000_0000;
+    SA_RESETHAND | SA_NODEFER | if gvisor::is_present() { SA_INTERRUPT } else { 0 }
 }
 
 /// # Safety
@@ -89,19 +90,19 @@ interpose! {
         |real| set_action(real, signal, new, old);
 
     fn signal(number: c_int, handler: sighandler_t) -> sighandler_t =
-        |real| set_handler(number, handler, SA_RESTART).unwrap_or_else(|| real(number, handler));
+        |real| set_handler(number, handler, SA_RESTART).unwrap_or_else(|| after_inner_call(number, || real(number, handler)));
 
     fn bsd_signal(number: c_int, handler: sighandler_t) -> sighandler_t =
-        |real| set_handler(number, handler, SA_RESTART).unwrap_or_else(|| real(number, handler));
+        |real| set_handler(number, handler, SA_RESTART).unwrap_or_else(|| after_inner_call(number, || real(number, handler)));
 
     fn ssignal(number: c_int, handler: sighandler_t) -> sighandler_t =
-        |real| set_handler(number, handler, SA_RESTART).unwrap_or_else(|| real(number, handler));
+        |real| set_handler(number, handler, SA_RESTART).unwrap_or_else(|| after_inner_call(number, || real(number, handler)));
 
     fn sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t =
-        |real| set_handler(number, handler, SA_RESETHAND | SA_NODEFER).unwrap_or_else(|| real(number, handler));
+        |real| set_handler(number, handler, system_v_flags()).unwrap_or_else(|| after_inner_call(number, || real(number, handler)));
 
     fn __sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t =
-        |real| set_handler(number, handler, SA_RESETHAND | SA_NODEFER).unwrap_or_else(|| real(number, handler));
+        |real| set_handler(number, handler, system_v_flags()).unwrap_or_else(|| after_inner_call(number, || real(number, handler)));
 
     fn sigignore(number: c_int) -> c_int = |real| set_handler(number, SIG_IGN, 0).map_or_else(|| real(number), |_| 0);
 
@@ -113,7 +114,7 @@ interpose! {
         match before.and_then(|before| Some((before, hold(how, number)?))) {
             Some((_, true)) => SIG_HOLD,
             Some((before, false)) => before,
-            None => before.unwrap_or_else(|| real(number, handler)),
+            None => before.unwrap_or_else(|| after_inner_call(number, || real(number, handler))),
         }
     };
 

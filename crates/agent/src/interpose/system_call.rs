@@ -7,6 +7,7 @@ use super::{fork, interpose, rights, sandbox as restrict};
 use crate::launch::{Array, Request};
 use crate::memory::Reader;
 use crate::sandbox;
+use crate::signals::gvisor;
 use crate::start::in_forked_child;
 use crate::thread::Thread;
 
@@ -97,6 +98,6 @@ interpose! {
         _ if rights::is_change(number) => {
             rights::system_call(number, || real(number, a, b, c, d, e, f))
         }
-        _ => real(number, a, b, c, d, e, f),
+        _ => gvisor::with_call_noted(number, real as usize, || real(number, a, b, c, d, e, f)),
     };
 }

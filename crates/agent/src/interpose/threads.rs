@@ -6,6 +6,7 @@ use core::sync::atomic::AtomicU32;
 use libc::{pthread_attr_t, pthread_t};
 
 use super::{interpose, next};
+use crate::signals::{Caller, mask};
 use crate::sys::signal::Blocked;
 use crate::thread::{self, StackExtent, Start, Thread};
 use crate::x86_64::{self, PAGE_BYTES};
@@ -60,6 +61,9 @@ unsafe fn create(
 ) -> c_int {
     let real = |routine, argument| despite_helpers(|| real(routine, argument));
     let is_sampled = signals::action::is_taken_over() && process::is_caller();
+    if is_sampled {
+        sys::filters::look();
+    }
     let Some(new) = is_sampled.then(thread::claim).flatten() else {
         return real(routine, argument);
     };
@@ -69,10 +73,13 @@ unsafe fn create(
         // SAFETY: as the caller promises.
         stack_bytes: unsafe { stack_bytes(attributes) },
     });
-    if let Some(creator) = Thread::current() {
-        new.mask.inherit(&creator.mask);
-    }
+    let creator = Thread::current().inspect(|creator| new.mask.inherit(&creator.mask));
+    // Until the new thread has its state, only a real block keeps the program's handler off it.
+    let exposed = creator.filter(|creator| {
+        signals::action::current().has_handler() && mask::expose(creator, Caller::Continues)
+    });
     let status = real(run, core::ptr::from_ref(new) as usize);
+    exposed.inspect(|creator| mask::conceal(creator));
     if status != 0 {
         // SAFETY: no thread was given it.
         unsafe { new.release() };

@@ -16,7 +16,7 @@ use softstep_entry::search::join;
 use softstep_spool::{Fact, Obstacle};
 pub use strings::{Array, Strings};
 use target::{Buffers, Findings};
-pub use target::{Target, remember_agent_file};
+pub use target::{Target, pid_behind, remember_agent_file};
 
 use crate::memory::Reader;
 use crate::signals::{Caller, Exposure};
@@ -232,7 +232,10 @@ impl Request {
         let attempt = |variables, announcement: Option<Announcement>| {
             let announced = announcement.zip(sys::pid());
             if let Some((announcement, pid)) = announced {
-                announcement.tell(pid, sys::time::now_ns());
+                // A `vfork` child has had no clock.
+                let cpu_ns =
+                    if pid == process::pid() { sys::time::process_cpu_ns() } else { Some(0) };
+                announcement.tell(pid, sys::time::now_ns(), cpu_ns);
             }
             real(variables);
             if let Some((_, pid)) = announced {
@@ -247,16 +250,17 @@ impl Request {
         -1
     }
 
-    /// Starts a child through `real`, one of libc's `posix_spawn` functions, which gives its id.
+    /// Starts a child through `real`, one of libc's `posix_spawn` functions, which gives its id
+    /// if that can be found.
     ///
     /// # Safety
     /// What the request points to must not change meanwhile.
-    pub unsafe fn spawn(&self, mut real: impl FnMut(Array) -> Result<u32, c_int>) -> c_int {
+    pub unsafe fn spawn(&self, mut real: impl FnMut(Array) -> Result<Option<u32>, c_int>) -> c_int {
         let attempt = |variables, announcement: Option<Announcement>| {
             let before_ns = sys::time::now_ns();
             let spawned = real(variables);
-            if let (Ok(pid), Some(announcement)) = (spawned, announcement) {
-                announcement.tell(pid, before_ns);
+            if let (Ok(Some(pid)), Some(announcement)) = (spawned, announcement) {
+                announcement.tell(pid, before_ns, Some(0));
             }
             spawned.err().unwrap_or(0)
         };
@@ -273,13 +277,13 @@ struct Announcement {
 }
 
 impl Announcement {
-    fn tell(self, pid: u32, time_ns: u64) {
+    fn tell(self, pid: u32, time_ns: u64, cpu_ns: Option<u64>) {
         if let Some(spool) = process::spool() {
             let text = kept(self.arguments.bytes(), spool.control().options().arguments);
             process::write_fact(
                 spool,
                 time_ns,
-                Fact::Launching { pid, obstacle: self.obstacle },
+                Fact::Launching { pid, obstacle: self.obstacle, cpu_ns },
                 text,
             );
             // The recorder may sample it from outside.

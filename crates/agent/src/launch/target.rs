@@ -11,7 +11,7 @@ use softstep_spool::Obstacle;
 use crate::sys::file::{self, Descriptor, Inherit};
 use crate::sys::signal::Blocked;
 use crate::sys::{self, Call, Errno, call};
-use crate::{loader, process};
+use crate::{loader, process, text};
 
 /// The device and inode of the agent's file. If a cleaner removes it, anyone may put another there.
 static AGENT_FILE: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
@@ -137,4 +137,13 @@ fn barrier() -> sys::Result<Option<Obstacle>> {
         Err(error @ Errno(libc::EMFILE | libc::ENFILE)) => Err(error),
         Ok(false) | Err(_) => Ok(Some(Obstacle::Unreachable)),
     }
+}
+
+/// The id of the process that one of the program's descriptors stands for.
+pub fn pid_behind(descriptor: c_int) -> Option<u32> {
+    let (mut digits, mut path) = ([0; 20], [0; 48]);
+    let number = text::decimal(descriptor as u64, &mut digits);
+    let path = search::join(&mut path, &[b"/proc/thread-self/fdinfo/", number])?;
+    let read = || Ok(file::number_after(path, b"\nPid:"));
+    file::unobserved(&Blocked::all()?, Inherit::Descriptors, read).ok()?
 }

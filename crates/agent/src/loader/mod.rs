@@ -3,13 +3,15 @@
 //! `dlsym` and `dl_iterate_phdr` lock, allocate and disturb `dlerror`, so the agent uses neither.
 
 mod object;
+mod rebinding;
 mod symbol;
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 pub use object::Object;
-pub use symbol::Symbol;
+pub use rebinding::rebind_libc;
+pub use symbol::{Symbol, next_definition};
 
 use crate::memory::Reader;
 use crate::x86_64;
@@ -127,6 +129,22 @@ impl LinkMap {
             && self.symbol("__libc_start_main").is_some()
     }
 
+    /// Whether it is libc, or the libpthread of an old glibc.
+    pub fn is_part_of_libc(&self) -> bool {
+        self.is_libc() || self.symbol("__pthread_initialize_minimal").is_some()
+    }
+
+    /// The vDSO's dynamic section is in its first pages, where no other object can lie.
+    pub fn is_vdso(&self) -> bool {
+        let start = auxiliary(libc::AT_SYSINFO_EHDR);
+        start != 0 && self.dynamic().wrapping_sub(start) < 2 * x86_64::PAGE_BYTES as u64
+    }
+
+    /// Where its file header is, if it is a library. gVisor's vDSO is not linked at address 0.
+    fn start(&self) -> u64 {
+        if self.is_vdso() { auxiliary(libc::AT_SYSINFO_EHDR) } else { self.bias }
+    }
+
     pub fn is_agent(&self) -> bool {
         unsafe extern "C" {
             static _DYNAMIC: [u64; 2];
@@ -162,7 +180,8 @@ pub fn object_at(address: u64, reader: &Reader) -> Option<Object> {
     let is_permanent = permanent().any(|known| core::ptr::eq(known, entry));
     // SAFETY: the entry is the loader's, and was found live a moment ago.
     let entry = unsafe { &*entry };
-    let header = start.filter(|_| !is_permanent || entry.bias == 0).unwrap_or(entry.bias);
+    let header =
+        start.filter(|_| !is_permanent || entry.bias == 0).unwrap_or_else(|| entry.start());
     let is_certain = is_permanent || start.is_some();
     // SAFETY: an object's header is mapped at its start; where that is in doubt it is checked.
     let object =
@@ -174,8 +193,8 @@ pub fn object_at(address: u64, reader: &Reader) -> Option<Object> {
 /// not above `address`.
 fn nearest_below(address: u64, reader: &Reader) -> Option<*const LinkMap> {
     let entries = permanent().chain(unloadable(reader));
-    let below = entries.filter(|entry| entry.bias <= address);
-    below.max_by_key(|entry| entry.bias).map(core::ptr::from_ref)
+    let below = entries.filter(|entry| entry.start() <= address);
+    below.max_by_key(|entry| entry.start()).map(core::ptr::from_ref)
 }
 
 /// The objects that were loaded after start-up. Each may be unloaded at any moment.

@@ -56,6 +56,19 @@ impl Object {
         (dynamic == entry.dynamic as u64).then_some(object)
     }
 
+    /// A library that was loaded at start-up.
+    pub(super) fn permanent(entry: &'static LinkMap) -> Option<Self> {
+        // SAFETY: every read is checked.
+        unsafe { Self::new(entry, entry.start(), true, Some(&Reader::default())) }
+    }
+
+    /// Whether both ends of a range lie in one segment that is neither written nor run.
+    pub(super) fn holds_only_constants(&self, range: Range<u64>) -> bool {
+        let ends = [range.start, range.end].map(|address| address.wrapping_sub(self.bias()));
+        let holds = |segment: &Segment| ends.iter().all(|&end| segment.locate(end).is_some());
+        elf::segments(self.table).find(holds).is_some_and(|it| !it.writable && !it.executable)
+    }
+
     pub fn bias(&self) -> u64 {
         self.entry.bias
     }
@@ -110,6 +123,6 @@ impl Object {
     }
 
     pub fn is_vdso(&self) -> bool {
-        self.extent().contains(&auxiliary(libc::AT_SYSINFO_EHDR))
+        self.entry.is_vdso()
     }
 }

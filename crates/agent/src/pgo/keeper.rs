@@ -221,7 +221,10 @@ extern "C" fn keep() {
         && !HAS_EXITED.load(Relaxed)
         && let Some(status) = status_of(descriptor)
     {
-        transfer::tell(Fact::Reaped { pid: process::pid(), status, cpu_ns: None }, b"");
+        transfer::tell(
+            Fact::Reaped { pid: process::pid(), status, cpu_ns: None, kernel_ns: None },
+            b"",
+        );
     }
 }
 

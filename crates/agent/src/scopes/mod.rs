@@ -156,7 +156,7 @@ pub fn any_is_wall() -> bool {
 /// Has the recorder watch another thread, which may be asleep, if the process's waits are wanted.
 pub fn point_out(slot: &registry::Slot) {
     if let tid @ 1.. = slot.tid.load(SeqCst)
-        && IS_WALL.load(SeqCst)
+        && (IS_WALL.load(SeqCst) || tree_is_wall())
     {
         process::tell(Fact::Thread { thread: slot.id(), tid });
         process::tell(Fact::Mark { thread: slot.id(), cpu_ns: None });

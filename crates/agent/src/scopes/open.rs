@@ -27,7 +27,7 @@ fn block() -> Result<Blocked> {
 fn activate() -> Result<()> {
     start::check_welcome()?;
     if !start::is_active() {
-        late::note_late_start();
+        late::note_unseen_threads();
     }
     start::activate().ok_or(UNSUPPORTED)
 }

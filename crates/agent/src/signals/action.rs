@@ -1,4 +1,4 @@
-//! The program's action for the tick signal, and the change that its other actions need.
+//! The program's action for the tick signal.
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
 use libc::{SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIG_DFL, SIG_IGN};
 use libc::{c_int, sigaction};
 
-use super::{TICK, TICK_SIGNAL};
+use super::{TICK, TICK_SIGNAL, faults, redirect};
 use crate::interpose::next;
 use crate::memory::Reader;
 use crate::sys::gate::Permit;
@@ -14,7 +14,7 @@ use crate::sys::{Call, signal};
 use crate::{loader, process, x86_64};
 
 /// libc adds this flag to every action, and shows it.
-const SA_RESTORER: c_int = 0x0400_0000;
+pub const SA_RESTORER: c_int = 0x0400_0000;
 
 #[derive(Clone, Copy, Default)]
 pub struct Action {
@@ -23,23 +23,45 @@ pub struct Action {
     pub mask: u64,
 }
 
-/// An action is three words that a handler on any thread may read, so each change fills the next
-/// of a few records and then points to it.
-struct Record {
+/// An action that a handler on any thread may read.
+pub struct Record {
     handler: AtomicUsize,
     flags: AtomicI32,
     mask: AtomicU64,
 }
 
-static RECORDS: [Record; 8] = [const {
-    Record { handler: AtomicUsize::new(SIG_DFL), flags: AtomicI32::new(0), mask: AtomicU64::new(0) }
-}; 8];
+impl Record {
+    pub const fn new() -> Self {
+        Self {
+            handler: AtomicUsize::new(SIG_DFL),
+            flags: AtomicI32::new(0),
+            mask: AtomicU64::new(0),
+        }
+    }
+
+    pub fn get(&self) -> Action {
+        Action {
+            handler: self.handler.load(Acquire),
+            flags: self.flags.load(Relaxed),
+            mask: self.mask.load(Relaxed),
+        }
+    }
+
+    pub fn set(&self, action: Action) {
+        self.flags.store(action.flags, Relaxed);
+        self.mask.store(action.mask, Relaxed);
+        self.handler.store(action.handler, Release);
+    }
+}
+
+/// An action is three words, so each change fills the next of a few records and then points to it.
+static RECORDS: [Record; 8] = [const { Record::new() }; 8];
+/// The action that the program had before one was installed where no wrapper saw it.
+static DISPLACED: Record = Record::new();
 static LAST_FILLED: AtomicUsize = AtomicUsize::new(0);
 static CURRENT: AtomicUsize = AtomicUsize::new(0);
 static IS_TAKEN_OVER: AtomicBool = AtomicBool::new(false);
 static IS_GO: AtomicBool = AtomicBool::new(false);
-/// The signals to whose masks the tick signal has been added.
-static PADDED: AtomicU64 = AtomicU64::new(0);
 
 impl Action {
     pub fn from_libc(action: &sigaction) -> Self {
@@ -60,21 +82,13 @@ impl Action {
     }
 
     fn read(index: usize) -> Self {
-        let Record { handler, flags, mask } = &RECORDS[index % RECORDS.len()];
-        Self {
-            handler: handler.load(Relaxed),
-            flags: flags.load(Relaxed),
-            mask: mask.load(Relaxed),
-        }
+        RECORDS[index % RECORDS.len()].get()
     }
 
     /// Makes this the program's action, and returns the one before.
     fn store(self) -> Self {
         let index = LAST_FILLED.fetch_add(1, Relaxed).wrapping_add(1);
-        let record = &RECORDS[index % RECORDS.len()];
-        record.handler.store(self.handler, Relaxed);
-        record.flags.store(self.flags, Relaxed);
-        record.mask.store(self.mask, Relaxed);
+        RECORDS[index % RECORDS.len()].set(self);
         Self::read(CURRENT.swap(index, AcqRel))
     }
 }
@@ -93,7 +107,7 @@ pub fn is_go() -> bool {
     IS_GO.load(Relaxed)
 }
 
-fn entry_address() -> usize {
+pub fn entry_address() -> usize {
     x86_64::signal_entry as *const () as usize
 }
 
@@ -113,15 +127,35 @@ pub fn reinstall() -> Option<Action> {
     let program = current();
     let restart = if program.has_handler() { program.flags & SA_RESTART } else { SA_RESTART };
     let flags = SA_SIGINFO | SA_ONSTACK | restart;
-    exchange_real(TICK_SIGNAL, Some(Action { handler: entry_address(), flags, mask: u64::MAX }))
+    exchange_real(
+        TICK_SIGNAL,
+        Some(Action { handler: entry_address(), flags, mask: signal::agent_mask() }),
+    )
 }
 
 /// Takes the tick signal, and keeps the action that it had as the program's.
 pub fn take_over() -> Option<()> {
     exchange_real(TICK_SIGNAL, None)?.store();
+    if redirect::is_possible() {
+        faults::guard();
+    }
     reinstall()?;
     IS_TAKEN_OVER.store(true, Release);
     Some(())
+}
+
+/// Takes the tick signal again if it has been given another action where no wrapper saw it, and
+/// says whether it had been. That action becomes the program's.
+pub fn take_back() -> bool {
+    let is_other = |real: &Action| real.handler != entry_address() && real.has_handler();
+    let other = exchange_real(TICK_SIGNAL, None).filter(is_other);
+    let other = other.filter(|_| is_taken_over() && process::is_caller());
+    other.and_then(|other| exchange(Some(other))).map(|before| DISPLACED.set(before)).is_some()
+}
+
+/// The action that such a handler means when it passes a signal on to the agent's.
+pub fn displaced() -> Action {
+    DISPLACED.get()
 }
 
 /// Sets or only reads the program's action for the tick signal, and returns the one before.
@@ -136,6 +170,8 @@ pub fn exchange(action: Option<Action>) -> Option<Action> {
         return None;
     }
     let Some(action) = action else { return Some(current()) };
+    // What a raw system call has shown the program stands for the action behind it.
+    let action = if action.handler == entry_address() { displaced() } else { action };
     IS_GO.store(action.has_handler() && is_in_go_runtime(action.handler), Relaxed);
     let unblockable = signal::bit(libc::SIGKILL) | signal::bit(libc::SIGSTOP);
     let before =
@@ -153,7 +189,7 @@ pub fn hand_back() {
     }
 }
 
-fn is_in_go_runtime(handler: usize) -> bool {
+pub fn is_in_go_runtime(handler: usize) -> bool {
     loader::object_at(handler as u64, &Reader::default())
         .is_some_and(|object| object.is_go() || object.entry.symbol("_cgo_topofstack").is_some())
 }
@@ -168,35 +204,16 @@ pub fn expose_if_ignored() -> bool {
     process::is_caller()
 }
 
-/// Does what the kernel does before it runs a handler, and returns that handler, or 0 for none.
-pub fn enter_handler(interrupted_mask: u64) -> usize {
+/// Does what the kernel does before it runs a handler, and returns the action if it has one.
+pub fn enter_handler(interrupted_mask: u64) -> Option<Action> {
     let action = current();
     if !action.has_handler() {
-        return 0;
+        return None;
     }
     if action.flags & SA_RESETHAND != 0 {
         Action { handler: SIG_DFL, ..action }.store();
     }
     let own = if action.flags & SA_NODEFER == 0 { TICK } else { 0 };
     let _ = signal::set_mask(interrupted_mask | action.mask | own);
-    action.handler
-}
-
-pub fn padded() -> u64 {
-    PADDED.load(Relaxed)
-}
-
-/// Whether ticks must wait while this action's handler runs: an alternate stack that is sized for
-/// one frame has no room for a second. A handler with `SA_NODEFER` expects to `longjmp` out with
-/// nothing left blocked, so it is left alone.
-pub fn needs_padding(action: Action) -> bool {
-    let is_on_stack = action.flags & (SA_ONSTACK | SA_NODEFER) == SA_ONSTACK;
-    is_taken_over() && action.has_handler() && is_on_stack && action.mask & TICK == 0
-}
-
-pub fn note_padding(signal: c_int, is_padded: bool) {
-    let bit = signal::bit(signal);
-    if (padded() & bit != 0) != is_padded && process::is_caller() {
-        PADDED.fetch_xor(bit, Relaxed);
-    }
+    Some(action)
 }

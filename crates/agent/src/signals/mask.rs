@@ -5,7 +5,7 @@ use core::cell::Cell;
 
 use libc::{SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK, c_int, sigset_t};
 
-use super::{Caller, TICK, action, discard_pending_ticks, own_thread};
+use super::{Caller, TICK, action, discard_pending_ticks, own_thread, redirect};
 use crate::sys;
 use crate::sys::signal::{self, Blocked, bit};
 use crate::thread::Thread;
@@ -103,7 +103,8 @@ pub fn lend_unless_caller(thread: &Thread) -> bool {
 pub fn change(how: c_int, set: Option<u64>, report: impl FnOnce(u64)) -> bool {
     let Some(view) = Thread::current().map(|thread| &thread.mask) else { return false };
     // A handler that left by `longjmp` has its signal unblocked by hand, but not the padding.
-    let unblocks_padded = how == SIG_UNBLOCK && set.is_some_and(|set| set & action::padded() != 0);
+    let unblocks_padded =
+        how == SIG_UNBLOCK && set.is_some_and(|set| set & redirect::padded() != 0);
     let names_tick = set.is_some_and(|set| set & TICK != 0);
     if !(names_tick || unblocks_padded || view.hidden_with.get().is_some() || view.is_parked.get())
         || (set.is_some() && ![SIG_BLOCK, SIG_UNBLOCK, SIG_SETMASK].contains(&how))

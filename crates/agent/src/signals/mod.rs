@@ -2,13 +2,18 @@
 //!
 //! The kernel always has the agent's handler for that signal, never blocks it for long, and always
 //! has an alternate stack to deliver it on. What the program asked for instead is kept aside:
-//! its [`action`], its [`mask`] and its [`stack`].
+//! its [`action`], its [`mask`] and its [`stack`]. Some of the program's other signals pass through
+//! the agent too: see [`redirect`].
 
 pub mod action;
+pub mod faults;
+pub mod gvisor;
 pub mod mask;
+pub mod redirect;
 pub mod restart;
 pub mod stack;
 
+use action::Action;
 use libc::{c_int, siginfo_t};
 
 use crate::clock::Clocks;
@@ -20,32 +25,37 @@ use crate::x86_64::Context;
 pub const TICK_SIGNAL: c_int = libc::SIGURG;
 pub const TICK: u64 = signal::bit(TICK_SIGNAL);
 
-/// Treats a signal that is the program's as the kernel would have. Returns the handler to run.
+/// Treats a signal that is the program's as the kernel would have. Returns the action whose handler
+/// is to run.
 #[inline(never)]
 pub fn deliver(
     thread: Option<&Thread>,
     blocked: &Blocked,
     info: &siginfo_t,
     context: &mut Context,
-) -> usize {
+) -> Option<Action> {
     let Some(thread) = thread.filter(|thread| thread.mask.hides_block(context.mask)) else {
-        return action::enter_handler(context.mask);
+        let action = action::enter_handler(context.mask);
+        if action.is_none() {
+            gvisor::make_good(thread, context);
+        }
+        return action;
     };
     if thread.is_caller() {
         thread.on_private_stack(blocked, |_| mask::park(thread, blocked));
     }
     context.mask |= TICK;
     signal::queue_again(info);
-    0
+    None
 }
 
 /// A tick that is pending swallows a signal sent to the same thread, and Go never sends its
 /// preemption signal twice. It ignores one that it did not ask for, so it gets every tick.
 #[inline]
-pub fn pass_tick_to_go(thread: &Thread, context: &Context) -> usize {
+pub fn pass_tick_to_go(thread: &Thread, context: &Context) -> Option<Action> {
     match action::is_go() && !thread.mask.hides_block(context.mask) {
         true => action::enter_handler(context.mask),
-        false => 0,
+        false => None,
     }
 }
 

@@ -9,7 +9,7 @@ use crate::sys::signal;
 use crate::x86_64::Context;
 
 /// The calls that a handler without `SA_RESTART` makes fail, as `signal(7)` lists them.
-const INTERRUPTIBLE: &[c_long] = &[
+pub const INTERRUPTIBLE: &[c_long] = &[
     libc::SYS_read,
     libc::SYS_readv,
     libc::SYS_write,

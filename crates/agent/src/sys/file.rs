@@ -4,15 +4,19 @@ use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use libc::c_int;
-use softstep_entry::calls::{CLONE_HELPER, OPEN_READ, OPEN_WRITE};
+use softstep_entry::calls::{
+    CLONE_COPYING_HELPER, CLONE_HELPER, CLONE_HELPER_PROCESS, OPEN_READ, OPEN_WRITE, set_of,
+};
 
 use super::gate::Permit;
 use super::signal::Blocked;
-use super::{Call, Errno, Result, call};
+use super::{Call, Errno, Result, call, filters};
 use crate::x86_64;
 
 /// Set once the program shares its descriptors with another process.
 static TABLE_IS_SHARED: AtomicBool = AtomicBool::new(false);
+/// Set for a program that may put a filter on all its threads at any instant, unseen.
+static NEEDS_HELPER_PROCESS: AtomicBool = AtomicBool::new(false);
 /// When a task of the agent's own last began or ended.
 static HELPED_NS: AtomicU64 = AtomicU64::new(0);
 
@@ -20,8 +24,17 @@ pub fn note_shared_table() {
     TABLE_IS_SHARED.store(true, Relaxed);
 }
 
+/// For a program that has many threads and makes its system calls without libc.
+pub fn note_raw_system_calls() {
+    NEEDS_HELPER_PROCESS.store(true, Relaxed);
+}
+
 /// Whether the calling thread is certain to be the only one.
 pub fn is_alone() -> bool {
+    if NEEDS_HELPER_PROCESS.load(Relaxed) || filters::look() {
+        // Slower, but no deny-list holds it. The folder has two links, and one for each thread.
+        return status(c"/proc/self/task").is_ok_and(|folder| folder.st_nlink == 3);
+    }
     // SAFETY: this changes nothing, and succeeds only in a process with one thread.
     unsafe { call!(Unshare, libc::CLONE_THREAD) }.is_ok()
 }
@@ -47,14 +60,46 @@ pub fn unobserved<T>(
             result => return result,
         }
     }
-    let _permit = Permit::new(Call::Helper.bit() | Call::HelperExit.bit() | Call::Futex.bit())?;
-    let mut result = Err(Errno(libc::EAGAIN));
-    let mut task = || result = own_table(inherit).and_then(|()| work());
+    let _permit = Permit::new(set_of(&[Call::Helper, Call::HelperExit, Call::Futex]))?;
     HELPED_NS.store(super::time::now_ns(), Relaxed);
-    // SAFETY: the flags share memory, the wait is permitted, and `Blocked` shows that signals are.
-    unsafe { x86_64::run_in_task(CLONE_HELPER, &mut task) };
+    let may_close_range = !(filters::are_untried() && filters::look());
+    let mut result = None;
+    if inherit == Inherit::Nothing && may_close_range {
+        in_helper(CLONE_HELPER, &mut || result = own_table().ok().map(|()| work()));
+    }
+    if result.is_none() {
+        // A copy holds the program's files open for a moment, so it is the second choice.
+        in_helper(CLONE_COPYING_HELPER, &mut || result = Some(work()));
+    }
     HELPED_NS.store(super::time::now_ns(), Relaxed);
-    result
+    result.unwrap_or(Err(Errno(libc::EAGAIN)))
+}
+
+/// Runs `work` in a thread that is made with these flags, if one can be made. The caller has blocked
+/// signals, and holds the permit.
+fn in_helper(flags: c_int, work: &mut dyn FnMut()) {
+    // A filter for all threads can arrive between a look for one and the call that it kills for.
+    // It cannot reach another process. The thread in between makes sure that this process is no
+    // PID namespace's first, since no thread can be made where it would be.
+    let mut in_process = || {
+        let Ok(_permit) = Permit::new(Call::HelperProcess.bit()) else { return };
+        // SAFETY: as below. The wait takes no pointer, and is for the agent's own child.
+        unsafe {
+            if let pid @ 1.. = x86_64::run_in_task(CLONE_HELPER_PROCESS, work) {
+                let _ = super::gate::call_permitted(
+                    Call::Wait,
+                    [pid as usize, 0, libc::__WCLONE as usize],
+                );
+            }
+        }
+    };
+    // SAFETY: the flags share memory, the wait is permitted, and signals are blocked.
+    unsafe {
+        match NEEDS_HELPER_PROCESS.load(Relaxed) {
+            true => x86_64::run_in_task(flags, &mut in_process),
+            false => x86_64::run_in_task(flags, work),
+        }
+    };
 }
 
 /// Whether such a task may still be counting against a limit on tasks.
@@ -63,17 +108,10 @@ pub fn has_helper() -> bool {
     super::time::now_ns().saturating_sub(HELPED_NS.load(Relaxed)) < LINGERING_NS
 }
 
-/// Gives the calling task, which must be one of the agent's own, descriptors of its own.
-pub fn own_table(inherit: Inherit) -> Result<()> {
-    // SAFETY: both calls part this task from the program's table before they touch anything.
-    unsafe {
-        if inherit == Inherit::Descriptors
-            || call!(CloseRange, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE).is_err()
-        {
-            call!(Unshare, libc::CLONE_FILES)?;
-        }
-    }
-    Ok(())
+/// Gives the calling task, which must be one of the agent's own, an empty table of descriptors.
+pub fn own_table() -> Result<()> {
+    // SAFETY: it parts this task from the program's table before it closes anything.
+    unsafe { call!(CloseRange, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) }.map(drop)
 }
 
 /// An open file, closed on drop. Make one only inside [`unobserved`].
@@ -149,6 +187,23 @@ pub fn read_at(descriptor: c_int, offset: u64, buffer: &mut [u8]) -> &[u8] {
     // SAFETY: the kernel writes at most the buffer's length.
     let length = unsafe { call!(ReadAt, descriptor, buffer.as_mut_ptr(), buffer.len(), offset) };
     &buffer[..length.unwrap_or(0)]
+}
+
+/// The number that follows `key` in a file of `/proc`. Call it only inside [`unobserved`].
+pub fn number_after(path: &CStr, key: &[u8]) -> Option<u32> {
+    // Small, since this may be a thread's own stack. Reads overlap by more than a key and a number.
+    const STEP: usize = 448;
+    let (file, mut buffer) = (Descriptor::open_to_read(libc::AT_FDCWD, path).ok()?, [0; STEP + 64]);
+    for offset in (0..).step_by(STEP) {
+        let text = read_at(file.0, offset, &mut buffer);
+        if let Some(at) = text.windows(key.len()).take(STEP).position(|window| window == key) {
+            let line = text[at + key.len()..].split(|&byte| byte == b'\n').next()?;
+            return str::from_utf8(line.trim_ascii()).ok()?.parse().ok();
+        } else if text.len() <= STEP {
+            break;
+        }
+    }
+    None
 }
 
 pub fn read_link<'a>(path: &CStr, buffer: &'a mut [u8]) -> Result<&'a [u8]> {

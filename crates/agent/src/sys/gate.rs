@@ -2,7 +2,9 @@
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
-use super::{Call, Errno, Result};
+use softstep_entry::calls::COMMONLY_DENIED;
+
+use super::{Call, Errno, Result, filters};
 use crate::x86_64;
 
 /// How often to look for other threads to finish their calls. A count can be stuck, because a
@@ -20,6 +22,9 @@ impl Permit {
     pub fn new(calls: u64) -> Result<Self> {
         IN_FLIGHT.fetch_add(1, SeqCst);
         let permit = Self(());
+        if calls & COMMONLY_DENIED != 0 {
+            filters::look();
+        }
         if refused() & calls == 0 { Ok(permit) } else { Err(Errno(libc::ENOSYS)) }
     }
 }
@@ -73,6 +78,11 @@ pub fn refuse(calls: u64) -> u64 {
         }
     }
     calls & !before
+}
+
+/// Adds to that set, for a sandbox that is in place already.
+pub fn avoid(calls: u64) {
+    REFUSED.fetch_or(calls, SeqCst);
 }
 
 /// Takes back refusals whose sandbox failed to install.

@@ -2,6 +2,7 @@
 //! not made at all if a sandbox would refuse it.
 
 pub mod file;
+pub mod filters;
 pub mod gate;
 pub mod lock;
 pub mod mapping;

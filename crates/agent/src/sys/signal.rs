@@ -1,6 +1,7 @@
 //! The thread's real signal state, as the kernel has it. A set of signals is one word.
 
 use core::mem::{ManuallyDrop, zeroed};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use libc::{c_int, siginfo_t, stack_t};
 
@@ -11,6 +12,31 @@ pub const fn bit(signal: c_int) -> u64 {
     1 << (signal - 1)
 }
 
+/// The signals that an access of memory raises.
+pub const FAULTS: u64 = bit(libc::SIGSEGV) | bit(libc::SIGBUS);
+
+static ADMITS_FAULTS: AtomicBool = AtomicBool::new(false);
+
+/// Says whether the agent's handler gets those signals.
+pub fn admit_faults(admits: bool) {
+    ADMITS_FAULTS.store(admits, Relaxed);
+}
+
+#[inline]
+pub fn admits_faults() -> bool {
+    ADMITS_FAULTS.load(Relaxed)
+}
+
+/// The mask under which the agent works.
+pub fn agent_mask() -> u64 {
+    if admits_faults() { !FAULTS } else { u64::MAX }
+}
+
+/// A program's own mask is never this full, since libc keeps two signals out of it.
+pub fn is_agent_mask(mask: u64) -> bool {
+    mask | bit(libc::SIGKILL) | bit(libc::SIGSTOP) == !FAULTS
+}
+
 /// Sets the mask, and returns the one before.
 pub fn set_mask(mask: u64) -> Result<u64> {
     let mut before = 0u64;
@@ -19,7 +45,7 @@ pub fn set_mask(mask: u64) -> Result<u64> {
     Ok(before)
 }
 
-/// While this lives, no handler can run on the thread.
+/// While this lives, no handler of the program's can run on the thread.
 pub struct Blocked {
     /// The mask that the thread gets when this is dropped.
     pub mask: u64,
@@ -29,7 +55,7 @@ pub struct Blocked {
 impl Blocked {
     pub fn all() -> Option<Self> {
         let permit = Permit::new(Call::SetMask.bit()).ok()?;
-        Some(Self { mask: set_mask(u64::MAX).ok()?, permit: Some(permit) })
+        Some(Self { mask: set_mask(agent_mask()).ok()?, permit: Some(permit) })
     }
 
     /// For the agent's handler, which the kernel enters with everything blocked.
@@ -69,17 +95,24 @@ pub fn take(signal: c_int) -> Option<siginfo_t> {
 
 /// Makes a signal that was delivered pending again, for the thread or for any in the process.
 pub fn queue_again(info: &siginfo_t) {
-    let (Some(pid), Some(tid)) = (super::pid(), super::tid()) else { return };
-    let (signal, details) = (info.si_signo, &raw const *info);
+    if info.si_code == libc::SI_TKILL {
+        return queue_to_thread(info);
+    }
+    let Some(pid) = super::pid() else { return };
     // SAFETY: the kernel only reads the details.
     let _ = unsafe {
-        if info.si_code == libc::SI_TKILL {
-            call!(QueueToThread, pid, tid, signal, details)
-        } else {
-            // Only the main thread may send details that claim to be the kernel's.
-            call!(QueueToProcess, pid, signal, details).or_else(|_| call!(Kill, pid, signal))
-        }
+        // Only the main thread may send details that claim to be the kernel's.
+        call!(QueueToProcess, pid, info.si_signo, &raw const *info)
+            .or_else(|_| call!(Kill, pid, info.si_signo))
     };
+}
+
+/// The same, for the calling thread alone.
+pub fn queue_to_thread(info: &siginfo_t) {
+    if let Some((pid, tid)) = super::pid().zip(super::tid()) {
+        // SAFETY: the kernel only reads the details.
+        let _ = unsafe { call!(QueueToThread, pid, tid, info.si_signo, &raw const *info) };
+    }
 }
 
 /// The thread's alternate stack.

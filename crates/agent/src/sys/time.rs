@@ -49,9 +49,28 @@ pub fn read(clock: clockid_t) -> Option<u64> {
     Some(nanoseconds(time))
 }
 
+pub fn process_cpu_ns() -> Option<u64> {
+    read(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+/// The resolution that the kernel claims for its tick.
+pub fn claimed_tick_ns() -> Option<u64> {
+    let mut time = to_timespec(0);
+    // SAFETY: the kernel writes one `timespec`.
+    unsafe { call!(Resolution, libc::CLOCK_MONOTONIC_COARSE, &raw mut time) }.ok()?;
+    Some(nanoseconds(time))
+}
+
+fn usage_ns(time: libc::timeval) -> u64 {
+    time.tv_sec as u64 * NANOSECONDS + time.tv_usec as u64 * 1000
+}
+
+pub fn kernel_ns(usage: &libc::rusage) -> u64 {
+    usage_ns(usage.ru_stime)
+}
+
 pub fn cpu_ns(usage: &libc::rusage) -> u64 {
-    let part = |time: libc::timeval| time.tv_sec as u64 * NANOSECONDS + time.tv_usec as u64 * 1000;
-    part(usage.ru_utime) + part(usage.ru_stime)
+    usage_ns(usage.ru_utime) + kernel_ns(usage)
 }
 
 fn usage(who: c_int) -> Option<libc::rusage> {

@@ -19,6 +19,7 @@ use crate::scopes::{self, ThreadScopes};
 use crate::signals::mask::MaskView;
 use crate::signals::stack::StackView;
 use crate::sys::signal::Blocked;
+use crate::x86_64::Context;
 use crate::{loader, process, recorder, signals, sys, x86_64};
 
 /// libc runs destructors in this many rounds. Ours waits for the last, so the program's own are
@@ -67,6 +68,7 @@ pub struct Thread {
     pub clocks: Clocks,
     pub mask: MaskView,
     pub alternate_stack: StackView,
+    pub calls: signals::gvisor::Calls,
     pub modules: RecentModules,
     pub workspace: Workspace,
     pub scopes: ThreadScopes,
@@ -254,25 +256,79 @@ impl Thread {
         core::ptr::from_ref(self) as usize - registry::THREAD_OFFSET
     }
 
-    /// Runs `work` on the thread's private stack, with the buffer for a walk.
-    pub fn on_private_stack(&self, _: &Blocked, mut work: impl FnMut(&mut StackBuffer)) {
-        let buffer = (self.region() + registry::BUFFER_OFFSET) as *mut StackBuffer;
-        let top = self.region() + registry::THREAD_OFFSET;
-        // SAFETY: both are this thread's own, and with signals blocked nothing else is using them.
-        // The buffer began as zeroes, which are valid.
-        unsafe { x86_64::on_stack(top, self.escape.as_ptr(), &mut || work(&mut *buffer)) };
+    /// Whether an address is on the private stack, or on the agent's alternate stack below it.
+    fn is_on_own_stack(&self, address: u64) -> bool {
+        (self.region()..self.region() + registry::THREAD_OFFSET).contains(&(address as usize))
     }
 
-    /// Returns from `on_private_stack` at once, if the thread is inside it.
+    /// Runs `work` on a stack of the agent's, with the buffer for a walk.
+    ///
+    /// A handler that is on the agent's alternate stack stays there. From any other stack, the
+    /// kernel would put the frame of a fault at the top again, over the frame of the tick.
+    pub fn on_private_stack(&self, _: &Blocked, mut work: impl FnMut(&mut StackBuffer)) {
+        let buffer = (self.region() + registry::BUFFER_OFFSET) as *mut StackBuffer;
+        let roomy =
+            self.region() + registry::ALTERNATE_STACK_OFFSET + registry::PRIVATE_STACK_BYTES;
+        let private_top = self.region() + registry::THREAD_OFFSET;
+        let stays = (roomy..private_top).contains(&(x86_64::stack_pointer() as usize));
+        let top = (!stays).then_some(private_top);
+        // SAFETY: both are this thread's own, and with signals blocked nothing else is using them.
+        // The buffer began as zeroes, which are valid.
+        if !unsafe { self.attempt_on(top, &mut || work(&mut *buffer)) } {
+            process::spool().inspect(|spool| spool.count_dropped_sample(0));
+        }
+    }
+
+    /// Within `on_private_stack`: runs `work`, and gives `None` if that panics or faults.
+    #[inline]
+    pub fn attempt<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        let (mut work, mut result) = (Some(work), None);
+        // SAFETY: it stays on this stack.
+        unsafe { self.attempt_on(None, &mut || result = work.take().map(|work| work())) };
+        result
+    }
+
+    /// # Safety
+    /// As for [`x86_64::on_stack`].
+    #[inline]
+    unsafe fn attempt_on(&self, top: Option<usize>, work: &mut impl FnMut()) -> bool {
+        let (outer, mut is_done) = (self.escape.get(), false);
+        let mut whole = || {
+            work();
+            is_done = true;
+        };
+        // SAFETY: as the caller promises.
+        unsafe { x86_64::on_stack(top, self.escape.as_ptr(), &mut whole) };
+        self.escape.set(outer);
+        is_done
+    }
+
+    /// Ends the innermost attempt at once, if the thread is inside one.
     #[cfg(agent_library)]
-    pub fn abandon_private_stack(&self) {
+    pub fn abandon_attempt(&self) {
         if let escape @ 1.. = self.escape.get() {
-            if let Some(spool) = process::spool() {
-                spool.count_dropped_sample(0);
-            }
             // SAFETY: the value is non-zero only while that call is in progress.
             unsafe { x86_64::leave_stack(escape) }
         }
+    }
+
+    /// The same for the code that a fault has interrupted. Says whether that was inside one.
+    pub fn abandon_attempt_from(&self, context: &mut Context) -> bool {
+        let is_inside = self.is_in_attempt(context);
+        if is_inside {
+            // SAFETY: as above; only this thread runs on its stacks.
+            unsafe { context.leave_stack(self.escape.get()) };
+        }
+        is_inside
+    }
+
+    fn is_in_attempt(&self, context: &Context) -> bool {
+        self.escape.get() != 0 && self.is_on_own_stack(context.registers().sp())
+    }
+
+    /// Whether a fault in a tick was delivered on an alternate stack that is not the agent's.
+    pub fn has_left_tick_frame_exposed(&self, context: &Context) -> bool {
+        self.is_in_attempt(context) && !self.is_on_own_stack(context.frame_start())
     }
 }
 

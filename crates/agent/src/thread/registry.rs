@@ -21,11 +21,11 @@ pub const MAX_THREADS: usize = 8192;
 /// The memory of this many threads stays resident after they have ended.
 const WARM_THREADS: usize = 64;
 /// Threads' memory may take up this part of a limited address space, at most.
-const ADDRESS_SPACE_SHARE: u64 = 16;
+const ADDRESS_SPACE_SHARE: u64 = 32;
 
-/// Roomy, because a handler with `SA_ONSTACK` runs here if the program set no stack of its own.
+/// Roomy, because a handler with `SA_ONSTACK` that was installed without libc runs here.
 pub const ALTERNATE_STACK_BYTES: usize = 256 << 10;
-const PRIVATE_STACK_BYTES: usize = 64 << 10;
+pub const PRIVATE_STACK_BYTES: usize = 64 << 10;
 pub const ALTERNATE_STACK_OFFSET: usize = PAGE_BYTES;
 /// The top of the private stack shares a page with the thread's state.
 pub const THREAD_OFFSET: usize =
@@ -120,7 +120,9 @@ fn map_region(index: usize) -> Option<usize> {
     // SAFETY: the mapping is new and ours. It is unlocked in case the program locks all that is
     // mapped, and has a guard so that a handler which overflows the alternate stack faults.
     unsafe {
-        let _ = call!(Unlock, region, REGION_BYTES);
+        if process::has_locked_memory() || !sys::filters::look() {
+            let _ = call!(Unlock, region, REGION_BYTES);
+        }
         let _ = call!(Guard, region, PAGE_BYTES, libc::PROT_NONE);
     }
     SLOTS[index].region.store(region, Relaxed);

@@ -8,7 +8,7 @@ mod task;
 use core::arch::{asm, global_asm, naked_asm};
 use core::ffi::c_void;
 
-pub use context::Context;
+pub use context::{Context, FRAME_ALIGNMENT};
 pub use task::{run_in_task, start_task};
 
 pub const PAGE_BYTES: usize = 4096;
@@ -133,23 +133,53 @@ pub unsafe fn system_call(number: u32, [a, b, c, d, e, f]: [usize; 6]) -> isize 
     result
 }
 
+#[repr(C)]
+struct Loaded {
+    word: u64,
+    is_valid: u64,
+}
+
+/// Only its first instruction can fault.
+#[unsafe(naked)]
+unsafe extern "C" fn load_word(address: u64) -> Loaded {
+    naked_asm!("mov rax, [rdi]", "mov edx, 1", "ret")
+}
+
+#[unsafe(naked)]
+unsafe extern "C" fn fail_to_load() -> Loaded {
+    naked_asm!("xor edx, edx", "ret")
+}
+
+/// The word at an address, or `None` if reading it faults and the agent's handler gets the fault.
+///
+/// # Safety
+/// The address must have been found readable, since that handler is not always installed.
+#[inline]
+pub unsafe fn checked_load(address: u64) -> Option<u64> {
+    // SAFETY: as the caller promises.
+    let Loaded { word, is_valid } = unsafe { load_word(address) };
+    (is_valid != 0).then_some(word)
+}
+
 extern "C" fn call_closure(work: &mut &mut dyn FnMut()) {
     work();
 }
 
-/// Runs `work` on the stack that ends at `top`. While it runs, `escape` holds what
-/// [`leave_stack`] needs; afterwards it is zero.
+/// Runs `work` on the stack that ends at `top`, or with `None` on this one. While it runs, `escape` holds what
+/// [`leave_stack`] needs.
 ///
 /// # Safety
 /// The stack must be unused, large enough and aligned to 16 bytes.
-pub unsafe fn on_stack(top: usize, escape: *mut usize, mut work: &mut dyn FnMut()) {
+pub unsafe fn on_stack(top: Option<usize>, escape: *mut usize, mut work: &mut dyn FnMut()) {
     #[unsafe(naked)]
     unsafe extern "C" fn switch(work: &mut &mut dyn FnMut(), top: usize, escape: *mut usize) {
         naked_asm!(
             "push rbp", "push rbx", "push r12", "push r13", "push r14", "push r15",
             "mov [rdx], rsp",
             "mov rbx, rsp",
-            "mov rsp, rsi",
+            "test rsi, rsi",
+            "cmovnz rsp, rsi",
+            "and rsp, -16",
             "call {call}",
             "mov rdi, rbx",
             "jmp {leave}",
@@ -158,10 +188,7 @@ pub unsafe fn on_stack(top: usize, escape: *mut usize, mut work: &mut dyn FnMut(
         )
     }
     // SAFETY: as the caller promises; `leave_stack` restores every register that was saved.
-    unsafe {
-        switch(&mut work, top, escape);
-        *escape = 0;
-    }
+    unsafe { switch(&mut work, top.unwrap_or(0), escape) };
 }
 
 /// Returns from the [`on_stack`] call that stored `escape`.
@@ -199,9 +226,25 @@ pub fn turn_alignment_check_off() {
 /// off while the agent runs, since any unaligned access would raise `SIGBUS`.
 ///
 /// # Safety
-/// Only the kernel may call it.
+/// Only the kernel may call it, or a handler that passes a signal on.
 #[unsafe(naked)]
 pub unsafe extern "C" fn signal_entry() {
+    // The handler's three arguments are kept, and the stack is aligned for the call.
+    macro_rules! call_keeping_arguments {
+        ($function:literal) => {
+            concat!(
+                "push rdi\n.cfi_adjust_cfa_offset 8\n",
+                "push rsi\n.cfi_adjust_cfa_offset 8\n",
+                "push rdx\n.cfi_adjust_cfa_offset 8\n",
+                "call ",
+                $function,
+                "\nmov r10, rdx\n",
+                "pop rdx\n.cfi_adjust_cfa_offset -8\n",
+                "pop rsi\n.cfi_adjust_cfa_offset -8\n",
+                "pop rdi\n.cfi_adjust_cfa_offset -8"
+            )
+        };
+    }
     // Writing the flags is slow, so it is done only where the interrupted code had the check on.
     macro_rules! if_check_was_on {
         ($change_bit:literal) => {
@@ -218,27 +261,62 @@ pub unsafe extern "C" fn signal_entry() {
     }
     naked_asm!(
         ".cfi_startproc",
+        // The kernel's context lies just above the return address.
+        "lea r11, [rsp + 8]",
+        "cmp r11, rdx",
+        "jne 5f",
         if_check_was_on!("btr"),
-        "push rdi", ".cfi_adjust_cfa_offset 8",
-        "push rsi", ".cfi_adjust_cfa_offset 8",
-        "push rdx", ".cfi_adjust_cfa_offset 8",
-        "call {dispatch}",
-        "pop rdx", ".cfi_adjust_cfa_offset -8",
-        "pop rsi", ".cfi_adjust_cfa_offset -8",
-        "pop rdi", ".cfi_adjust_cfa_offset -8",
+        call_keeping_arguments!("{dispatch}"),
         "test rax, rax",
         "jz 2f",
-        "mov r11, rax",
+        "test r10, r10",
+        "jz 4f",
+        "add rsi, r10",
+        "add rdx, r10",
+        "add rsp, r10",
+        // The handler has no use for the interrupted code's rbx, which the frame holds.
+        "mov rbx, rax",
+        call_keeping_arguments!("{after_move}"),
+        "mov rax, rbx",
+        "4: mov r11, rax",
         if_check_was_on!("bts"),
         "xor eax, eax",
         "jmp r11",
+        "5:",
+        call_keeping_arguments!("{chained}"),
+        "test rax, rax",
+        "jz 2f",
+        "jmp rax",
         "2: ret",
         ".cfi_endproc",
         flags = const Context::FLAGS_OFFSET,
         check = const ALIGNMENT_CHECK_BIT,
         dispatch = sym crate::handler::dispatch,
+        chained = sym crate::handler::chained,
+        after_move = sym crate::signals::stack::after_move,
     )
 }
+
+/// The body of a naked function that calls `$prepare` with its own first three arguments, and then
+/// jumps to the address which that returns.
+macro_rules! prepare_and_jump {
+    ($prepare:path) => {
+        core::arch::naked_asm!(
+            ".cfi_startproc",
+            "push rdi", ".cfi_adjust_cfa_offset 8",
+            "push rsi", ".cfi_adjust_cfa_offset 8",
+            "push rdx", ".cfi_adjust_cfa_offset 8",
+            "call {prepare}",
+            "pop rdx", ".cfi_adjust_cfa_offset -8",
+            "pop rsi", ".cfi_adjust_cfa_offset -8",
+            "pop rdi", ".cfi_adjust_cfa_offset -8",
+            "jmp rax",
+            ".cfi_endproc",
+            prepare = sym $prepare,
+        )
+    };
+}
+pub(crate) use prepare_and_jump;
 
 /// The body of a naked function like `execl`. It lays the register arguments after the first
 /// next to those on the stack, and calls `$with_array(first, array)`.

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use softstep_profile::Profile;
-use softstep_profile::analysis::{Coverage, Tally};
+use softstep_profile::analysis::{Coverage, Gap, Tally};
 use softstep_profile::model::{
-    Clock, Ending, Id, Image, Measure, ProcessId, Recording, Unfollowed, Unit,
+    Clock, Ending, Id, Image, Measure, ProcessId, Recording, Unfollowed, Unit, Unsampled,
 };
 use softstep_profile::printable::is_unprintable;
 
@@ -83,11 +83,21 @@ fn document(input: &Input) -> Value {
         "dropped_samples": coverage.totals.dropped_samples,
         "dropped_ns": coverage.totals.dropped_ns,
         "dropped_records": coverage.totals.dropped_records,
+        "gaps": Value::from_iter(coverage.gaps.iter().map(gap)),
         "notices": Value::from_iter(notices),
         "warnings": input.warnings,
         "notes": caveats::notes(profile, &coverage),
         "recordings": Value::from_iter(profile.recordings.values().map(recording)),
         "processes": Value::from_iter(processes.map(|(id, tally)| process(profile, id, tally))),
+    })
+}
+
+fn gap(gap: &Gap) -> Value {
+    let programs = gap.programs.iter().map(|(name, ns)| json!({"program": name, "cpu_ns": ns}));
+    json!({
+        "cause": gap.cause.map_or("unexplained", Unsampled::word),
+        "cpu_ns": gap.cpu_ns,
+        "programs": Value::from_iter(programs),
     })
 }
 

@@ -1,5 +1,6 @@
 //! How much of the truth a profile holds.
 
+use super::gaps::{Gap, gaps};
 use super::sum_by;
 use crate::model::{
     FunctionKind, Image, ImageId, Marker, ModuleId, Notice, Place, ProcessId, Profile, StackId,
@@ -44,6 +45,8 @@ pub struct Coverage<'a> {
     pub outside: Vec<(Unfollowed, Vec<ImageId>)>,
     /// The kernel's CPU time for processes with an unsampled image, less what was sampled in them.
     pub unfollowed_cpu_ns: u64,
+    /// The CPU time that neither samples, drops nor unfollowed programs account for, by cause.
+    pub gaps: Vec<Gap<'a>>,
     /// The recordings' notices, each once.
     pub notices: Vec<&'a Notice>,
 }
@@ -62,10 +65,14 @@ impl<'a> Coverage<'a> {
             .fold(0, u64::saturating_add);
         let mut seen = std::collections::HashSet::new();
         let notices = profile.recordings.values().flat_map(|r| &r.notices);
+        let (running_ns, totals) = (running.values().sum(), totals(profile));
+        let known = [running_ns, totals.dropped_ns, unfollowed_cpu_ns];
+        let missing_ns = known.into_iter().fold(totals.cpu_ns.unwrap_or(0), u64::saturating_sub);
         Self {
             sampled_ns: weights.values().sum(),
-            running_ns: running.values().sum(),
-            totals: totals(profile),
+            running_ns,
+            totals,
+            gaps: gaps(profile, &running, missing_ns),
             cut: cut(profile, &weights),
             unnamed: unnamed(profile, &weights),
             unfollowed: by_reason(profile, |image| image.unfollowed),
@@ -78,12 +85,6 @@ impl<'a> Coverage<'a> {
     /// The time under stacks that reach their thread's root.
     pub fn whole_ns(&self) -> u64 {
         self.sampled_ns - self.cut.iter().map(|&(_, ns)| ns).sum::<u64>()
-    }
-
-    /// The CPU time that neither samples, drops nor unfollowed programs account for.
-    pub fn unseen_cpu_ns(&self) -> Option<u64> {
-        let known = [self.running_ns, self.totals.dropped_ns, self.unfollowed_cpu_ns];
-        Some((known.into_iter()).fold(self.totals.cpu_ns?, u64::saturating_sub))
     }
 }
 

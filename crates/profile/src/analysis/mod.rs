@@ -3,12 +3,14 @@
 mod call_tree;
 mod coverage;
 mod difference;
+mod gaps;
 mod groups;
 mod thread_states;
 
 pub use call_tree::{CallTree, Cost, Granularity, NameId, Node, NodeId};
 pub use coverage::{Coverage, Tally, process_tallies};
 pub use difference::{Change, Comparison, Difference, Shift, effective_samples};
+pub use gaps::Gap;
 pub use groups::{by_label, by_process, by_thread};
 pub use thread_states::{Activity, ThreadGroup, thread_groups, tree_without_idle_pools};
 

@@ -56,7 +56,11 @@ impl Catalog {
             Event::Location { id, .. } => Key::Location(id),
             Event::Name { location, .. } => Key::Name(location),
             Event::Labels { id, .. } => Key::Labels(id),
-            Event::Measure(_) | Event::Totals(_) | Event::Notice(_) | Event::End { .. } => return,
+            Event::Measure(_)
+            | Event::Unsampled { .. }
+            | Event::Totals(_)
+            | Event::Notice(_)
+            | Event::End { .. } => return,
         };
         self.definitions.insert(key, event);
     }

@@ -83,6 +83,31 @@ pub enum Event {
     },
     /// The weights of an imported recording are neither CPU time nor wall time.
     Measure(Measure),
+    /// Some of a process's CPU time has no samples. A later event for the same cause replaces it.
+    Unsampled {
+        /// The process's id.
+        process: u64,
+        /// Why not.
+        cause: Unsampled,
+        /// How much: measured for [`Unsampled::StartAndExit`], and an upper bound for the others.
+        cpu_ns: u64,
+    },
+}
+
+/// Why CPU time of a process that was followed has no samples. Where several causes apply, each
+/// explains what those before it have left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Unsampled {
+    /// It passed before the agent had started, or after it had ended.
+    StartAndExit,
+    /// It passed in the kernel, which the clocks could not see.
+    KernelTime,
+    /// A limit or a sandbox left some threads no clock.
+    NoClock,
+    /// A thread asked to be traced.
+    Traced,
+    /// A thread ran, and the agent's ticks did not reach it.
+    SilentThread,
 }
 
 /// What the weights of an imported recording stand for.

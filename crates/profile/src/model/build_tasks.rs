@@ -32,12 +32,16 @@ impl Tasks {
         let mut threads = BTreeMap::new();
         let mut names = Vec::new();
         let mut outside = Vec::new();
+        let mut unsampled = Vec::new();
         for event in &stored.events {
             match event {
                 Event::Process(process) => _ = processes.insert(process.id, process),
                 Event::Image(image) => _ = images.insert(image.id, image),
                 Event::Thread(thread) => _ = threads.insert(thread.id, thread),
                 Event::Outside { image, reason } => outside.push((image, *reason)),
+                Event::Unsampled { process, cause, cpu_ns } => {
+                    unsampled.push((process, *cause, *cpu_ns))
+                }
                 Event::ThreadName { thread, time_ns, name } => {
                     names.push((*thread, *time_ns, name))
                 }
@@ -55,6 +59,11 @@ impl Tasks {
             unknown_image: None,
         };
         tasks.add_processes(profile, processes.into_values().collect());
+        for (process, cause, cpu_ns) in unsampled {
+            if let Some(&id) = tasks.processes.get(process) {
+                profile.processes[id].unsampled.insert(cause, cpu_ns);
+            }
+        }
         tasks.add_images(profile, images.into_values().collect(), repairs);
         for (image, reason) in outside {
             if let Some(image) = tasks.images.get(image).map(|&id| &mut profile.images[id]) {
@@ -98,6 +107,7 @@ impl Tasks {
                 end_ns: process.end_ns.map(|time_ns| self.on_axis(time_ns)),
                 ending: process.ending,
                 cpu_ns: process.cpu_ns,
+                unsampled: BTreeMap::new(),
                 images: Vec::new(),
             });
             self.processes.insert(process.id, id);
@@ -151,6 +161,7 @@ impl Tasks {
                 end_ns: None,
                 ending: None,
                 cpu_ns: None,
+                unsampled: BTreeMap::new(),
                 images: Vec::new(),
             })
         })

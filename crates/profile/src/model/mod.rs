@@ -9,8 +9,11 @@ mod measure;
 mod table;
 mod words;
 
+use std::collections::BTreeMap;
+
 pub use crate::file::event::{
     Clock, Ending, FunctionKind, Marker, Measure, Mode, Notice, State, Totals, Unfollowed, Unit,
+    Unsampled,
 };
 pub(crate) use table::id;
 pub use table::{Id, Interner, Table};
@@ -138,6 +141,8 @@ pub struct Process {
     pub ending: Option<Ending>,
     /// The CPU time that the kernel charged to it, its children aside.
     pub cpu_ns: Option<u64>,
+    /// What is known of the part of that which has no samples, by cause.
+    pub unsampled: BTreeMap<Unsampled, u64>,
     /// The programs that it ran, in order.
     pub images: Vec<ImageId>,
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use syscalls::x86_64::Sysno;
 
-use super::{Clock, Ending, FunctionKind, Marker, Mode, State, Unfollowed};
+use super::{Clock, Ending, FunctionKind, Marker, Mode, State, Unfollowed, Unsampled};
 
 impl Marker {
     /// How it reads in a stack.
@@ -123,6 +123,32 @@ const SIGNALS: [&str; 31] = [
     "PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG",
     "XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS",
 ];
+
+impl Unsampled {
+    /// One word, for scripts.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::StartAndExit => "start-and-exit",
+            Self::KernelTime => "kernel-time",
+            Self::NoClock => "no-clock",
+            Self::Traced => "traced",
+            Self::SilentThread => "silent-thread",
+        }
+    }
+
+    /// What became of some time, as the rest of a sentence.
+    pub fn fate(self) -> &'static str {
+        match self {
+            Self::StartAndExit => "passed in exec, loading and exit",
+            Self::KernelTime => "was kernel time that could not be sampled",
+            Self::NoClock => {
+                "ran in threads that a limit (`ulimit -i` or -v) or a sandbox left no clock"
+            }
+            Self::Traced => "ran in threads that were being traced",
+            Self::SilentThread => "ran in threads that the agent missed, or that blocked SIGURG",
+        }
+    }
+}
 
 impl Unfollowed {
     /// One word, for scripts.

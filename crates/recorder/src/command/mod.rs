@@ -2,6 +2,7 @@
 //! between them.
 
 mod program;
+mod standby;
 mod witness;
 
 use std::fs::File;
@@ -13,10 +14,11 @@ use std::time::Duration;
 use libc::{SIGCHLD, SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, c_int};
 pub use program::{Entrance, Program};
 use rustix::process::{Pid, Resource, Rlimit, getpgid, getpgrp, getrlimit, setrlimit};
+pub use standby::{Standby, TAKE_OVER};
 use witness::Witness;
 
 use crate::Error;
-use crate::sys::process::{self, Inherited};
+use crate::sys::process::{self, Inherited, Usage};
 use crate::sys::signal::{self, Set, Taken};
 
 /// These are about the recorder's own doings. SIGURG may be an outer softstep's tick.
@@ -31,7 +33,7 @@ pub struct Ended {
     /// Its status.
     pub status: ExitStatus,
     /// The CPU time of it and of all that it waited for.
-    pub cpu_ns: u64,
+    pub usage: Usage,
 }
 
 /// Holds the process's signals on behalf of a command.
@@ -74,11 +76,11 @@ impl Supervisor {
         let mut asked_to_stop = false;
         let mut stopped_by = None;
         loop {
-            while let Some((status, cpu_ns)) =
+            while let Some((status, usage)) =
                 process::wait(child, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED)
             {
                 if status.code().is_some() || status.signal().is_some() {
-                    return Ended { status, cpu_ns };
+                    return Ended { status, usage };
                 }
                 stopped_by = status.stopped_signal();
             }

@@ -100,7 +100,10 @@ impl Engine {
         let pid = if namespace == 0 { Some(pid) } else { procfs::outer_pid(namespace, pid) };
         let Some(pid) = pid else { return Ok(()) };
         self.pump(scribe);
-        let is_new = !self.family.processes.contains_key(&pid);
+        if let ErrandKind::SilentThread { tid, thread } = kind {
+            return self.cover_thread((pid, tid), (image, thread), scribe);
+        }
+        let is_new = self.family.processes.get(&pid).is_none_or(|process| process.is_partial);
         if is_new {
             let process = self.attach(pid, scribe)?;
             self.family.insert(process);
@@ -120,6 +123,32 @@ impl Engine {
         }
         if is_new && (process.standing != Standing::Passed || process.is_secretive) {
             self.attach_descendants(pid, scribe);
+        }
+        Ok(())
+    }
+
+    /// Samples one thread of a process that is its agent's. The tree knows both by these ids.
+    fn cover_thread(
+        &mut self,
+        (pid, tid): (u32, u32),
+        (image, id): (u64, u64),
+        scribe: &Scribe,
+    ) -> io::Result<()> {
+        let known = self.family.processes.get_mut(&pid).and_then(|it| it.threads.remove(&tid));
+        let mut thread = match known {
+            Some(thread) => thread,
+            None => Thread::new(self.probes.attach(tid)?, Vec::new()),
+        };
+        (thread.ids, thread.covered_in) = (Some((id, tid)), Some(image));
+        scribe.note_coverage(image);
+        match self.family.processes.get_mut(&pid) {
+            Some(process) => _ = process.threads.insert(tid, thread),
+            None => {
+                let mut process =
+                    Process::look_at(pid, FxHashMap::from_iter([(tid, thread)]), scribe);
+                (process.standing, process.is_partial) = (Standing::Passed, true);
+                self.family.insert(process);
+            }
         }
         Ok(())
     }

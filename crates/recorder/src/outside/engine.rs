@@ -95,6 +95,7 @@ impl Engine {
         let is_needy = |process: &&Process| {
             process.standing != Standing::Passed
                 || process.is_secretive
+                || process.threads.values().any(|thread| thread.covered_in.is_some())
                 || process.promised.is_some_and(|(_, since_ns)| now_ns < since_ns + PROMISE_NS)
         };
         let needy = processes.values().filter(is_needy).flat_map(|it| it.threads.values());
@@ -155,7 +156,9 @@ impl Family {
             }
             Record::Exited => {
                 process.end_thread(tid, time_ns, scribe);
-                if process.threads.is_empty() {
+                if process.threads.is_empty() && process.is_partial {
+                    self.processes.remove(&pid);
+                } else if process.threads.is_empty() {
                     self.bereft.push((self.processes.remove(&pid)?, time_ns));
                 }
             }

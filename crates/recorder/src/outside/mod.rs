@@ -98,7 +98,7 @@ impl<'a> Outside<'a> {
     pub fn run_errand(&self, errand: Errand) {
         let policy = self.scribe.policy;
         let is_wanted = match errand.kind {
-            ErrandKind::Starting | ErrandKind::Declined => {
+            ErrandKind::Starting | ErrandKind::Declined | ErrandKind::SilentThread { .. } => {
                 policy.follows_children || errand.is_first
             }
             // Nothing is known to be missed yet, so a refusal is not worth a word.

@@ -38,6 +38,8 @@ pub struct Thread {
     pub name: Vec<u8>,
     /// The ids that its samples carry, and that it knows itself by, once it has been announced.
     pub ids: Option<(u64, u32)>,
+    /// The image, if that is an agent's and this thread alone is the engine's to sample.
+    pub covered_in: Option<u64>,
 }
 
 pub struct Process {
@@ -55,6 +57,8 @@ pub struct Process {
     pub promised: Option<(u64, u64)>,
     /// Whether it has an agent that is not told of the programs which it starts.
     pub is_secretive: bool,
+    /// Whether only some of its threads have events.
+    pub is_partial: bool,
     pub earlier_cpu_ns: u64,
     pub sampled_ns: u64,
     pub ceiling: Ceiling,
@@ -64,7 +68,7 @@ pub struct Process {
 
 impl Thread {
     pub fn new(line: Line, name: Vec<u8>) -> Self {
-        Self { line, name, ids: None }
+        Self { line, name, ids: None, covered_in: None }
     }
 }
 
@@ -81,6 +85,7 @@ impl Process {
             command: Vec::new(),
             promised: None,
             is_secretive: false,
+            is_partial: false,
             earlier_cpu_ns: 0,
             sampled_ns: 0,
             ceiling: Ceiling::default(),
@@ -145,6 +150,7 @@ impl Process {
         }
         (self.standing, self.since_ns, self.is_secretive) = (Standing::Undecided, time_ns, false);
         (self.space, self.program) = (AddressSpace::empty(self.pid), Some(None));
+        self.is_partial = false;
         self.threads = FxHashMap::from_iter([(self.pid, thread)]);
     }
 
@@ -197,7 +203,7 @@ impl Process {
     /// Samples an image that the tree knows of.
     pub fn cover(&mut self, image: u64, time_ns: u64, scribe: &Scribe) {
         self.standing = Standing::Covered { image };
-        scribe.remark_on_kernel_time();
+        scribe.note_coverage(image);
         scribe.tell(Author { image, time_ns }, Fact::Covered {}, &[]);
         for tid in Vec::from_iter(self.threads.keys().copied()) {
             self.watch(tid, None, scribe);
@@ -218,9 +224,17 @@ impl Process {
         }
     }
 
+    /// The image that a thread's samples belong to, if they are the engine's to take.
+    pub fn sampled_image(&self, tid: u32) -> Option<u64> {
+        match self.standing {
+            Standing::Covered { image } => Some(image),
+            _ => self.threads.get(&tid)?.covered_in,
+        }
+    }
+
     /// The ids of a thread, which is announced if it has not been.
     pub fn identify(&mut self, tid: u32, time_ns: u64, scribe: &Scribe) -> Option<(u64, u32)> {
-        let Standing::Covered { image } = self.standing else { return None };
+        let image = self.sampled_image(tid)?;
         let Thread { ids, name, .. } = self.threads.get_mut(&tid)?;
         Some(*ids.get_or_insert_with(|| {
             let thread = scribe.new_id();

@@ -33,7 +33,7 @@ impl Process {
         if self.standing == Standing::Undecided && self.is_started_by(&sample, scribe) {
             self.decide(scribe);
         }
-        let Standing::Covered { image } = self.standing else { return None };
+        let image = self.sampled_image(tid)?;
         if let User::OtherArchitecture = sample.user {
             self.refuse(image, Obstacle::OtherArchitecture, scribe);
         }

@@ -6,9 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use softstep_entry::arguments::kept;
-use softstep_spool::{Author, End, Fact, SampleHeader, StackBuffer};
+use softstep_spool::{Author, End, Fact, Limit, SampleHeader, StackBuffer};
 
-use super::NO_KERNEL_TIME;
 use crate::remote::Object;
 use crate::spool_folder::SpoolFolder;
 use crate::time::{Origin, monotonic_ns};
@@ -27,7 +26,6 @@ pub struct Scribe<'a> {
     folder: &'a SpoolFolder,
     pub origin: Origin,
     pub policy: Policy,
-    /// Whether the user has yet to be told so.
     pub lacks_kernel_time: AtomicBool,
     files: Mutex<Vec<(u64, File)>>,
 }
@@ -60,9 +58,11 @@ impl<'a> Scribe<'a> {
         self.tell(author, Fact::Notice { warning: false }, &[text.as_bytes()]);
     }
 
-    pub fn remark_on_kernel_time(&self) {
-        if self.lacks_kernel_time.swap(false, Relaxed) {
-            self.remark(&format!("programs were sampled from outside, but {NO_KERNEL_TIME}"));
+    /// Says what the samples of an image will lack.
+    pub fn note_coverage(&self, image: u64) {
+        if self.lacks_kernel_time.load(Relaxed) {
+            let author = Author { image, time_ns: monotonic_ns() };
+            self.tell(author, Fact::Limited { limit: Limit::KernelHidden }, &[]);
         }
     }
 

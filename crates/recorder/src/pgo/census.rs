@@ -101,8 +101,8 @@ impl Census {
         self.tree.add(record, control, &mut self.events);
     }
 
-    pub fn reap_first(&mut self, time_ns: u64, Ended { status, cpu_ns }: Ended) {
-        self.tree.reap_first(time_ns, status, cpu_ns, &mut self.events);
+    pub fn reap_first(&mut self, time_ns: u64, Ended { status, usage }: Ended) {
+        self.tree.reap_first(time_ns, status, usage, &mut self.events);
     }
 
     /// `dropped` records never reached the recorder whole.

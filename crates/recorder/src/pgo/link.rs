@@ -9,6 +9,7 @@ use std::process::ExitStatus;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::command::Ended;
+use crate::sys::process::Usage;
 
 pub enum Message {
     /// The collector is listening to the spool.
@@ -29,7 +30,7 @@ impl Link {
         let words = match message {
             Message::Ready => [0, 0, 0],
             Message::Started => [1, 0, 0],
-            Message::Ended(Ended { status, cpu_ns }) => [2, status.into_raw() as u64, cpu_ns],
+            Message::Ended(Ended { status, usage }) => [2, status.into_raw() as u64, usage.cpu_ns],
             Message::Quit => [3, 0, 0],
             Message::Stored(is_stored) => [4, is_stored.into(), 0],
         };
@@ -44,7 +45,9 @@ impl Link {
             [0, ..] => Message::Ready,
             [1, ..] => Message::Started,
             [2, status, cpu_ns] => {
-                Message::Ended(Ended { status: ExitStatus::from_raw(status as i32), cpu_ns })
+                // Counting has no use for the part that was spent in the kernel.
+                let usage = Usage { cpu_ns, kernel_ns: 0 };
+                Message::Ended(Ended { status: ExitStatus::from_raw(status as i32), usage })
             }
             [3, ..] => Message::Quit,
             [_, is_stored, _] => Message::Stored(is_stored != 0),

@@ -15,31 +15,49 @@ pub fn attach(pid: u32, settings: &Settings, audience: &dyn Audience) -> Result<
     let refusal = |cause| Error::Attach { pid, cause };
     let pid = procfs::status_line(&pid.to_string(), "Tgid").and_then(|text| text.parse().ok());
     let pid: u32 = pid.ok_or_else(|| refusal(io::Error::from_raw_os_error(libc::ESRCH)))?;
-    // A script's background job ignores SIGINT, but one that is sent to it is still meant.
-    let is_heeded = |&signal: &_| signal == libc::SIGINT || !signal::is_ignored(signal);
-    let signals = Set::of(QUIT_SIGNALS.into_iter().filter(is_heeded));
-    signals.apply(libc::SIG_BLOCK);
+    let signals = take_quit_signals();
     raise_descriptor_limit();
 
     let settings = Settings { engine: Engine::Outside, ..settings.clone() };
-    let run = Run::prepare(&settings, procfs::arguments(&procfs::command(pid)))?;
-    let started_by_ns = run.owner.origin.since_boot(0);
+    let mut run = Run::prepare(&settings, procfs::arguments(&procfs::command(pid)))?;
+    run.stranger = Some((pid, run.owner.origin.since_boot(0)));
     run.carry_out(
         audience,
         |outside| outside.map_or(Ok(()), |outside| outside.attach(pid)).map_err(refusal),
         |(), _| {},
-        |(), is_draining| {
-            while is_draining(Duration::ZERO) {
-                let taken = signals.take(POLL);
-                if let Some(taken) = taken.filter(|_| run.is_told_to_quit.swap(true, Relaxed)) {
-                    // The next command that reads the file finishes it.
-                    signal::suffer(taken.signal);
-                } else if taken.is_some() {
-                    run.folder.ring();
-                } else if !procfs::is_running(pid, started_by_ns) {
-                    run.note_end(None);
-                }
-            }
-        },
+        |(), is_draining| run.mind_stranger(signals, is_draining),
     )
+}
+
+/// Blocks the signals that ask to quit, and returns them.
+pub(super) fn take_quit_signals() -> Set {
+    // A script's background job ignores SIGINT, but one that is sent to it is still meant.
+    let is_heeded = |&signal: &_| signal == libc::SIGINT || !signal::is_ignored(signal);
+    let signals = Set::of(QUIT_SIGNALS.into_iter().filter(is_heeded));
+    signals.apply(libc::SIG_BLOCK);
+    signals
+}
+
+impl Run<'_> {
+    /// Waits for one of these signals, or for the end of a first process that is not a child.
+    pub(super) fn mind_stranger(&self, signals: Set, is_draining: &dyn Fn(Duration) -> bool) {
+        while is_draining(Duration::ZERO) {
+            let taken = signals.take(POLL);
+            if let Some(taken) = taken.filter(|_| self.is_told_to_quit.swap(true, Relaxed)) {
+                // The next command that reads the file finishes it.
+                signal::suffer(taken.signal);
+            } else if taken.is_some() {
+                self.folder.ring();
+            } else {
+                self.look_at_stranger();
+            }
+        }
+    }
+
+    pub(super) fn look_at_stranger(&self) {
+        if self.stranger.is_some_and(|(pid, started_by_ns)| !procfs::is_running(pid, started_by_ns))
+        {
+            self.note_end(None);
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use super::{Audience, Run, Summary};
@@ -16,7 +16,7 @@ const STRAGGLER_NS: u64 = 250 * MILLISECOND;
 
 impl Run<'_> {
     pub(super) fn drain(&self, mut recording: Recording, audience: &dyn Audience) {
-        let origin = self.owner.origin;
+        let (origin, control) = (self.owner.origin, self.folder.spool().control());
         let deadline_ns = (self.settings.duration)
             .map_or(u64::MAX, |time| origin.elapsed_ns().saturating_add(time.as_nanos() as u64));
         let mut command_ended_ns = None;
@@ -24,6 +24,11 @@ impl Run<'_> {
             .map(|continuous| Stretches::new(continuous, &self.output, self.owner.recording));
         let is_cut_short = loop {
             let (rings, now_ns) = (self.folder.rings(), origin.elapsed_ns());
+            let request = control.stores_asked.load(SeqCst);
+            let is_reader_waiting = request != control.stores_served.load(Relaxed);
+            if is_reader_waiting {
+                self.look_at_stranger();
+            }
             let ended = self.ended.get().filter(|_| command_ended_ns.is_none());
             let next_step = recording.step();
             if let Some(stretches) = &mut stretches {
@@ -32,7 +37,7 @@ impl Run<'_> {
             if let Some(ended) = ended {
                 recording.catch_up();
                 let Transcript { tree, events, .. } = &mut recording.transcript;
-                ended.inspect(|ended| tree.reap_first(now_ns, ended.status, ended.cpu_ns, events));
+                ended.inspect(|ended| tree.reap_first(now_ns, ended.status, ended.usage, events));
                 command_ended_ns = Some(now_ns);
             }
             let mut patience =
@@ -51,6 +56,10 @@ impl Run<'_> {
             if now_ns >= deadline_ns || self.is_told_to_quit.load(Relaxed) {
                 break false;
             }
+            if is_reader_waiting {
+                recording.store_everything();
+                control.stores_served.store(request, SeqCst);
+            }
             self.folder.await_ring(rings, patience);
         };
 
@@ -64,7 +73,7 @@ impl Run<'_> {
             .transcript
             .tree
             .cpu_ns()
-            .max(self.ended.get().copied().flatten().map_or(0, |ended| ended.cpu_ns));
+            .max(self.ended.get().copied().flatten().map_or(0, |ended| ended.usage.cpu_ns));
         // A rotated file holds only the last of the samples, so the whole run's figure would mislead.
         let is_whole = stretches.as_ref().is_none_or(|stretches| !stretches.has_rotated);
         recording.finish(is_whole.then_some(cpu_ns), end_ns, &|progress| audience.naming(progress));

@@ -25,6 +25,7 @@ pub fn record(
     let supervisor = Supervisor::new();
     let words = command.iter().map(|word| word.to_string_lossy().into_owned());
     let run = Run::prepare(settings, words.collect())?;
+    let _standby = run.start_standby();
     let agent = (settings.engine != Engine::Outside).then(softstep_embed::agent_path);
     let entrance = agent.as_ref().and_then(|agent| agent.as_deref().ok()).map(|agent| Entrance {
         agent,

@@ -3,6 +3,7 @@
 mod attach;
 mod drain;
 mod launch;
+mod take_over;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{OnceLock, mpsc};
@@ -15,8 +16,9 @@ use softstep_entry::arguments::kept;
 use softstep_profile::Profile;
 use softstep_profile::file::event::{Begin, Clock, Event, Mode};
 use softstep_spool::Options;
+pub use take_over::take_over;
 
-use crate::command::Ended;
+use crate::command::{Ended, Standby};
 use crate::journal::Journal;
 use crate::machine::Machine;
 use crate::output::{self, Output};
@@ -64,6 +66,8 @@ struct Run<'a> {
     output: Output,
     /// Set once the first process has ended; with how, if it was the recorder's child.
     ended: OnceLock<Option<Ended>>,
+    /// The first process, if it is not the recorder's child; and a time by which it had started.
+    stranger: Option<(u32, u64)>,
     is_told_to_quit: AtomicBool,
 }
 
@@ -106,7 +110,17 @@ impl<'a> Run<'a> {
         let text = kept(command.iter().map(String::as_bytes), settings.arguments);
         let command = crate::procfs::arguments(&Vec::from_iter(text.flatten().copied()));
         let (ended, is_told_to_quit) = Default::default();
-        Ok(Self { settings, command, machine, owner, folder, output, ended, is_told_to_quit })
+        Ok(Self {
+            settings,
+            command,
+            machine,
+            owner,
+            folder,
+            output,
+            ended,
+            stranger: None,
+            is_told_to_quit,
+        })
     }
 
     fn clock(&self) -> Clock {
@@ -126,6 +140,12 @@ impl<'a> Run<'a> {
         })
     }
 
+    /// Only agents go on sampling without a recorder, and only a file can be opened again.
+    fn start_standby(&self) -> Option<Standby> {
+        let can_go_on = self.settings.engine != Engine::Outside && self.output.is_regular();
+        can_go_on.then(|| Standby::start(self.folder.path()))
+    }
+
     fn note_end(&self, ended: Option<Ended>) {
         if self.ended.set(ended).is_ok() {
             self.folder.ring();
@@ -142,16 +162,38 @@ impl<'a> Run<'a> {
         mind: impl FnOnce(Started, &dyn Fn(Duration) -> bool) -> T,
     ) -> Result<T, Error> {
         let outside = self.outside();
-        let outside = outside.as_ref();
-        let (to_drainer, from_here) = mpsc::channel::<Recording>();
-        let (is_draining, drained) = mpsc::channel::<()>();
-        let result = thread::scope(move |scope| {
+        let begin = |outside| {
             let file =
                 self.output.file.try_clone().map_err(Error::trying_to("keep the output open"))?;
             let is_shared = !self.settings.append && self.output.is_shared(self.owner.recording);
+            let started = start(outside)?;
+            let mut recording = self.begin(file, is_shared);
+            introduce(&started, &mut recording);
+            Ok((started, recording))
+        };
+        self.supervise(outside.as_ref(), audience, begin, mind).inspect_err(|_| {
+            self.folder.remove();
+            self.output.abandon(self.owner.recording);
+        })
+    }
+
+    /// Starts the recorder's threads, hands them the recording that `begin` makes, and does `mind`.
+    fn supervise<'r, Started, T>(
+        &'r self,
+        outside: Option<&'r Outside<'r>>,
+        audience: &dyn Audience,
+        begin: impl FnOnce(Option<&'r Outside<'r>>) -> Result<(Started, Recording<'r>), Error>,
+        mind: impl FnOnce(Started, &dyn Fn(Duration) -> bool) -> T,
+    ) -> Result<T, Error> {
+        let (to_drainer, from_here) = mpsc::channel::<Recording>();
+        let (is_draining, drained) = mpsc::channel::<()>();
+        thread::scope(move |scope| {
             let drain = move || {
                 let _until_the_end = is_draining;
-                from_here.into_iter().take(1).for_each(|recording| self.drain(recording, audience));
+                for recording in from_here.into_iter().take(1) {
+                    self.folder.survive_truncation();
+                    self.drain(recording, audience);
+                }
                 outside.inspect(|outside| outside.stop());
             };
             let no_thread = Error::trying_to("start a thread");
@@ -159,10 +201,8 @@ impl<'a> Run<'a> {
             if let Some(outside) = outside {
                 thread::Builder::new().spawn_scoped(scope, || outside.run()).map_err(&no_thread)?;
             }
-            let started = start(outside)?;
-            let mut recording = self.begin(file, is_shared);
+            let (started, mut recording) = begin(outside)?;
             recording.outside = outside;
-            introduce(&started, &mut recording);
             recording.store();
             let _ = to_drainer.send(recording);
             let abandoned: Vec<_> = SpoolFolder::abandoned().collect();
@@ -172,10 +212,6 @@ impl<'a> Run<'a> {
             }
             let timeout = Err(mpsc::RecvTimeoutError::Timeout);
             Ok(mind(started, &|patience| drained.recv_timeout(patience) == timeout))
-        });
-        result.inspect_err(|_| {
-            self.folder.remove();
-            self.output.abandon(self.owner.recording);
         })
     }
 

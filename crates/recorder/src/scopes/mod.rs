@@ -141,7 +141,11 @@ impl Scopes {
                 }
             }
             Fact::ScopeWanted { scope: id, closes } => {
-                let member = open.find(|member| member.scope.id == id)?;
+                let Some(member) = open.find(|member| member.scope.id == id) else {
+                    // A recorder that has died had its samples.
+                    self.writer.report(Done::Failed { scope: id });
+                    return None;
+                };
                 if closes {
                     member.close(time_ns);
                 }

@@ -2,9 +2,33 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::atomic::AtomicU64;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+
+use super::signal::{self, Set};
+
+/// The descriptor, length and address of the mapping whose file is refilled.
+static REFILLED: [AtomicUsize; 3] = [const { AtomicUsize::new(0) }; 3];
+static WAS_REFILLED: AtomicBool = AtomicBool::new(false);
+
+extern "C" fn refill(signal: libc::c_int, info: &libc::siginfo_t, _: *mut libc::c_void) {
+    let [file, bytes, address] = REFILLED.each_ref().map(|place| place.load(SeqCst));
+    // SAFETY: neither call takes a pointer, and the kernel gives an address with every fault.
+    unsafe {
+        if info.si_code <= 0 {
+            // One that was sent is for the first thread, which passes it on to the command.
+            libc::syscall(libc::SYS_tgkill, libc::getpid(), libc::getpid(), signal);
+        } else if (info.si_addr() as usize).wrapping_sub(address) < bytes
+            && libc::fallocate(file as i32, 0, 0, bytes as i64) == 0
+        {
+            WAS_REFILLED.store(true, SeqCst);
+        } else {
+            signal::set_ignored(signal, false);
+        }
+    }
+}
 
 /// A file, mapped shared.
 pub struct SharedWords {
@@ -19,6 +43,29 @@ impl SharedWords {
         let start =
             unsafe { mmap(std::ptr::null_mut(), bytes, access, MapFlags::SHARED, file, 0) }?;
         Ok(Self { address: start as usize, bytes })
+    }
+
+    /// Has a fault in this mapping put zeroes back in a file that was truncated. It holds for one
+    /// mapping at a time, and for threads that have called it.
+    pub fn refill_on_fault(&self, file: &File) {
+        for (place, value) in
+            REFILLED.iter().zip([file.as_raw_fd() as usize, self.bytes, self.address])
+        {
+            place.store(value, SeqCst);
+        }
+        // SAFETY: zeroes are a valid action, and the handler makes only system calls.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            (action.sa_sigaction, action.sa_flags) =
+                (refill as *const () as usize, libc::SA_SIGINFO);
+            libc::sigaction(libc::SIGBUS, &action, std::ptr::null_mut());
+        }
+        Set::of([libc::SIGBUS]).apply(libc::SIG_UNBLOCK);
+    }
+
+    /// Whether that has happened.
+    pub fn was_refilled(&self) -> bool {
+        WAS_REFILLED.load(SeqCst) && REFILLED[2].load(SeqCst) == self.address
     }
 
     pub fn words(&self) -> &[AtomicU64] {

@@ -36,6 +36,11 @@ pub struct Inherited {
     pub ignores_children: bool,
 }
 
+/// The array that `exec` takes.
+fn pointers(strings: &[CString]) -> Vec<*const c_char> {
+    strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
+}
+
 /// Runs a program as a shell would, and returns the child's id or else what `exec` said. The
 /// child stores its id in `pid` first, and waits for `prepare`.
 pub fn spawn(
@@ -45,9 +50,6 @@ pub fn spawn(
     pid: Option<&AtomicU64>,
     prepare: Option<&dyn Fn(u32) -> io::Result<()>>,
 ) -> io::Result<io::Result<u32>> {
-    let pointers = |strings: &[CString]| -> Vec<*const c_char> {
-        strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
-    };
     let (arguments, variables) = (pointers(arguments), pointers(variables));
     let (mut reader, writer) = io::pipe()?;
     let gate = prepare.map(|_| io::pipe()).transpose()?;
@@ -90,7 +92,7 @@ pub fn spawn(
 
 /// Starts a process that is in this one's group but is not its child, and that has no descriptor
 /// but its end of the returned stream. `serve` must not allocate.
-pub fn spawn_orphan(name: &CStr, serve: fn(&UnixStream)) -> io::Result<UnixStream> {
+pub fn spawn_orphan(name: &CStr, serve: impl FnOnce(&UnixStream)) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
     let others: Vec<RawFd> = descriptors().filter(|&open| open != theirs.as_raw_fd()).collect();
     // SAFETY: the children allocate nothing and take no lock, and never return to code that owns
@@ -110,6 +112,24 @@ pub fn spawn_orphan(name: &CStr, serve: fn(&UnixStream)) -> io::Result<UnixStrea
         reap(child as u32);
     }
     Ok(ours)
+}
+
+/// The same for a process in a session of its own, which runs this program again, with these
+/// arguments and no standard streams, if `is_needed` says so. That must not allocate.
+pub fn spawn_standby(
+    name: &CStr,
+    arguments: &[CString],
+    is_needed: fn(&UnixStream) -> bool,
+) -> io::Result<UnixStream> {
+    let arguments = pointers(arguments);
+    // SAFETY: the array ends with a null, and the orphan owns every descriptor that it has.
+    spawn_orphan(name, |stream| unsafe {
+        libc::setsid();
+        if is_needed(stream) {
+            // Rust's start-up code opens the standard streams on `/dev/null`.
+            libc::execv(c"/proc/self/exe".as_ptr(), arguments.as_ptr());
+        }
+    })
 }
 
 /// Runs `work` in a copy of this process that is in a session of its own and is not its child, and
@@ -150,8 +170,17 @@ pub fn close_inherited_descriptors() {
     }
 }
 
-/// A child's change of state, if there is one, and the CPU time of it and of all that it waited for.
-pub fn wait(pid: u32, options: c_int) -> Option<(ExitStatus, u64)> {
+/// The CPU time of a process and of all that it waited for.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    /// All of it.
+    pub cpu_ns: u64,
+    /// The part that was spent in the kernel.
+    pub kernel_ns: u64,
+}
+
+/// A child's change of state, if there is one.
+pub fn wait(pid: u32, options: c_int) -> Option<(ExitStatus, Usage)> {
     let mut status = 0;
     // SAFETY: zeroes are a valid `rusage`; the kernel fills both places.
     let (found, usage) = unsafe {
@@ -159,7 +188,9 @@ pub fn wait(pid: u32, options: c_int) -> Option<(ExitStatus, u64)> {
         (libc::wait4(pid as i32, &mut status, options, &mut usage), usage)
     };
     let ns = |time: libc::timeval| time.tv_sec as u64 * SECOND + time.tv_usec as u64 * 1000;
-    (found > 0).then(|| (ExitStatus::from_raw(status), ns(usage.ru_utime) + ns(usage.ru_stime)))
+    let kernel_ns = ns(usage.ru_stime);
+    let usage = Usage { cpu_ns: ns(usage.ru_utime) + kernel_ns, kernel_ns };
+    (found > 0).then(|| (ExitStatus::from_raw(status), usage))
 }
 
 pub fn reap(pid: u32) {

@@ -127,7 +127,10 @@ impl Transcript {
                 self.functions.add(function, language, first_line, &record.text, &mut self.events);
             }
             Fact::Notice { warning } => self.notices.tell(warning, &record.text, &mut self.events),
-            Fact::Limited { limit } => self.notices.tell_limit(limit, &mut self.events),
+            Fact::Limited { limit } => {
+                self.notices.tell_limit(limit, &mut self.events);
+                self.tree.add(record, control, &mut self.events);
+            }
             _ => self.tree.add(record, control, &mut self.events),
         }
     }

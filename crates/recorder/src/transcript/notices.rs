@@ -4,6 +4,8 @@ use rustc_hash::FxHashSet;
 use softstep_profile::file::event::{Event, Notice};
 use softstep_spool::Limit;
 
+use crate::outside::NO_KERNEL_TIME;
+
 #[derive(Default)]
 pub struct Notices {
     told: FxHashSet<Limit>,
@@ -33,6 +35,13 @@ impl Notices {
             Limit::ThreadWithoutPerf => {
                 "some threads were sampled by their CPU timer alone, because a sandbox or \
                  `ulimit -l` left them no perf event; their totals are right, but coarser"
+            }
+            Limit::ThreadWithoutTimer => {
+                "kernel time was not sampled in some threads, because a sandbox or `ulimit -i` \
+                 left them no CPU timer"
+            }
+            Limit::KernelHidden => {
+                &format!("programs were sampled from outside, but {NO_KERNEL_TIME}")
             }
             Limit::UserTimeOnly => {
                 "kernel time was not sampled in threads that use io_uring, since a tick there \

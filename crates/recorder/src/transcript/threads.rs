@@ -132,6 +132,12 @@ impl ThreadTable {
         self.threads.get(&id).map(|known| &known.record)
     }
 
+    /// The threads of an image that have not ended.
+    pub fn of_image(&self, image: u64) -> impl Iterator<Item = &event::Thread> {
+        let alive = self.threads.values().filter(|known| !known.has_ended);
+        alive.map(|known| &known.record).filter(move |record| record.image == image)
+    }
+
     pub fn describe(&self, id: u64) -> impl Iterator<Item = Event> {
         self.threads.get(&id).into_iter().flat_map(Known::describe)
     }

@@ -7,9 +7,11 @@ mod guess;
 mod instruction;
 mod registers;
 mod rule;
+mod system_call;
 
 pub(crate) use frame_pointer::{Recovery, recover_frame_pointer};
 pub(crate) use guess::{guess_caller, starts_thread};
 pub use registers::Registers;
 pub(crate) use registers::{INSTRUCTION_POINTER, REGISTER_COUNT, STACK_POINTER};
 pub(crate) use rule::{Action, Rule};
+pub use system_call::system_call_number;

@@ -5,16 +5,19 @@ use std::process::ExitStatus;
 use std::sync::atomic::Ordering::Relaxed;
 
 use softstep_profile::file::event::{self, Ending, Event, Unfollowed};
-use softstep_spool::{Control, Fact, FactRecord, Obstacle};
+use softstep_spool::{Control, Fact, FactRecord, Obstacle, UNNAMED_NAMESPACE};
 
 use super::launch::{Launch, reason};
 use super::{Address, Process, Tree};
 use crate::procfs::arguments;
+use crate::sys::process::Usage;
 use crate::time::MILLISECOND;
 
 /// A child that nobody announced and that used less than this missed nothing worth telling. It is
 /// usually a `vfork` child that found no program.
 const NOTABLE_CPU_NS: u64 = 10 * MILLISECOND;
+/// A new process that nobody announced, and that has used less than this, has only been loaded.
+const LONGEST_LOADING_NS: u64 = 50 * MILLISECOND;
 const MAX_LINEAGE: usize = 8;
 
 impl Tree {
@@ -31,14 +34,39 @@ impl Tree {
             unfollowed: None,
         };
         match record.fact {
-            Fact::Entered { pid, namespace, parent_pid, forked_from } => {
-                let is_own = namespace == control.namespace.load(Relaxed);
-                let address = (if is_own { 0 } else { namespace }, pid);
+            Fact::Entered { pid, namespace, parent_pid, forked_from, cpu_ns } => {
                 let image = described(forked_from.is_some());
-                match forked_from {
-                    Some(original) => self.enter_copy(image, address, parent_pid, original, events),
-                    None => self.enter_program(image, address, parent_pid, events),
+                let namespace = match namespace {
+                    _ if namespace == control.namespace.load(Relaxed) => 0,
+                    _ if namespace & UNNAMED_NAMESPACE == 0 => namespace,
+                    // A forked child that sees its parent is in the same one.
+                    _ => match forked_from {
+                        Some(original) if parent_pid != 0 => self.address_of(original),
+                        Some(_) => None,
+                        None => self.launched_at(pid, &image.command),
+                    }
+                    .map_or(namespace, |(namespace, _)| namespace),
+                };
+                let (id, address) = (image.id, (namespace, pid));
+                let earlier_ns = match forked_from {
+                    Some(original) => {
+                        self.enter_copy(image, address, parent_pid, original, events);
+                        Some(0)
+                    }
+                    None => self.enter_program(image, address, parent_pid, cpu_ns, events),
+                };
+                if let Some(process) =
+                    self.by_image.get(&id).and_then(|id| self.processes.get_mut(id))
+                {
+                    let start_ns = cpu_ns.zip(earlier_ns).map_or(0, |(a, b)| a.saturating_sub(b));
+                    process.causes.start_ns = process.causes.start_ns.saturating_add(start_ns);
+                    process.causes.hides_kernel |= control.options().user_time_only;
                 }
+            }
+            Fact::Limited { limit } => {
+                author
+                    .and_then(|id| self.change(id))
+                    .map(|process| process.causes.note_limit(limit));
             }
             Fact::Seen { pid, parent_pid, forked_from, earlier_cpu_ns } => {
                 let image = described(forked_from.is_some());
@@ -47,12 +75,13 @@ impl Tree {
             Fact::Covered {} => self.cover(image, events),
             Fact::Ended { cpu_ns } => _ = author.map(|id| self.see_end(id, time_ns, cpu_ns)),
             Fact::Declined { obstacle } => _ = self.decline(image, obstacle, events),
-            Fact::Launching { pid, obstacle } => {
+            Fact::Launching { pid, obstacle, cpu_ns } => {
                 let launch = Launch {
                     image: control.new_id(),
                     time_ns,
                     command: arguments(&record.text),
                     obstacle,
+                    cpu_ns,
                     is_offered: false,
                 };
                 self.expect(launch, (namespace, pid), author, events);
@@ -63,7 +92,7 @@ impl Tree {
             Fact::Exiting { status, cpu_ns, children_cpu_ns } => {
                 author.inspect(|&id| _ = self.exit(id, time_ns, status, cpu_ns, children_cpu_ns));
             }
-            Fact::Reaped { pid, status, cpu_ns } => {
+            Fact::Reaped { pid, status, cpu_ns, kernel_ns } => {
                 let id = self.child_of(author, (namespace, pid)).unwrap_or_else(|| {
                     self.add_unannounced(
                         control.new_id(),
@@ -74,7 +103,9 @@ impl Tree {
                         events,
                     )
                 });
-                self.reap(id, time_ns, ExitStatus::from_raw(status as i32), cpu_ns, events);
+                let usage =
+                    cpu_ns.zip(kernel_ns).map(|(cpu_ns, kernel_ns)| Usage { cpu_ns, kernel_ns });
+                self.reap(id, time_ns, ExitStatus::from_raw(status as i32), usage, events);
             }
             _ => {}
         }
@@ -146,26 +177,40 @@ impl Tree {
         self.add_image(image, events);
     }
 
+    /// The address of the process that is starting this program, and knows itself by this id.
+    fn launched_at(&self, pid: u32, command: &[String]) -> Option<Address> {
+        let launched = self.launches.iter().filter_map(|(id, launch)| {
+            let address = self.processes.get(id)?.address();
+            (address.1 == pid).then_some((launch.command == command, address))
+        });
+        launched.max().map(|(_, address)| address)
+    }
+
+    /// Returns the CPU time that the process had used before it began to load this program, if that
+    /// is known. It has used `cpu_ns` now.
     fn enter_program(
         &mut self,
         mut image: event::Image,
         address: Address,
         parent_pid: u32,
+        cpu_ns: Option<u64>,
         events: &mut Vec<Event>,
-    ) {
+    ) -> Option<u64> {
         let known = self
             .at(address)
             .filter(|process| !process.has_ended())
             .map(|process| process.record.id);
+        let mut earlier_ns = None;
         match known.or_else(|| self.move_into_namespace(&image, address, parent_pid)) {
             Some(id) => image.process = id,
             None => {
                 let parent = self.at((address.0, parent_pid)).map(|parent| parent.record.id);
                 self.add_process(image.process, address, parent, image.start_ns);
+                earlier_ns = cpu_ns.filter(|&ns| ns < LONGEST_LOADING_NS).map(|_| 0);
             }
         }
         if self.launches.get(&image.process).is_some_and(|launch| launch.led_to(&image.command)) {
-            self.launches.remove(&image.process);
+            earlier_ns = self.launches.remove(&image.process).and_then(|launch| launch.cpu_ns);
         }
         self.settle_launch(image.process, events);
         if let Some(process) = self.change(image.process) {
@@ -175,6 +220,7 @@ impl Tree {
             }
         }
         self.add_image(image, events);
+        earlier_ns
     }
 
     /// A child that was spawned into a new PID namespace was announced under another id.
@@ -268,10 +314,10 @@ impl Tree {
         &mut self,
         time_ns: u64,
         status: ExitStatus,
-        cpu_ns: u64,
+        usage: Usage,
         events: &mut Vec<Event>,
     ) {
-        self.reap(self.first, time_ns, status, Some(cpu_ns), events);
+        self.reap(self.first, time_ns, status, Some(usage), events);
     }
 
     fn reap(
@@ -279,7 +325,7 @@ impl Tree {
         id: u64,
         time_ns: u64,
         status: ExitStatus,
-        cpu_ns: Option<u64>,
+        usage: Option<Usage>,
         events: &mut Vec<Event>,
     ) -> Option<()> {
         self.settle_launch(id, events);
@@ -287,10 +333,13 @@ impl Tree {
         let process = self.change(id)?;
         let killed = status.signal().map(|signal| Ending::Killed(signal as u8));
         process.record.ending = killed.or(status.code().map(|code| Ending::Exited(code as u8)));
-        if let Some(cpu_ns) = cpu_ns {
-            let at_least = process.record.cpu_ns.unwrap_or(process.seen_cpu_ns);
-            process.record.cpu_ns =
-                Some(cpu_ns.saturating_sub(process.children_cpu_ns).max(at_least));
+        if let Some(Usage { cpu_ns, kernel_ns }) = usage {
+            let at_exit_ns = process.record.cpu_ns;
+            let cpu_ns = cpu_ns.saturating_sub(process.children_cpu_ns);
+            let cpu_ns = cpu_ns.max(at_exit_ns.unwrap_or(process.seen_cpu_ns));
+            process.record.cpu_ns = Some(cpu_ns);
+            process.causes.exit_ns += cpu_ns - at_exit_ns.unwrap_or(cpu_ns);
+            process.causes.kernel_ns = kernel_ns;
         }
         self.pass_up_cpu_time(id)
     }

@@ -18,6 +18,8 @@ pub struct Launch {
     pub time_ns: u64,
     pub command: Vec<String>,
     pub obstacle: Option<Obstacle>,
+    /// The process's CPU time when its last clock stopped, if that is known.
+    pub cpu_ns: Option<u64>,
     /// Whether the outside engine has been told of it.
     pub is_offered: bool,
 }
@@ -61,7 +63,9 @@ impl Tree {
         self.first = id;
         self.add_process(id, (0, pid), None, 0);
         let is_offered = obstacle.is_some();
-        self.launches.insert(id, Launch { image: id, time_ns: 0, command, obstacle, is_offered });
+        let launch =
+            Launch { image: id, time_ns: 0, command, obstacle, cpu_ns: Some(0), is_offered };
+        self.launches.insert(id, launch);
     }
 
     pub(super) fn expect(

@@ -3,6 +3,7 @@
 mod facts;
 mod launch;
 mod outside;
+mod unsampled;
 mod upkeep;
 
 use launch::Launch;
@@ -10,6 +11,7 @@ pub use outside::{Errand, ErrandKind, is_for_outside};
 use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_profile::file::StoredRecording;
 use softstep_profile::file::event::{self, Event};
+use unsampled::Causes;
 
 use crate::procfs;
 use crate::time::Origin;
@@ -38,6 +40,9 @@ struct Process {
     /// What it had used before the recording, which that leaves out.
     earlier_cpu_ns: u64,
     sampled_ns: u64,
+    causes: Causes,
+    /// Whether the outside engine samples the program that it runs now.
+    is_outside: bool,
     /// The CPU time of its children that have ended, with theirs.
     children_cpu_ns: u64,
     /// What it has added to its parent's `children_cpu_ns`.
@@ -56,6 +61,8 @@ impl Process {
             seen_cpu_ns: 0,
             earlier_cpu_ns: 0,
             sampled_ns: 0,
+            causes: Causes::default(),
+            is_outside: false,
             children_cpu_ns: 0,
             passed_up_ns: 0,
             gone_ns: None,
@@ -125,6 +132,7 @@ impl Tree {
         for event in &stored.events {
             match event {
                 Event::Image(image) => self.set_image(image.clone()),
+                Event::Outside { image, .. } => self.note_outside(*image),
                 Event::Thread(thread) => _ = thread_images.insert(thread.id, thread.image),
                 _ => {}
             }
@@ -138,6 +146,7 @@ impl Tree {
         if let Some(process) = self.processes.get_mut(&image.process) {
             if self.by_image.insert(image.id, image.process).is_none() {
                 process.images.push(image.id);
+                process.is_outside = false;
             }
             process.image = Some(image);
         }
@@ -162,7 +171,13 @@ impl Tree {
         let mut changed = Vec::from_iter(self.changed.drain());
         changed.sort_unstable();
         let changed = changed.iter().filter_map(|id| self.processes.get(id));
-        events.extend(changed.map(|process| Event::Process(process.record.clone())));
+        for Process { record, causes, .. } in changed {
+            events.push(Event::Process(record.clone()));
+            // They mean nothing without the total.
+            if record.cpu_ns.is_some() || record.end_ns.is_some() {
+                events.extend(causes.events(record.id));
+            }
+        }
     }
 
     pub fn count_sample(&mut self, image: u64, weight_ns: u64) {
@@ -187,6 +202,21 @@ impl Tree {
     pub fn visible_pid(&self, image: u64) -> Option<u32> {
         let process = self.process_of(image).filter(|process| process.record.namespace == 0)?;
         (!self.has_ended(image)).then_some(process.record.pid)
+    }
+
+    /// Each image that its agent should be sampling and that the recorder can look at, with its
+    /// process id and the time that has been sampled in that process.
+    pub fn agents(&self) -> impl Iterator<Item = (u64, u32, u64)> {
+        self.processes.values().filter_map(|process| {
+            let image = process.image.as_ref().filter(|image| image.unfollowed.is_none())?;
+            let is_there = !process.has_ended() && process.gone_ns.is_none();
+            let is_agents = !process.is_outside && !self.launches.contains_key(&process.record.id);
+            (is_there && is_agents && process.record.namespace == 0).then_some((
+                image.id,
+                process.record.pid,
+                process.sampled_ns,
+            ))
+        })
     }
 
     pub fn address_of(&self, image: u64) -> Option<Address> {

@@ -28,6 +28,8 @@ pub enum ErrandKind {
     Declined,
     /// Its agent samples it, but is not told of the programs that it starts.
     Secretive,
+    /// Its agent samples it, but not this thread, whose samples are to carry this id.
+    SilentThread { tid: u32, thread: u64 },
 }
 
 /// Whether the engine is to sample what the agent will not, for this reason.
@@ -61,10 +63,7 @@ impl Tree {
             Fact::Secretive {} => ErrandKind::Secretive,
             _ => return None,
         };
-        let (image, time_ns) = (record.author.image, self.origin.since(record.author.time_ns));
-        let process = self.process_of(image).filter(|_| !self.has_ended(image))?;
-        let (address, is_first) = (process.address(), process.record.id == self.first);
-        Some(Errand { kind, address, image, time_ns, is_first })
+        self.errand(kind, record.author.image, self.origin.since(record.author.time_ns))
     }
 
     pub(super) fn see(
@@ -118,6 +117,29 @@ impl Tree {
             Some(reason).filter(|&reason| reason != Unfollowed::Silent)
         });
         events.push(Event::Outside { image: id, reason });
+        self.note_outside(id);
+    }
+
+    pub(super) fn note_outside(&mut self, image: u64) {
+        let process = self.by_image.get(&image).and_then(|id| self.processes.get_mut(id));
+        if let Some(process) =
+            process.filter(|it| it.image.as_ref().is_some_and(|it| it.id == image))
+        {
+            process.is_outside = true;
+        }
+    }
+
+    /// What a new engine must do to go on with an image that another has sampled, for this reason.
+    pub fn errand_to_resume(&self, image: u64, reason: Option<Unfollowed>) -> Option<Errand> {
+        let has_agent = matches!(reason, Some(Unfollowed::Sandboxed | Unfollowed::Sanitizer));
+        let kind = if has_agent { ErrandKind::Declined } else { ErrandKind::Starting };
+        self.errand(kind, image, self.origin.elapsed_ns())
+    }
+
+    pub fn errand(&self, kind: ErrandKind, image: u64, time_ns: u64) -> Option<Errand> {
+        let process = self.process_of(image).filter(|_| !self.has_ended(image))?;
+        let (address, is_first) = (process.address(), process.record.id == self.first);
+        Some(Errand { kind, address, image, time_ns, is_first })
     }
 
     pub(super) fn see_end(&mut self, id: u64, time_ns: u64, cpu_ns: u64) -> Option<()> {

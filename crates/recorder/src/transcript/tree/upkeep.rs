@@ -25,6 +25,11 @@ impl Tree {
                     .end_ns
                     .is_none_or(|end_ns| now_ns < end_ns.saturating_add(UNREAPED_NS)),
             };
+            if let (true, (0, pid)) = (process.causes.hides_kernel, process.address()) {
+                let times = procfs::cpu_times(&pid.to_string());
+                process.causes.kernel_ns =
+                    times.map_or(process.causes.kernel_ns, |it| it.kernel_ns);
+            }
             gone.extend((!is_there).then_some(process.record.id));
         }
         for id in gone {

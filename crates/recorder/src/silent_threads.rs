@@ -1,0 +1,195 @@
+//! Finds the threads that an agent takes no samples of: those whose start it did not see, that it
+//! has no clock for, or that its signal does not reach.
+//!
+//! A process's threads are listed only while its CPU time runs away from its samples, or in wall
+//! mode while it has more threads than it has announced. A silent one is left to the outside engine.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use softstep_spool::{Author, Batch, Fact, Spool};
+
+use crate::time::{MILLISECOND, cost_ns, monotonic_ns};
+use crate::transcript::{Errand, ErrandKind, Transcript};
+use crate::{procfs, sys};
+
+const SHORTEST_PAUSE_NS: u64 = 50 * MILLISECOND;
+/// Looking takes this part of a core, at most.
+const WORK_SHARE: u64 = 200;
+/// A thread is silent once it has run its own code for this long, and two periods, with no sample.
+/// A system call can last any time without one.
+const SILENCE_NS: u64 = 40 * MILLISECOND;
+/// The name of the agent's own threads.
+const OWN_NAME: &[u8] = b"softstep";
+
+#[derive(Default)]
+pub struct SilentThreads {
+    /// By image.
+    processes: FxHashMap<u64, Process>,
+    next_look_ns: u64,
+    dropped_samples: u64,
+}
+
+#[derive(Default)]
+struct Process {
+    pid: u32,
+    /// Its CPU time less its sampled time, when its threads were last listed.
+    deficit_ns: i64,
+    /// By the kernel's id. Empty until they are first listed.
+    threads: FxHashMap<u32, Thread>,
+    /// The kernel's id for each id that its agent's samples carry.
+    tids: FxHashMap<u64, u32>,
+    is_newly_listed: bool,
+}
+
+#[derive(Default)]
+struct Thread {
+    user_ns: u64,
+    /// What that was at the last listing by which it had been sampled.
+    heard_at_ns: u64,
+    has_new_sample: bool,
+    /// The listings that its agent has not announced it by.
+    unannounced_listings: u8,
+    /// The id that the recorder has announced it by.
+    own_id: Option<u64>,
+    /// While it is silent: the time that the outside engine has sampled since.
+    outside_ns: Option<u64>,
+}
+
+fn silence_ns(spool: Spool) -> u64 {
+    let control = spool.control();
+    let period_ns = control.period_ns.load(Relaxed).max(control.tick_ns.load(Relaxed));
+    period_ns.saturating_mul(2).saturating_add(SILENCE_NS)
+}
+
+impl SilentThreads {
+    /// Lists the threads of the processes that may have silent ones. Read the spool afterwards.
+    pub fn look(&mut self, now_ns: u64, transcript: &Transcript, spool: Spool) {
+        if now_ns < self.next_look_ns || spool.control().options().main_thread_only {
+            return;
+        }
+        let cost_ns = cost_ns(|| {
+            let mut before = std::mem::take(&mut self.processes);
+            for (image, pid, sampled_ns) in transcript.tree.agents() {
+                let mut process =
+                    before.remove(&image).unwrap_or(Process { pid, ..Process::default() });
+                let deficit_ns = sys::process::cpu_ns(pid).unwrap_or(0) as i64 - sampled_ns as i64;
+                let is_behind = deficit_ns - process.deficit_ns >= silence_ns(spool) as i64;
+                let announced = || transcript.threads.of_image(image).count() as u64;
+                let has_more = || procfs::thread_count(pid) > announced();
+                if is_behind || spool.control().options().wall && has_more() {
+                    process.list_threads(image, transcript);
+                    process.deficit_ns = deficit_ns;
+                }
+                process.deficit_ns = process.deficit_ns.min(deficit_ns);
+                self.processes.insert(image, process);
+            }
+        });
+        self.next_look_ns = now_ns + SHORTEST_PAUSE_NS.max(cost_ns * WORK_SHARE);
+    }
+
+    /// Notes which threads have been heard from, and leaves no time in the batch twice. An agent
+    /// that gets through again gives its next sample all the time that it has missed.
+    pub fn reconcile(&mut self, batch: &mut Batch) {
+        for record in &batch.facts {
+            if let Fact::Thread { thread, tid } = record.fact
+                && let Some(process) = self.processes.get_mut(&record.author.image)
+                && process.threads.contains_key(&tid)
+            {
+                process.tids.insert(thread, tid);
+            }
+        }
+        batch.samples.retain_mut(|sample| {
+            let (id, weight_ns) = (sample.header.thread, &mut sample.header.weight_ns);
+            let process = self.processes.get_mut(&sample.author.image);
+            let Some(thread) = process.and_then(|it| it.threads.get_mut(it.tids.get(&id)?)) else {
+                return true;
+            };
+            if thread.own_id == Some(id) {
+                return thread.outside_ns.as_mut().map(|ns| *ns += *weight_ns).is_some();
+            }
+            thread.has_new_sample = true;
+            *weight_ns = weight_ns.saturating_sub(thread.outside_ns.take().unwrap_or(0));
+            *weight_ns > 0
+        });
+    }
+
+    /// Announces the threads that the last look has shown to be silent, and returns what the outside
+    /// engine is to do about them.
+    pub fn judge(&mut self, transcript: &mut Transcript, spool: Spool) -> Vec<Errand> {
+        let dropped = spool.control().dropped_samples.load(Relaxed);
+        let has_dropped = std::mem::replace(&mut self.dropped_samples, dropped) != dropped;
+        let mut errands = Vec::new();
+        for (&image, process) in &mut self.processes {
+            if !std::mem::take(&mut process.is_newly_listed) {
+                continue;
+            }
+            let announced = process.tids.values().copied().collect::<FxHashSet<_>>();
+            for (&tid, thread) in &mut process.threads {
+                if std::mem::take(&mut thread.has_new_sample) || has_dropped {
+                    thread.heard_at_ns = thread.user_ns;
+                }
+                let is_unannounced = !announced.contains(&tid);
+                thread.unannounced_listings +=
+                    u8::from(is_unannounced && thread.unannounced_listings < 2);
+                let is_unwatched = is_unannounced && spool.control().options().wall;
+                let is_silent = thread.outside_ns.is_none()
+                    && thread.user_ns.saturating_sub(thread.heard_at_ns) >= silence_ns(spool);
+                if thread.own_id.is_none()
+                    && (is_silent || is_unwatched && thread.unannounced_listings == 2)
+                {
+                    let Some(id) = announce(image, (process.pid, tid), is_unwatched, spool) else {
+                        continue;
+                    };
+                    thread.own_id = Some(id);
+                    process.tids.insert(id, tid);
+                }
+                if let Some(id) = thread.own_id.filter(|_| is_silent) {
+                    thread.outside_ns = Some(0);
+                    transcript.tree.note_silent_thread(image);
+                    let kind = ErrandKind::SilentThread { tid, thread: id };
+                    errands.extend(transcript.tree.errand(
+                        kind,
+                        image,
+                        transcript.origin.elapsed_ns(),
+                    ));
+                }
+            }
+        }
+        errands
+    }
+}
+
+impl Process {
+    fn list_threads(&mut self, image: u64, transcript: &Transcript) {
+        self.tids = transcript.threads.of_image(image).map(|it| (it.id, it.tid)).collect();
+        let announced = self.tids.values().copied().collect::<FxHashSet<_>>();
+        let mut before = std::mem::take(&mut self.threads);
+        for tid in procfs::threads(self.pid) {
+            let Some(times) = procfs::cpu_times(&format!("{}/task/{tid}", self.pid)) else {
+                continue;
+            };
+            let thread = before.remove(&tid).unwrap_or_else(|| {
+                // The first thread's time so far may be that of an earlier program.
+                let has_new_sample = tid == self.pid || announced.contains(&tid);
+                Thread { has_new_sample, ..Thread::default() }
+            });
+            self.threads.insert(tid, Thread { user_ns: times.user_ns, ..thread });
+        }
+        self.is_newly_listed = true;
+    }
+}
+
+/// Says what the thread's agent would have said, and returns the id that it gives the thread.
+fn announce(image: u64, (pid, tid): (u32, u32), is_watched: bool, spool: Spool) -> Option<u64> {
+    let name = procfs::thread_name(&format!("{pid}/task/{tid}"));
+    if name.is_empty() || name == OWN_NAME && tid != pid {
+        return None;
+    }
+    let (author, thread) = (Author { image, time_ns: monotonic_ns() }, spool.control().new_id());
+    spool.write_fact(author, Fact::Thread { thread, tid }, [&name[..]].into_iter());
+    if is_watched {
+        spool.write_fact(author, Fact::Mark { thread, cpu_ns: None }, std::iter::empty());
+    }
+    Some(thread)
+}
