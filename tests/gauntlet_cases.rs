@@ -38,8 +38,7 @@ const UNSAMPLED: &[(&str, &str)] = &[
 ];
 
 /// Cases that end differently under softstep. `docs/guarantees.md` explains each.
-const EXCEPTIONS: &[&str] =
-    &["altstack_freed", "onstack_without_stack", "seccomp_raw", "sigurg_ignored"];
+const EXCEPTIONS: &[&str] = &["sigurg_ignored"];
 
 #[derive(Clone, Copy, Debug)]
 enum Wrapper {
@@ -136,19 +135,20 @@ macro_rules! cases {
 }
 
 cases! {
-    alignment_check altstack altstack_autodisarm altstack_disabled altstack_freed c11_threads
-    cancel_unwind cancel_waits chroot_exec clearenv_system clone_vm close_fds coroutines daemonize
-    descriptor_race dlopen_origin dlopen_storm drop_uid exec_empty_env exec_fails exec_family
-    exec_scripts exec_static fork_big fork_raw fork_storm fork_without_hooks handler_jumps
-    handler_masks huge_arguments io_uring_wait jit low_limits main_thread_exits malloc_threads
-    masked_waits mlockall no_eintr old_kernel_clone old_kernel_fork onstack_without_stack
-    own_handlers own_timers pid_namespace pivot_root private_tmp ptrace_debugger registers
-    reset_signals rlimit_as rlimit_memlock rlimit_nproc rlimit_sigpending rlimit_stack
-    seccomp_exec_allow seccomp_exec_deny seccomp_no_sigreturn seccomp_prctl seccomp_raw
-    seccomp_spawns seccomp_strict seccomp_trap seccomp_tsync sigev_thread sigurg_actions
-    sigurg_blocked sigurg_ignored sigurg_never_lost sigurg_restart sigurg_routing sigurg_socket
-    sigurg_timer sigwait_all small_stack spawn spawn_attributes stop_anywhere stop_continue
-    thread_churn tsc_disabled unshare_user vfork_signals wait_status whole_transfers
+    alignment_check altstack altstack_autodisarm altstack_disabled altstack_freed altstack_jumps
+    c11_threads cancel_unwind cancel_waits chroot_exec clearenv_system clone_vm close_fds coroutines
+    daemonize deepbind descriptor_race dlmopen dlopen_origin dlopen_storm drop_uid exec_empty_env
+    exec_fails exec_family exec_scripts exec_static fault_actions fork_big fork_raw fork_storm
+    fork_without_hooks handler_jumps handler_masks huge_arguments io_uring_wait jit low_limits
+    main_thread_exits malloc_threads masked_waits mlockall no_eintr old_kernel_clone old_kernel_fork
+    onstack_without_stack own_handlers own_timers pid_namespace pivot_root private_tmp
+    ptrace_debugger registers reset_signals rlimit_as rlimit_memlock rlimit_nproc rlimit_sigpending
+    rlimit_stack seccomp_exec_allow seccomp_exec_deny seccomp_no_sigreturn seccomp_prctl seccomp_raw
+    seccomp_raw_stacked seccomp_spawns seccomp_strict seccomp_trap seccomp_tsync sigev_thread
+    sigurg_actions sigurg_blocked sigurg_ignored sigurg_never_lost sigurg_restart sigurg_routing
+    sigurg_socket sigurg_timer sigwait_all small_stack spawn spawn_attributes stop_anywhere
+    stop_continue thread_churn tsc_disabled unmap_race unshare_user vfork_signals wait_status
+    whole_transfers
 }
 
 #[test]

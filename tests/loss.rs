@@ -96,20 +96,126 @@ fn a_dead_recorder_s_spool_is_recovered_and_then_removed() {
     let folder = Folder::new();
     let (recording, pid) = paused_halfway(&folder);
     let spool = spool_of(pid);
+    send(wait_until("a standby", || process_with(&spool, "record-standby")), Signal::KILL);
     send(recording.pid(), Signal::KILL);
     recording.wait();
     folder.write("go", "");
     recording.await_line("done");
     assert_eq!(recording.wait().stderr, "");
-    let alive =
-        || fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
-    wait_until("the program to end", || (!alive()).then_some(()));
+    wait_until("the program to end", || has_ended(pid).then_some(()));
 
     for _reading in 0..2 {
         let profile = folder.profile();
         profile.assert_ms(&["main", "alpha"], 400.0);
         profile.assert_ms(&["main", "beta"], 400.0);
         assert!(!spool.exists(), "{spool:?} was left behind");
+    }
+}
+
+/// The process of this name that holds a spool's file mapped.
+fn process_with(spool: &std::path::Path, name: &str) -> Option<u32> {
+    let pids = fs::read_dir("/proc").unwrap().flatten();
+    pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).find(|pid| {
+        let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+        read("comm").trim_end() == name && read("maps").contains(spool.to_str().unwrap())
+    })
+}
+
+fn has_ended(pid: u32) -> bool {
+    !fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+#[test]
+fn recording_goes_on_after_each_kill_of_the_recorder() {
+    for setup in [Setup::Plain, Setup::OrdinaryRefused(1)] {
+        let (folder, work) = (Folder::new(), program("work"));
+        // Each part is more than the spool holds.
+        let steps =
+            ["pid", "await:go", "wander:1200", "say:half", "await:on", "fork", "exec", &work];
+        let command = [&[&work[..]], &steps[..], &["wander:1200", "say:done"]].concat();
+        let flags = ["--spool-size", "1048576", "--rate", "250"];
+        let recording = folder.start_recording(setup, &flags, &command);
+        let pid = recording.program_pid();
+        let spool = spool_of(pid);
+        wait_until("the first block", || (!folder.read("out.softstep").is_empty()).then_some(()));
+        let mut recorder = recording.pid();
+        for (file, line) in [("go", "half"), ("on", "done")] {
+            wait_until("a standby", || process_with(&spool, "record-standby"));
+            send(recorder, Signal::KILL);
+            let dead = recorder;
+            recorder = wait_until("a successor", || {
+                process_with(&spool, "softstep").filter(|&it| it != dead && has_ended(dead))
+            });
+            folder.write(file, "");
+            recording.await_line(line);
+        }
+        wait_until("the program to end", || has_ended(pid).then_some(()));
+        let profile = folder.profile();
+        assert_near("periods of 4 ms", profile.ms_under(&["main", "wander"]), 600.0, 10.0);
+        assert_eq!(
+            (&profile.info["finished"], profile.figure_ms("dropped_ns")),
+            (&true.into(), 0.0)
+        );
+        assert!(!spool.exists(), "{spool:?} was left behind");
+    }
+}
+
+#[test]
+fn waits_survive_a_kill_of_the_recorder() {
+    let (folder, work) = (Folder::new(), program("work"));
+    let command = [&work, "pid", "nap:1500", "alpha:200", "nap:500", "say:done"];
+    let recording = folder.start_recording(Setup::Plain, &["--mode", "wall"], &command);
+    let pid = recording.program_pid();
+    wait_until("the first block", || (!folder.read("out.softstep").is_empty()).then_some(()));
+    std::thread::sleep(std::time::Duration::from_millis(700));
+    send(recording.pid(), Signal::KILL);
+    recording.await_line("done");
+    wait_until("the program to end", || has_ended(pid).then_some(()));
+    Profile::filtered(&folder, "out.softstep", &["--state", "blocked"])
+        .assert_ms(&["main", "nap"], 2000.0);
+    Profile::filtered(&folder, "out.softstep", &["--state", "running"])
+        .assert_ms(&["alpha"], 200.0);
+}
+
+#[test]
+fn a_static_program_is_sampled_again_after_a_kill_of_the_recorder() {
+    need!(perf_events());
+    let (folder, work) = (Folder::new(), program_with("work", "gcc -static"));
+    let command = [&work, "alpha:100", "pid", "await:go", "beta:400", "say:done"];
+    let recording = folder.start_recording(Setup::Plain, &[], &command);
+    let pid = recording.program_pid();
+    wait_until("the samples to show", || {
+        (folder.profile().ms_under(&["alpha"]) > 0.0).then_some(())
+    });
+    send(recording.pid(), Signal::KILL);
+    let has_successor =
+        || folder.profile().info["notices"].to_string().contains("another took over");
+    wait_until("a successor", || has_successor().then_some(()));
+    folder.write("go", "");
+    wait_until("the program to end", || has_ended(pid).then_some(()));
+    let profile = folder.profile();
+    profile.assert_ms(&["main", "beta"], 400.0);
+    assert_eq!(profile.processes().len(), 1);
+}
+
+#[test]
+fn a_truncated_spool_harms_nobody() {
+    for length in ["truncate:0", "truncate:4096"] {
+        let (folder, work) = (Folder::new(), program("work"));
+        let steps = ["alpha:100", "await:go", length, "thread:100", "fork", "beta:100", "say:done"];
+        let recording =
+            folder.start_recording(Setup::Plain, &[], &[&[&work[..], "pid"], &steps[..]].concat());
+        recording.program_pid();
+        wait_until("the samples to show", || {
+            (folder.profile().ms_under(&["alpha"]) > 0.0).then_some(())
+        });
+        folder.write("go", "");
+        let run = recording.wait().success();
+        assert!(
+            run.stdout.ends_with("done\n") && run.stderr.contains("truncated the spool"),
+            "{run:?}"
+        );
+        assert!(folder.profile().ms_under(&["main", "alpha"]) > 0.0);
     }
 }
 

@@ -23,19 +23,19 @@ fn every_descendant_s_credentials_are_masked_unless_asked_otherwise() {
     let folder = Folder::new();
     let lonely = program_with("work", "gcc -static");
     let script = format!(
-        "/bin/true -H \"Authorization: Bearer FAKEPW\" plain; {lonely} alpha:50 say:--token=FAKEPW"
+        "/bin/true -H \"Authorization: Bearer FAKEPW\" everyday; {lonely} alpha:50 say:--token=FAKEPW"
     );
     let record = |flags: &[&str]| {
         let run = folder.record(flags, &["env", "DB_PASSWORD=FAKEPW", "sh", "-c", &script]);
         run.success().stderr + &commands(&folder, "out.softstep")
     };
-    let kept = ["\"Authorization: ***\"", "\"plain\"", "DB_PASSWORD=***", "\"say:--token=***\""];
+    let kept = ["\"Authorization: ***\"", "\"everyday\"", "DB_PASSWORD=***", "\"say:--token=***\""];
     assert_masked(&record(&["--engine", "agent"]), &kept);
     assert_masked(&record(&[]), &kept);
     assert!(record(&["--arguments", "full"]).contains("\"Authorization: Bearer FAKEPW\""));
     let bare = record(&["--arguments", "none"]);
     assert_masked(&bare, &["\"/bin/true\""]);
-    assert!(!bare.contains("plain") && !bare.contains("alpha:50"), "{bare}");
+    assert!(!bare.contains("everyday") && !bare.contains("alpha:50"), "{bare}");
 }
 
 #[test]
@@ -56,10 +56,10 @@ fn they_are_masked_from_outside_too() {
 
 #[test]
 fn the_spool_of_a_killed_recorder_holds_none_and_its_recovery_keeps_to_the_option() {
-    for (keep, is_plain_kept) in [("masked", true), ("none", false)] {
+    for (keep, is_everyday_kept) in [("masked", true), ("none", false)] {
         let folder = Folder::new();
         let script = "echo ready; while [ ! -e go ]; do sleep 0.01; done; \
-                      /bin/true --password FAKEPW plain; cp $SOFTSTEP_SPOOL copy; echo done";
+                      /bin/true --password FAKEPW everyday; cp $SOFTSTEP_SPOOL copy; echo done";
         folder.write("script", script);
         let recording =
             folder.start_recording(Setup::Plain, &["--arguments", keep], &["sh", "script"]);
@@ -76,6 +76,6 @@ fn the_spool_of_a_killed_recorder_holds_none_and_its_recovery_keeps_to_the_optio
             Some(commands(&folder, "out.softstep")).filter(|text| text.contains("\"cp\""))
         });
         assert_masked(&recovered, &["/bin/true"]);
-        assert_eq!(recovered.contains("\"plain\""), is_plain_kept, "{recovered}");
+        assert_eq!(recovered.contains("\"everyday\""), is_everyday_kept, "{recovered}");
     }
 }

@@ -1,5 +1,7 @@
 // Does what its arguments say, in order. `exec`, `spawn` and `vfork` take the rest as a command.
 #include "burn.h"
+#include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
@@ -18,6 +20,17 @@ static FRAME void in_handler(int number) { burn(number ? 400 : 0); }
 static FRAME void read_clock(double ms) {
     for (double end = cpu_ms() + ms; cpu_ms() < end;)
         for (int i = 0; i < 10000; i++) ms_on(CLOCK_MONOTONIC);
+}
+
+static FRAME void read_zeroes(double ms) {
+    static char buffer[1 << 20];
+    int zero = open("/dev/zero", O_RDONLY);
+    for (double end = cpu_ms() + ms; cpu_ms() < end;) MUST(read(zero, buffer, sizeof buffer) > 0);
+}
+
+// Each wait must run to its end.
+static FRAME void nap(double ms, int count) {
+    for (; count > 0; count--) burn(1), MUST(poll(NULL, 0, ms) == 0);
 }
 
 static FRAME void descend(int levels) {
@@ -55,6 +68,10 @@ int main(int argc, char **argv) {
         if (IS("alpha")) alpha(atof(value));
         else if (IS("beta")) beta(atof(value));
         else if (IS("clock")) read_clock(atof(value));
+        else if (IS("kernel")) read_zeroes(atof(value));
+        else if (IS("nap")) nap(atof(value), 1);
+        else if (IS("naps")) nap(2, atoi(value));
+        else if (IS("truncate")) MUST(truncate(getenv("SOFTSTEP_SPOOL"), atol(value)) == 0);
         else if (IS("descend")) descend(atoi(value));
         else if (IS("handler")) signal(SIGUSR1, in_handler), raise(SIGUSR1);
         else if (IS("wander")) for (double end = cpu_ms() + atof(value); cpu_ms() < end;) wander(400);

@@ -86,6 +86,14 @@ impl Profile {
         self.info[key].as_f64().unwrap_or_else(|| panic!("no {key} in {}", self.info)) / 1e6
     }
 
+    /// The CPU time that has no samples for this cause, and the programs that it fell in.
+    pub fn gap(&self, cause: &str) -> (f64, Vec<&str>) {
+        let gap = self.info["gaps"].as_array().unwrap().iter().find(|gap| gap["cause"] == cause);
+        let programs = gap.into_iter().flat_map(|gap| gap["programs"].as_array().unwrap());
+        let ms = gap.map_or(0.0, |gap| gap["cpu_ns"].as_f64().unwrap() / 1e6);
+        (ms, programs.map(|part| part["program"].as_str().unwrap()).collect())
+    }
+
     pub fn processes(&self) -> &[Value] {
         self.info["processes"].as_array().unwrap()
     }

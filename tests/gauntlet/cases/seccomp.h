@@ -15,6 +15,8 @@
 // What a hardened service is denied, and a profiler may want.
 #define PROFILING_CALLS \
     SYS_perf_event_open, SYS_process_vm_readv, SYS_ptrace, SYS_close_range, SYS_memfd_create
+// More of what systemd, Docker and Firejail deny.
+#define PRIVILEGED_CALLS SYS_unshare, SYS_setns, SYS_bpf, SYS_mknodat, SYS_munlock, SYS_execve
 
 COMMON struct sock_fprog *filter(const int *calls, unsigned if_listed, unsigned otherwise) {
     static struct sock_filter code[200];
@@ -33,4 +35,14 @@ COMMON struct sock_fprog *filter(const int *calls, unsigned if_listed, unsigned 
 
 COMMON void install(struct sock_fprog *program) {
     MUST(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program) == 0);
+}
+
+// Go and rustix make system calls without libc, so no wrapper sees their filters go in.
+COMMON void install_raw(struct sock_fprog *program, long flags) {
+    long result;
+    __asm__ volatile("syscall"
+                     : "=a"(result)
+                     : "a"(SYS_seccomp), "D"(SECCOMP_SET_MODE_FILTER), "S"(flags), "d"(program)
+                     : "rcx", "r11", "memory");
+    MUST(result == 0);
 }

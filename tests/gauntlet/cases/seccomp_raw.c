@@ -1,15 +1,8 @@
-// Go and rustix make system calls without libc, so no wrapper sees their filters go in.
+// A service denies itself what it should never need, by a call that no wrapper sees.
 #include "seccomp.h"
 
 int main(void) {
-    long result;
-    struct sock_fprog *program =
-        filter(CALLS(PROFILING_CALLS), SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_ALLOW);
-    __asm__ volatile("syscall"
-                     : "=a"(result)
-                     : "a"(SYS_seccomp), "D"(SECCOMP_SET_MODE_FILTER), "S"(0), "d"(program)
-                     : "rcx", "r11", "memory");
-    MUST(result == 0);
+    install_raw(filter(CALLS(PROFILING_CALLS, PRIVILEGED_CALLS), SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_ALLOW), 0);
     burn(200);
     join(start_thread(burner, 200));
     return pass();
