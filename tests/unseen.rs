@@ -60,12 +60,17 @@ fn a_child_of_pidfd_spawn_is_followed_or_listed() {
 fn the_first_process_of_a_namespace_without_proc_is_not_taken_for_init() {
     need!(mount_namespaces());
     let profile =
-        Folder::new().profile_of(Setup::Ordinary, &[&program("unseen"), "namespaces", "300"]);
+        Folder::new().profile_of(Setup::Ordinary, &[&program("unseen"), "namespaces", "150"]);
     profile.assert_ms(&["hidden_work"], 900.0);
     profile.assert_covers_cpu_time();
     let children = profile.processes().iter().filter(|process| process["pid"] == 1);
     let namespaces =
         std::collections::HashSet::<_>::from_iter(children.map(|it| it["namespace"].as_u64()));
+    for child in profile.processes().iter().filter(|process| process["pid"] == 1) {
+        let [status, cpu_ns] = ["exit_code", "cpu_ns"].map(|key| child[key].as_f64().unwrap());
+        assert_near("the kernel's figure", cpu_ns / 1e6, 150.0 * (status + 1.0), 10.0);
+        assert_near("its samples", child["sampled_ns"].as_f64().unwrap(), cpu_ns, 15.0);
+    }
     assert!(namespaces.len() == 3 && !namespaces.contains(&None), "{namespaces:?}");
 }
 

@@ -85,7 +85,8 @@ static void in_namespaces(long ms) {
     for (int child = 0; child < 3; child++) {
         pid_t pid = syscall(SYS_clone, CLONE_NEWPID | SIGCHLD, 0, 0, 0, 0);
         MUST(pid >= 0);
-        if (pid == 0) hidden_work((void *)ms), child == 0 ? (void)raw(SYS_exit_group, 0, 0, 0, 0) : exit(0);
+        // They end in turn, and say nothing of it.
+        if (pid == 0) hidden_work((void *)(ms * (child + 1))), raw(SYS_exit_group, child, 0, 0, 0);
     }
     while (wait(NULL) > 0) continue;
 }

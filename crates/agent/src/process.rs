@@ -73,7 +73,7 @@ pub unsafe fn attach(blocked: &Blocked, path: &CStr, arguments: Strings) -> sys:
     let is_beside_recorder = holder.is_some_and(|pid| pid == control.recorder_pid.load(Relaxed));
     NAMESPACE.store(if is_beside_recorder { control.namespace.load(Relaxed) } else { 0 }, Relaxed);
     LOADED_NS.store(sys::time::now_ns(), Relaxed);
-    announce(spool, arguments.bytes());
+    announce(spool, None, arguments.bytes());
     SPOOL_BYTES.store(bytes, Relaxed);
     SPOOL_ADDRESS.store(address, SeqCst);
     decline_if_not_asked(spool, true);
@@ -189,17 +189,21 @@ pub fn note_pid() {
 }
 
 /// Announces the copy of the program that `fork` has just made.
-pub fn enter_copy() {
+pub fn enter_copy(image: Option<u64>) {
     note_pid();
     if let Some(spool) = spool() {
-        announce(spool, core::iter::empty());
+        announce(spool, image, core::iter::empty());
         decline_if_not_asked(spool, false);
     }
 }
 
-fn announce<'a>(spool: Spool, arguments: impl Iterator<Item = &'a [u8]> + Clone) {
+fn announce<'a>(
+    spool: Spool,
+    image: Option<u64>,
+    arguments: impl Iterator<Item = &'a [u8]> + Clone,
+) {
     let (pid, parent_pid, control) = (pid(), sys::parent_pid().unwrap_or(0), spool.control());
-    let image = control.new_id();
+    let image = image.unwrap_or_else(|| control.new_id());
     let forked_from = Some(IMAGE.swap(image, Relaxed)).filter(|&image| image != 0);
     // A process that was forked into another PID namespace sees no parent.
     if forked_from.map_or(NAMESPACE.load(Relaxed) == 0, |_| parent_pid == 0) {

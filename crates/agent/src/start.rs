@@ -239,13 +239,18 @@ fn register_hooks() {
 /// Starts afresh in a copy of the process. The copy has the spool and the signal handler, but no
 /// other thread and no clock, so what belonged to those is forgotten and not freed.
 pub extern "C" fn in_forked_child() {
+    in_copy(None);
+}
+
+/// The same, with the id that the parent has chosen for the new image.
+pub fn in_copy(image: Option<u64>) {
     if !is_active() {
         return;
     }
     gate::forget_other_threads();
     thread::forget_others();
     let blocked = Blocked::all();
-    process::enter_copy();
+    process::enter_copy(image);
     crate::pgo::in_forked_child(blocked.as_ref());
     scopes::rejoin_process();
     if let Some(mut blocked) = blocked {

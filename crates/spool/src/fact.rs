@@ -410,6 +410,13 @@ facts! {
         /// The least CPU time that it has used.
         cpu_ns: u64,
     }
+    /// This image has made a child in a new PID namespace, where that has another process id.
+    Nested = 64 {
+        /// The id by which this image knows the child.
+        pid: u32,
+        /// The child's first image.
+        image: u64,
+    }
     /// This image starts programs by raw system calls, so only the outside engine can see them.
     Secretive = 63 {}
     /// A function that runtime frames refer to. The text is its name, its file and perhaps the

@@ -3,12 +3,12 @@
 use libc::{c_int, c_long};
 use softstep_unwind::Memory;
 
-use super::{fork, interpose, rights, sandbox as restrict};
+use super::fork::Copying;
+use super::{interpose, rights, sandbox as restrict};
 use crate::launch::{Array, Request};
 use crate::memory::Reader;
 use crate::sandbox;
 use crate::signals::gvisor;
-use crate::start::in_forked_child;
 use crate::thread::Thread;
 
 type Arguments = [usize; 6];
@@ -23,24 +23,20 @@ unsafe fn watched(
     real: impl Fn(Arguments) -> c_long,
 ) -> c_long {
     let [a, b, c, d, e, f] = arguments;
-    let copy = |is_copy: bool| {
+    let copy = |copying: Option<Copying>| {
         let pid = real(arguments);
-        if is_copy && pid == 0 {
-            in_forked_child();
-        }
+        copying.inspect(|copying| copying.finish(pid));
         pid
     };
     // SAFETY: the arguments are passed on under the contract of the same call.
     unsafe {
         match number {
-            libc::SYS_fork => copy(true),
-            libc::SYS_clone => copy(fork::prepare_copy(a as c_int) && b == 0),
+            libc::SYS_fork => copy(Copying::prepare(0)),
+            libc::SYS_clone => copy(Copying::prepare(a as c_int).filter(|_| b == 0)),
             libc::SYS_clone3 => {
                 let field = |index: u64| Reader::default().word((a as u64).wrapping_add(index * 8));
-                copy(
-                    field(0).is_some_and(|flags| fork::prepare_copy(flags as c_int))
-                        && field(5) == Some(0),
-                )
+                let copying = field(0).and_then(|flags| Copying::prepare(flags as c_int));
+                copy(copying.filter(|_| field(5) == Some(0)))
             }
             libc::SYS_execve => {
                 let request = Request {

@@ -72,6 +72,9 @@ impl Tree {
                 let image = described(forked_from.is_some());
                 self.see(image, (pid, parent_pid), forked_from, earlier_cpu_ns, events);
             }
+            Fact::Nested { pid, image } => {
+                _ = author.map(|id| self.nested.insert((id, pid), image))
+            }
             Fact::Covered {} => self.cover(image, events),
             Fact::Ended { cpu_ns } => _ = author.map(|id| self.see_end(id, time_ns, cpu_ns)),
             Fact::Declined { obstacle } => _ = self.decline(image, obstacle, events),
@@ -275,6 +278,10 @@ impl Tree {
 
     /// The child that a process knows by this id.
     fn child_of(&mut self, parent: Option<u64>, address: Address) -> Option<u64> {
+        if let Some(child) = parent.and_then(|parent| self.nested.remove(&(parent, address.1))) {
+            self.in_new_namespaces.get_mut(&parent?)?.retain(|&id| id != child);
+            return self.processes.contains_key(&child).then_some(child);
+        }
         let found = self.by_address.get(&address).copied();
         found.or_else(|| {
             let children = self.in_new_namespaces.get_mut(&parent?)?;

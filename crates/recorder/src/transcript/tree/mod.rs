@@ -99,6 +99,8 @@ pub struct Tree {
     launches: FxHashMap<u64, Launch>,
     /// By parent: the children that it knows by other ids than they know themselves by.
     in_new_namespaces: FxHashMap<u64, Vec<u64>>,
+    /// By parent, and the id that it knows such a child by: that child, where the parent has said.
+    nested: FxHashMap<(u64, u32), u64>,
     changed: FxHashSet<u64>,
     forgotten_cpu_ns: u64,
 }
@@ -113,6 +115,7 @@ impl Tree {
             by_image: FxHashMap::default(),
             launches: FxHashMap::default(),
             in_new_namespaces: FxHashMap::default(),
+            nested: FxHashMap::default(),
             changed: FxHashSet::default(),
             forgotten_cpu_ns: 0,
         }

@@ -61,7 +61,9 @@ impl Tree {
             }
             process.images.iter().for_each(|image| _ = self.by_image.remove(image));
             self.launches.remove(&id);
-            self.in_new_namespaces.remove(&id);
+            if self.in_new_namespaces.remove(&id).is_some() {
+                self.nested.retain(|&(parent, _), _| parent != id);
+            }
         }
     }
 
