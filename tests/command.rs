@@ -152,3 +152,18 @@ fn doctor_tells_when_perf_events_are_refused() {
     });
     assert!(!refused.is_empty() && refused != allowed, "{refused}");
 }
+
+#[test]
+fn a_pipe_that_is_never_drained_does_not_make_it_deaf_to_signals() {
+    let folder = Folder::new();
+    folder.run(&["mkfifo", "pipe"]).success();
+    let flags = rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NONBLOCK;
+    let pipe = rustix::fs::open(folder.path("pipe"), flags, rustix::fs::Mode::empty()).unwrap();
+    let command = [&program("work"), "say:ready", "await:never"];
+    let recording = folder.start_recording(Setup::Plain, &["-o", "pipe"], &command);
+    recording.await_line("ready");
+    wait_until("the first block", || rustix::io::read(&pipe, &mut [0]).ok());
+    while rustix::io::write(&pipe, &[0; 4096]).is_ok() {}
+    send(recording.pid(), Signal::TERM);
+    assert_eq!(recording.wait().status.signal(), Some(Signal::TERM.as_raw()));
+}

@@ -110,7 +110,7 @@ fn brief_programs_that_are_deleted_or_written_over_at_once_keep_their_names() {
     let mut script = String::new();
     for (index, flag) in ["0x01", "0x02", "none"].iter().enumerate() {
         let built = program_with("work", &format!("gcc -Wl,--build-id={flag}"));
-        script += &format!("cp {built} a{index}; ./a{index} alpha:12; rm a{index}; ");
+        script += &format!("cp {built} a{index}; ./a{index} alpha:12 raise:9; rm a{index}; ");
         script += &format!("cp {built} b; ./b alpha:12; cp /bin/true b; ");
     }
     let profile = folder.profile_of(Setup::Ordinary, &["sh", "-c", &script]);

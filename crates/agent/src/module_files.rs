@@ -150,7 +150,18 @@ pub fn tidy(control: &Control) {
 
 /// The process is about to exit. The recorder has nearly always been quicker than that.
 pub fn await_recorder() {
-    let (Some(control), request @ 1..) = (process::control(), REQUEST.load(SeqCst)) else { return };
+    if let (Some(control), request @ 1..) = (process::control(), REQUEST.load(SeqCst)) {
+        await_request(control, request);
+    }
+}
+
+/// A child has ended, which could not wait if it was killed. Its parent may delete its file next.
+pub fn await_recorder_for_child() {
+    process::control()
+        .inspect(|control| await_request(control, control.opening.asked.load(SeqCst)));
+}
+
+fn await_request(control: &Control, request: u32) {
     let (opening, began_ns) = (&control.opening, sys::time::now_ns());
     loop {
         let served = opening.served.load(SeqCst);

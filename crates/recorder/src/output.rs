@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use softstep_formats::Format;
 
 use crate::spool_folder::{Owner, SpoolFolder};
@@ -56,6 +57,12 @@ impl Output {
 
     pub fn is_regular(&self) -> bool {
         self.file.metadata().is_ok_and(|found| found.is_file())
+    }
+
+    /// Whether it is a pipe whose reader takes nothing for a second.
+    pub fn is_stalled(&self) -> bool {
+        let second = Timespec { tv_sec: 1, tv_nsec: 0 };
+        poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&second)) == Ok(0)
     }
 
     /// Copies what the file holds to `FILE.old`. It is not renamed, since the spool knows it by its

@@ -5,13 +5,14 @@ use softstep_spool::Fact;
 
 use super::{interpose, next};
 use crate::loader::Symbol;
-use crate::{process, sys};
+use crate::{module_files, process, sys};
 
 fn tell_reaped(pid: pid_t, status: c_int, usage: Option<&rusage>) {
     if pid > 0 && (libc::WIFEXITED(status) || libc::WIFSIGNALED(status)) {
         let cpu_ns = usage.map(sys::time::cpu_ns).filter(|&cpu_ns| cpu_ns != 0);
         let kernel_ns = usage.map(sys::time::kernel_ns);
         process::tell(Fact::Reaped { pid: pid as u32, status: status as u32, cpu_ns, kernel_ns });
+        module_files::await_recorder_for_child();
     }
 }
 

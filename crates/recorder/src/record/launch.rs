@@ -1,12 +1,13 @@
 //! Recording a command. The calling thread minds the command and its signals.
 
 use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::{Audience, POLL, Run};
-use crate::command::{Entrance, Program, Supervisor};
+use crate::command::{Entrance, Program, QUIT_SIGNALS, Supervisor};
 use crate::transcript::is_for_outside;
 use crate::{Engine, Error, Settings, sys};
 
@@ -65,8 +66,14 @@ pub fn record(
             let ended = supervisor.wait(child);
             run.note_end(Some(ended));
             let mut quiet_since = Instant::now();
+            let mut quit_by = ended.status.signal().filter(|it| QUIT_SIGNALS.contains(it));
             while is_draining(POLL) {
+                if let Some(signal) = quit_by.filter(|_| run.output.is_stalled()) {
+                    run.folder.remove();
+                    sys::signal::suffer(signal);
+                }
                 let Some(signal) = supervisor.quit_signal(Duration::ZERO) else { continue };
+                quit_by = Some(signal);
                 if settings.wait_all && !run.is_told_to_quit.swap(true, Relaxed) {
                     quiet_since = Instant::now();
                 } else if signal == libc::SIGINT && quiet_since.elapsed() > SECOND_THOUGHT {
