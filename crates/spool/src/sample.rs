@@ -31,6 +31,10 @@ word_enum! {
         TooDeep,
         /// It came to the end of the part of the stack that the kernel had copied.
         PastCopy,
+        /// A runtime has frames, or callers on another stack, that it does not show.
+        Incomplete,
+        /// The thread had run on before its interpreter's frames were read, so it has only those.
+        Late,
     }
 }
 

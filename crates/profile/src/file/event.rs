@@ -317,6 +317,12 @@ pub enum Marker {
     Damaged,
     /// At the root: the rest lay beyond the part of the stack that was copied from outside.
     PastCopy,
+    /// At the root: a runtime has frames, or callers on another stack, that it does not show.
+    Incomplete,
+    /// At the root: an interpreter's frames alone, as they were a moment after the sample.
+    Late,
+    /// The whole stack: the thread ran in the kernel, where it may not be sampled.
+    InKernel,
 }
 
 /// A function, in any language.

@@ -19,6 +19,9 @@ impl Marker {
             Self::ProcDenied => "[no stack: /proc denied]",
             Self::Unobserved => "[no stack: never observed]",
             Self::PastCopy => "[cut: past the copied stack]",
+            Self::Incomplete => "[incomplete stack]",
+            Self::Late => "[read after the sample]",
+            Self::InKernel => "[no stack: in the kernel]",
             Self::Damaged => "[damaged]",
         }
     }

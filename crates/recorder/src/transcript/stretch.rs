@@ -32,6 +32,8 @@ pub fn root_marker(end: End) -> Option<Marker> {
         End::Unreadable => Some(Marker::UnreadableStack),
         End::TooDeep => Some(Marker::TooDeep),
         End::PastCopy => Some(Marker::PastCopy),
+        End::Incomplete => Some(Marker::Incomplete),
+        End::Late => Some(Marker::Late),
     }
 }
 
