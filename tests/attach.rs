@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
+use crate::python::{cpythons, folder_with_programs};
 use crate::support::*;
 
-fn attach(folder: &Folder, setup: Setup, pid: u32, flags: &[&str]) -> Running {
+pub fn attach(folder: &Folder, setup: Setup, pid: u32, flags: &[&str]) -> Running {
     let pid = pid.to_string();
     let words = [&["record", "--pid", &pid], flags].concat().into_iter().map(String::from);
     folder.start(&[folder.launcher(setup), words.collect()].concat())
@@ -91,6 +92,65 @@ fn a_running_python_server_has_python_frames() {
     let profile = folder.profile();
     let in_handler = profile.ms_under(&["Py_BytesMain", "<module>", "Handler.do_GET", "burn"]);
     assert!(in_handler > profile.figure_ms("cpu_ns") * 0.7, "{:?}", profile.stacks);
+}
+
+/// Attaches to `alternating.py`, and checks that no stack has frames of two moments.
+fn alternating(python: &str, setup: Setup, kind: &str) -> Profile {
+    let folder = folder_with_programs();
+    let target = start_as(&folder, setup, &[python, "alternating.py", kind, "1"]);
+    attach(&folder, setup, target.program_pid(), &[]).wait().success();
+    let profile = folder.profile();
+    let is_impossible = |stack: &[String]| {
+        let has = |name| stack.iter().any(|frame| frame.rsplit('.').next() == Some(name));
+        has("a") && has("y") || has("b") && (has("x") || has("deflate"))
+    };
+    let (impossible, all) = (profile.ms_where(is_impossible), profile.ms_under(&[]));
+    assert!(all > 300.0 && impossible < all / 100.0, "{python} {kind}: {impossible} of {all}");
+    let is_whole = |stack: &[String]| !stack[0].starts_with('[');
+    let is_unreadable = |stack: &[String]| stack.iter().any(|it| it.starts_with("[unreadable"));
+    assert_eq!(profile.ms_where(|stack| is_whole(stack) && is_unreadable(stack)), 0.0);
+    profile
+}
+
+#[test]
+fn brief_python_calls_have_whole_stacks_of_one_moment() {
+    need!(perf_events(), is_root());
+    for python in cpythons() {
+        for kind in ["python", "native", "coroutines"] {
+            let profile = alternating(&python, Setup::Plain, kind);
+            let all = profile.ms_under(&[]);
+            let whole = profile.ms_where(|stack| !stack[0].starts_with('['));
+            assert!(whole > all * 0.9, "{python} {kind}: {whole} of {all} ms are whole");
+            match kind {
+                "native" => assert!(profile.ms_under(&["<module>", "deflate"]) > all / 10.0),
+                _ => assert!(profile.ms_under(&["x"]).min(profile.ms_under(&["y"])) > all / 50.0),
+            }
+        }
+    }
+}
+
+/// How many of its stacks are whole depends on the scheduler, and so on how busy the machine is.
+#[test]
+fn an_ordinary_user_gets_no_python_stack_of_two_moments() {
+    need!(perf_events(), installed("/usr/bin/python3"));
+    for kind in ["python", "native", "coroutines"] {
+        let profile = alternating("/usr/bin/python3", Setup::Ordinary, kind);
+        assert!(profile.ms_under(&["_start", "<module>", kind]) > profile.ms_under(&[]) / 2.0);
+    }
+}
+
+#[test]
+fn a_process_whose_first_thread_has_ended_has_stacks() {
+    need!(perf_events());
+    let folder = Folder::new();
+    let target = folder.start(&[&program("waits"), "headless"]);
+    let pid = target.program_pid();
+    let is_zombie = || fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") Z ");
+    wait_until("the first thread to end", || is_zombie().then_some(()));
+    attach(&folder, Setup::Plain, pid, &["--mode", "wall"]).wait().success();
+    let profile = folder.profile();
+    assert!(profile.ms_under(&["start_thread", "survivor", "in_poll"]) > 400.0);
+    assert!(profile.ms_under(&["start_thread", "survivor", "working"]) > 100.0);
 }
 
 #[test]
@@ -183,4 +243,24 @@ fn top_prints_a_table_for_each_stretch() {
     let tables = folder.softstep(&top).success().stdout;
     assert!(tables.lines().filter(|line| line.ends_with("  series")).count() >= 2, "{tables}");
     assert!(!tables.contains('\x1b') && !folder.path("out.softstep").exists());
+}
+
+#[test]
+fn top_in_wall_mode_shows_all_the_time_of_threads_that_hang() {
+    need!(perf_events());
+    let folder = Folder::new();
+    let target = folder.start(&[&program("waits"), "hung"]);
+    let pid = target.program_pid().to_string();
+    for every in ["1s", "300ms"] {
+        let top =
+            ["top", "--pid", &pid, "--mode", "wall", "--every", every, "--duration", "2100ms"];
+        let tables = folder.softstep(&top).success().stdout;
+        let share =
+            |line: &str| line.split_once(": ")?.1.split_once("% of a thread")?.0.parse().ok();
+        // The first table also covers the time that the attach took.
+        let shares: Vec<f64> = tables.lines().filter_map(share).skip(1).collect();
+        assert!(!shares.is_empty(), "{tables}");
+        assert_near(&tables, shares.iter().sum::<f64>() / shares.len() as f64, 400.0, 15.0);
+        assert!(shares.iter().all(|&share| share > 100.0), "{tables}");
+    }
 }

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use rustix::process::Signal;
 
+use crate::attach::attach;
 use crate::support::*;
 
 const DEBIAN: &str = "/usr/lib/jvm/java-17-openjdk-amd64";
@@ -162,6 +163,45 @@ fn sleepers_have_java_stacks_and_names() {
         profile.assert_ms(&["Work.main", "Work.parked", "jdk.internal.misc.Unsafe.park"], 500.0);
         let idle = Profile::filtered(&folder, "out.softstep", &["--thread", "Reference Handler"]);
         assert!(idle.ms_under(&["java.lang.ref.Reference.waitForReferencePendingList"]) > 900.0);
+    }
+}
+
+#[test]
+fn names_are_whole_in_any_script_with_either_engine() {
+    need!(installed(DEBIAN), perf_events());
+    let flags = ["-XX:-UseCompressedOops", "-XX:-CompactStrings", "-XX:+UseCompactObjectHeaders"];
+    for (home, flag) in jdks().iter().zip(flags) {
+        for (engine, flags) in [("agent", &[flag][..]), ("outside", &[])] {
+            let folder = Folder::new();
+            let profile =
+                record(&folder, &["--engine", engine], &java(home, flags, &["names:300"]));
+            let inlined = profile.ms_under(&["Work.𝒳named", "Work.batch", "Work.inlinedCallee"]);
+            assert!(inlined > 650.0, "{home} {engine}: {inlined} ms");
+            let threads = folder.softstep(&["report", "--by", "thread", "-n0"]).success().stdout;
+            for name in ["работник-1", "Hintergrund-Prüfung", "worker-one-𝒳-1"] {
+                assert!(threads.contains(name), "{home} {engine}: {threads}");
+            }
+            assert!(!threads.contains(char::REPLACEMENT_CHARACTER), "{threads}");
+        }
+    }
+}
+
+#[test]
+fn an_attach_has_full_thread_names_and_says_if_inlined_methods_are_not_exact() {
+    need!(installed(DEBIAN), perf_events());
+    let exact = ["-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints"];
+    for flags in [&[][..], &exact] {
+        let folder = Folder::new();
+        let target = folder.start(&java(DEBIAN, flags, &["main:300", "say", "thread:99000"]));
+        target.await_line("ready");
+        let run =
+            attach(&folder, Setup::Plain, target.pid(), &["--duration", "700ms"]).wait().success();
+        assert_eq!(run.stderr.contains("DebugNonSafepoints"), flags.is_empty(), "{}", run.stderr);
+        let own =
+            Profile::filtered(&folder, "out.softstep", &["--thread", "a worker with a long name"]);
+        let (all, inlined) =
+            (own.ms_under(&["Work.inThread"]), own.ms_under(&["Work.inlinedCallee"]));
+        assert!(all > 0.0 && (flags.is_empty() || inlined > all * 0.8), "{inlined} of {all} ms");
     }
 }
 

@@ -21,6 +21,7 @@ mod pgo;
 mod python;
 mod reading;
 mod real_programs;
+mod roots;
 mod ruby;
 mod scarcity;
 mod scopes;

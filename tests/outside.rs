@@ -8,7 +8,7 @@ use crate::support::*;
 const OUTSIDE: [&str; 2] = ["--engine", "outside"];
 
 /// The machine's Go, and in a full run the newest too.
-fn go_compilers() -> Vec<String> {
+pub fn go_compilers() -> Vec<String> {
     let newest = format!("{SOURCES}/../target/peers/go/bin/go");
     let all = ["go".to_owned(), newest].into_iter().take(sized(1, 2));
     all.filter(|go| satisfied(installed(go))).collect()
@@ -262,6 +262,7 @@ fn without_perf_events_one_message_has_the_remedy_and_doctor_agrees() {
         assert!(run.stderr.contains(remedy), "{run:?}");
     }
     assert!(!folder.path("ran").exists() && folder.read("out.softstep") == b"kept");
+    std::fs::remove_file(folder.path("out.softstep")).unwrap();
     let doctor = run("doctor").stdout;
     assert!(doctor.lines().any(|line| line.contains("--pid") && line.contains(remedy)), "{doctor}");
 

@@ -18,7 +18,7 @@ fn peer(name: &str) -> String {
 }
 
 /// The machine's CPython and those of conda-forge, where `t` is for free threading.
-fn cpythons() -> Vec<String> {
+pub fn cpythons() -> Vec<String> {
     let all = &["3.9", "3.10", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"][..];
     let versions = sized(&["3.9", "3.15"][..], all).iter();
     let paths = versions.map(|version| format!("{SOURCES}/../target/pythons/{version}/bin/python"));
@@ -30,7 +30,7 @@ fn with_pypy(mut pythons: Vec<String>) -> Vec<String> {
     pythons
 }
 
-fn folder_with_programs() -> Folder {
+pub fn folder_with_programs() -> Folder {
     let folder = Folder::new();
     for entry in fs::read_dir(format!("{SOURCES}/programs/python")).unwrap().flatten() {
         if let Ok(source) = fs::read(entry.path()) {
@@ -108,6 +108,55 @@ fn an_interpreter_that_is_loaded_late_shares_the_profile_with_other_threads() {
         .profile_of(Setup::Plain, &[&program("python_host"), LIBRARY, source]);
     profile.assert_ms(&["main", "PyRun_SimpleStringFlags", "<module>", "burn"], 205.0);
     profile.assert_ms(&["never_python"], 200.0);
+}
+
+#[test]
+fn generators_that_are_thrown_into_and_subinterpreters_keep_their_callers() {
+    need!(perf_events());
+    for (python, engine) in cpythons().iter().flat_map(|it| [(it, "agent"), (it, "outside")]) {
+        eprintln!("{python} {engine}");
+        let folder = folder_with_programs();
+        folder.record(&["--engine", engine], &[python, "resumed.py"]).success();
+        let profile = Profile::filtered(&folder, FILE, &["--frames", "runtime"]);
+        for (path, ms) in [
+            (&["<module>", "thrower", "outer", "inner", "burn"][..], 200.0),
+            (&["<module>", "closer", "inner", "burn"], 200.0),
+            (&["<module>", "canceller", "awaiter", "inner", "burn"], 200.0),
+            (&["<module>", "runner", "in_second", "burn"], 400.0),
+            (&["<module>", "runner", "in_second", "in_third", "burn"], 200.0),
+        ] {
+            // In 3.9 the interpreter itself does not know who has thrown.
+            if python.contains("3.9") && ["thrower", "canceller"].contains(&path[1]) {
+                profile.assert_ms(&["[incomplete stack]", "inner", "burn"], 400.0);
+            } else {
+                profile.assert_ms(path, ms);
+            }
+        }
+    }
+}
+
+#[test]
+fn pypy_marks_a_stack_that_lacks_compiled_callers() {
+    need!(installed(PYPY));
+    let folder = folder_with_programs();
+    let source = "import sys, time; sys.path.append('.'); sys.setrecursionlimit(9999)
+from burning import burn
+def deep(depth): return deep(depth - 1) if depth else burn(300)
+def nap(index): time.sleep(0.3 * (index // 19999))
+def looping():
+    for index in range(20000): nap(index)
+deep(700)
+for _ in range(2): looping()";
+    folder.record(&["--mode", "wall"], &[PYPY, "-c", source]).success();
+    let in_state = |state| Profile::filtered(&folder, FILE, &["--state", state]);
+    let (running, blocked) = (in_state("running"), in_state("blocked"));
+    let is_whole = |stack: &[String]| !stack[0].starts_with('[');
+    assert_eq!(running.ms_where(|stack| is_whole(stack) && stack[0] == "deep"), 0.0);
+    assert!(running.ms_under(&["<module>", "deep", "burn"]) > 250.0, "{:?}", running.stacks);
+    let lacks_nap =
+        |stack: &[String]| stack.contains(&"looping".into()) && !stack.contains(&"nap".into());
+    assert!(blocked.ms_where(lacks_nap) > 500.0, "{:?}", blocked.stacks);
+    assert_eq!(blocked.ms_where(|stack| lacks_nap(stack) && is_whole(stack)), 0.0);
 }
 
 #[test]

@@ -67,6 +67,27 @@ fn known_cpu_time_has_its_names_through_threads_forks_collections_and_a_kill() {
 }
 
 #[test]
+fn a_fiber_lies_under_its_resumer_and_a_guess_is_marked() {
+    let routines = program_with("wrong_rules", "gcc -shared -fPIC");
+    for_each_ruby(|ruby| {
+        let (folder, script) = (Folder::new(), script("fibers.rb"));
+        // Later versions do not come with Fiddle.
+        let libraries = if ruby[0] == SYSTEM { &[routines.as_str()][..] } else { &[] };
+        let profile = folder.profile_of(Setup::Plain, &[ruby, &[&script], libraries].concat());
+        let resumed = ["Object#resumer", "Fiber#resume", "Object#in_nested", "Object#in_resumed"];
+        profile.assert_ms(&[&["<main>"], &resumed[..]].concat(), 200.0);
+        profile.assert_ms(&["<main>", "Object#taker", "Object#in_enumerator"], 200.0);
+        profile.assert_ms(&["Object#in_transferred"], 200.0);
+        assert_eq!(profile.ms_under(&["_start", "Object#in_transferred"]), 0.0);
+        let marked = |name: &str| {
+            profile.ms_where(|stack| stack[0].starts_with('[') && stack.contains(&name.into()))
+        };
+        assert!(marked("Object#burn") < 10.0, "{:?}", profile.stacks);
+        assert_near("the routine", marked("has_no_rules"), 200.0 * libraries.len() as f64, 15.0);
+    });
+}
+
+#[test]
 fn an_ordinary_user_without_perf_events_gets_ruby_frames_too() {
     need!(installed(SYSTEM));
     let folder = Folder::new();

@@ -161,3 +161,30 @@ fn a_sleep_that_ends_in_death_is_counted() {
     record_wall(&folder, Setup::Plain, &[], &[&program("waits"), "killed"]);
     asleep(&folder).assert_ms(&["main", "in_poll"], 1000.0);
 }
+
+#[test]
+fn sleepers_keep_their_stacks_once_the_first_thread_has_ended() {
+    need!(perf_events());
+    for (setup, engine) in [(Setup::Ordinary, "agent"), (Setup::Plain, "outside")] {
+        let folder = Folder::new();
+        record_wall(&folder, setup, &["--engine", engine], &[&program("waits"), "headless"])
+            .success();
+        asleep(&folder).assert_ms(&["start_thread", "survivor", "in_poll"], 1200.0);
+    }
+}
+
+#[test]
+fn time_in_the_kernel_counts_from_outside_for_any_user() {
+    need!(perf_events());
+    for setup in [Setup::Ordinary, Setup::Plain] {
+        let folder = Folder::new();
+        record_wall(&folder, setup, &[], &[&program_with("waits", "gcc -static"), "kernel"])
+            .success();
+        let running = Profile::filtered(&folder, FILE, &["--state", "running"]);
+        running.assert_ms(&[], 1600.0);
+        let is_in_kernel = |stack: &[String]| {
+            stack.iter().any(|frame| frame == "[no stack: in the kernel]" || frame == "read")
+        };
+        assert_near("the kernel", running.ms_where(is_in_kernel), 800.0, 15.0);
+    }
+}

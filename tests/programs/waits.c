@@ -130,6 +130,45 @@ static void crowd(int count) {
     printf("paused %f\n", paused / 4000);
 }
 
+static void say_pid(void) { printf("pid %d\n", getpid()), fflush(stdout); }
+
+static FRAME void *survivor(void *first) {
+    pthread_join((pthread_t)first, NULL);
+    for (int i = 0; i < 3; i++) in_poll(400), working(100);
+    return NULL;
+}
+
+// The first thread ends before the other has done anything.
+static void headless(void) {
+    pthread_t thread;
+    MUST(pthread_create(&thread, NULL, survivor, (void *)pthread_self()) == 0);
+    say_pid();
+    pthread_exit(NULL);
+}
+
+static void hung(void) {
+    pthread_t thread;
+    for (int i = 0; i < 3; i++) MUST(pthread_create(&thread, NULL, idle, (void *)1000000) == 0);
+    say_pid();
+    pthread_join(thread, NULL);
+}
+
+// 400 ms of CPU time in user code, and as much in the kernel.
+static FRAME void *half_in_kernel(void *unused) {
+    static char buffer[1 << 20];
+    FILE *zeroes = fopen("/dev/zero", "r");
+    burn(400);
+    for (double end = cpu_ms() + 400; cpu_ms() < end;) MUST(read(fileno(zeroes), buffer, sizeof buffer) > 0);
+    return unused;
+}
+
+static void kernel(void) {
+    pthread_t thread;
+    MUST(pthread_create(&thread, NULL, half_in_kernel, NULL) == 0);
+    half_in_kernel(NULL);
+    pthread_join(thread, NULL);
+}
+
 int main(int argc, char **argv) {
     for (int i = 1; i < argc; i++) {
         if (!strcmp(argv[i], "thirds")) thirds();
@@ -138,6 +177,9 @@ int main(int argc, char **argv) {
         if (!strcmp(argv[i], "pool")) pool();
         if (!strcmp(argv[i], "crowd")) crowd(1000);
         if (!strcmp(argv[i], "alloca")) with_alloca(argc * 100);
+        if (!strcmp(argv[i], "headless")) headless();
+        if (!strcmp(argv[i], "hung")) hung();
+        if (!strcmp(argv[i], "kernel")) kernel();
         if (!strcmp(argv[i], "poll")) in_poll(600);
         if (!strcmp(argv[i], "secret")) prctl(PR_SET_DUMPABLE, 0);
         if (!strcmp(argv[i], "killed")) alarm(1), in_poll(5000);

@@ -11,6 +11,7 @@
 mod api;
 mod async_profiler;
 mod clock;
+mod debug_frame;
 #[cfg(any(gperftools, not(agent_library)))]
 mod gperftools;
 mod handler;

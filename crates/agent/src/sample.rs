@@ -1,16 +1,16 @@
 //! Turns a tick into a sample: weighs it, walks the stack and stores both.
 
 use softstep_spool::{End, Limit, SampleHeader, StackBuffer};
-use softstep_unwind::{Extent, Memory, Module, Registers, RuleCache, Target};
+use softstep_unwind::{DebugFrame, Extent, Memory, Module, Registers, RuleCache, Target};
 
 use crate::clock::Tick;
 use crate::memory::Reader;
 use crate::modules::RecentModules;
 use crate::runtimes::{self, Interrupted};
 use crate::sys::signal::Blocked;
-use crate::thread::Thread;
+use crate::thread::{StackExtent, Thread};
 use crate::x86_64::Context;
-use crate::{process, scopes, sys};
+use crate::{debug_frame, process, scopes, sys};
 
 #[unsafe(link_section = ".bss.tables")]
 pub static RULES: RuleCache = RuleCache::new();
@@ -19,8 +19,9 @@ pub static RULES: RuleCache = RuleCache::new();
 pub struct OwnThread<'a> {
     pub modules: &'a RecentModules,
     pub reader: Reader,
-    /// The stack pointer with which it began, or 0.
-    pub first: u64,
+    pub stack: StackExtent,
+    /// Without this the walk opens no file.
+    pub blocked: Option<&'a Blocked>,
 }
 
 impl Memory for OwnThread<'_> {
@@ -41,11 +42,32 @@ impl Target for OwnThread<'_> {
     }
 
     fn extent(&self, module: &Module, file_address: u64) -> Option<Extent> {
-        runtimes::go::extent(&self.modules.object(module, &self.reader)?, module.key, file_address)
+        runtimes::go::table(&self.modules.object(module, &self.reader)?, module.key)?
+            .frame(file_address)
+    }
+
+    fn switch_stack(
+        &self,
+        module: &Module,
+        file_address: u64,
+        registers: &Registers,
+    ) -> Result<(Registers, bool), End> {
+        let object = self.modules.object(module, &self.reader);
+        let table = object.and_then(|object| runtimes::go::table(&object, module.key));
+        let caller = table.and_then(|it| it.caller((file_address, module.bias), self, registers));
+        caller.ok_or(End::Incomplete)
+    }
+
+    fn debug_frame(&self, module: &Module) -> Option<DebugFrame<'_>> {
+        debug_frame::of(module.key, || self.blocked.zip(self.modules.object(module, &self.reader)))
     }
 
     fn first_stack_pointer(&self) -> Option<u64> {
-        Some(self.first).filter(|&first| first != 0)
+        Some(self.stack.first).filter(|&first| first != 0)
+    }
+
+    fn stack_limit(&self) -> Option<u64> {
+        Some(self.stack.low).filter(|&low| low != 0)
     }
 }
 
@@ -84,7 +106,12 @@ pub fn on_tick(
         // SAFETY: the live part of a thread's own stack stays mapped while it is in a handler.
         let reader = unsafe { Reader::trusting(thread.stack.get().readable_from(registers.sp())) };
         stack.clear();
-        let own = OwnThread { modules: &thread.modules, reader, first: thread.stack.get().first };
+        let own = OwnThread {
+            modules: &thread.modules,
+            reader,
+            stack: thread.stack.get(),
+            blocked: Some(blocked),
+        };
         let end =
             thread.attempt(|| walk(&Interrupted { thread, context, own: &own }, registers, stack));
         let end = end.unwrap_or(End::Unreadable);

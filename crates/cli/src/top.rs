@@ -9,7 +9,7 @@ use clap::value_parser;
 use rustix::process::{Signal, getpgrp, getpid, kill_process};
 use rustix::termios::{self, LocalModes, OptionalActions, Termios};
 use softstep_profile::Profile;
-use softstep_profile::analysis::{CallTree, thread_groups, tree_without_idle_pools};
+use softstep_profile::analysis::CallTree;
 use softstep_recorder::{
     Audience, Continuous, Engine, MAX_RATE_HZ, Progress, Settings, Summary, Threads,
 };
@@ -117,11 +117,11 @@ struct Screen<'a> {
 
 impl Screen<'_> {
     fn table(&self, page: &mut Page<'_>, profile: &Profile, span_ns: u64) -> io::Result<()> {
-        let (tree, what) = match self.args.mode {
-            Mode::Cpu => (CallTree::of(profile), "of a CPU"),
-            Mode::Wall => {
-                (tree_without_idle_pools(profile, &thread_groups(profile)), "of a thread")
-            }
+        // Threads that hang look just like an idle pool, so none is left out.
+        let tree = CallTree::of(profile);
+        let what = match self.args.mode {
+            Mode::Cpu => "of a CPU",
+            Mode::Wall => "of a thread",
         };
         page.line(format!(
             "process {}, the last {}: {} {what}, in {}{}",

@@ -173,3 +173,33 @@ pub fn find_eh_frame(segment: &[u8]) -> Option<usize> {
     };
     (0..segment.len()).step_by(4).find(is_start)
 }
+
+/// Where in a file the section of this name lies, if it is there and not compressed. `read` fills a
+/// buffer from an offset.
+pub fn find_section(
+    name: &str,
+    read: impl Fn(u64, &mut [u8]) -> Option<()>,
+) -> Option<core::ops::Range<u64>> {
+    const SECTION_BYTES: usize = 64;
+    const HAS_CONTENTS: u64 = 1;
+    const IS_LOADED_OR_COMPRESSED: u64 = 0x802;
+    let block_at = |offset| {
+        let mut block = [0; SECTION_BYTES];
+        read(offset, &mut block).map(|()| block)
+    };
+    let header = block_at(0).filter(|header| Header::parse(header).is_some())?;
+    let table = field(&header, 40, 8)?;
+    let section = |index: u64| block_at(table.checked_add(index * SECTION_BYTES as u64)?);
+    let names = field(&section(field(&header, 62, 2)?)?, 24, 8)?;
+    // The sections that are not loaded come last.
+    (0..field(&header, 60, 2)?).rev().map_while(section).find_map(|section| {
+        let (kind, flags) = (field(&section, 4, 4)?, field(&section, 8, 8)?);
+        (kind == HAS_CONTENTS && flags & IS_LOADED_OR_COMPRESSED == 0).then_some(())?;
+        let mut found = [0; SECTION_BYTES];
+        let found = found.get_mut(..=name.len())?;
+        read(names.checked_add(field(&section, 0, 4)?)?, found)?;
+        let start = field(&section, 24, 8)
+            .filter(|_| found.strip_suffix(b"\0") == Some(name.as_bytes()))?;
+        Some(start..start.checked_add(field(&section, 32, 8)?)?)
+    })
+}

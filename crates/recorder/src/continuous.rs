@@ -63,6 +63,7 @@ impl<'a> Stretches<'a> {
         if Duration::from_nanos(now_ns - self.start_ns) < self.settings.every {
             return;
         }
+        recording.settle_waits();
         recording.transcript.name(&|_| {});
         recording.store();
         self.hand_over(recording, now_ns, audience);

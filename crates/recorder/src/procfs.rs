@@ -75,12 +75,6 @@ pub fn first_stack_pointer(pid: u32) -> Option<u64> {
     stat_number(pid, 25).filter(|&address| address != 0)
 }
 
-/// Whether a thread is on a CPU, or waiting for one.
-pub fn is_runnable(pid: u32, tid: u32) -> bool {
-    stat_fields(&format!("{pid}/task/{tid}"))
-        .is_some_and(|it| it.first().is_some_and(|it| it == "R"))
-}
-
 /// A task's CPU time, to the nearest hundredth of a second.
 pub struct CpuTimes {
     pub user_ns: u64,

@@ -260,6 +260,15 @@ impl<'a> Recording<'a> {
         launches.into_iter().chain(others).for_each(|errand| outside.run_errand(errand));
     }
 
+    /// Transcribes all time up to now, that of sleeps which have yet to end too.
+    pub fn settle_waits(&mut self) {
+        if self.outlets.wall_period_ns.is_some() && self.failure.is_none() {
+            self.catch_up();
+            self.observer.settle(None, &mut self.transcript);
+            self.take_waits();
+        }
+    }
+
     fn take_waits(&mut self) {
         self.observer.drain(|stretch| self.outlets.take(stretch, &mut self.transcript));
     }

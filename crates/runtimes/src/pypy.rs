@@ -3,7 +3,7 @@
 //! PyPy tells names only to its built-in profiler. The agent listens in that one's place, keeps
 //! what it hears in a [`Directory`], and so serves readers inside the process and outside.
 
-use softstep_spool::Frame;
+use softstep_spool::{End, Frame, StackBuffer};
 use softstep_unwind::Memory;
 
 use crate::read::Fields;
@@ -31,6 +31,8 @@ const MAX_NAME_BYTES: usize = 1024;
 pub const INTERPRETED: u64 = 1;
 /// One that stands for compiled code.
 pub const COMPILED: u64 = 3;
+/// No kind of PyPy's: the stack could not be read any further.
+const UNREADABLE: u64 = u64::MAX;
 const MAX_ENTRIES: usize = 1 << 17;
 
 // A thread's record lies in its TLS, and all are linked in a ring.
@@ -58,6 +60,34 @@ pub struct Directory {
     pub start: u64,
     /// Where it ends.
     pub end: u64,
+}
+
+/// Keeps the native frames that PyPy has called. Its own bear no relation to the Python ones.
+pub struct Callees {
+    /// The key of PyPy's library.
+    library: Option<u64>,
+    has_reached_pypy: bool,
+}
+
+impl Callees {
+    /// For a walk that has yet to begin.
+    pub fn new(library: Option<u64>) -> Self {
+        Self { library, has_reached_pypy: false }
+    }
+
+    /// Takes the walk's next frame.
+    pub fn add(&mut self, frame: Frame, stack: &mut StackBuffer) {
+        self.has_reached_pypy |=
+            !matches!(frame, Frame::Native { module, .. } if Some(module) != self.library);
+        if !self.has_reached_pypy {
+            stack.push(frame);
+        }
+    }
+
+    /// How those frames end, given how the whole walk did.
+    pub fn end(&self, walk: End) -> End {
+        if self.has_reached_pypy { End::Root } else { walk.or(End::Incomplete) }
+    }
 }
 
 /// Where the index holds the offset of a code id's record.
@@ -116,13 +146,40 @@ impl Directory {
         entries(memory, memory.at(record, self.stack).filter(|_| is_ready).unwrap_or(0))
     }
 
-    /// The frame for a code id. PyPy knows no current line.
-    pub fn frame(&self, memory: &impl Memory, code: u64, names: &mut Names) -> Frame {
+    /// Adds the frames for these entries of a stack, and says whether that left anything out. Only
+    /// PyPy's own profiler can tell which functions lie behind compiled code.
+    pub fn push_entries(
+        &self,
+        memory: &impl Memory,
+        entries: impl Iterator<Item = (u64, u64)>,
+        names: &mut Names,
+        stack: &mut StackBuffer,
+    ) -> End {
+        entries.fold(End::Root, |end, (kind, code)| match kind {
+            INTERPRETED => end.or(self.push(memory, code, names, stack)),
+            COMPILED => end.or(End::Incomplete),
+            UNREADABLE => end.or(End::Unreadable),
+            _ => end,
+        })
+    }
+
+    /// Adds the frame for a code id, and says whether it could be read. PyPy knows no current line.
+    pub fn push(
+        &self,
+        memory: &impl Memory,
+        code: u64,
+        names: &mut Names,
+        stack: &mut StackBuffer,
+    ) -> End {
         let define = |names: &mut Names| define(memory, self.record_of(memory, code)?, names);
-        match names.id(mix(names.space, code), define) {
-            Some(function) => Frame::Runtime { function, line: 0 },
-            None => names.unreadable(),
-        }
+        let function = names.id(mix(names.space, code), define);
+        stack.push(
+            function.map_or_else(
+                || names.unreadable(),
+                |function| Frame::Runtime { function, line: 0 },
+            ),
+        );
+        function.map_or(End::Unreadable, |_| End::Root)
     }
 
     /// The address and length of the text that names a code id.
@@ -152,7 +209,7 @@ impl Directory {
 fn entries(memory: &impl Memory, top: u64) -> impl Iterator<Item = (u64, u64)> {
     let nodes = core::iter::successors(Some(top), |&node| memory.word(node));
     let nodes = nodes.take_while(|&node| node != 0).take(MAX_ENTRIES);
-    nodes.map_while(|node| Some((memory.at(node, 16)?, memory.at(node, 8)?)))
+    nodes.map(|node| memory.at(node, 16).zip(memory.at(node, 8)).unwrap_or((UNREADABLE, 0)))
 }
 
 /// The text is `py:NAME:FIRST LINE:FILE`.

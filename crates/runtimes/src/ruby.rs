@@ -38,12 +38,15 @@ pub struct Heading {
 }
 
 /// One Ruby frame, in a word.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Entry(pub u64);
 
 impl Entry {
     /// Frames were left out here.
     pub const GAP: Self = Self(0);
+    /// As the last entry: the frames are those of a fiber that nobody has resumed. Like a thread,
+    /// it has no callers, not even the native ones of the thread that runs it.
+    pub const NO_CALLER: Self = Self(1 << 58);
     /// The frame is of a method that is written in C.
     pub const NATIVE: u64 = 1 << 56;
     /// That method is an extension's.
@@ -94,6 +97,7 @@ pub struct Weaver<Entries, Emit> {
     foreign_count: usize,
     has_lost_runs: bool,
     is_in_run: bool,
+    has_compiled_code: bool,
 }
 
 impl<Entries: Iterator<Item = Entry> + Clone, Emit: FnMut(Frame)> Weaver<Entries, Emit> {
@@ -111,6 +115,7 @@ impl<Entries: Iterator<Item = Entry> + Clone, Emit: FnMut(Frame)> Weaver<Entries
             foreign_count: 0,
             has_lost_runs: false,
             is_in_run: false,
+            has_compiled_code: false,
         }
     }
 
@@ -119,6 +124,9 @@ impl<Entries: Iterator<Item = Entry> + Clone, Emit: FnMut(Frame)> Weaver<Entries
     pub fn push(&mut self, frame: Frame, pc: u64, sp: u64) {
         let is_compiled = matches!(frame, Frame::Generated(_));
         let is_own = is_compiled || self.interpreter.contains(&pc);
+        // Code that an extension has generated is not the JIT compiler's.
+        let follows_foreign = self.is_in_run || matches!(self.held[2], Some((_, false)));
+        self.has_compiled_code |= is_compiled && !follows_foreign;
         if self.is_in_leaf && (is_compiled || sp > self.innermost) {
             self.leave_leaf(is_compiled);
         }
@@ -148,11 +156,12 @@ impl<Entries: Iterator<Item = Entry> + Clone, Emit: FnMut(Frame)> Weaver<Entries
         }
     }
 
-    /// Emits the rest, given why the native walk ended.
-    pub fn finish(&mut self, end: End, root: &mut Root) {
+    /// Emits the rest, given why the native walk ended, and says how the whole stack ends.
+    pub fn finish(&mut self, end: End, root: &mut Root) -> End {
         self.leave_leaf(false);
         let mut runs = self.foreign[..self.foreign_count].chunk_by(|_, &(_, starts)| !starts);
-        let is_whole = matches!(end, End::Root | End::Guessed);
+        let has_no_caller = self.entries.clone().last() == Some(Entry::NO_CALLER);
+        let is_whole = matches!(end, End::Root | End::Guessed) && !has_no_caller;
         let outermost = (is_whole && self.is_in_run).then(|| runs.next_back()).flatten();
         let outermost = outermost.unwrap_or_default();
         if !outermost.is_empty() && (end == End::Root || root.0[0].is_none()) {
@@ -167,7 +176,8 @@ impl<Entries: Iterator<Item = Entry> + Clone, Emit: FnMut(Frame)> Weaver<Entries
             _ if self.has_lost_runs || end != End::Root => None,
             count => self.entries.clone().filter(is_extension).count().checked_sub(count),
         };
-        for (depth, entry) in self.entries.clone().enumerate() {
+        for (depth, entry) in self.entries.clone().filter(|&it| it != Entry::NO_CALLER).enumerate()
+        {
             let leaf_has_none = || self.entries.clone().next().is_some_and(|it| is_extension(&it));
             if is_extension(&entry)
                 && (spare == Some(0) || spare == Some(1) && depth > 0 && leaf_has_none())
@@ -179,9 +189,11 @@ impl<Entries: Iterator<Item = Entry> + Clone, Emit: FnMut(Frame)> Weaver<Entries
 
         if end == End::Root && !outermost.is_empty() {
             outermost.iter().for_each(|&(frame, _)| (self.emit)(frame));
-        } else {
+        } else if !has_no_caller {
             root.0.into_iter().flatten().for_each(&mut self.emit);
         }
+        // The JIT compiler's code has no unwind information, but Ruby's own frames stand for it.
+        if self.has_compiled_code { End::Root } else { end }
     }
 }
 
@@ -196,7 +208,7 @@ mod tests {
         ruby: &[(u64, u64)],
         end: End,
         root: &mut Root,
-    ) -> Vec<u64> {
+    ) -> (Vec<u64>, End) {
         let mut woven = Vec::new();
         let entries = ruby.iter().map(|&(function, flags)| Entry::new(function, 1, flags));
         let mut weaver = Weaver::new(leaves, [0, 10], entries, |frame| match frame {
@@ -208,8 +220,8 @@ mod tests {
         for (&address, sp) in native.iter().zip(1..) {
             weaver.push(Frame::Native { module: 1, address }, address, sp);
         }
-        weaver.finish(end, root);
-        woven
+        let end = weaver.finish(end, root);
+        (woven, end)
     }
 
     #[test]
@@ -218,13 +230,14 @@ mod tests {
             [(100, Entry::NATIVE), (101, 0), (102, Entry::NATIVE | Entry::EXTENSION), (103, 0)];
         let native = [20, 4, 3, 2, 1, 5, 30, 31, 3, 2, 1, 40, 41];
         let woven = weave(&native, 5, &ruby, End::Root, &mut Root::default());
-        assert_eq!(woven, [20, 4, 100, 101, 30, 31, 102, 103, 40, 41]);
+        assert_eq!(woven, (vec![20, 4, 100, 101, 30, 31, 102, 103, 40, 41], End::Root));
     }
 
     #[test]
-    fn a_walk_that_breaks_off_gets_the_root_of_an_earlier_one() {
+    fn a_walk_that_breaks_off_gets_the_root_of_an_earlier_one_and_is_marked() {
         let mut root = Root::default();
-        assert_eq!(weave(&[2, 1, 40], 2, &[(100, 0)], End::Root, &mut root), [100, 40]);
-        assert_eq!(weave(&[20, 2], 2, &[(101, 0)], End::NoUnwindInfo, &mut root), [20, 101, 40]);
+        assert_eq!(weave(&[2, 1, 40], 2, &[(100, 0)], End::Root, &mut root).0, [100, 40]);
+        let woven = weave(&[20, 2], 2, &[(101, 0)], End::NoUnwindInfo, &mut root);
+        assert_eq!(woven, (vec![20, 101, 40], End::NoUnwindInfo));
     }
 }

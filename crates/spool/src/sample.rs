@@ -38,6 +38,13 @@ word_enum! {
     }
 }
 
+impl End {
+    /// The end of a stack in two parts: this part's, unless it is whole.
+    pub fn or(self, other: Self) -> Self {
+        if self == Self::Root { other } else { self }
+    }
+}
+
 word_enum! {
     /// How a Java frame was being run. A profile keeps it as the line's discriminator.
     Tier {

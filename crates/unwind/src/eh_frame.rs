@@ -1,4 +1,4 @@
-//! The slow path: finds the row of `.eh_frame` for an address, and applies one that is too
+//! The slow path: finds the row of unwind rules for an address, and applies one that is too
 //! unusual to cache (signal frames, PLT stubs, realigned stacks).
 
 use gimli::{
@@ -11,7 +11,7 @@ use softstep_spool::End;
 use crate::x86_64::{INSTRUCTION_POINTER, REGISTER_COUNT, STACK_POINTER};
 use crate::{Memory, Module, Registers, Target};
 
-type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+pub(crate) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 pub(crate) type Row = UnwindTableRow<usize, Storage>;
 pub(crate) type Context = UnwindContext<usize, Storage>;
 
@@ -33,9 +33,15 @@ impl<'a> gimli::EvaluationStorage<Bytes<'a>> for Storage {
     type Result = [Piece<Bytes<'a>>; 1];
 }
 
+/// The two sections have the same rules, in slightly different wrappings.
+enum Section<'a> {
+    Eh(EhFrame<Bytes<'a>>),
+    Debug(gimli::DebugFrame<Bytes<'a>>),
+}
+
 /// The unwind information of one function.
 pub(crate) struct Function<'a> {
-    section: EhFrame<Bytes<'a>>,
+    section: Section<'a>,
     bases: BaseAddresses,
     entry: FrameDescriptionEntry<Bytes<'a>>,
 }
@@ -43,12 +49,20 @@ pub(crate) struct Function<'a> {
 impl<'a> Function<'a> {
     /// The function around a virtual address of the module's file.
     pub fn find(target: &'a impl Target, module: &Module, file_address: u64) -> Option<Self> {
+        Self::in_eh_frame(target, module, file_address).or_else(|| {
+            let found = target.debug_frame(module)?;
+            let (section, bases) = (Section::Debug(found.section()), BaseAddresses::default());
+            Some(Self { entry: found.entry(file_address)?, section, bases })
+        })
+    }
+
+    fn in_eh_frame(target: &'a impl Target, module: &Module, file_address: u64) -> Option<Self> {
         if module.eh_frame_hdr == 0 {
             let start = Some(module.unindexed_eh_frame).filter(|&start| start != 0)?;
             let bases = BaseAddresses::default().set_eh_frame(start);
             let section = EhFrame::new(target.bytes_from(module, start)?, LittleEndian);
             let entry = section.fde_for_address(&bases, file_address, EhFrame::cie_from_offset);
-            return Some(Self { entry: entry.ok()?, section, bases });
+            return Some(Self { entry: entry.ok()?, section: Section::Eh(section), bases });
         }
         let bases = BaseAddresses::default().set_eh_frame_hdr(module.eh_frame_hdr);
         let header = EhFrameHdr::new(target.bytes_from(module, module.eh_frame_hdr)?, LittleEndian);
@@ -58,7 +72,7 @@ impl<'a> Function<'a> {
         let section = EhFrame::new(target.bytes_from(module, start)?, LittleEndian);
         let table = header.table()?;
         let entry = table.fde_for_address(&section, &bases, file_address, EhFrame::cie_from_offset);
-        Some(Self { entry: entry.ok()?, section, bases })
+        Some(Self { entry: entry.ok()?, section: Section::Eh(section), bases })
     }
 
     /// The virtual addresses that it covers.
@@ -72,7 +86,12 @@ impl<'a> Function<'a> {
     }
 
     pub fn row<'c>(&self, context: &'c mut Context, file_address: u64) -> Option<&'c Row> {
-        self.entry.unwind_info_for_address(&self.section, &self.bases, context, file_address).ok()
+        let Self { entry, bases, .. } = self;
+        match &self.section {
+            Section::Eh(it) => entry.unwind_info_for_address(it, bases, context, file_address),
+            Section::Debug(it) => entry.unwind_info_for_address(it, bases, context, file_address),
+        }
+        .ok()
     }
 
     /// The caller's registers, by any row.
@@ -133,7 +152,11 @@ impl<'a> Function<'a> {
         memory: &impl Memory,
     ) -> Result<u64, End> {
         let bad = |_| End::BadUnwindInfo;
-        let code = expression.get(&self.section).map_err(bad)?.0;
+        let code = match &self.section {
+            Section::Eh(section) => expression.get(section),
+            Section::Debug(section) => expression.get(section),
+        };
+        let code = code.map_err(bad)?.0;
         let mut evaluation = Evaluation::<_, Storage>::new_in(code, self.entry.cie().encoding());
         evaluation.set_max_iterations(MAX_EXPRESSION_STEPS);
         if let Some(value) = pushed {

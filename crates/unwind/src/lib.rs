@@ -1,17 +1,19 @@
 //! Internal to softstep: a stack walker that is fit for a signal handler.
 //!
-//! It follows `.eh_frame`, allocates nothing and takes no lock. It sees the program only through
-//! [`Target`], so one walker serves a handler, an observer in another process and a test.
+//! It follows `.eh_frame` or `.debug_frame`, allocates nothing and takes no lock. It sees the program
+//! only through [`Target`], so one walker serves a handler, an observer in another process and a test.
 
 #![cfg_attr(not(test), no_std)]
 
 mod cache;
+mod debug_frame;
 mod eh_frame;
 mod target;
 mod walk;
 mod x86_64;
 
 pub use cache::RuleCache;
+pub use debug_frame::DebugFrame;
 pub use target::{Extent, Memory, Module, Target};
 pub use walk::{walk, walk_with_registers};
-pub use x86_64::{Registers, system_call_number};
+pub use x86_64::{Registers, interrupted_by_signal, is_signal_return, system_call_number};

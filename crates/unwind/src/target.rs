@@ -2,7 +2,7 @@
 
 use softstep_spool::{End, Frame};
 
-use crate::Registers;
+use crate::{DebugFrame, Registers};
 
 /// Memory that may not be readable.
 pub trait Memory {
@@ -41,8 +41,8 @@ pub enum Extent {
     /// Its return address lies this far above the stack pointer, and unless that is 0 its caller's
     /// frame pointer just below.
     Bytes(u32),
-    /// Its frame pointer leads to those two.
-    ByFramePointer,
+    /// It may have changed stacks, so only [`Target::switch_stack`] can find its caller.
+    Switching,
     /// It is the first on its stack.
     First,
 }
@@ -59,6 +59,21 @@ pub trait Target: Memory {
         None
     }
 
+    /// The caller of a frame that is [`Extent::Switching`], and whether a signal interrupted it.
+    fn switch_stack(
+        &self,
+        _module: &Module,
+        _file_address: u64,
+        _registers: &Registers,
+    ) -> Result<(Registers, bool), End> {
+        Err(End::Incomplete)
+    }
+
+    /// The module's `.debug_frame`. It is asked for only where `.eh_frame` lacks a function.
+    fn debug_frame(&self, _module: &Module) -> Option<DebugFrame<'_>> {
+        None
+    }
+
     /// The module that covers `address`.
     fn module(&self, address: u64) -> Option<Module>;
 
@@ -68,6 +83,16 @@ pub trait Target: Memory {
     /// The stack pointer with which the thread began, if known. The code that starts a thread
     /// often has no unwind information, and this tells it from a walk that broke off.
     fn first_stack_pointer(&self) -> Option<u64>;
+
+    /// How far down the stack that it began on can reach, if known.
+    fn stack_limit(&self) -> Option<u64> {
+        None
+    }
+
+    /// Whether [`Self::pass_generated`] knows the code at an address.
+    fn is_generated(&self, _address: u64) -> bool {
+        false
+    }
 
     /// For code that is in no module. If a runtime generated it, visits that runtime's frames and
     /// leaves in `registers` the native frame that called them.

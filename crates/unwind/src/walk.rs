@@ -4,7 +4,7 @@ use softstep_spool::{End, Frame};
 
 use crate::cache::Key;
 use crate::eh_frame::{Context, Function};
-use crate::x86_64::{self, Action, Recovery, Rule};
+use crate::x86_64::{self, Action, INSTRUCTION_POINTER, Recovery, Rule, STACK_POINTER};
 use crate::{Module, Registers, RuleCache, Target};
 
 /// More frames than fit in a stack of 16 MiB.
@@ -17,6 +17,8 @@ const MAX_UNUSUAL_STEPS: usize = 1 << 13;
 const MAX_STACK_CHANGES: usize = 256;
 /// How much stack the code that starts a thread may use before it reaches the program.
 const START_UP_BYTES: u64 = 256;
+/// How much of that a program's entry point uses.
+const ENTRY_BYTES: u64 = 64;
 
 /// How a frame came to be suspended, which decides the address that stands for it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,6 +27,21 @@ enum Suspension {
     Interrupted,
     /// It is at a return address, which may be past the function's end or on the next line.
     Calling,
+}
+
+/// A frame that the walk may have to come back to.
+#[derive(Clone, Copy)]
+struct Suspended {
+    pc: u64,
+    sp: u64,
+    suspension: Suspension,
+}
+
+/// Where a frame's unwind rules lead.
+enum Step {
+    To(Suspension),
+    /// They claim that it is the first.
+    NoCaller,
 }
 
 /// Passes each frame of a stack to `visit`, leaf first, and says why there are no more.
@@ -48,32 +65,46 @@ pub fn walk_with_registers(
     let mut suspension = Suspension::Interrupted;
     let mut module = Module::default();
     let mut stack_changes = 0;
+    // The frame whose unwind rules led to the present one. They may have been wrong.
+    let mut callee = None;
     for _ in 0..MAX_STEPS {
         let (pc, sp) = (walker.registers.pc(), walker.registers.sp());
         let address = pc.wrapping_sub(u64::from(suspension == Suspension::Calling));
         if !module.contains(address) {
             module = target.module(address).unwrap_or_default();
         }
-        let step = if module.contains(address) {
-            let file_address = address.wrapping_sub(module.bias);
+        let file_address = module.contains(address).then(|| address.wrapping_sub(module.bias));
+        let rule = file_address.and_then(|at| walker.cached(&module, at));
+        let is_ordinary = rule.is_some_and(|rule| !matches!(rule.action(), Action::Unknown));
+        let step = if let Some(callee) = callee.take()
+            && !is_ordinary
+            && !x86_64::is_return_address(target, pc)
+        {
+            walker.retreat(callee)
+        } else if let Some(file_address) = file_address {
             visit(Frame::Native { module: module.key, address: file_address }, &walker.registers);
-            match walker.step(&module, file_address) {
+            let step = match walker.step(rule, &module, file_address) {
                 Err(End::BadUnwindInfo) => walker.step_recovering(&module, file_address),
                 step => step,
+            };
+            let frame = Suspended { pc, sp, suspension };
+            match step {
+                Ok(Step::To(Suspension::Calling)) => {
+                    callee = Some(frame);
+                    Ok(Suspension::Calling)
+                }
+                Ok(Step::To(interrupted)) => Ok(interrupted),
+                Ok(Step::NoCaller) => walker.doubt_root(frame),
+                Err(End::NoUnwindInfo) => walker.guess(suspension),
+                Err(end) => Err(end),
             }
         } else if let Some(passed) = walker.pass_generated(suspension, &mut visit) {
             passed.map(|()| Suspension::Calling)
         } else {
             visit(Frame::Generated(address), &walker.registers);
-            Err(End::NoUnwindInfo)
-        };
-        let step = match step {
-            Err(End::NoUnwindInfo) => walker.guess(suspension),
-            step => step,
+            walker.guess(suspension)
         };
         suspension = match step {
-            // Some thread and coroutine libraries end a stack with a null return address.
-            Ok(_) if walker.registers.pc() == 0 => return walker.root(),
             Ok(suspension) => suspension,
             Err(End::Root) => return walker.root(),
             Err(end) => return end,
@@ -111,17 +142,22 @@ impl<T: Target> Walker<'_, T> {
             .pass_generated(&mut self.registers, is_interrupted, &mut |frame| visit(frame, &first))
     }
 
+    #[inline]
+    fn cached(&self, module: &Module, file_address: u64) -> Option<Rule> {
+        self.cache.get(Key::new(module.key, file_address)).map(Rule::from_bits)
+    }
+
     /// Moves to the caller by the module's unwind information.
     #[inline]
-    fn step(&mut self, module: &Module, file_address: u64) -> Result<Suspension, End> {
-        match self.cache.get(Key::new(module.key, file_address)) {
-            Some(bits) => self.follow(Rule::from_bits(bits)),
-            None => self.step_uncached(module, file_address),
+    fn step(&mut self, cached: Option<Rule>, module: &Module, address: u64) -> Result<Step, End> {
+        match cached {
+            Some(rule) => self.follow(rule, module, address),
+            None => self.step_uncached(module, address),
         }
     }
 
     #[inline]
-    fn follow(&mut self, rule: Rule) -> Result<Suspension, End> {
+    fn follow(&mut self, rule: Rule, module: &Module, file_address: u64) -> Result<Step, End> {
         match rule.action() {
             Action::Return if self.target.has_red_zone() => {
                 rule.apply(&mut self.registers, self.target)?
@@ -131,15 +167,25 @@ impl<T: Target> Walker<'_, T> {
                 rule.apply(&mut self.registers, self.target)?;
                 self.registers.keep_popped(&callee);
             }
-            Action::Root => return Err(End::Root),
+            Action::Undefined => return Ok(Step::NoCaller),
+            Action::First => return Err(End::Root),
+            Action::Switching => return self.switch_stack(module, file_address),
             Action::Unknown => return Err(End::NoUnwindInfo),
         }
-        Ok(Suspension::Calling)
+        Ok(Step::To(Suspension::Calling))
+    }
+
+    #[inline(never)]
+    fn switch_stack(&mut self, module: &Module, file_address: u64) -> Result<Step, End> {
+        let is_interrupted;
+        (self.registers, is_interrupted) =
+            self.target.switch_stack(module, file_address, &self.registers)?;
+        Ok(Step::To(if is_interrupted { Suspension::Interrupted } else { Suspension::Calling }))
     }
 
     #[cold]
     #[inline(never)]
-    fn step_uncached(&mut self, module: &Module, file_address: u64) -> Result<Suspension, End> {
+    fn step_uncached(&mut self, module: &Module, file_address: u64) -> Result<Step, End> {
         let rule = match Function::find(self.target, module, file_address) {
             None => self.target.extent(module, file_address).map_or(Rule::UNKNOWN, Rule::of),
             Some(function) => {
@@ -152,27 +198,63 @@ impl<T: Target> Walker<'_, T> {
                         return Err(End::TooDeep);
                     }
                     self.registers = function.apply(row, &self.registers, self.target)?;
-                    return Ok(match is_signal_frame {
+                    return Ok(Step::To(match is_signal_frame {
                         true => Suspension::Interrupted,
                         false => Suspension::Calling,
-                    });
+                    }));
                 };
                 rule
             }
         };
         self.cache.insert(Key::new(module.key, file_address), rule.bits());
-        self.follow(rule)
+        self.follow(rule, module, file_address)
     }
 
     /// Tries a failed step again, if it may have lacked only the frame pointer.
     #[cold]
     #[inline(never)]
-    fn step_recovering(&mut self, module: &Module, file_address: u64) -> Result<Suspension, End> {
+    fn step_recovering(&mut self, module: &Module, file_address: u64) -> Result<Step, End> {
         let Self { target, cache, registers, .. } = self;
         let recovery =
             x86_64::recover_frame_pointer(*target, cache, module, file_address, registers);
         self.guessed |= recovery.ok_or(End::BadUnwindInfo)? == Recovery::Guessed;
-        self.step(module, file_address)
+        self.step(self.cached(module, file_address), module, file_address)
+    }
+
+    /// Goes back to a frame whose rules gave something that is no return address.
+    #[cold]
+    #[inline(never)]
+    fn retreat(&mut self, callee: Suspended) -> Result<Suspension, End> {
+        // Some thread and coroutine libraries end a stack with a null return address.
+        let is_null = self.registers.pc() == 0;
+        self.registers.set(INSTRUCTION_POINTER, callee.pc);
+        self.registers.set(STACK_POINTER, callee.sp);
+        if is_null { self.doubt_root(callee) } else { self.overrule(callee) }
+    }
+
+    /// Ends the walk at a frame that claims to be the first, unless its stack goes on.
+    #[inline(never)]
+    fn doubt_root(&mut self, frame: Suspended) -> Result<Suspension, End> {
+        let (target, sp) = (self.target, frame.sp);
+        let is_root = match (target.stack_limit(), target.first_stack_pointer()) {
+            // A thread's `first` may have been noted a few frames after its true start.
+            (_, Some(first)) if sp.wrapping_sub(first) <= START_UP_BYTES => true,
+            (Some(limit), Some(first)) if (limit..first).contains(&sp) => first - sp <= ENTRY_BYTES,
+            _ => {
+                x86_64::is_outermost(target, frame.pc)
+                    || !x86_64::has_frames_above(target, sp, u64::MAX)
+            }
+        };
+        if is_root { Err(End::Root) } else { self.overrule(frame) }
+    }
+
+    /// Guesses the caller of a frame whose rules are wrong.
+    fn overrule(&mut self, frame: Suspended) -> Result<Suspension, End> {
+        let interrupted = frame.suspension == Suspension::Interrupted;
+        self.registers = x86_64::guess_caller(self.target, &self.registers, interrupted)
+            .map_err(|_| End::BadUnwindInfo)?;
+        self.guessed = true;
+        Ok(Suspension::Calling)
     }
 
     /// Moves to the caller of code that has no unwind information.
@@ -180,8 +262,11 @@ impl<T: Target> Walker<'_, T> {
     fn guess(&mut self, suspension: Suspension) -> Result<Suspension, End> {
         let (first, sp) = (self.target.first_stack_pointer(), self.registers.sp());
         let interrupted = suspension == Suspension::Interrupted;
-        if first.is_some_and(|first| first.abs_diff(sp) <= START_UP_BYTES)
-            || !interrupted && x86_64::starts_thread(self.target, sp)
+        let is_at_start = |first: u64| {
+            first.abs_diff(sp) <= START_UP_BYTES
+                && !x86_64::has_frames_above(self.target, sp, first)
+        };
+        if first.is_some_and(is_at_start) || !interrupted && x86_64::starts_thread(self.target, sp)
         {
             return Err(End::Root);
         }

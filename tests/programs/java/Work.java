@@ -34,6 +34,23 @@ public final class Work {
 
     static void inThread(int ms) { burn(ms); }
 
+    /** Its first letter lies beyond the 16 bits of a Java character. */
+    static void \uD835\uDCB3named(int ms) { burn(ms); }
+
+    /** Thread names that the kernel cuts inside a letter, in each of a string's two encodings. */
+    static void names(int ms) throws InterruptedException {
+        String[] names = {
+            "\u0440\u0430\u0431\u043e\u0442\u043d\u0438\u043a-1",
+            "Hintergrund-Pr\u00fcfung",
+            "worker-one-\uD835\uDCB3-1",
+        };
+        for (String name : names) {
+            Thread thread = new Thread(() -> \uD835\uDCB3named(ms), name);
+            thread.start();
+            thread.join();
+        }
+    }
+
     static void copying(int ms) {
         byte[] from = new byte[1 << 16], to = new byte[1 << 16];
         for (double end = cpuMs() + ms; cpuMs() < end; ) {
@@ -126,6 +143,7 @@ public final class Work {
                     Runnable body = () -> { parked(5); inThread(number); };
                     ((Thread) Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, body)).join();
                 }
+                case "names" -> names(number);
                 case "copy" -> copying(number);
                 case "sleep" -> sleeping(number);
                 case "park" -> parked(number);

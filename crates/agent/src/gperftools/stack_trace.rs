@@ -42,7 +42,12 @@ impl Target for Located<'_> {
 pub fn walk(registers: Registers, skip: usize, addresses: &mut [usize]) -> usize {
     let modules = RecentModules::default();
     let target = Located {
-        thread: OwnThread { modules: &modules, reader: Reader::default(), first: 0 },
+        thread: OwnThread {
+            modules: &modules,
+            reader: Reader::default(),
+            stack: Default::default(),
+            blocked: None,
+        },
         modules: Default::default(),
     };
     let bias_of = |key| {

@@ -4,8 +4,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use softstep_entry::elf::{self, Segment};
-use softstep_runtimes::go::{Frame, Module, Table};
-use softstep_unwind::Extent;
+use softstep_runtimes::go::{Module, Table};
 
 use crate::loader::Object;
 
@@ -30,17 +29,14 @@ fn parse(object: &Object, table: u64, text: u64) -> Option<Table<'static>> {
     Table::parse(object.bytes_from(table)?, text)
 }
 
+/// The function table of the file that has this key, if it is a Go program.
 #[cold]
-pub fn extent(object: &Object, key: u64, file_address: u64) -> Option<Extent> {
+pub fn table(object: &Object, key: u64) -> Option<Table<'static>> {
     if SEARCHED.load(Acquire) != key {
         let (table, text) = object.is_go().then(|| search(object).unwrap_or_default())?;
         TABLE.store(table, Relaxed);
         TEXT.store(text, Relaxed);
         SEARCHED.store(key, Release);
     }
-    Some(match parse(object, TABLE.load(Relaxed), TEXT.load(Relaxed))?.frame(file_address)? {
-        Frame::Sized(bytes) => Extent::Bytes(bytes),
-        Frame::First => Extent::First,
-        Frame::Bridge => Extent::ByFramePointer,
-    })
+    parse(object, TABLE.load(Relaxed), TEXT.load(Relaxed))
 }

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use softstep_runtimes::jvm::{CodeCache, Layout, MAX_NAME_BYTES, Machine, Memos};
 use softstep_spool::{End, Fact, Frame, Language, StackBuffer};
-use softstep_unwind::{Memory, Module, Registers, Target};
+use softstep_unwind::{DebugFrame, Memory, Module, Registers, Target};
 
 use super::Interrupted;
 use crate::loader::{LinkMap, Object};
@@ -131,6 +131,18 @@ impl Target for JavaThread<'_> {
 
     fn first_stack_pointer(&self) -> Option<u64> {
         self.machine.memory.own.first_stack_pointer()
+    }
+
+    fn stack_limit(&self) -> Option<u64> {
+        self.machine.memory.own.stack_limit()
+    }
+
+    fn debug_frame(&self, module: &Module) -> Option<DebugFrame<'_>> {
+        self.machine.memory.own.debug_frame(module)
+    }
+
+    fn is_generated(&self, address: u64) -> bool {
+        self.machine.code.contains(address)
     }
 
     fn pass_generated(

@@ -1,18 +1,20 @@
 //! Follows the processes under the probes, record by record.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_spool::Author;
 use softstep_symbols::{KERNEL, Kernel};
 
+use super::copiers::Copiers;
 use super::probes::{Line, Probes};
 use super::process::{Process, Standing, Thread};
 use super::records::{self, Record, Stamp};
 use super::sample::KERNEL_KEY;
 use super::scribe::Scribe;
-use crate::remote::Walker;
+use crate::remote::{Snapshots, Walker};
 use crate::time::{MILLISECOND, SECOND, monotonic_ns};
 use crate::{procfs, sys};
 
@@ -25,6 +27,8 @@ const PROMISE_NS: u64 = 5 * SECOND;
 pub struct Engine {
     pub probes: Probes,
     pub family: Family,
+    /// They run only while some process needs snapshots.
+    copiers: Option<Copiers>,
     next_upkeep_ns: u64,
 }
 
@@ -36,11 +40,14 @@ pub struct Family {
     pub undecided: FxHashSet<u32>,
     /// Those whose last thread has lost its events, each with the time.
     bereft: Vec<(Process, u64)>,
+    /// Processes that have just been found to need snapshots.
+    to_copy: Vec<(u32, Arc<Snapshots>)>,
     walker: Walker,
     kernel: Option<Kernel>,
     lost: u64,
     has_lost_track: bool,
     pub lively_until_ns: u64,
+    last_sample_ns: u64,
     /// Whether each sample is to be taken out at once.
     pub needs_haste: bool,
 }
@@ -54,18 +61,41 @@ impl Engine {
         }
         scribe.lacks_kernel_time.store(!probes.sees_kernel_time, Relaxed);
         let family = Family { kernel: probes.kernel.clone(), ..Family::default() };
-        Ok(Self { probes, family, next_upkeep_ns: 0 })
+        Ok(Self { probes, family, copiers: None, next_upkeep_ns: 0 })
     }
 
     pub fn is_lively(&self) -> bool {
-        monotonic_ns() < self.family.lively_until_ns
+        // A snapshot's functions must be named before they are freed.
+        let is_copying = self.copiers.is_some() && self.family.needs_haste;
+        let (now_ns, family) = (monotonic_ns(), &self.family);
+        now_ns < family.lively_until_ns || is_copying && now_ns < family.last_sample_ns + LIVELY_NS
+    }
+
+    /// Whether to wait for the rings. Each tells only one thread of a sample, and a copier that
+    /// woke the engine would keep the program from its CPU for longer.
+    pub fn awaits_rings(&self) -> bool {
+        self.family.needs_haste && self.copiers.is_none()
     }
 
     pub fn pump(&mut self, scribe: &Scribe) {
+        self.pump_with_patience(0, scribe);
+    }
+
+    /// Stops at a sample whose copier has yet to come, unless it is older than `patience_ns`.
+    pub fn pump_with_patience(&mut self, patience_ns: u64, scribe: &Scribe) {
         let (now_ns, family) = (monotonic_ns(), &mut self.family);
-        self.probes.drain(now_ns, |stamp, line, bytes| {
+        let is_ready = |ring, time_ns| {
+            time_ns + patience_ns <= now_ns
+                || self.copiers.as_ref().is_none_or(|copiers| copiers.have_passed(ring, time_ns))
+        };
+        self.probes.drain(now_ns, is_ready, |stamp, line, bytes| {
             records::parse(bytes).map(|record| family.take(stamp, line, record, scribe));
         });
+        for (pid, snapshots) in family.to_copy.drain(..) {
+            // Without them the engine takes each snapshot itself, too late for brief calls.
+            self.copiers = self.copiers.take().or_else(|| Copiers::start(&self.probes).ok());
+            self.copiers.iter().for_each(|copiers| copiers.add(pid, &snapshots));
+        }
         family.undecided.retain(|pid| {
             let Some(process) = family.processes.get_mut(pid) else { return false };
             if process.is_overdue(now_ns, scribe) {
@@ -83,6 +113,7 @@ impl Engine {
         if now_ns >= self.next_upkeep_ns {
             self.next_upkeep_ns = now_ns + UPKEEP_NS;
             self.family.make_up_for_losses(now_ns, scribe);
+            self.copiers.take_if(|copiers| !copiers.is_needed());
             if !scribe.policy.covers_all {
                 self.leave_to_agents(now_ns);
             }
@@ -164,7 +195,11 @@ impl Family {
             }
             _ if time_ns < process.since_ns => {}
             Record::Sample(sample) => {
+                let had_snapshots = process.space.snapshots().is_some();
                 process.take(stamp, sample, (&mut self.walker, self.kernel.as_ref()), scribe);
+                let new = process.space.snapshots().filter(|_| !had_snapshots);
+                self.to_copy.extend(new.map(|snapshots| (pid, snapshots.clone())));
+                self.last_sample_ns = time_ns;
                 self.needs_haste |= process.space.has_interpreter();
             }
             Record::Mapped(mapping) => process.map(mapping, time_ns, scribe),

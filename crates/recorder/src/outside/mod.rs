@@ -3,9 +3,11 @@
 //!
 //! To the rest of the recorder this engine is one more agent: its [`scribe`] writes to the spool.
 //! The [`engine`] takes the [`records`] of its [`probes`] and follows each [`process`] by them.
+//! Its [`copiers`] add what the kernel does not copy.
 
 mod attach;
 mod ceiling;
+mod copiers;
 mod engine;
 mod probes;
 mod process;
@@ -19,6 +21,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use engine::Engine;
+pub use probes::sees_kernel_time;
 use rustix::event::{PollFd, PollFlags, poll};
 pub use scribe::Policy;
 use scribe::Scribe;
@@ -155,10 +158,10 @@ impl<'a> Outside<'a> {
                     continue;
                 }
             };
-            engine.pump(&self.scribe);
+            engine.pump_with_patience(engine.probes.pause.as_nanos() as u64, &self.scribe);
             let pause = engine.probes.pause;
             let pause = if engine.is_lively() { pause.min(BRISK_PAUSE) } else { pause };
-            let owners = engine.family.needs_haste.then(|| engine.probes.owners.clone());
+            let owners = engine.awaits_rings().then(|| engine.probes.owners.clone());
             drop(state);
             let rings = owners.iter().flat_map(|owners| owners.iter());
             let mut rings = Vec::from_iter(rings.map(|owner| PollFd::new(owner, PollFlags::IN)));

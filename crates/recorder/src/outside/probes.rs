@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fs::File;
 use std::io::{self, Read};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
@@ -15,7 +15,7 @@ use softstep_symbols::Kernel;
 use super::records::{self, SAMPLE_FIELDS, SAMPLE_REGISTERS, STAMP_BYTES, Stamp};
 use crate::machine::kernel_version;
 use crate::procfs;
-use crate::sys::perf::{Ring, open, redirect};
+use crate::sys::perf::{Preview, Ring, open, redirect};
 use crate::time::MILLISECOND;
 
 const LARGEST_RING: usize = 8 << 20;
@@ -63,6 +63,18 @@ fn software_event(counter: u32) -> perf_event_attr {
     settings
 }
 
+/// Whether this user's events may count time in the kernel.
+pub fn sees_kernel_time() -> bool {
+    static SEES: LazyLock<bool> = LazyLock::new(|| {
+        let mut idle = software_event(perf::PERF_COUNT_SW_DUMMY);
+        idle.set_disabled(1);
+        idle.set_exclude_kernel(0);
+        let cpu = procfs::cpus().ok().and_then(|cpus| cpus.first().copied());
+        cpu.is_some_and(|cpu| open(idle, std::process::id(), cpu).is_ok())
+    });
+    *SEES
+}
+
 /// The largest rings that this user may lock, and the size of each.
 fn map_rings(owners: &[File]) -> io::Result<(Vec<Ring>, usize)> {
     let mut bytes = (1 << (ALL_RINGS / owners.len().max(1)).ilog2()).min(LARGEST_RING);
@@ -86,8 +98,7 @@ impl Probes {
         let owners = cpus.iter().map(|&cpu| open(idle, own, cpu));
         let owners: Arc<[File]> = owners.collect::<io::Result<_>>()?;
         let (rings, ring_bytes) = map_rings(&owners)?;
-        idle.set_exclude_kernel(0);
-        let sees_kernel_time = cpus.first().is_some_and(|&cpu| open(idle, own, cpu).is_ok());
+        let sees_kernel_time = sees_kernel_time();
         let kernel = sees_kernel_time.then(Kernel::find).flatten();
 
         let copy_bytes = ring_bytes / (RING_NS / period_ns).max(4) as usize / 8 * 8;
@@ -127,6 +138,11 @@ impl Probes {
         })
     }
 
+    /// Each CPU, in the order of [`Self::owners`], with a view of its ring.
+    pub fn previews(&self) -> impl Iterator<Item = (u32, Preview)> {
+        self.cpus.iter().copied().zip(self.rings.iter().map(Ring::preview))
+    }
+
     pub fn is_idle(&self) -> bool {
         self.lines.is_empty()
     }
@@ -159,17 +175,26 @@ impl Probes {
         self.lost_by_closed
     }
 
-    /// Takes out each record that was written by this time, in the order of their times.
-    pub fn drain(&mut self, until_ns: u64, mut take: impl FnMut(Stamp, Option<Line>, &[u8])) {
+    /// Takes out each record that was written by this time, in the order of their times. Stops
+    /// at a sample unless it `is_ready`, by its ring and its time.
+    pub fn drain(
+        &mut self,
+        until_ns: u64,
+        is_ready: impl Fn(usize, u64) -> bool,
+        mut take: impl FnMut(Stamp, Option<Line>, &[u8]),
+    ) {
         let due = |index: usize, ring: &mut Ring| {
             let time_ns = records::stamp(ring.first(STAMP_BYTES)?).map_or(0, |stamp| stamp.time_ns);
             (time_ns <= until_ns).then_some(Reverse((time_ns, index)))
         };
         let rings = self.rings.iter_mut().enumerate();
         let mut queue = BinaryHeap::from_iter(rings.filter_map(|(index, ring)| due(index, ring)));
-        while let Some(Reverse((_, index))) = queue.pop() {
+        while let Some(Reverse((time_ns, index))) = queue.pop() {
             let ring = &mut self.rings[index];
             let record = ring.first(usize::MAX).unwrap_or_default();
+            if records::is_sample(record) && !is_ready(index, time_ns) {
+                return;
+            }
             if let Some(stamp) = records::stamp(record) {
                 take(stamp, self.line_of.get(&stamp.event).copied(), record);
             }

@@ -11,7 +11,7 @@ use super::ceiling::Ceiling;
 use super::probes::Line;
 use super::scribe::Scribe;
 use crate::procfs::{self, Mapping};
-use crate::remote::{AddressSpace, is_loader};
+use crate::remote::{AddressSpace, is_loader, living_thread};
 use crate::sys;
 use crate::time::{MILLISECOND, monotonic_ns};
 
@@ -40,6 +40,8 @@ pub struct Thread {
     pub ids: Option<(u64, u32)>,
     /// The image, if that is an agent's and this thread alone is the engine's to sample.
     pub covered_in: Option<u64>,
+    /// Counts from when the kernel's name last changed until a runtime has given its own.
+    pub samples_without_full_name: u16,
 }
 
 pub struct Process {
@@ -68,7 +70,7 @@ pub struct Process {
 
 impl Thread {
     pub fn new(line: Line, name: Vec<u8>) -> Self {
-        Self { line, name, ids: None, covered_in: None }
+        Self { line, name, ids: None, covered_in: None, samples_without_full_name: 0 }
     }
 }
 
@@ -93,11 +95,10 @@ impl Process {
         }
     }
 
-    /// A process as it is now. The first thread may have ended, so another is asked.
+    /// A process as it is now.
     pub fn look_at(pid: u32, threads: FxHashMap<u32, Thread>, scribe: &Scribe) -> Self {
         let since_ns = monotonic_ns();
-        let witness = threads.keys().copied().find(|_| !threads.contains_key(&pid));
-        let mut space = AddressSpace::empty(witness.unwrap_or(pid));
+        let mut space = AddressSpace::empty(pid);
         space.read_regions();
         let parent_pid = procfs::parent(pid).unwrap_or(0);
         let mut process = Self { threads, ..Self::new(pid, parent_pid, space, since_ns) };
@@ -105,6 +106,10 @@ impl Process {
             process.standing = Standing::Passed;
         }
         process
+    }
+
+    pub fn was_seen_to_begin(&self) -> bool {
+        self.program.is_some()
     }
 
     fn is_agents(&self, scribe: &Scribe) -> bool {
@@ -185,7 +190,8 @@ impl Process {
 
     /// The process may have ended, or gone on to another program.
     fn read_command(&self) -> Vec<u8> {
-        let command = Some(procfs::command(self.pid)).filter(|command| !command.is_empty());
+        let command =
+            Some(procfs::command(living_thread(self.pid))).filter(|command| !command.is_empty());
         let Some(Some(program)) = &self.program else { return command.unwrap_or_default() };
         let running = std::fs::read_link(format!("/proc/{}/exe", self.pid));
         let is_same = running.is_ok_and(|running| running.file_name() == program.file_name());
@@ -255,13 +261,14 @@ impl Process {
 
     pub fn rename(&mut self, tid: u32, name: &[u8], time_ns: u64, scribe: &Scribe) -> Option<()> {
         let thread = self.threads.get_mut(&tid)?;
-        thread.name = name.into();
+        (thread.name, thread.samples_without_full_name) = (name.into(), 0);
         let ((thread, _), image) = (thread.ids?, self.image()?);
         scribe.tell(Author { image, time_ns }, Fact::Thread { thread, tid }, &[name]);
         Some(())
     }
 
     pub fn end_thread(&mut self, tid: u32, time_ns: u64, scribe: &Scribe) -> Option<()> {
+        self.space.snapshots().inspect(|snapshots| snapshots.forget_thread(tid));
         let ((thread, _), image) = (self.threads.remove(&tid)?.ids?, self.image()?);
         scribe.tell(Author { image, time_ns }, Fact::ThreadEnded { thread }, &[]);
         Some(())

@@ -1,9 +1,11 @@
 //! The records that the kernel writes for the engine's events.
 
 use perf_event_open_sys::bindings as perf;
+use softstep_runtimes::go::GOROUTINE_REGISTER;
 use softstep_unwind::Registers;
 
 use crate::procfs::Mapping;
+use crate::remote::Moment;
 
 /// What a sample holds, in this order.
 pub const SAMPLE_FIELDS: u32 = perf::PERF_SAMPLE_TID
@@ -80,6 +82,10 @@ impl<'a> Fields<'a> {
     }
 }
 
+pub fn is_sample(record: &[u8]) -> bool {
+    matches!(Fields(record).halves(), Some((perf::PERF_RECORD_SAMPLE, _)))
+}
+
 pub fn stamp(record: &[u8]) -> Option<Stamp> {
     let mut fields = Fields(record);
     match fields.halves()? {
@@ -139,4 +145,23 @@ fn sample(mut fields: Fields<'_>, details: u32) -> Option<Sample<'_>> {
     let is_in_kernel =
         details & perf::PERF_RECORD_MISC_CPUMODE_MASK == perf::PERF_RECORD_MISC_KERNEL;
     Some(Sample { is_in_kernel, kernel_chain, user_chain, user, stack })
+}
+
+/// The process and the moment of a sample of a 64-bit program, from a few of its words.
+pub fn moment(word: &dyn Fn(usize) -> u64, words: usize) -> Option<(u32, Moment)> {
+    const CHAIN_LENGTH: usize = 4;
+    const STACK_POINTER: usize = 7;
+    let width = (CHAIN_LENGTH + 1).checked_add(word(CHAIN_LENGTH) as usize)?;
+    let is_native = word(0) as u32 == perf::PERF_RECORD_SAMPLE
+        && width < words
+        && word(width) as u32 == perf::PERF_SAMPLE_REGS_ABI_64;
+    let register = |number: usize| word(width + 1 + DWARF_ORDER[number]);
+    let moment = is_native.then(|| Moment {
+        tid: (word(1) >> 32) as u32,
+        time_ns: word(2),
+        sp: register(STACK_POINTER),
+        stack_bytes: word(words - 1).min(8 * words as u64),
+        goroutine: register(GOROUTINE_REGISTER),
+    })?;
+    Some((word(1) as u32, moment))
 }

@@ -6,8 +6,8 @@ use softstep_symbols::Kernel;
 use super::process::{Process, Standing};
 use super::records::{Sample, Stamp, User};
 use super::scribe::Scribe;
-use crate::remote::{Interruption, Subject, Walker, is_loader};
-use crate::{procfs, sys};
+use crate::remote::{Interruption, JavaNotes, Subject, Walker, is_loader};
+use crate::sys;
 
 /// The key of the kernel's module.
 pub const KERNEL_KEY: u64 = u64::from_be_bytes(*b"[kernel]");
@@ -33,6 +33,7 @@ impl Process {
         if self.standing == Standing::Undecided && self.is_started_by(&sample, scribe) {
             self.decide(scribe);
         }
+        self.space.snapshots().inspect(|snapshots| snapshots.discard_before(time_ns));
         let image = self.sampled_image(tid)?;
         if let User::OtherArchitecture = sample.user {
             self.refuse(image, Obstacle::OtherArchitecture, scribe);
@@ -45,6 +46,10 @@ impl Process {
             return None;
         }
 
+        // The name may not be there yet, so it is looked for after 1, 2, 4 and so on samples.
+        let samples = &mut self.threads.get_mut(&tid)?.samples_without_full_name;
+        *samples = samples.saturating_add(1);
+        walker.java = JavaNotes { wants_name: samples.is_power_of_two(), ..JavaNotes::default() };
         walker.stack.clear();
         for (index, &address) in sample.kernel_chain.iter().enumerate() {
             let address = kernel?.offset_of(address - u64::from(index > 0));
@@ -53,14 +58,23 @@ impl Process {
         let end = match sample.user {
             // In `exec` and `exit` the program's memory has gone before the thread has.
             User::At(registers) if !(sample.is_in_kernel && sample.stack.is_empty()) => {
-                let has_moved_on = self.space.has_python() && !procfs::is_runnable(self.pid, tid);
-                let subject = Subject { tid: own_tid, futex: None, has_moved_on };
-                let at = Interruption { registers, copy: sample.stack, chain: &sample.user_chain };
+                let (subject, chain) = (Subject { tid: own_tid, futex: None }, &sample.user_chain);
+                let at = Interruption { tid, time_ns, registers, copy: sample.stack, chain };
                 self.space.walk_copy(walker, subject, at)
             }
             _ => End::Root,
         };
 
+        if let Some(name) = walker.java.name.take() {
+            scribe.tell(author, Fact::FullName { thread }, &[&name]);
+            self.threads.get_mut(&tid)?.samples_without_full_name = u16::MAX;
+        }
+        // The flag is no help for code that is compiled already, and an attach leaves no trace.
+        if let Some(flag) = walker.java.unset_flag
+            && !(self.was_seen_to_begin() && self.space.set_flag(flag).is_ok())
+        {
+            scribe.remark(COARSE_INLINING);
+        }
         for (object, start) in walker.library.sightings.drain(..) {
             scribe.tell_object(author, &object, start);
             if self.space.is_secret() {
@@ -76,6 +90,10 @@ impl Process {
         Some(())
     }
 }
+
+const COARSE_INLINING: &str = "a JVM that was running already has noted its inlined methods only at \
+    safepoints, so their time may read as a caller's or a neighbour's; start it under softstep, or \
+    with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
 
 const SECRET_MEMORY: &str = "the memory of some processes could not be read from outside, so they \
     have no Python or Java frames; record as root, or set kernel.yama.ptrace_scope to 0";

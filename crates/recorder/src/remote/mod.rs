@@ -2,11 +2,13 @@
 //!
 //! An [`AddressSpace`] knows a process's [`regions`] of code, reads their [`objects`], and adds the
 //! frames of language [`runtimes`]. The stack is that of a sleeper, or one that the kernel has
-//! copied into a [`window`].
+//! copied into a [`window`]. What lies apart from that copy comes from a [`snapshot`].
 
+mod blocks;
 mod objects;
 mod regions;
 mod runtimes;
+mod snapshot;
 mod space;
 mod view;
 mod window;
@@ -14,7 +16,16 @@ mod window;
 pub use objects::Object;
 pub use runtimes::Subject;
 pub use runtimes::jvm::JavaNotes;
+pub use snapshot::{Moment, Snapshots};
 pub use space::{AddressSpace, Interruption, Walker};
+
+/// A thread through which `/proc` shows a process's memory and files. The first thread shows none
+/// once it has ended.
+pub fn living_thread(pid: u32) -> u32 {
+    use crate::procfs::{is_exiting, threads};
+    let other = is_exiting(pid).then(|| threads(pid).find(|&tid| !is_exiting(tid)));
+    other.flatten().unwrap_or(pid)
+}
 
 /// Whether a file is the agent, or a library that carries it.
 pub fn is_agent(path: &std::path::Path) -> bool {

@@ -10,6 +10,7 @@ use rustc_hash::FxBuildHasher;
 use softstep_entry::elf::{self, Header, Segment};
 use softstep_runtimes::go;
 use softstep_symbols::GoProgram;
+use softstep_unwind::DebugFrame;
 
 use crate::procfs::Mapping;
 use crate::sys;
@@ -40,6 +41,9 @@ pub enum Source {
 /// A process's memory, and the address of an object's first byte there.
 pub type Loading<'a> = Option<(&'a File, u64)>;
 
+/// The two parts of a [`DebugFrame`].
+type IndexedSection = (Vec<u8>, Vec<[u64; 2]>);
+
 /// What is the same about a file wherever it is loaded. Its parts are copied when first needed.
 pub struct Object {
     pub key: u64,
@@ -55,6 +59,7 @@ pub struct Object {
     segments: Vec<u8>,
     eh_frame: OnceLock<u64>,
     go: OnceLock<Option<GoProgram>>,
+    debug_frame: OnceLock<Option<IndexedSection>>,
     /// From `.eh_frame_hdr` and from `.eh_frame`.
     tables: [OnceLock<Vec<u8>>; 2],
     windows: Vec<OnceLock<(u64, Vec<u8>)>>,
@@ -111,6 +116,7 @@ impl Object {
             head,
             eh_frame: OnceLock::new(),
             go: OnceLock::new(),
+            debug_frame: OnceLock::new(),
             tables: Default::default(),
             windows: (0..=bytes / WINDOW_STEP).map(|_| OnceLock::new()).collect(),
             segments,
@@ -171,8 +177,25 @@ impl Object {
         get_or_try(&self.eh_frame, find).copied().unwrap_or(0)
     }
 
-    pub fn go_frame(&self, address: u64) -> Option<go::Frame> {
-        self.go.get_or_init(|| GoProgram::from_file(self.file()?)).as_ref()?.table()?.frame(address)
+    pub fn go_table(&self) -> Option<go::Table<'_>> {
+        self.go.get_or_init(|| GoProgram::from_file(self.file()?)).as_ref()?.table()
+    }
+
+    pub fn debug_frame(&self) -> Option<DebugFrame<'_>> {
+        let copy = || {
+            // Go's own table also tells where its code changes stacks.
+            let (Source::File(file), None) = (&self.source, self.go_table()) else { return None };
+            let read_at = |offset, buffer: &mut [u8]| file.read_exact_at(buffer, offset).ok();
+            let section = elf::find_section(DebugFrame::NAME, read_at)?;
+            let length =
+                Some(section.end - section.start).filter(|&it| it <= DebugFrame::MAX_BYTES);
+            let bytes = read(file, section.start, length? as usize)?;
+            let mut room = vec![[0; 2]; DebugFrame::index_length(bytes.len())];
+            let index = DebugFrame::new(&bytes, &mut room).index.to_vec();
+            Some((bytes, index))
+        };
+        let (bytes, index) = self.debug_frame.get_or_init(copy).as_ref()?;
+        Some(DebugFrame { bytes, index })
     }
 
     /// Its bytes from a virtual address on.

@@ -5,14 +5,17 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
-use softstep_runtimes::go;
+use softstep_runtimes::go::GOROUTINE_REGISTER;
 use softstep_spool::{End, Frame, StackBuffer};
 use softstep_unwind::{Registers, RuleCache};
 
+use super::living_thread;
 use super::regions::Regions;
 use super::runtimes::jvm::{JavaNotes, JavaWalk, VirtualMachine};
 use super::runtimes::{Functions, NativeFrame, Runtimes, Subject, Woven};
+use super::snapshot::{Moment, Snapshots};
 use super::view::{Library, View};
 use super::window::Window;
 use crate::procfs::{self, Mapping};
@@ -36,6 +39,9 @@ pub struct Walker {
 
 /// What the kernel noted of a thread that it interrupted.
 pub struct Interruption<'a> {
+    /// The recorder's id for it.
+    pub tid: u32,
+    pub time_ns: u64,
     pub registers: Registers,
     /// The stack, from its pointer on.
     pub copy: &'a [u8],
@@ -44,7 +50,6 @@ pub struct Interruption<'a> {
 }
 
 pub struct AddressSpace {
-    /// Any of its threads.
     pub(super) pid: u32,
     memory: OnceCell<io::Result<File>>,
     pub(super) regions: Regions,
@@ -55,6 +60,8 @@ pub struct AddressSpace {
     runtimes: RefCell<Runtimes>,
     /// Looked for when a walk first meets generated code, and again with new mappings.
     pub(super) jvm: OnceCell<Option<VirtualMachine>>,
+    /// Begun when a walk first needs one.
+    snapshots: OnceCell<Option<Arc<Snapshots>>>,
 }
 
 impl AddressSpace {
@@ -69,6 +76,7 @@ impl AddressSpace {
             walks: 0,
             runtimes: Runtimes::new().into(),
             jvm: OnceCell::new(),
+            snapshots: OnceCell::new(),
         }
     }
 
@@ -97,7 +105,7 @@ impl AddressSpace {
     }
 
     pub fn read_regions(&mut self) {
-        let cost_ns = cost_ns(|| self.regions = Regions::read(self.pid));
+        let cost_ns = cost_ns(|| self.regions = Regions::read(living_thread(self.pid)));
         self.look_again_for_jvm();
         let next_ns = monotonic_ns() + MILLISECOND.max(cost_ns * REREAD_SHARE);
         self.may_reread_ns = self.may_reread_ns.and(Some(next_ns));
@@ -120,7 +128,24 @@ impl AddressSpace {
     }
 
     pub(super) fn memory(&self) -> Option<&File> {
-        self.memory.get_or_init(|| File::open(format!("/proc/{}/mem", self.pid))).as_ref().ok()
+        let open = || File::open(format!("/proc/{}/mem", living_thread(self.pid)));
+        self.memory.get_or_init(open).as_ref().ok()
+    }
+
+    /// Turns on a flag of a runtime's.
+    pub fn set_flag(&self, address: u64) -> io::Result<()> {
+        let path = format!("/proc/{}/mem", living_thread(self.pid));
+        File::options().write(true).open(path)?.write_all_at(&[1], address)
+    }
+
+    /// Its snapshots, if any of its walks has needed one.
+    pub fn snapshots(&self) -> Option<&Arc<Snapshots>> {
+        self.snapshots.get()?.as_ref()
+    }
+
+    pub(super) fn begin_snapshots(&self) -> Option<&Arc<Snapshots>> {
+        let begin = || Some(Arc::new(Snapshots::new(self.memory()?.try_clone().ok()?)));
+        self.snapshots.get_or_init(begin).as_ref()
     }
 
     /// Whether a walk has wanted its memory, and been refused.
@@ -136,16 +161,14 @@ impl AddressSpace {
 
     /// Call it early: the answer goes with the process.
     pub fn first_stack_pointer(&self) -> Option<u64> {
-        *self.first_stack_pointer.get_or_init(|| procfs::first_stack_pointer(self.pid))
-    }
-
-    pub fn has_python(&self) -> bool {
-        self.runtimes.borrow().has_python()
+        *self
+            .first_stack_pointer
+            .get_or_init(|| procfs::first_stack_pointer(living_thread(self.pid)))
     }
 
     /// Whether a walk needs more than the stack, and so must not be delayed.
     pub fn has_interpreter(&self) -> bool {
-        self.has_python() || matches!(self.jvm.get(), Some(Some(_)))
+        self.runtimes.borrow().has_python() || matches!(self.jvm.get(), Some(Some(_)))
     }
 
     /// When a sleeper began to wait for an interpreter's lock, if it is waiting. Ruby moves a
@@ -163,7 +186,7 @@ impl AddressSpace {
     ) -> Option<Woven> {
         let walk = |space: &mut Self, walker: &mut Walker| {
             walker.stack.clear();
-            space.walk(walker, subject, registers.clone(), None, &[])
+            space.walk(walker, subject, registers.clone(), None)
         };
         let mut woven = walk(self, walker)?;
         // Code that seems to be in no file may be in one that was loaded lately.
@@ -177,8 +200,11 @@ impl AddressSpace {
 
     /// Adds the frames of an interrupted thread to the walker's stack.
     pub fn walk_copy(&mut self, walker: &mut Walker, subject: Subject, at: Interruption) -> End {
-        let window = Window::new(at.registers.sp(), at.copy);
-        let woven = self.walk(walker, subject, at.registers, Some(window), at.chain);
+        let Interruption { tid, time_ns, registers, copy, chain } = at;
+        let (sp, stack_bytes) = (registers.sp(), copy.len() as u64);
+        let goroutine = registers.plain(GOROUTINE_REGISTER).unwrap_or(0);
+        let window = Window::new(Moment { tid, time_ns, sp, stack_bytes, goroutine }, copy, chain);
+        let woven = self.walk(walker, subject, registers, Some(window));
         woven.map_or(End::Unreadable, |woven| woven.end)
     }
 
@@ -188,7 +214,6 @@ impl AddressSpace {
         subject: Subject,
         registers: Registers,
         window: Option<Window>,
-        chain: &[u64],
     ) -> Option<Woven> {
         self.walks += 1;
         let Walker { stack, native, library, functions, java } = walker;
@@ -198,9 +223,11 @@ impl AddressSpace {
             view.live_word(registers.sp())?;
         }
         let end = walk_native(&view, registers, native);
-        if end == End::Root {
-            cross_to_goroutine(&view, chain, native);
+        // A compiler's thread has a name in the JVM too, though no Java frames.
+        if let Some(Some(jvm)) = self.jvm.get() {
+            jvm.note_name(&view, &view.java);
         }
+        native.append(&mut view.chained.borrow_mut());
         let functions = &mut view.java.functions.borrow_mut();
         let woven =
             self.runtimes.borrow_mut().weave(&view, subject, (native, end), functions, stack);
@@ -215,7 +242,10 @@ fn walk_native(view: &View, registers: Registers, native: &mut Vec<NativeFrame>)
     native.clear();
     let mut certain = 0;
     let end = softstep_unwind::walk_with_registers(view, &RULES, registers, |frame, at| {
-        certain += usize::from(view.window.as_ref().is_none_or(|it| it.vouches_for(at.sp())));
+        let is_in_goroutine = view.goroutine.get().is_some_and(|it| it.has_goroutine_at(at.sp()));
+        let is_copied =
+            is_in_goroutine || view.window.as_ref().is_none_or(|it| it.vouches_for(at.sp()));
+        certain += usize::from(is_copied);
         native.push(NativeFrame { frame, pc: at.pc(), sp: at.sp() });
     });
     let Some(window) = &view.window else { return end };
@@ -226,24 +256,6 @@ fn walk_native(view: &View, registers: Registers, native: &mut Vec<NativeFrame>)
         return End::Guessed;
     }
     native.truncate(certain);
+    view.chained.take();
     End::PastCopy
-}
-
-/// Go calls C and the vDSO on another stack than the goroutine's, which is the one that tells why.
-fn cross_to_goroutine(view: &View, chain: &[u64], native: &mut Vec<NativeFrame>) -> Option<()> {
-    /// The kernel follows no more frame pointers than this.
-    const LONGEST_CHAIN: usize = 127;
-    let NativeFrame { pc, sp, .. } = *native.last()?;
-    let callers = &chain[chain.iter().position(|&address| address == pc)? + 1..];
-    view.go_frame(pc.wrapping_sub(1)).filter(|&frame| frame == go::Frame::Bridge)?;
-    let mut found = Vec::new();
-    for &pc in callers.iter().take(LONGEST_CHAIN) {
-        let call = pc.wrapping_sub(1);
-        found.push(NativeFrame { frame: view.frame_at(call)?, pc, sp });
-        if view.go_frame(call)? == go::Frame::First {
-            native.append(&mut found);
-            break;
-        }
-    }
-    Some(())
 }

@@ -1,24 +1,30 @@
 //! A process as the walker and the runtimes' readers see it, for the length of one walk.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use softstep_runtimes::cpython::Interpreter;
 use softstep_runtimes::go;
 use softstep_spool::{End, Frame};
-use softstep_unwind::{Extent, Memory, Module, Registers, Target};
+use softstep_unwind::{DebugFrame, Extent, Memory, Module, Registers, Target};
 
 use super::objects::{Loading, Object};
 use super::regions::{Loaded, Region};
-use super::runtimes::Inspected;
 use super::runtimes::jvm::{JavaWalk, VirtualMachine};
+use super::runtimes::{Inspected, NativeFrame};
+use super::snapshot::Snapshot;
 use super::window::Window;
-use super::{AddressSpace, is_agent};
+use super::{AddressSpace, is_agent, living_thread};
 
 const PAGE: u64 = 4096;
 const PAGES_KEPT: usize = 32;
 const MAX_OBJECTS: usize = 512;
+/// A snapshot that preempted its thread was begun within this time of the sample.
+const PROMPT_NS: u64 = 200_000;
+/// The kernel maps nothing this near below the first thread's stack.
+const STACK_GAP_BYTES: u64 = 128 << 20;
 
 /// The objects that all processes share, and the news of them.
 #[derive(Default)]
@@ -31,6 +37,10 @@ pub struct Library {
 pub struct View<'a> {
     space: &'a AddressSpace,
     pub window: Option<Window<'a>>,
+    /// The goroutine's, once the walk has gone over to it by a snapshot.
+    pub goroutine: OnceCell<Arc<Snapshot>>,
+    /// The frames that the kernel's chain has shown beyond the walk's last.
+    pub chained: RefCell<Vec<NativeFrame>>,
     pages: RefCell<Vec<(u64, [u8; PAGE as usize])>>,
     library: RefCell<&'a mut Library>,
     pub java: JavaWalk<'a>,
@@ -43,12 +53,13 @@ impl<'a> View<'a> {
         library: &'a mut Library,
         java: JavaWalk<'a>,
     ) -> Self {
-        Self { space, window, pages: RefCell::default(), library: library.into(), java }
+        let (goroutine, chained, pages) = Default::default();
+        Self { space, window, goroutine, chained, pages, library: library.into(), java }
     }
 
     fn load(&self, region: &Region) -> Option<Loaded> {
         let Library { objects, sightings } = &mut **self.library.borrow_mut();
-        let object = region.read_object(self.space.pid, || self.space.memory())?;
+        let object = region.read_object(living_thread(self.space.pid), || self.space.memory())?;
         if objects.len() >= MAX_OBJECTS {
             objects.clear();
         }
@@ -78,15 +89,56 @@ impl<'a> View<'a> {
         Some((memory, bias.wrapping_add(object.first)))
     }
 
-    pub fn go_frame(&self, address: u64) -> Option<go::Frame> {
-        let (object, bias) = self.object_at(address)?;
-        object.go_frame(address.wrapping_sub(*bias))
+    fn go_table(&self, module: &Module) -> Option<go::Table<'a>> {
+        self.object_at(module.start)?.0.go_table()
     }
 
-    /// The frame that runs at an address.
-    pub fn frame_at(&self, address: u64) -> Option<Frame> {
-        let (object, bias) = self.object_at(address)?;
-        Some(Frame::Native { module: object.key, address: address.wrapping_sub(*bias) })
+    /// The callers of a Go frame up to its goroutine's first, as the kernel found them by frame
+    /// pointers.
+    fn chain_from(&self, module: &Module, at: &Registers) -> Option<Vec<NativeFrame>> {
+        let (chain, table) = (self.window.as_ref()?.chain, self.go_table(module)?);
+        let (mut found, sp) = (Vec::new(), at.sp());
+        for &pc in &chain[chain.iter().position(|&address| address == at.pc())? + 1..] {
+            let address = pc.wrapping_sub(1).wrapping_sub(module.bias);
+            found.push(NativeFrame {
+                frame: Frame::Native { module: module.key, address },
+                pc,
+                sp,
+            });
+            match table.frame(address)? {
+                Extent::First => return Some(found),
+                Extent::Switching if !table.keeps_frame_pointer(address) => return None,
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// The goroutine that a thread on its system stack worked for at its sample. Go reuses that
+    /// stack for each errand, so even the same bytes there prove the same one only for a moment.
+    fn goroutine_snapshot(&self, window: &Window, at: &Registers) -> Option<Arc<Snapshot>> {
+        let snapshots = self.space.begin_snapshots()?;
+        snapshots.include_go();
+        let mut moment = window.moment;
+        moment.goroutine = at.value(go::GOROUTINE_REGISTER, self).unwrap_or(moment.goroutine);
+        snapshots.after(moment).filter(|snapshot| {
+            snapshot.was_still
+                && snapshot.taken_ns < moment.time_ns + PROMPT_NS
+                && window.is_same_in(snapshot, moment.sp..at.sp().saturating_add(8))
+        })
+    }
+
+    fn jvm(&self) -> Option<&VirtualMachine> {
+        let find = |region| {
+            let (object, bias) = self.loaded(region)?;
+            VirtualMachine::find(self, *bias, bias.wrapping_add(object.dynamic))
+        };
+        let jvm = self.space.jvm.get_or_init(|| {
+            let jvm = self.space.regions.iter().find_map(find)?;
+            self.java.notes.borrow_mut().unset_flag = jvm.unset_flag(self);
+            Some(jvm)
+        });
+        jvm.as_ref()
     }
 
     /// A word as it is now.
@@ -118,8 +170,21 @@ impl<'a> View<'a> {
 
 impl Memory for View<'_> {
     fn word(&self, address: u64) -> Option<u64> {
-        let copied = self.window.as_ref().and_then(|window| window.word(address));
+        let goroutine = self.goroutine.get().filter(|it| it.has_goroutine_at(address));
+        let copied = goroutine
+            .and_then(|snapshot| snapshot.word(address))
+            .or_else(|| self.window.as_ref()?.word(address));
         copied.or_else(|| self.live_word(address)).or_else(|| self.word_of_code(address))
+    }
+}
+
+/// Only what was copied of a sampled thread, and its code.
+struct Copies<'a, 'b>(&'a View<'b>, Option<&'a Snapshot>);
+
+impl Memory for Copies<'_, '_> {
+    fn word(&self, address: u64) -> Option<u64> {
+        let copied = self.0.window.as_ref()?.copied(address).or_else(|| self.1?.word(address));
+        copied.or_else(|| self.0.word_of_code(address))
     }
 }
 
@@ -129,11 +194,37 @@ impl Target for View<'_> {
     }
 
     fn extent(&self, module: &Module, file_address: u64) -> Option<Extent> {
-        Some(match self.go_frame(file_address.wrapping_add(module.bias))? {
-            go::Frame::Sized(bytes) => Extent::Bytes(bytes),
-            // The goroutine's stack is not in the copy, so the kernel's chain crosses over.
-            go::Frame::First | go::Frame::Bridge => Extent::First,
-        })
+        self.go_table(module)?.frame(file_address)
+    }
+
+    fn switch_stack(
+        &self,
+        module: &Module,
+        file_address: u64,
+        registers: &Registers,
+    ) -> Result<(Registers, bool), End> {
+        let (table, place) = (self.go_table(module), (file_address, module.bias));
+        let table = table.ok_or(End::Incomplete)?;
+        let Some(window) = &self.window else {
+            return table.caller(place, self, registers).ok_or(End::Incomplete);
+        };
+        if table.keeps_frame_pointer(file_address)
+            && let Some(callers) = self.chain_from(module, registers)
+        {
+            self.chained.replace(callers);
+            return Err(End::Root);
+        }
+        let by_copy = table.caller(place, &Copies(self, None), registers);
+        if let Some(caller) = by_copy.as_ref().filter(|(it, _)| window.covers(it.sp())) {
+            return Ok(caller.clone());
+        }
+        let snapshot = self.goroutine_snapshot(window, registers).ok_or(End::PastCopy)?;
+        let snapshot = self.goroutine.get_or_init(|| snapshot);
+        table.caller(place, &Copies(self, Some(snapshot)), registers).ok_or(End::Incomplete)
+    }
+
+    fn debug_frame(&self, module: &Module) -> Option<DebugFrame<'_>> {
+        self.object_at(module.start)?.0.debug_frame()
     }
 
     fn module(&self, address: u64) -> Option<Module> {
@@ -160,12 +251,16 @@ impl Target for View<'_> {
         is_interrupted: bool,
         visit: &mut dyn FnMut(Frame),
     ) -> Option<Result<(), End>> {
-        let find = |region| {
-            let (object, bias) = self.loaded(region)?;
-            VirtualMachine::find(self, *bias, bias.wrapping_add(object.dynamic))
-        };
-        let jvm = self.space.jvm.get_or_init(|| self.space.regions.iter().find_map(find));
-        jvm.as_ref()?.pass(self, &self.java, registers, is_interrupted, visit)
+        self.jvm()?.pass(self, &self.java, registers, is_interrupted, visit)
+    }
+
+    fn is_generated(&self, address: u64) -> bool {
+        self.space.regions.at(address).is_none()
+            && self.jvm().is_some_and(|jvm| jvm.has_code_at(self, address))
+    }
+
+    fn stack_limit(&self) -> Option<u64> {
+        self.space.first_stack_pointer()?.checked_sub(STACK_GAP_BYTES)
     }
 
     fn first_stack_pointer(&self) -> Option<u64> {
@@ -174,6 +269,16 @@ impl Target for View<'_> {
 }
 
 impl Inspected for View<'_> {
+    fn window(&self) -> Option<&Window<'_>> {
+        self.window.as_ref()
+    }
+
+    fn python_snapshot(&self, interpreter: &Arc<Interpreter>) -> Option<Arc<Snapshot>> {
+        let snapshots = self.space.begin_snapshots()?;
+        snapshots.include_python(interpreter);
+        snapshots.after(self.window.as_ref()?.moment)
+    }
+
     fn symbol(&self, module: &Module, name: &str) -> Option<u64> {
         let dynamic = Some(self.object_at(module.start)?.0.dynamic).filter(|&it| it != 0)?;
         softstep_runtimes::dynamic_symbol(

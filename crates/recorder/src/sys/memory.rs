@@ -97,3 +97,17 @@ pub fn vdso() -> &'static [u8] {
         std::slice::from_raw_parts(start, HEADER_BYTES.max(header.e_shoff as usize + table_bytes))
     }
 }
+
+/// Fills equal parts of `buffer` from these addresses of another process, and says how many of them
+/// it could fill.
+pub fn read_blocks(tid: u32, addresses: &[u64], buffer: &mut [u8]) -> usize {
+    let Some(iov_len @ 1..) = buffer.len().checked_div(addresses.len()) else { return 0 };
+    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let block = |&address: &u64| libc::iovec { iov_base: address as *mut _, iov_len };
+    let remote = Vec::from_iter(addresses.iter().map(block));
+    // SAFETY: the kernel writes only to the buffer, and checks the other process's addresses.
+    let bytes = unsafe {
+        libc::process_vm_readv(tid as i32, &local, 1, remote.as_ptr(), remote.len() as u64, 0)
+    };
+    usize::try_from(bytes).unwrap_or(0) / iov_len
+}

@@ -7,6 +7,7 @@ pub mod memory;
 pub mod perf;
 pub mod probe;
 pub mod process;
+pub mod scheduler;
 pub mod signal;
 
 use std::io;

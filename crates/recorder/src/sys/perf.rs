@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr, perf_event_mmap_page};
 use perf_event_open_sys::{ioctls, perf_event_open};
@@ -39,7 +40,7 @@ pub fn redirect(event: &File, owner: &File) -> io::Result<u64> {
 /// The records of one CPU.
 pub struct Ring {
     /// A page of control, and then the records.
-    mapping: SharedWords,
+    mapping: Arc<SharedWords>,
     bytes: usize,
     /// Holds a record that goes round the end.
     joined: Vec<u8>,
@@ -49,7 +50,11 @@ impl Ring {
     /// `bytes` must be a power of two, of a page or more.
     pub fn map(owner: &File, bytes: usize) -> io::Result<Self> {
         let mapping = SharedWords::map(owner, rustix::param::page_size() + bytes)?;
-        Ok(Self { mapping, bytes, joined: Vec::new() })
+        Ok(Self { mapping: Arc::new(mapping), bytes, joined: Vec::new() })
+    }
+
+    pub fn preview(&self) -> Preview {
+        Preview { mapping: self.mapping.clone(), bytes: self.bytes, next: 0 }
     }
 
     /// The oldest record, if there is one. It is whole unless `most` is less than its length.
@@ -81,5 +86,33 @@ impl Ring {
     /// Gives the room of the oldest record, which has this length, back to the kernel.
     pub fn pop(&mut self, length: usize) {
         self.mapping.words()[TAIL].fetch_add(length.max(8) as u64, Release);
+    }
+}
+
+/// Lets another thread see a ring's records before they are taken out.
+pub struct Preview {
+    mapping: Arc<SharedWords>,
+    bytes: usize,
+    /// The position of the first record that it has not shown.
+    next: u64,
+}
+
+impl Preview {
+    /// Shows each new record, as a function from an index to a word and a count of words. One that
+    /// is taken out meanwhile may be written over, so the words can be anything.
+    pub fn show_new(&mut self, mut show: impl FnMut(&dyn Fn(usize) -> u64, usize)) {
+        let words = self.mapping.words();
+        let records = &words[words.len() - self.bytes / 8..];
+        let head = words[HEAD].load(Acquire);
+        let mut position = self.next.max(words[TAIL].load(Acquire));
+        while position < head {
+            let start = position as usize / 8;
+            let word =
+                |index: usize| records[start.wrapping_add(index) % records.len()].load(Relaxed);
+            let length = (word(0) >> 48).max(8);
+            show(&word, length as usize / 8);
+            position += length;
+        }
+        self.next = head;
     }
 }

@@ -41,8 +41,11 @@ impl RuntimeFunctions {
         text: &[u8],
         events: &mut Vec<Event>,
     ) {
-        let mut parts =
-            text.split(|&byte| byte == 0).map(|part| String::from_utf8_lossy(part).into_owned());
+        let decode = match language {
+            Language::Java => simd_cesu8::mutf8::decode_lossy,
+            Language::Python | Language::Ruby => String::from_utf8_lossy,
+        };
+        let mut parts = text.split(|&byte| byte == 0).map(|part| decode(part).into_owned());
         let function = Function {
             id: FIRST_ID | id,
             name: parts.next().unwrap_or_default(),

@@ -1,6 +1,7 @@
 //! The threads that are alive, and which of them the user wants.
 
 use rustc_hash::FxHashMap;
+use simd_cesu8::mutf8::decode_lossy;
 use softstep_profile::file::StoredRecording;
 use softstep_profile::file::event::{self, Event};
 
@@ -81,9 +82,11 @@ impl ThreadTable {
         let Some(known) = self.threads.get_mut(&id) else { return };
         let is_new =
             !name.is_empty() && std::mem::replace(&mut known.short_name, name.to_vec()) != name;
-        let is_cut = name.len() == KERNEL_NAME_BYTES
-            && known.names.last().is_some_and(|(_, last)| last.as_bytes().starts_with(name));
-        self.add_name(id, time_ns, if is_new && !is_cut { name } else { b"" }, events);
+        // The kernel cuts a name at any byte, and the JVM gives it modified UTF-8.
+        let (text, is_full) = (decode_lossy(name), name.len() == KERNEL_NAME_BYTES);
+        let name = if is_full { text.trim_end_matches(char::REPLACEMENT_CHARACTER) } else { &text };
+        let is_cut = is_full && known.names.last().is_some_and(|(_, last)| last.starts_with(name));
+        self.add_name(id, time_ns, if is_new && !is_cut { name.as_bytes() } else { b"" }, events);
     }
 
     /// Notes a runtime's name for a thread. It takes the place of the kernel's latest.
@@ -165,6 +168,28 @@ impl ThreadTable {
                 !std::mem::replace(&mut known.may_be_forgotten, has_ended)
             });
             self.culled_to = self.threads.values().filter(|known| !known.may_be_forgotten).count();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_the_kernel_has_cut_ends_between_characters() {
+        let half_a_pair = b"worker-one-\xed\xa0\xb5\xed";
+        let whole_pair = b"\xed\xa0\xb5\xed\xb2\xb3-1";
+        for (kernels, expected) in [
+            (&"работник-1".as_bytes()[..KERNEL_NAME_BYTES], "работни"),
+            (&"a計算する糸".as_bytes()[..KERNEL_NAME_BYTES], "a計算する"),
+            (half_a_pair, "worker-one-"),
+            (whole_pair, "𝒳-1"),
+        ] {
+            let mut table = ThreadTable::new(Threads::All);
+            table.add(1, 1, 1, true);
+            table.rename(1, 0, kernels, &mut Vec::new());
+            assert_eq!(table.threads[&1].names, [(0, expected.into())]);
         }
     }
 }

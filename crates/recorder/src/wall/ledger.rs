@@ -64,6 +64,10 @@ pub struct Ledger {
     /// exact only while the thread sleeps.
     unexplained_ns: i64,
     queued_ns: u64,
+    /// The part of the thread's running time that is older than the ledger, or has its stack.
+    counted_run_ns: u64,
+    /// The part of that which was given to the kernel.
+    kernel_ns: u64,
     /// The sleep that the thread was in at the last look.
     sleep: Option<Sleep>,
     pub asleep_since_ns: u64,
@@ -80,7 +84,7 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(time_ns: u64, reading: Reading) -> Self {
-        Self { time_ns, reading, ..Self::default() }
+        Self { time_ns, reading, counted_run_ns: reading.run_ns, ..Self::default() }
     }
 
     pub fn run_ns(&self) -> u64 {
@@ -101,11 +105,12 @@ impl Ledger {
         let (before, time_ns) =
             (std::mem::replace(&mut self.reading, reading), time_ns.max(self.time_ns));
         let queued_ns = reading.queued_ns.saturating_sub(before.queued_ns);
-        let explained_ns = since(reading.run_ns, before.run_ns).saturating_add(queued_ns as i64);
-        self.unexplained_ns = self
-            .unexplained_ns
-            .saturating_add(since(time_ns, self.time_ns).saturating_sub(explained_ns));
-        self.time_ns = time_ns;
+        let waited_ns =
+            since(time_ns, self.time_ns).saturating_sub(since(reading.run_ns, before.run_ns));
+        let unexplained_ns = self.unexplained_ns.saturating_add(waited_ns);
+        // Linux 6.12 sometimes adds a whole sleep to the queued time, so that gets only what is left.
+        let queued_ns = queued_ns.min(unexplained_ns.max(0) as u64);
+        (self.unexplained_ns, self.time_ns) = (unexplained_ns - queued_ns as i64, time_ns);
         self.queued_ns += queued_ns;
 
         let turns = reading.turns.saturating_sub(before.turns);
@@ -188,12 +193,29 @@ impl Ledger {
     }
 
     /// A thread waits for a CPU mostly where it was running, so ticks divide that time.
-    pub fn tick(&mut self, frames: &[Frame], root: Option<Marker>) {
+    pub fn tick(&mut self, frames: &[Frame], root: Option<Marker>, weight_ns: u64) {
+        self.counted_run_ns = self.counted_run_ns.saturating_add(weight_ns);
         let trace = Arc::make_mut(self.last_tick.get_or_insert_default());
         frames.clone_into(&mut trace.frames);
         trace.root = root;
         if self.queued_ns >= LEAST_QUEUED_NS {
             self.give_queued();
+        }
+    }
+
+    pub fn has_uncounted_run(&self) -> bool {
+        self.reading.run_ns > self.counted_run_ns
+    }
+
+    /// For a thread that has no ticks while it is in the kernel. The latest ticks may still be on
+    /// their way, so it is given no more than the kernel's own rough figure since the start.
+    pub fn give_kernel_time(&mut self, most_ns: u64) {
+        let uncounted_ns = self.reading.run_ns.saturating_sub(self.counted_run_ns);
+        if let weight_ns @ 1.. = uncounted_ns.min(most_ns.saturating_sub(self.kernel_ns)) {
+            self.counted_run_ns += weight_ns;
+            self.kernel_ns += weight_ns;
+            let trace = Arc::new(Trace { frames: Vec::new(), root: Some(Marker::InKernel) });
+            self.close(Wait { state: State::Running, trace }, weight_ns);
         }
     }
 
@@ -328,12 +350,41 @@ mod tests {
         let mut ledger = Ledger::new(0, reading(0, 0, 1));
         ledger.look(30 * MS, reading(0, 0, 1), Found::Awake, false);
         ledger.look(41 * MS, reading(10, 30, 2), Found::Asleep(wait(1)), false);
-        ledger.tick(&[Frame::Generated(2)], None);
+        ledger.tick(&[Frame::Generated(2)], None, MS);
         assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 1);
         assert_eq!(
             total_ms(&mut ledger, |share| share.wait == Wait { state: State::Queued, ..wait(2) }),
             30
         );
+    }
+
+    #[test]
+    fn a_sleep_that_the_kernel_also_calls_queued_counts_once() {
+        // The thread is next seen running, or in another sleep.
+        for found in [Found::Awake, Found::Asleep(wait(2))] {
+            let mut ledger = Ledger::new(0, reading(0, 0, 1));
+            ledger.look(MS, reading(1, 0, 1), Found::Asleep(wait(1)), false);
+            ledger.sleep_on(999 * MS);
+            ledger.look(1004 * MS, reading(3, 1000, 2), found, false);
+            ledger.look(1006 * MS, reading(4, 1000, 3), Found::Asleep(wait(3)), false);
+            ledger.end(1504 * MS);
+            assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 998);
+            assert!(total_ms(&mut ledger, |share| share.wait == wait(3)) >= 498);
+            assert_eq!(total_ms(&mut ledger, |_| true), 1500);
+        }
+    }
+
+    #[test]
+    fn running_time_without_ticks_is_the_kernels_as_far_as_the_kernel_agrees() {
+        let mut ledger = Ledger::new(0, reading(0, 0, 1));
+        let is_kernels = |share: &Share| share.wait.trace.root == Some(Marker::InKernel);
+        ledger.look(100 * MS, reading(100, 0, 1), Found::Awake, false);
+        ledger.tick(&[], None, 30 * MS);
+        ledger.give_kernel_time(50 * MS);
+        assert_eq!(total_ms(&mut ledger, is_kernels), 50);
+        ledger.tick(&[], None, 15 * MS);
+        ledger.give_kernel_time(u64::MAX);
+        assert_eq!(total_ms(&mut ledger, is_kernels), 55);
     }
 
     #[test]

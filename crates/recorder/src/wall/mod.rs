@@ -12,9 +12,10 @@ use std::collections::hash_map::Entry;
 use std::hash::{BuildHasher, RandomState};
 
 use process::{Looking, Owned, Process};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_spool::{Fact, FactRecord};
 
+use crate::outside::sees_kernel_time;
 use crate::remote::Walker;
 use crate::time::{MILLISECOND, SECOND, cost_ns};
 use crate::transcript::{Stretch, Transcript};
@@ -33,6 +34,8 @@ const LATE_NS: u64 = 40_000;
 pub struct Observer {
     /// By image.
     processes: FxHashMap<u64, Process>,
+    /// The images that the outside engine samples, until their threads are announced.
+    covered: FxHashSet<u64>,
     walker: Walker,
     shares: Vec<Owned>,
     /// The mean time between looks.
@@ -68,7 +71,10 @@ impl Observer {
                     transcript.threads.record(thread).filter(|known| known.image == image)?.tid;
                 let process = match self.processes.entry(image) {
                     Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(place) => place.insert(Process::find(image, transcript)?),
+                    Entry::Vacant(place) => {
+                        let lacks_kernel_ticks = self.covered.remove(&image) && !sees_kernel_time();
+                        place.insert(Process::find(image, lacks_kernel_ticks, transcript)?)
+                    }
                 };
                 process.mark(thread, tid, time_ns, cpu_ns, &mut self.shares);
             }
@@ -80,10 +86,14 @@ impl Observer {
                 self.processes.get_mut(&image)?.drop_thread(thread, time_ns, &mut self.shares)
             }
             // The outside engine announces the threads anew.
-            Fact::Exiting { .. } | Fact::Ended { .. } | Fact::Covered {} => self
-                .processes
-                .remove(&image)?
-                .drop_threads(Some(time_ns), &mut self.shares, |_| true),
+            Fact::Exiting { .. } | Fact::Ended { .. } | Fact::Covered {} => {
+                if let Fact::Covered {} = record.fact {
+                    self.covered.insert(image);
+                }
+                self.processes
+                    .remove(&image)?
+                    .drop_threads(Some(time_ns), &mut self.shares, |_| true)
+            }
             _ => {}
         }
         Some(())
@@ -93,12 +103,13 @@ impl Observer {
         if let Some(thread) =
             self.processes.get_mut(&tick.image).and_then(|process| process.thread(tick.thread))
         {
-            thread.ledger.tick(tick.frames, tick.root);
+            thread.ledger.tick(tick.frames, tick.root, tick.weight_ns);
         }
     }
 
     /// Stops watching the images that have ended.
     pub fn drop_ended(&mut self, transcript: &Transcript) {
+        self.covered.retain(|&image| !transcript.tree.has_ended(image));
         let ended = self
             .processes
             .extract_if(|&image, process| process.is_empty() || transcript.tree.has_ended(image));

@@ -8,7 +8,7 @@ use softstep_unwind::Registers;
 
 use super::ledger::{Found, Ledger, Share, Trace, Wait};
 use super::task::{Doing, Reading, Task};
-use crate::remote::{AddressSpace, JavaNotes, Subject, Walker, is_agent};
+use crate::remote::{AddressSpace, JavaNotes, Subject, Walker, is_agent, living_thread};
 use crate::time::{MILLISECOND, Origin};
 use crate::transcript::{Sighting, Transcript, root_marker};
 use crate::{procfs, sys};
@@ -45,6 +45,8 @@ pub struct Thread {
     full_name_renamings: Option<u64>,
     /// How many more walks its present sleep may have.
     walks_left: u8,
+    /// The time that it had spent in the kernel before it was watched, if that is needed.
+    earlier_kernel_ns: u64,
 }
 
 /// The part of a process that a look at one thread needs.
@@ -56,6 +58,8 @@ struct Surroundings {
     renamings: u64,
     /// The last time that its cold threads are known to have been asleep.
     alive_ns: u64,
+    /// Whether its threads are sampled in user code only.
+    lacks_kernel_ticks: bool,
 }
 
 pub struct Process {
@@ -71,7 +75,7 @@ pub struct Process {
 
 impl Process {
     /// `None` if the recorder cannot see it.
-    pub fn find(image: u64, transcript: &Transcript) -> Option<Self> {
+    pub fn find(image: u64, lacks_kernel_ticks: bool, transcript: &Transcript) -> Option<Self> {
         let (namespace, pid) = transcript.tree.address_of(image)?;
         let pid = if namespace == 0 { pid } else { procfs::outer_pid(namespace, pid)? };
         Some(Self {
@@ -82,6 +86,7 @@ impl Process {
                 space: None,
                 renamings: 0,
                 alive_ns: 0,
+                lacks_kernel_ticks,
             },
             is_in_other_namespace: namespace != 0,
             is_nested: procfs::innermost_id(&pid.to_string()) != Some(pid),
@@ -133,6 +138,8 @@ impl Process {
             let now = task.reading().unwrap_or_default();
             let ledger =
                 Ledger::new(time_ns, Reading { run_ns: cpu_ns.unwrap_or(now.run_ns), ..now });
+            let is_older = self.around.lacks_kernel_ticks && cpu_ns != Some(0);
+            let earlier_kernel_ns = is_older.then(|| task.kernel_ns()).flatten().unwrap_or(0);
             self.cold_cpu_ns = None;
             // A thread that has marked itself has also given its name.
             let renamings = cpu_ns.map(|_| self.around.renamings);
@@ -146,6 +153,7 @@ impl Process {
                     renamings,
                     full_name_renamings: None,
                     walks_left: 0,
+                    earlier_kernel_ns,
                 },
             );
             return Some(());
@@ -169,16 +177,14 @@ impl Process {
             .extract_if(|&id, _| is_over(id))
             .chain(self.cold.extract_if(|&id, _| is_over(id)));
         for (id, mut thread) in ended {
-            thread.ledger.end(time_ns.unwrap_or(self.around.alive_ns));
-            self.around.collect(id, &mut thread, shares);
+            self.around.end(id, &mut thread, time_ns.unwrap_or(self.around.alive_ns), shares);
             self.cold_cpu_ns = None;
         }
     }
 
     pub fn drop_thread(&mut self, id: u64, time_ns: u64, shares: &mut Vec<Owned>) {
         if let Some(mut thread) = self.warm.remove(&id).or_else(|| self.cold.remove(&id)) {
-            thread.ledger.end(time_ns);
-            self.around.collect(id, &mut thread, shares);
+            self.around.end(id, &mut thread, time_ns, shares);
         }
     }
 
@@ -203,9 +209,16 @@ impl Process {
             self.cold_cpu_ns = self.cold_cpu_ns.map(|ns| ns.wrapping_add(thread.ledger.run_ns()));
             self.cold.insert(id, thread);
         }
-        has_ended
-            .into_iter()
-            .for_each(|id| self.drop_thread(id, self.around.alive_ns, looking.shares));
+        self.drop_gone(has_ended, looking);
+    }
+
+    /// Drops threads that a look has found gone. One whose ticks must be set against its running
+    /// time is kept until the outside engine tells of its end, which it does after the last tick.
+    fn drop_gone(&mut self, ids: Vec<u64>, looking: &mut Looking) {
+        if !self.around.lacks_kernel_ticks {
+            ids.into_iter()
+                .for_each(|id| self.drop_thread(id, self.around.alive_ns, looking.shares));
+        }
     }
 
     /// The process's CPU time, less that of its warm threads. Those are read last, so it errs low:
@@ -251,9 +264,7 @@ impl Process {
             thread.next_look_ns = 0;
             self.warm.insert(id, thread);
         }
-        has_ended
-            .into_iter()
-            .for_each(|id| self.drop_thread(id, self.around.alive_ns, looking.shares));
+        self.drop_gone(has_ended, looking);
     }
 
     /// Brings every thread's account up to now, and hands all of it over.
@@ -262,6 +273,12 @@ impl Process {
         self.warm.values_mut().for_each(|thread| thread.next_look_ns = 0);
         self.look_at_warm(self.around.origin.elapsed_ns(), looking);
         for (&id, thread) in self.warm.iter_mut().chain(&mut self.cold) {
+            if self.around.lacks_kernel_ticks
+                && thread.ledger.has_uncounted_run()
+                && let Some(kernel_ns) = thread.task.kernel_ns()
+            {
+                thread.ledger.give_kernel_time(kernel_ns.saturating_sub(thread.earlier_kernel_ns));
+            }
             thread.ledger.flush();
             self.around.collect(id, thread, looking.shares);
         }
@@ -271,6 +288,14 @@ impl Process {
 impl Surroundings {
     fn collect(&self, id: u64, thread: &mut Thread, shares: &mut Vec<Owned>) {
         shares.extend(thread.ledger.shares.drain(..).map(|share| (self.image, id, share)));
+    }
+
+    fn end(&self, id: u64, thread: &mut Thread, time_ns: u64, shares: &mut Vec<Owned>) {
+        thread.ledger.end(time_ns);
+        if self.lacks_kernel_ticks {
+            thread.ledger.give_kernel_time(u64::MAX);
+        }
+        self.collect(id, thread, shares);
     }
 
     /// False if the thread has ended.
@@ -304,7 +329,7 @@ impl Surroundings {
             Some(Doing::Ended) => return false,
             Some(Doing::Running) => None,
             Some(Doing::Asleep { call, futex, pc, sp }) if thread.walks_left > 0 => {
-                let subject = Subject { tid: thread.tid, futex, has_moved_on: false };
+                let subject = Subject { tid: thread.tid, futex };
                 self.walk(subject, Registers::at(pc, sp), now_ns, looking).map(
                     |(trace, awaits_lock)| Wait {
                         state: if awaits_lock {
@@ -372,7 +397,7 @@ impl Surroundings {
                     build_id,
                     seen_ns: now_ns,
                     is_agent,
-                    pid: Some(self.pid),
+                    pid: Some(living_thread(self.pid)),
                     start,
                 },
                 events,

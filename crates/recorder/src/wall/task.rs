@@ -114,6 +114,11 @@ impl Task {
         })
     }
 
+    /// Its time in the kernel, to a hundredth of a second.
+    pub fn kernel_ns(&self) -> Option<u64> {
+        procfs::cpu_times(&self.folder).map(|times| times.kernel_ns)
+    }
+
     pub fn doing(&self) -> Doing {
         let mut buffer = [0; 256];
         let Ok(line) = self.syscall.read(&mut buffer) else { return self.doing_by_state() };

@@ -22,13 +22,14 @@ pub(super) enum Gil {
     PerInterpreter(u64),
 }
 
-/// The byte of a frame that shows where one native call's frames end.
+/// What shows where one native call's frames end.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Boundary {
     Always,
-    /// It is non-zero in the last frame.
-    Entry(u64),
-    /// It is 3 or more in a dummy after the last frame.
+    /// The next record's frames begin there. The flag that says so is stale in a generator that is
+    /// being thrown into.
+    NextRecord,
+    /// This byte is 3 or more in a dummy after the last frame.
     Owner(u64),
 }
 
@@ -114,7 +115,7 @@ const PYTHON_3_11: Layout = Layout {
     pthread: 152,
     caller: 48,
     position: 56,
-    boundary: Boundary::Entry(68),
+    boundary: Boundary::NextRecord,
     first_line: 72,
     file: 112,
     name: 128,

@@ -1,6 +1,7 @@
 //! CPython 3.9 to 3.15: its threads, their frames, and its lock.
 
 mod code;
+mod groups;
 mod layout;
 mod lines;
 mod text;
@@ -8,11 +9,12 @@ mod weave;
 
 use core::ops::Range;
 
-use layout::{Chain, Gil, Layout};
+use groups::Groups;
+use layout::{Gil, Layout};
 use softstep_unwind::{Memory, Module};
 
+use crate::elf;
 use crate::read::Fields;
-use crate::{elf, is_thread};
 
 /// Every CPython exports this, and nothing else does.
 pub const TELLTALE: &str = "PyEval_EvalFrameEx";
@@ -22,6 +24,7 @@ pub const UNKNOWN_VERSION: &str = "a Python other than CPython 3.9 to 3.15 has n
 
 /// A list that is being changed can seem to have no end.
 const MAX_THREAD_STATES: usize = 1 << 16;
+const MAX_NESTED_INTERPRETERS: usize = 8;
 const GIL_BYTES: u64 = 216;
 
 /// An interpreter as it is loaded in one process.
@@ -32,8 +35,28 @@ pub struct Interpreter {
     code_type: u64,
     /// The key of its file.
     module: u64,
-    /// Up to 3.10, the parts of the function that runs one frame.
+    /// The parts of the function that runs frames.
     evaluator: [Range<u64>; 2],
+}
+
+/// One thread's states: one for each interpreter in which it is running code, innermost first.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct States([u64; MAX_NESTED_INTERPRETERS]);
+
+impl States {
+    /// Those of a thread in a process that has one interpreter.
+    pub fn only(state: u64) -> Self {
+        Self(core::array::from_fn(|index| if index == 0 { state } else { 0 }))
+    }
+
+    /// That of the interpreter which the thread entered last.
+    pub fn innermost(&self) -> u64 {
+        self.0[0]
+    }
+
+    fn as_slice(&self) -> &[u64] {
+        self.0.split(|&state| state == 0).next().unwrap_or_default()
+    }
 }
 
 impl Interpreter {
@@ -50,12 +73,8 @@ impl Interpreter {
             None if symbol("Py_NewRef").is_some() => layout::PYTHON_3_10,
             None => symbol("PyFrame_GetBack").and(Some(layout::PYTHON_3_9))?,
         };
-        let evaluator = match layout.chain {
-            Chain::OnePerCall { .. } => {
-                elf::function_parts(memory, module, symbol("_PyEval_EvalFrameDefault")?)
-            }
-            _ => None,
-        };
+        let evaluator = symbol("_PyEval_EvalFrameDefault")
+            .and_then(|start| elf::function_parts(memory, module, start));
         let (code_type, evaluator) = (symbol("PyCode_Type")?, evaluator.unwrap_or_default());
         Some(Self { layout, runtime, code_type, module: module.key, evaluator })
     }
@@ -73,36 +92,41 @@ impl Interpreter {
             .take(MAX_THREAD_STATES)
     }
 
-    /// Whether a state that [`Self::state_of`] gave is still the thread's, and has frames.
-    pub fn is_in_use(&self, memory: &impl Memory, state: u64, tid: u32) -> bool {
-        self.belongs_to(memory, state, tid) && self.has_frames(memory, state)
+    /// Whether a thread may have more than one state.
+    pub fn has_subinterpreters(&self, memory: &impl Memory) -> bool {
+        let first = memory.at(self.runtime, self.layout.first_interpreter);
+        first.and_then(|first| memory.at(first, self.layout.next_interpreter)) > Some(0)
     }
 
-    /// Whether a state is that of the thread which has this id in its own PID namespace.
-    fn belongs_to(&self, memory: &impl Memory, state: u64, tid: u32) -> bool {
-        memory.at(state, self.layout.pthread).is_some_and(|pthread| is_thread(memory, pthread, tid))
-    }
-
-    /// The state of the thread which has this id in its own PID namespace. Of several, one for each
-    /// subinterpreter, it is that of the newest in which it is running code.
-    pub fn state_of(&self, memory: &impl Memory, tid: u32) -> Option<u64> {
-        let own = |&state: &u64| self.belongs_to(memory, state, tid);
-        let mut own = self.thread_states(memory).filter(own).peekable();
-        let first = own.peek().copied();
-        own.find(|&state| self.has_frames(memory, state)).or(first)
-    }
-
-    /// Before 3.12 a thread's own record of its state ignores subinterpreters. This is the state
-    /// with which the thread of `state` holds the GIL, or else `state`.
-    pub fn running_state(&self, memory: &impl Memory, state: u64) -> u64 {
-        let Gil::InRuntime(gil) = self.layout.gil else { return state };
-        let holder = memory.at(self.runtime, gil + 8).filter(|&holder| {
-            let pthread = |state| memory.at(state, self.layout.pthread);
-            holder != state
-                && memory.u32_at(self.runtime, gil + 16) == Some(1)
-                && pthread(holder) == pthread(state)
+    /// The states of the thread whose `pthread_t` `is_own` accepts. `known` is the innermost of an
+    /// earlier answer, or 0, and as a rule saves the search.
+    pub fn states_of(
+        &self,
+        memory: &impl Memory,
+        known: u64,
+        is_own: impl Fn(u64) -> bool,
+    ) -> Option<States> {
+        let is_own = |&state: &u64| memory.at(state, self.layout.pthread).is_some_and(&is_own);
+        let anchor = |state| Groups::new(&self.layout, memory, &[state]).anchor();
+        if known != 0
+            && is_own(&known)
+            && anchor(known).is_some()
+            && !self.has_subinterpreters(memory)
+        {
+            return Some(States::only(known));
+        }
+        let mut own = self.thread_states(memory).filter(is_own).peekable();
+        let first = *own.peek()?;
+        // A callee's frames lie lower on the native stack. Where a version does not tell, it is
+        // taken to be the newer interpreter, which comes first.
+        let has_anchors = !matches!(self.layout.chain, layout::Chain::OnePerCall { .. });
+        let running = own.zip(0..).filter_map(|(state, index)| {
+            anchor(state).map(|anchor| (if has_anchors { anchor } else { index }, state))
         });
-        holder.unwrap_or(state)
+        let mut found = [(u64::MAX, 0); MAX_NESTED_INTERPRETERS];
+        found.iter_mut().zip(running).for_each(|(place, running)| *place = running);
+        found.sort_unstable();
+        Some(if found[0].1 == 0 { States::only(first) } else { States(found.map(|it| it.1)) })
     }
 
     /// Whether a thread that sleeps on this futex is waiting for the GIL.

@@ -1,10 +1,14 @@
 //! The function table of a Go program, from Go 1.18 on. Its runtime needs it, so `strip` leaves it.
 
 mod function;
+mod switch;
+mod thread;
 
 use core::ffi::CStr;
 
 pub use function::{Function, InlinedCall};
+use softstep_unwind::Extent;
+pub use thread::{GOROUTINE_REGISTER, Goroutine, Thread};
 
 const GO_1_18: u32 = 0xffff_fff0;
 const GO_1_20: u32 = 0xffff_fff1;
@@ -18,19 +22,9 @@ const INLINING: [usize; 6] = [40, 38, 41, 42, 43, 39];
 
 const IS_TOP_FRAME: u8 = 1;
 const WRITES_STACK_POINTER: u8 = 2;
-/// These leave a goroutine behind, and its stack may be in use elsewhere by now.
-const SCHEDULERS: [&str; 2] = ["runtime.mcall", "runtime.morestack"];
-
-/// How a Go frame leads to its caller.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Frame {
-    /// Its return address lies this far above the stack pointer.
-    Sized(u32),
-    /// Nothing on this stack called it.
-    First,
-    /// It has moved to the system stack, and its frame pointer leads back to its goroutine.
-    Bridge,
-}
+const SIGNAL_HANDLER: &str = "runtime.sigtramp";
+/// Later versions add to this name.
+const SIGNAL_RETURN: &str = "runtime.sigreturn";
 
 /// The runtime's record of its module, which leads to the table.
 #[derive(Clone, Copy, Debug)]
@@ -104,15 +98,16 @@ impl<'a> Table<'a> {
     }
 
     /// The frame of the function that runs at an address.
-    pub fn frame(&self, address: u64) -> Option<Frame> {
+    pub fn frame(&self, address: u64) -> Option<Extent> {
         let function = self.function_at(address)?;
         let bytes = u32::try_from(function.frame_bytes(address)?).ok()?;
+        let name = function.name()?;
+        let is_for_signals = name == SIGNAL_HANDLER || name.starts_with(SIGNAL_RETURN);
         Some(match function.flags()? {
-            flags if flags & IS_TOP_FRAME != 0 => Frame::First,
-            flags if flags & WRITES_STACK_POINTER == 0 => Frame::Sized(bytes),
-            // With no frame it has not saved the frame pointer, which would skip its caller.
-            _ if bytes == 0 || SCHEDULERS.contains(&function.name()?) => Frame::First,
-            _ => Frame::Bridge,
+            _ if is_for_signals => Extent::Switching,
+            flags if flags & IS_TOP_FRAME != 0 => Extent::First,
+            flags if flags & WRITES_STACK_POINTER == 0 => Extent::Bytes(bytes),
+            _ => Extent::Switching,
         })
     }
 

@@ -12,7 +12,7 @@ use crate::read::Fields;
 
 const HAS_LINE_TABLE: u64 = 1;
 const LINE_BITS: u32 = 16;
-/// Each part of a name is cut at this length.
+/// Each part of a name is cut at this length, or at the character before.
 const PART_BYTES: u64 = 400;
 const MAX_LINE_TABLE_BYTES: u64 = 1 << 18;
 
@@ -162,11 +162,17 @@ impl<M: Memory> Machine<'_, M> {
     /// `java.lang.Thread.run`, `java/lang/Thread.java` and `java/lang/Thread.run()V`.
     fn spell(&self, [class, name, signature]: [u64; 3], pool: u64, text: &mut Text) -> Option<()> {
         let symbol = |address: u64| {
-            let length = self.get(address, Field::SymbolLength)?.min(PART_BYTES);
-            Some(
-                self.memory
-                    .bytes(address.checked_add(self.layout.place(Field::SymbolText)?)?, length),
-            )
+            let start = address.checked_add(self.layout.place(Field::SymbolText)?)?;
+            // In modified UTF-8 the second half of a surrogate pair begins with 0xed 0xb_.
+            let starts_character = |&at: &u64| {
+                let next = [0, 1].map(|ahead| self.memory.u8_at(start, at + ahead).unwrap_or(0));
+                !matches!(next, [0x80..0xc0, _] | [0xed, 0xb0..=0xbf])
+            };
+            let length = match self.get(address, Field::SymbolLength)? {
+                whole @ ..=PART_BYTES => whole,
+                _ => (0..=PART_BYTES).rfind(starts_character)?,
+            };
+            Some(self.memory.bytes(start, length))
         };
         symbol(signature)?.next().filter(|&first| first == b'(')?;
         text.add(symbol(class)?.map(|byte| if byte == b'/' { b'.' } else { byte }))

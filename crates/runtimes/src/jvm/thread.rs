@@ -7,11 +7,11 @@ use super::layout::Field;
 use super::walk::At;
 use crate::read::Fields;
 
-/// A thread's name is cut at this length.
-pub const MAX_NAME_BYTES: usize = 128;
+/// A thread's name is cut at this length in UTF-8, or at the character before.
+pub const MAX_NAME_BYTES: usize = 256;
 const MAX_THREADS: u64 = 1 << 16;
 /// Every machine has a thread of this name among its first few.
-const KNOWN_NAME: &[u8] = b"Reference Handler";
+const KNOWN_NAME: &str = "Reference Handler";
 
 /// How one object refers to another.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,11 +80,18 @@ impl<M: Memory> Machine<'_, M> {
         self.follow(self.follow(self.get(thread, Field::ThreadObject)?, root)? + offset, reference)
     }
 
-    fn characters(&self, string: u64, way: Way) -> Option<impl Iterator<Item = u8>> {
+    /// A string's UTF-16 code units. It is stored so, or in Latin-1.
+    fn code_units(&self, string: u64, way: Way) -> Option<impl Iterator<Item = u16>> {
         let array = self.follow(string + way.array, way.reference)?;
         // Where the class pointer is not compressed, old versions pad the length.
-        let length = self.memory.u32_at(array, if way.bytes == 24 { 16 } else { way.bytes - 4 })?;
-        Some(self.memory.bytes(array + way.bytes, length.into()))
+        let header = if way.bytes == 24 { 16 } else { way.bytes - 4 };
+        // A string's first fields are its hash and its encoding.
+        let is_wide = self.memory.u8_at(string, header + 4).filter(|&coder| coder <= 1)? == 1;
+        let length = self.memory.u32_at(array, header)?;
+        let mut bytes = self.memory.bytes(array + way.bytes, length.into());
+        Some(core::iter::from_fn(move || {
+            Some(u16::from_le_bytes([bytes.next()?, if is_wide { bytes.next()? } else { 0 }]))
+        }))
     }
 
     fn find_way(&self) -> Option<Way> {
@@ -99,8 +106,8 @@ impl<M: Memory> Machine<'_, M> {
                         [12, 16, 20, 24].map(|bytes| Way { reference, name, array, bytes })
                     });
                     ways.into_iter().find(|&way| {
-                        self.characters(string, way)
-                            .is_some_and(|text| text.eq(KNOWN_NAME.iter().copied()))
+                        self.code_units(string, way)
+                            .is_some_and(|text| text.eq(KNOWN_NAME.encode_utf16()))
                     })
                 })
             })
@@ -108,7 +115,7 @@ impl<M: Memory> Machine<'_, M> {
     }
 
     /// The thread's name in Java, of which the kernel has 15 bytes at most. `None` unless it is
-    /// plain ASCII: the collector may be moving it, and that is how nonsense is told.
+    /// printable: the collector may be moving it, and that is how nonsense is told.
     pub fn thread_name<'a>(&self, buffer: &'a mut [u8; MAX_NAME_BYTES]) -> Option<&'a [u8]> {
         let key = crate::mix(self.salt, KNOWN_NAME.len() as u64);
         let packed = self.memos.functions.get(key).or_else(|| {
@@ -128,12 +135,16 @@ impl<M: Memory> Machine<'_, M> {
         let [kind, name, array, bytes, ..] = packed.to_le_bytes().map(u64::from);
         let reference =
             *[Reference::Compressed, Reference::Plain, Reference::Coloured].get(kind as usize)?;
-        let text = self.characters(
+        let units = self.code_units(
             self.string(self.own_thread()?, reference, name)?,
             Way { reference, name, array, bytes },
         )?;
-        let length = buffer.iter_mut().zip(text).map(|(place, byte)| *place = byte).count();
-        Some(&buffer[..length])
-            .filter(|name| !name.is_empty() && name.iter().all(|byte| (b' '..=b'~').contains(byte)))
+        let mut length = 0;
+        for character in char::decode_utf16(units) {
+            let character = character.ok().filter(|character| !character.is_control())?;
+            let Some(place) = buffer.get_mut(length..length + character.len_utf8()) else { break };
+            length += character.encode_utf8(place).len();
+        }
+        Some(&buffer[..length]).filter(|name| !name.is_empty())
     }
 }

@@ -2,15 +2,16 @@
 
 use softstep_spool::End;
 
-use super::call_site::call_before;
+use super::call_site::{Call, call_before};
 use super::registers::FRAME_POINTER;
+use super::signal::is_signal_return;
 use crate::eh_frame::Function;
-use crate::{Registers, Target};
+use crate::{Module, Registers, Target};
 
 /// A frame pointer further than this above the stack pointer is taken for an ordinary value.
 pub(super) const LARGEST_FRAME: u64 = 1 << 20;
 /// How many words of stack to search when there is no frame pointer.
-const SEARCH_WORDS: u64 = 256;
+const SEARCH_WORDS: usize = 256;
 
 /// musl starts a thread with `xor ebp, ebp; pop rdi; call r9`, and a few words of stack.
 const THREAD_START: [u8; 6] = [0x31, 0xed, 0x5f, 0x41, 0xff, 0xd1];
@@ -23,6 +24,38 @@ pub(crate) fn starts_thread(target: &impl Target, sp: u64) -> bool {
     code.map(u64::to_le_bytes).any(|code| code.ends_with(&THREAD_START))
 }
 
+/// Whether the code before a return address has `xor ebp, ebp`, by which libc's `clone` marks a
+/// new thread's first frame.
+pub(crate) fn is_outermost(target: &impl Target, pc: u64) -> bool {
+    let code = [16, 8].map(|back| target.word(pc.wrapping_sub(back)).unwrap_or(0).to_le_bytes());
+    code.as_flattened().windows(2).any(|bytes| bytes == [0x31, 0xed])
+}
+
+/// Whether a function could return to an address. Wrong rules and wrong guesses lead to data.
+pub(crate) fn is_return_address(target: &impl Target, address: u64) -> bool {
+    // The JVM's interpreter, coroutine libraries, Go and the kernel all forge return addresses.
+    let is_described = |address: u64| {
+        target.module(address).is_some_and(|module| {
+            let file_address = address.wrapping_sub(module.bias);
+            target.extent(&module, file_address).is_some()
+                || Function::find(target, &module, file_address).is_some()
+        })
+    };
+    target.is_generated(address)
+        || call_before(target, address).is_some_and(|call| match call {
+            Call::Direct(to) => target.module(address).is_some() || target.word(to).is_some(),
+            Call::Indirect => true,
+        })
+        || is_described(address.wrapping_sub(1))
+        || is_described(address)
+        || is_signal_return(target, address)
+}
+
+/// Whether the stack goes on above a frame that seems to be the first, and below `top`.
+pub(crate) fn has_frames_above(target: &impl Target, sp: u64, top: u64) -> bool {
+    search(target, sp, top).is_some()
+}
+
 /// The registers of the most likely caller.
 pub(crate) fn guess_caller(
     target: &impl Target,
@@ -32,46 +65,50 @@ pub(crate) fn guess_caller(
     let sp = callee.sp();
     let frame_pointer = callee.get(FRAME_POINTER, target).ok();
     // A caller's frame pointer is intact if its callee never touched the register.
-    let returning_through = |slot: u64| {
-        let address = target.word(slot)?;
-        let module = target.module(address.wrapping_sub(1))?;
-        call_before(target, address)?;
-        let mut caller = Registers::at(address, slot.wrapping_add(8));
-        if let Some(value) = frame_pointer {
-            caller.set(FRAME_POINTER, value);
-        }
-        Some((caller, module))
+    let with_frame_pointer = |caller: Registers| match frame_pointer {
+        Some(value) => caller.with(FRAME_POINTER, value),
+        None => caller,
     };
 
     // A leaf may have no frame at all.
-    if interrupted && let Some((caller, _)) = returning_through(sp) {
-        return Ok(caller);
+    if interrupted && let Some((caller, _)) = returning_through(target, sp) {
+        return Ok(with_frame_pointer(caller));
     }
-    if let Some(caller) = frame_pointer.and_then(|frame| by_frame_pointer(target, sp, frame)) {
-        return Ok(caller);
-    }
-    // Stale return addresses abound, so settle only for one that leads back to firm ground.
-    let slots = (0..SEARCH_WORDS).map(|index| sp.wrapping_add(index * 8));
-    let found = slots.filter_map(returning_through).find(|(caller, module)| {
+    let by_chain = frame_pointer.and_then(|frame| by_frame_pointer(target, sp, frame));
+    by_chain
+        .or_else(|| search(target, sp, u64::MAX).map(with_frame_pointer))
+        .ok_or(End::NoUnwindInfo)
+}
+
+fn returning_through(target: &impl Target, slot: u64) -> Option<(Registers, Module)> {
+    let address = target.word(slot)?;
+    let module = target.module(address.wrapping_sub(1))?;
+    call_before(target, address)?;
+    Some((Registers::at(address, slot.wrapping_add(8)), module))
+}
+
+/// Stale return addresses abound, so this settles only for one that leads back to firm ground.
+fn search(target: &impl Target, sp: u64, top: u64) -> Option<Registers> {
+    let slots = (sp..top).step_by(8).take(SEARCH_WORDS);
+    let mut callers = slots.filter_map(|slot| returning_through(target, slot));
+    let found = callers.find(|(caller, module)| {
         Function::find(target, module, (caller.pc() - 1).wrapping_sub(module.bias)).is_some()
     });
-    found.map(|(caller, _)| caller).ok_or(End::NoUnwindInfo)
+    found.map(|(caller, _)| caller)
 }
 
 fn by_frame_pointer(target: &impl Target, sp: u64, frame: u64) -> Option<Registers> {
     if !frame.is_multiple_of(8) || frame.checked_sub(sp)? > LARGEST_FRAME {
         return None;
     }
-    let address = target.word(frame.checked_add(8)?)?;
-    // Runtimes forge return addresses (the JVM's interpreter, Go's first frame), so where the
-    // chain goes on or ends cleanly, any address that can be read will do.
-    let next = target.word(frame)?;
+    let (address, next) = (target.word(frame.checked_add(8)?)?, target.word(frame)?);
+    // A pointer to a function is no return address, unless the chain goes on or ends cleanly.
     let chain_holds =
         next == 0 || next.checked_sub(frame).is_some_and(|size| size <= LARGEST_FRAME);
-    if call_before(target, address).is_none() && !(chain_holds && target.word(address).is_some()) {
-        return None;
-    }
-    let mut caller = Registers::at(address, frame.checked_add(16)?);
-    caller.set(FRAME_POINTER, next);
-    Some(caller)
+    let is_likely = chain_holds || call_before(target, address).is_some();
+    (is_likely && is_return_address(target, address)).then_some(Registers::with_frame_pointer(
+        address,
+        frame.checked_add(16)?,
+        next,
+    ))
 }

@@ -7,11 +7,15 @@ mod guess;
 mod instruction;
 mod registers;
 mod rule;
+mod signal;
 mod system_call;
 
 pub(crate) use frame_pointer::{Recovery, recover_frame_pointer};
-pub(crate) use guess::{guess_caller, starts_thread};
+pub(crate) use guess::{
+    guess_caller, has_frames_above, is_outermost, is_return_address, starts_thread,
+};
 pub use registers::Registers;
 pub(crate) use registers::{INSTRUCTION_POINTER, REGISTER_COUNT, STACK_POINTER};
 pub(crate) use rule::{Action, Rule};
+pub use signal::{interrupted_by_signal, is_signal_return};
 pub use system_call::system_call_number;

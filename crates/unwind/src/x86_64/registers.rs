@@ -44,9 +44,20 @@ impl Registers {
         registers
     }
 
+    /// The same, with one more register by its DWARF number.
+    pub fn with(mut self, index: usize, value: u64) -> Self {
+        self.set(index, value);
+        self
+    }
+
     /// A register by its DWARF number, if it is known.
     pub fn value(&self, index: usize, memory: &impl Memory) -> Option<u64> {
         self.get(index, memory).ok()
+    }
+
+    /// The same for one that needs no read of memory.
+    pub fn plain(&self, index: usize) -> Option<u64> {
+        (self.knows(index) && self.saved >> index & 1 == 0).then(|| self.values[index])
     }
 
     /// The instruction pointer.

@@ -1,7 +1,7 @@
 //! An ordinary row of `.eh_frame`, packed into one word.
 //!
 //! ```text
-//! bits 0-1    the action
+//! bits 0-1    1, for `Action::Return`; any other action is the whole word
 //!      2-5    the register that the frame address is counted from
 //!      6-35   five bits for each callee-saved register: 0, or its slot below the frame address
 //!      36-63  the frame address's offset
@@ -10,9 +10,7 @@
 use gimli::{CfaRule, Register, RegisterRule};
 use softstep_spool::End;
 
-use super::registers::{
-    CALLEE_SAVED, FRAME_POINTER, INSTRUCTION_POINTER, REGISTER_COUNT, STACK_POINTER,
-};
+use super::registers::{CALLEE_SAVED, INSTRUCTION_POINTER, REGISTER_COUNT, STACK_POINTER};
 use crate::eh_frame::Row;
 use crate::{Extent, Memory, Registers};
 
@@ -25,10 +23,14 @@ const OFFSET_SHIFT: u32 = 36;
 pub(crate) enum Action {
     /// It has a caller, whose return address lies just below the frame address.
     Return = 1,
-    /// It is the thread's first.
-    Root = 2,
+    /// Its rules give it no return address, as they do for a thread's first frame.
+    Undefined = 4,
+    /// Its language's own tables say that it is the first.
+    First = 8,
+    /// It may have changed stacks.
+    Switching = 12,
     /// There is no unwind information for it.
-    Unknown = 3,
+    Unknown = 16,
 }
 
 /// How to get from a frame to its caller.
@@ -50,10 +52,10 @@ impl Rule {
     pub fn of(extent: Extent) -> Self {
         const FRAME_POINTER_SLOT: u64 = 2 << (SLOTS_SHIFT + SLOT_BITS);
         let (base, offset, slots) = match extent {
-            Extent::First => return Self(Action::Root as u64),
+            Extent::First => return Self(Action::First as u64),
+            Extent::Switching => return Self(Action::Switching as u64),
             Extent::Bytes(0) => (STACK_POINTER, 8, 0),
             Extent::Bytes(bytes) => (STACK_POINTER, u64::from(bytes) + 8, FRAME_POINTER_SLOT),
-            Extent::ByFramePointer => (FRAME_POINTER, 16, FRAME_POINTER_SLOT),
         };
         let bits = Action::Return as u64 | (base as u64) << BASE_SHIFT | slots;
         match offset >> (64 - OFFSET_SHIFT) {
@@ -65,7 +67,7 @@ impl Rule {
     /// Packs a row, if it is ordinary.
     pub fn from_row(row: &Row) -> Option<Self> {
         match row.register(Register(INSTRUCTION_POINTER as u16)) {
-            None | Some(RegisterRule::Undefined) => return Some(Self(Action::Root as u64)),
+            None | Some(RegisterRule::Undefined) => return Some(Self(Action::Undefined as u64)),
             Some(RegisterRule::Offset(-8)) => {}
             Some(_) => return None,
         }
@@ -95,9 +97,11 @@ impl Rule {
 
     #[inline]
     pub fn action(self) -> Action {
-        match self.0 & 3 {
-            1 => Action::Return,
-            2 => Action::Root,
+        match self.0 {
+            bits if bits & 1 == 1 => Action::Return,
+            4 => Action::Undefined,
+            8 => Action::First,
+            12 => Action::Switching,
             _ => Action::Unknown,
         }
     }

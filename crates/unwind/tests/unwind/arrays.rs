@@ -141,6 +141,22 @@ fn a_null_return_address_is_a_root() {
 }
 
 #[test]
+fn a_claim_to_be_the_root_is_overruled_where_the_stack_goes_on() {
+    let expected = |first| (vec![first, START], End::Guessed);
+    assert_eq!(Program::new(&[0, back_in(START)]).walk(BIAS + LEAF, STACK, 0), expected(LEAF));
+    assert_eq!(Program::new(&[7, back_in(START)]).walk(BIAS + START, STACK, 0), expected(START));
+}
+
+#[test]
+fn data_is_never_taken_for_a_caller() {
+    let program = Program::new(&[STACK + 24, back_in(START), 0, 0, 0]);
+    assert_eq!(program.walk(BIAS + LEAF, STACK, 0), (vec![LEAF, START], End::Guessed));
+    let program = Program::new(&[0, STACK + 24, 0, 0, 0]);
+    let expected = (vec![NO_INFORMATION], End::NoUnwindInfo);
+    assert_eq!(program.walk(BIAS + NO_INFORMATION, STACK, STACK), expected);
+}
+
+#[test]
 fn a_stack_that_ends_early_keeps_its_frames() {
     let walked = Program::new(&[back_in(LEAF)]).walk(BIAS + LEAF, STACK, 0);
     assert_eq!(walked, (vec![LEAF, LEAF], End::Unreadable));

@@ -6,7 +6,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use softstep_entry::elf::Segment;
-use softstep_runtimes::cpython::{Interpreter, TELLTALE, UNKNOWN_VERSION};
+use softstep_runtimes::cpython::{Interpreter, States, TELLTALE, UNKNOWN_VERSION};
 use softstep_spool::{End, Frame, StackBuffer};
 use softstep_unwind::{Module, Target};
 
@@ -14,6 +14,7 @@ use super::{Heap, with_names};
 use crate::loader::Object;
 use crate::memory::Reader;
 use crate::runtimes::{self, Interrupted};
+use crate::x86_64;
 
 /// A host may unload its interpreter and load it again elsewhere, or hold several.
 const MAX_LOADED: usize = 8;
@@ -93,34 +94,40 @@ pub fn meet(object: &Object, key: u64) -> Option<()> {
 }
 
 impl Loaded {
-    fn state(&self, interrupted: &Interrupted, heap: &Heap) -> Option<u64> {
-        if let Some(own_state) = self.own_state {
-            let state = Some(own_state()).filter(|&state| state != 0)?;
-            return Some(self.interpreter.running_state(heap, state));
-        }
-        // While this thread is inside the library, nobody can unload it.
+    /// While a thread is inside the library, nobody can unload it.
+    fn holds(&self, interrupted: &Interrupted) -> bool {
         let mut is_inside = false;
         interrupted.walk_native(|frame, _| {
             is_inside |= matches!(frame, Frame::Native { module, .. } if module == self.module.key);
         });
         let is_here = |now: &Module| (now.key, now.bias) == (self.module.key, self.module.bias);
-        is_inside.then(|| interrupted.own.module(self.module.start))?.filter(is_here)?;
-        let (known, tid) = (&interrupted.thread.python.state, interrupted.thread.tid.get());
-        if !self.interpreter.is_in_use(heap, known.get(), tid) {
-            known.set(self.interpreter.state_of(heap, tid)?);
+        is_inside && interrupted.own.module(self.module.start).as_ref().is_some_and(is_here)
+    }
+
+    fn states(&self, interrupted: &Interrupted, heap: &Heap) -> Option<States> {
+        match self.own_state {
+            Some(own_state) if !self.interpreter.has_subinterpreters(heap) => {
+                return Some(own_state()).filter(|&state| state != 0).map(States::only);
+            }
+            None if !self.holds(interrupted) => return None,
+            _ => {}
         }
-        Some(known.get())
+        // In glibc and musl a `pthread_t` is the thread pointer.
+        let (known, own) = (&interrupted.thread.python.state, x86_64::thread_pointer());
+        let states = self.interpreter.states_of(heap, known.get(), |pthread| pthread == own)?;
+        known.set(states.innermost());
+        Some(states)
     }
 }
 
 pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
     LOADED.iter().map_while(Place::get).find_map(|loaded| {
         let heap = Heap::new(&interrupted.own.reader);
-        let state = loaded.state(interrupted, &heap)?;
+        let states = loaded.states(interrupted, &heap)?;
         Some(with_names(|names| {
             loaded
                 .interpreter
-                .weave(&heap, state, names, stack, |visit| interrupted.walk_native(visit))
+                .weave(&heap, &states, names, stack, |visit| interrupted.walk_native(visit))
         }))
     })
 }

@@ -6,7 +6,7 @@ use core::ffi::{c_int, c_void};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use softstep_runtimes::pypy::{COMPILED, INTERPRETED};
+use softstep_runtimes::pypy::{COMPILED, Callees, INTERPRETED};
 use softstep_spool::{End, Frame, StackBuffer};
 use softstep_unwind::Target;
 
@@ -19,6 +19,10 @@ use crate::thread::Thread;
 
 /// Another thread's turn at the handler is over within this many spins, unless it has lost its CPU.
 const PATIENCE: usize = 1000;
+/// In an answer, the address that comes with each entry for compiled code.
+const MACHINE_CODE: u64 = 6;
+/// An answer with this many entries may have run out of room.
+const FULL_ANSWER: usize = 500;
 
 /// The id of the process in which a thread is in the handler, or 0. So a forked copy finds it free.
 static ASKING: AtomicU32 = AtomicU32::new(0);
@@ -77,39 +81,37 @@ pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
     // PyPy's own native frames have no names, and bear no relation to the Python ones.
     let pc = interrupted.context.registers().pc();
     let leaf = interrupted.own.module(pc);
+    let mut end = End::Root;
     if leaf.is_some() && !(directory.start..directory.end).contains(&pc) {
         let own = interrupted.own.module(directory.start).map(|module| module.key);
-        let mut is_outside = true;
-        interrupted.walk_native(|frame, _| {
-            is_outside &= matches!(frame, Frame::Native { module, .. } if Some(module) != own);
-            if is_outside {
-                stack.push(frame);
-            }
-        });
+        let mut callees = Callees::new(own);
+        let native_end = interrupted.walk_native(|frame, _| callees.add(frame, stack));
+        end = callees.end(native_end);
     }
 
     with_names(|names| {
-        let mut push = |code| stack.push(directory.frame(&heap, code, names));
-        let mut is_answered = false;
+        // How many entries of the stack the answer covers. It has room for about 500 frames.
+        let mut covered = 0;
         if directory.stack(&heap, pthread).any(|(kind, _)| kind == COMPILED) {
             ask(interrupted, leaf.is_none(), &mut |words| {
-                let mut callee = (0, 0);
-                for pair in words.as_chunks::<2>().0 {
+                let (pairs, mut callee) = (words.as_chunks::<2>().0, (0, 0));
+                for pair in pairs {
                     let [kind, code] = pair.map(u64::from_le_bytes);
                     // A function that began in the interpreter and went on compiled is there twice.
                     if kind == COMPILED || kind == INTERPRETED && callee != (COMPILED, code) {
-                        push(code);
-                        is_answered = true;
+                        end = end.or(directory.push(&heap, code, names, stack));
                     }
+                    covered += usize::from(kind == INTERPRETED || kind == MACHINE_CODE);
                     callee = (kind, code);
+                }
+                match pairs.len() {
+                    0 => {}
+                    FULL_ANSWER.. => stack.push(Frame::Gap),
+                    _ => covered = usize::MAX,
                 }
             });
         }
-        if !is_answered {
-            let interpreted =
-                directory.stack(&heap, pthread).filter(|&(kind, _)| kind == INTERPRETED);
-            interpreted.for_each(|(_, code)| push(code));
-        }
-    });
-    Some(End::Root)
+        let rest = directory.stack(&heap, pthread).skip(covered);
+        Some(end.or(directory.push_entries(&heap, rest, names, stack)))
+    })
 }

@@ -261,8 +261,7 @@ pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
             weaver.push(frame, at.pc(), at.sp())
         });
     let mut root = note.root.get();
-    weaver.finish(end, &mut root);
+    let end = weaver.finish(end, &mut root);
     note.root.set(root);
-    // However the native walk ended, Ruby's frames are whole.
-    Some(End::Root)
+    Some(end)
 }

@@ -4,7 +4,7 @@
 //! whose Ruby thread has ended, under a frame that is half built, or while objects are moved.
 
 use core::ops::Range;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use softstep_runtimes::ruby::{Entry, MAX_ENTRIES};
 use softstep_unwind::Memory;
@@ -18,6 +18,11 @@ use crate::{process, x86_64};
 
 /// In an execution context.
 pub const THREAD_OFFSET: u64 = 48;
+const FIBER_OFFSET: u64 = 40;
+/// In a fiber: its object, which a thread's first fiber gets only when another is made.
+const FIBER_OBJECT_OFFSET: u64 = 16;
+/// A fiber holds its context, and is no longer than this.
+const FIBER_BYTES: u64 = 1024;
 /// In a control frame.
 const CODE_OFFSET: u64 = 16;
 const RECEIVER_OFFSET: u64 = 24;
@@ -41,8 +46,8 @@ const DEFINED_IN_RUBY: u64 = 0;
 const DEFINED_IN_C: u64 = 1;
 
 const MAX_NESTED_BLOCKS: usize = 256;
-/// Room is kept for a gap and for the collector's two frames.
-const FRAMES_AT_EACH_END: u64 = (MAX_ENTRIES as u64 - 3) / 2;
+/// Room is kept for a gap, the collector's two frames and the last entry.
+const FRAMES_AT_EACH_END: u64 = (MAX_ENTRIES as u64 - 4) / 2;
 
 /// The fiber that the calling thread is running.
 pub struct Context {
@@ -52,6 +57,9 @@ pub struct Context {
     /// The address, on the native stack, of the innermost place that catches exceptions.
     pub innermost: u64,
     pub thread: u64,
+    address: u64,
+    /// The native stack that the thread began on, or nothing if that is not known.
+    thread_stack: Range<u64>,
 }
 
 impl Context {
@@ -80,7 +88,49 @@ impl Context {
             stack_start: start,
             innermost,
             thread: ruby_thread,
+            address: context,
+            thread_stack: thread.stack.get().low..thread.stack.get().high,
         })
+    }
+
+    /// The fiber that has resumed this one, and waits for it.
+    fn resumer(&self, reader: &Reader) -> Option<Self> {
+        /// Where a fiber names that one, once it has been found. The next word of that one names
+        /// the fiber in turn.
+        static LINK_OFFSET: AtomicU64 = AtomicU64::new(0);
+        let fiber = reader.word(self.address + FIBER_OFFSET)?;
+        let inset = self.address.checked_sub(fiber).filter(|&inset| inset < FIBER_BYTES)?;
+        let linked_at = |offset: u64| {
+            let other = reader.word(fiber + offset).filter(|it| it.is_multiple_of(8))?;
+            let context = other.checked_add(inset).filter(|_| other != fiber)?;
+            (reader.word(context.checked_add(FIBER_OFFSET)?)? == other
+                && reader.word(other + offset + 8)? == fiber)
+                .then_some(context)
+                .inspect(|_| LINK_OFFSET.store(offset, Relaxed))
+        };
+        let address = match LINK_OFFSET.load(Relaxed) {
+            0 => (inset + THREAD_OFFSET..FIBER_BYTES).step_by(8).find_map(linked_at),
+            offset => linked_at(offset),
+        }?;
+        let [start, words, leaf, innermost] = [0, 8, 16, 24].map(|at| reader.word(address + at));
+        let (start, leaf) = (start.filter(|&start| start != 0)?, leaf?);
+        let end = start.checked_add(words?.checked_mul(8)?)?;
+        (start..end).contains(&leaf).then_some(Self {
+            frames: leaf..end,
+            stack_start: start,
+            innermost: innermost?,
+            address,
+            thread: self.thread,
+            thread_stack: self.thread_stack.clone(),
+        })
+    }
+
+    /// Whether it is surely the fiber with which its thread began.
+    fn is_first(&self, reader: &Reader) -> bool {
+        self.thread_stack.contains(&self.innermost) || {
+            let fiber = reader.word(self.address + FIBER_OFFSET).unwrap_or(0);
+            reader.word(fiber + FIBER_OBJECT_OFFSET).is_none_or(|object| object == 0)
+        }
     }
 
     /// Puts the stack in the note. `is_tick` says that the thread may be at any instruction.
@@ -132,10 +182,53 @@ impl Context {
         }
     }
 
-    fn read(&self, vm: &Vm, note: &Note, mut count: usize, doubts_leaf: bool, doubts_all: bool) {
+    fn depth(&self, vm: &Vm) -> u64 {
+        (self.frames.end - self.frames.start) / frame_bytes(vm)
+    }
+
+    /// Adds its frames to the first `count` entries, and then those of the fibers that wait for it.
+    fn read(&self, vm: &Vm, note: &Note, count: usize, doubts_leaf: bool, doubts_all: bool) {
+        let mut count = self.read_own(vm, note, count, doubts_leaf, doubts_all);
+        let (reader, mut resumer) = (Reader::default(), None::<Self>);
+        let mut fibers = 0..MAX_ENTRIES;
+        let last = loop {
+            let fiber = resumer.as_ref().unwrap_or(self);
+            if fiber.is_first(&reader) {
+                break None;
+            }
+            match fiber.resumer(&reader) {
+                None => break Some(Entry::NO_CALLER).filter(|_| !self.thread_stack.is_empty()),
+                Some(next)
+                    if count as u64 + next.depth(vm) > 2 * FRAMES_AT_EACH_END
+                        || fibers.next().is_none() =>
+                {
+                    break Some(Entry::GAP);
+                }
+                Some(next) => {
+                    count = next.read_own(vm, note, count, false, true);
+                    resumer = Some(next);
+                }
+            }
+        };
+        count += last.map_or(0, |entry| {
+            note.entries[count].store(entry.0, Relaxed);
+            1
+        });
+        note.heading.count.store(count as u64, Relaxed);
+    }
+
+    /// Gives the new count of entries.
+    fn read_own(
+        &self,
+        vm: &Vm,
+        note: &Note,
+        mut count: usize,
+        doubts_leaf: bool,
+        doubts_all: bool,
+    ) -> usize {
         // SAFETY: a live context's stack is allocated.
         let reader = unsafe { Reader::trusting(self.stack_start..self.frames.end) };
-        let depth = (self.frames.end - self.frames.start) / frame_bytes(vm);
+        let depth = self.depth(vm);
         let (mut index, collections) = (0, vm.collections.load(Relaxed));
         while index < depth {
             let entry = if index == FRAMES_AT_EACH_END && depth > 2 * FRAMES_AT_EACH_END {
@@ -153,7 +246,7 @@ impl Context {
             }
             index += 1;
         }
-        note.heading.count.store(count as u64, Relaxed);
+        count
     }
 }
 

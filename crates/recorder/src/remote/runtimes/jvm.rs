@@ -19,6 +19,9 @@ pub struct JavaNotes {
     /// The name or a frame could not be read. Both may be reached through the machine's list of
     /// threads, which is replaced whenever one starts or ends, so another walk may do better.
     pub is_incomplete: bool,
+    /// The address of the JVM's `DebugNonSafepoints`, if the walk has found a JVM in which nobody
+    /// has turned that on or off.
+    pub unset_flag: Option<u64>,
 }
 
 /// What one walk needs, and adds to.
@@ -43,6 +46,32 @@ impl VirtualMachine {
         Some(Self { layout, salt: crate::spool_folder::random_id() as u64 })
     }
 
+    /// Without this flag the compiler says where code came from only at safepoints.
+    pub fn unset_flag(&self, memory: &impl Memory) -> Option<u64> {
+        let flag = self.layout.unset_flag(memory, "DebugNonSafepoints")?;
+        (memory.word(flag)? as u8 == 0).then_some(flag)
+    }
+
+    pub fn has_code_at(&self, memory: &impl Memory, address: u64) -> bool {
+        CodeCache::read(memory, &self.layout).is_some_and(|code| code.contains(address))
+    }
+
+    fn with_machine<M: Memory, T>(
+        &self,
+        memory: &M,
+        walk: &JavaWalk,
+        work: impl FnOnce(&Machine<M>) -> Option<T>,
+    ) -> Option<T> {
+        let namer = |first_line, text: &[u8]| {
+            walk.functions
+                .borrow_mut()
+                .with_names(Language::Java, 0, |names| (names.define)(text, first_line))
+        };
+        let (layout, code) = (&self.layout, &CodeCache::read(memory, &self.layout)?);
+        let (salt, tid) = (self.salt, walk.tid);
+        work(&Machine { memory, layout, code, memos: &MEMOS, salt, namer: &namer, tid })
+    }
+
     /// As [`softstep_unwind::Target::pass_generated`].
     pub fn pass(
         &self,
@@ -52,28 +81,22 @@ impl VirtualMachine {
         is_interrupted: bool,
         visit: &mut dyn FnMut(Frame),
     ) -> Option<Result<(), End>> {
-        let namer = |first_line, text: &[u8]| {
-            walk.functions
-                .borrow_mut()
-                .with_names(Language::Java, 0, |names| (names.define)(text, first_line))
-        };
-        let (layout, code) = (&self.layout, &CodeCache::read(memory, &self.layout)?);
-        let machine = Machine {
-            memory,
-            layout,
-            code,
-            memos: &MEMOS,
-            salt: self.salt,
-            namer: &namer,
-            tid: walk.tid,
-        };
-        let passed = machine.pass(registers, is_interrupted, visit)?;
+        let passed =
+            self.with_machine(memory, walk, |it| it.pass(registers, is_interrupted, visit))?;
+        self.note_name(memory, walk);
         let mut notes = walk.notes.borrow_mut();
-        if std::mem::take(&mut notes.wants_name) {
-            notes.name = machine.thread_name(&mut [0; MAX_NAME_BYTES]).map(<[u8]>::to_vec);
-            notes.is_incomplete = notes.name.is_none();
-        }
-        notes.is_incomplete |= passed.is_err();
+        notes.is_incomplete |= passed.is_err() || notes.wants_name;
         Some(passed)
+    }
+
+    /// Reads the thread's name, if that is wanted.
+    pub fn note_name(&self, memory: &impl Memory, walk: &JavaWalk) {
+        if walk.notes.borrow().wants_name {
+            let name = self.with_machine(memory, walk, |machine| {
+                machine.thread_name(&mut [0; MAX_NAME_BYTES]).map(<[u8]>::to_vec)
+            });
+            let mut notes = walk.notes.borrow_mut();
+            (notes.wants_name, notes.name) = (name.is_none(), name);
+        }
     }
 }

@@ -4,12 +4,17 @@ pub mod jvm;
 mod python;
 mod ruby;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustc_hash::FxHashSet;
+use softstep_runtimes::cpython::Interpreter;
 use softstep_runtimes::{Memo, Names};
 use softstep_spool::{End, Frame, Language, StackBuffer};
 use softstep_unwind::{Module, Target};
+
+use super::snapshot::Snapshot;
+use super::window::Window;
 
 /// Agents count their ids from 1, and never come near this.
 static NEXT_ID: AtomicU64 = AtomicU64::new(1 << 35);
@@ -20,6 +25,10 @@ pub trait Inspected: Target {
     fn symbol(&self, module: &Module, name: &str) -> Option<u64>;
     /// Each copy of the agent in it.
     fn agents(&self) -> Vec<Module>;
+    /// The kernel's copy of the stack, unless the thread is asleep.
+    fn window(&self) -> Option<&Window<'_>>;
+    /// The first snapshot of the thread's Python frames since that copy.
+    fn python_snapshot(&self, interpreter: &Arc<Interpreter>) -> Option<Arc<Snapshot>>;
 }
 
 /// The thread that is walked.
@@ -29,8 +38,6 @@ pub struct Subject {
     pub tid: u32,
     /// The word that it sleeps on.
     pub futex: Option<u64>,
-    /// Whether it has gone to sleep since its native stack was copied.
-    pub has_moved_on: bool,
 }
 
 #[derive(Clone, Copy)]

@@ -1,22 +1,38 @@
 //! Another process's Python frames. A sleeper's hold still, whoever has the GIL. Those of a running
-//! thread are read a moment after its sample, which is as fair a time so long as it still runs.
+//! thread come from a [`Snapshot`], and are joined to its native frames only if it has not moved.
+
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use softstep_runtimes::Names;
 use softstep_runtimes::cpython::{self, Interpreter};
 use softstep_runtimes::pypy::{self, Directory};
+use softstep_runtimes::{Names, is_thread};
 use softstep_spool::{End, Frame, StackBuffer};
-use softstep_unwind::Module;
+use softstep_unwind::{Memory, Module};
 
 use super::{Inspected, NativeFrame, Subject, Woven};
+use crate::remote::snapshot::Snapshot;
+use crate::remote::window::Window;
 
 /// Past this many, the threads are forgotten and found again, so those that have ended do not add up.
 const MAX_THREADS: usize = 1 << 14;
+/// The call that a Python frame has made is still the same one if this many of its native frames
+/// are unchanged. The first few are alike for every call, but hold its registers and arguments.
+const TELLING_FRAMES: usize = 4;
+
+/// A snapshot, and for the names of its functions the process as it is now.
+struct Backed<'a, M>(&'a Snapshot, &'a M);
+
+impl<M: Memory> Memory for Backed<'_, M> {
+    fn word(&self, address: u64) -> Option<u64> {
+        self.0.word(address).or_else(|| self.1.word(address))
+    }
+}
 
 #[derive(Default)]
 pub struct Python {
     /// With the key of its module.
-    cpython: Option<(u64, Interpreter)>,
+    cpython: Option<(u64, Arc<Interpreter>)>,
     pypy: Option<Module>,
     directory: Option<Directory>,
     /// By thread id: CPython's state for it, or under PyPy its `pthread_t`.
@@ -27,8 +43,8 @@ impl Python {
     pub fn meet(&mut self, process: &impl Inspected, module: &Module) {
         let symbol = |name: &str| process.symbol(module, name);
         if symbol(cpython::TELLTALE).is_some() {
-            self.cpython =
-                Interpreter::identify(process, module, symbol).map(|found| (module.key, found));
+            self.cpython = Interpreter::identify(process, module, symbol)
+                .map(|found| (module.key, Arc::new(found)));
         } else if symbol(pypy::TELLTALE).is_some() {
             self.pypy = Some(*module);
         }
@@ -50,25 +66,20 @@ impl Python {
             self.threads.clear();
         }
         let Some((key, interpreter)) = &self.cpython else {
-            return self.weave_pypy(process, subject, native, names, stack);
+            return self.weave_pypy(process, subject, (native, end), names, stack);
         };
-        let (outside, inside) = native.split_at(first_in(*key, native)?);
-        if subject.has_moved_on {
-            outside.iter().for_each(|native| stack.push(native.frame));
-            stack.push(names.unreadable());
-            inside.iter().for_each(|native| stack.push(native.frame));
+        first_in(*key, native)?;
+        if let Some(window) = process.window() {
+            let end = weave_sampled(process, (interpreter, window), (native, end), names, stack)?;
             return Some(Woven { end, awaits_lock: false });
         }
-        let state = self.threads.entry(subject.tid).or_default();
-        if !interpreter.is_in_use(process, *state, subject.tid) {
-            *state = interpreter.state_of(process, subject.tid)?;
-        }
-        let end = interpreter.weave(process, *state, names, stack, |visit| {
-            native.iter().for_each(|native| visit(native.frame, native.sp));
-            end
-        });
+        let known = self.threads.entry(subject.tid).or_default();
+        let states =
+            interpreter.states_of(process, *known, |it| is_thread(process, it, subject.tid))?;
+        *known = states.innermost();
+        let end = interpreter.weave(process, &states, names, stack, replay(native, end));
         let awaits_lock =
-            subject.futex.is_some_and(|futex| interpreter.is_gil(process, *state, futex));
+            subject.futex.is_some_and(|futex| interpreter.is_gil(process, *known, futex));
         Some(Woven { end, awaits_lock })
     }
 
@@ -76,11 +87,12 @@ impl Python {
         &mut self,
         process: &impl Inspected,
         subject: Subject,
-        native: &[NativeFrame],
+        (native, end): (&[NativeFrame], End),
         names: &mut Names,
         stack: &mut StackBuffer,
     ) -> Option<Woven> {
-        let module = self.pypy?;
+        // No snapshot holds its frames, so a running thread has native ones only.
+        let module = self.pypy.filter(|_| process.window().is_none())?;
         if self.directory.is_none() {
             self.directory = process.agents().iter().find_map(|agent| {
                 let address = process.word(process.symbol(agent, pypy::DIRECTORY_SYMBOL)?)?;
@@ -89,23 +101,55 @@ impl Python {
         }
         let directory = self.directory?;
         let pthread = self.threads.entry(subject.tid).or_default();
-        if !softstep_runtimes::is_thread(process, *pthread, subject.tid) {
+        if !is_thread(process, *pthread, subject.tid) {
             *pthread = directory.pthread_of(process, subject.tid)?;
         }
-        let mut codes = directory
-            .stack(process, *pthread)
-            .filter(|&(kind, _)| kind == pypy::INTERPRETED)
-            .peekable();
-        codes.peek()?;
-        let outside = &native[..first_in(module.key, native).unwrap_or(native.len())];
-        let outside =
-            outside.iter().take_while(|native| matches!(native.frame, Frame::Native { .. }));
-        outside.for_each(|native| stack.push(native.frame));
-        codes.for_each(|(_, code)| stack.push(directory.frame(process, code, names)));
+        let mut entries = directory.stack(process, *pthread).peekable();
+        entries.peek()?;
+        let mut callees = pypy::Callees::new(Some(module.key));
+        native.iter().for_each(|native| callees.add(native.frame, stack));
+        let end = callees.end(end).or(directory.push_entries(process, entries, names, stack));
         // Every other lock of PyPy's is on the heap.
         let is_static = |futex| (directory.start..directory.end).contains(&futex);
-        Some(Woven { end: End::Root, awaits_lock: subject.futex.is_some_and(is_static) })
+        Some(Woven { end, awaits_lock: subject.futex.is_some_and(is_static) })
     }
+}
+
+fn replay(native: &[NativeFrame], end: End) -> impl Fn(&mut dyn FnMut(Frame, u64)) -> End {
+    move |visit| {
+        native.iter().for_each(|native| visit(native.frame, native.sp));
+        end
+    }
+}
+
+/// `None` if the thread was running no Python code.
+fn weave_sampled(
+    process: &impl Inspected,
+    (interpreter, window): (&Arc<Interpreter>, &Window),
+    (native, end): (&[NativeFrame], End),
+    names: &mut Names,
+    stack: &mut StackBuffer,
+) -> Option<End> {
+    let snapshot = process.python_snapshot(interpreter);
+    let evaluator = native.iter().position(|native| interpreter.is_evaluator(native.frame));
+    if let Some(snapshot) = snapshot.as_deref()
+        && let Some(states) = &snapshot.python
+    {
+        let memory = Backed(snapshot, process);
+        let callee = evaluator.map_or(0, |index| index.saturating_sub(TELLING_FRAMES));
+        if window.is_same_in(snapshot, native[callee].sp..native.last()?.sp) {
+            return Some(interpreter.weave(&memory, states, names, stack, replay(native, end)));
+        }
+        // Any moment at which it still runs is as fair as that of the sample, but a sleep is not.
+        if evaluator.is_some() && !snapshot.was_asleep {
+            return Some(interpreter.weave(&memory, states, names, stack, replay(&[], End::Late)));
+        }
+    }
+    let (callees, callers) = native.split_at(evaluator?);
+    callees.iter().for_each(|native| stack.push(native.frame));
+    stack.push(names.unreadable());
+    callers.iter().for_each(|native| stack.push(native.frame));
+    Some(End::Unreadable)
 }
 
 fn first_in(key: u64, native: &[NativeFrame]) -> Option<usize> {

@@ -46,7 +46,9 @@ impl Ruby {
         (native, end): (&[NativeFrame], End),
         stack: &mut StackBuffer,
     ) -> Option<Woven> {
-        let note = self.is_present.then(|| self.find_note(process, tid))??;
+        // The note of a running thread is of another moment than its sample.
+        let is_readable = self.is_present && process.window().is_none();
+        let note = is_readable.then(|| self.find_note(process, tid))??;
         if self.threads.len() as u64 > MAX_THREADS {
             self.threads.clear();
         }
@@ -69,8 +71,7 @@ impl Ruby {
         let mut weaver =
             Weaver::new(innermost, code, entries.iter().copied(), |frame| stack.push(frame));
         native.iter().for_each(|native| weaver.push(native.frame, native.pc, native.sp));
-        weaver.finish(end, root);
-        Some(Woven { end: End::Root, awaits_lock })
+        Some(Woven { end: weaver.finish(end, root), awaits_lock })
     }
 
     /// When a thread that has been walked began to wait for the GVL, if it is waiting.

@@ -1,0 +1,73 @@
+"""Alternates brief calls of some kind for some CPU seconds: `a` calls only `x`, and `b` only `y`."""
+
+import asyncio
+import os
+import sys
+import time
+import zlib
+
+DATA = bytes(range(256)) * 4
+
+
+def x():
+    for _ in (1, 2, 3):
+        pass
+
+
+def y():
+    for _ in (1, 2, 3):
+        pass
+
+
+def python():
+    def a():
+        x()
+
+    def b():
+        y()
+
+    for _ in range(10000):
+        a()
+        b()
+
+
+def native():
+    """`a` alone reaches `deflate`, through a line that `b` shares."""
+
+    def call(function, data):
+        function(data)
+
+    def a():
+        call(zlib.compress, DATA)
+
+    def b():
+        call(sorted, DATA)
+
+    for _ in range(100):
+        a()
+        b()
+
+
+def coroutines():
+    """Like a server, it sleeps between brief bursts of work."""
+
+    async def a():
+        for _ in range(300):
+            x()
+
+    async def b():
+        for _ in range(300):
+            y()
+
+    async def serve():
+        for _ in range(50):
+            await a()
+            await b()
+            await asyncio.sleep(0.0001)
+
+    asyncio.run(serve())
+
+
+print("pid", os.getpid(), flush=True)
+while time.process_time() < float(sys.argv[2]):
+    globals()[sys.argv[1]]()

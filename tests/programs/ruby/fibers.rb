@@ -1,0 +1,27 @@
+# frozen_string_literal: true
+
+# Works in fibers, and in a native routine that has no unwind information.
+
+require_relative "work"
+
+def in_resumed = burn(200)
+def in_nested = Fiber.new { in_resumed }.resume
+def resumer = Fiber.new { in_nested }.resume
+
+def in_enumerator = burn(200)
+def taker = Enumerator.new { _1 << in_enumerator }.next
+
+def in_transferred = burn(200)
+
+def in_routine(routine)
+  goal = cpu_ms + 200
+  routine.call(3_000_000, 0) while cpu_ms < goal
+end
+
+resumer
+taker
+Fiber.new { in_transferred }.transfer
+ARGV.each do |library|
+  require "fiddle"
+  in_routine(Fiddle::Function.new(Fiddle.dlopen(library)["has_no_rules"], [Fiddle::TYPE_LONG] * 2, Fiddle::TYPE_VOID))
+end

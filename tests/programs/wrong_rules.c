@@ -1,0 +1,34 @@
+// Spends 100 ms in each of some routines whose unwind rules are wrong or missing, as hand-written
+// ones often are, and then again in a thread.
+#include "burn.h"
+#include <pthread.h>
+
+// It counts its first argument down between these instructions.
+#define ROUTINE(name, before, after)                                      \
+    void name(long rounds, void *data);                                   \
+    __asm__(".text\n.globl " #name "\n.type " #name ", @function\n"       \
+            #name ":\n" before "\n"                                       \
+            "1: dec %rdi\njnz 1b\n" after "\n.size " #name ", . - " #name)
+
+// Its rules miss the push, so they take what it has pushed for the return address.
+ROUTINE(pushes_zero, ".cfi_startproc\npush $0", "pop %rax\nret\n.cfi_endproc");
+ROUTINE(pushes_pointer, ".cfi_startproc\npush %rsi", "pop %rax\nret\n.cfi_endproc");
+ROUTINE(claims_root, ".cfi_startproc\n.cfi_undefined rip", "ret\n.cfi_endproc");
+// Its frame pointer leads to what looks like the last link of a chain, with data for a caller.
+ROUTINE(has_no_rules, "push %rbp\npush %rsi\npush $0\nmov %rsp, %rbp",
+        "add $16, %rsp\npop %rbp\nret");
+
+static FRAME void *calling(void *data) {
+    void (*routines[])(long, void *) = {pushes_zero, pushes_pointer, claims_root, has_no_rules};
+    for (int i = 0; i < 4; i++)
+        for (double end = cpu_ms() + 100; cpu_ms() < end;) routines[i](3000000, data);
+    return NULL;
+}
+
+int main(void) {
+    char *data = calloc(1, 256);
+    pthread_t thread;
+    calling(data + 128);
+    MUST(pthread_create(&thread, NULL, calling, data + 128) == 0);
+    return pthread_join(thread, NULL);
+}
