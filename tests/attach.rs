@@ -129,13 +129,27 @@ fn brief_python_calls_have_whole_stacks_of_one_moment() {
     }
 }
 
-/// How many of its stacks are whole depends on the scheduler, and so on how busy the machine is.
 #[test]
-fn an_ordinary_user_gets_no_python_stack_of_two_moments() {
+fn python_code_that_is_freed_at_once_keeps_its_name() {
+    need!(perf_events());
+    for python in cpythons() {
+        let profile = alternating(&python, Setup::Plain, "fleeting");
+        let has = |stack: &[String], start| stack.iter().any(|frame| frame.starts_with(start));
+        let [made, stale] = ["made_", "stale_"].map(|it| profile.ms_where(|stack| has(stack, it)));
+        assert!(
+            made > profile.ms_under(&[]) / 4.0 && stale < made / 100.0,
+            "{python}: {made} {stale}"
+        );
+    }
+}
+
+#[test]
+fn an_ordinary_user_gets_whole_python_stacks_of_one_moment_too() {
     need!(perf_events(), installed("/usr/bin/python3"));
     for kind in ["python", "native", "coroutines"] {
         let profile = alternating("/usr/bin/python3", Setup::Ordinary, kind);
-        assert!(profile.ms_under(&["_start", "<module>", kind]) > profile.ms_under(&[]) / 2.0);
+        let (whole, all) = (profile.ms_under(&["_start", "<module>", kind]), profile.ms_under(&[]));
+        assert!(whole > all * 0.8, "{kind}: {whole} of {all} ms");
     }
 }
 

@@ -35,6 +35,11 @@ fn wrong_or_missing_unwind_rules_give_a_marked_guess_and_no_invented_frame() {
             assert!(guessed.iter().all(|&ms| ms > 50.0), "{routine}: {guessed:?}");
             assert_near(routine, guessed.iter().sum(), profile.ms_under(&[routine]), 2.0);
         }
+        assert!(
+            profile.ms_where(|stack| stack[0] == "in_coroutine") > 50.0,
+            "{:?}",
+            profile.stacks
+        );
         assert_eq!(profile.ms_under(&["[generated code]"]), 0.0);
     });
 }

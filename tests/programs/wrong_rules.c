@@ -1,7 +1,8 @@
 // Spends 100 ms in each of some routines whose unwind rules are wrong or missing, as hand-written
-// ones often are, and then again in a thread.
+// ones often are, and then again in a thread. A coroutine follows, whose first frame is a true root.
 #include "burn.h"
 #include <pthread.h>
+#include <ucontext.h>
 
 // It counts its first argument down between these instructions.
 #define ROUTINE(name, before, after)                                      \
@@ -25,10 +26,22 @@ static FRAME void *calling(void *data) {
     return NULL;
 }
 
+static FRAME void in_coroutine(void) { burn(100); }
+
+static void run_coroutine(void) {
+    static ucontext_t caller, coroutine;
+    getcontext(&coroutine);
+    coroutine.uc_stack = (stack_t){.ss_sp = calloc(1, 1 << 16), .ss_size = 1 << 16};
+    coroutine.uc_link = &caller;
+    makecontext(&coroutine, in_coroutine, 0);
+    swapcontext(&caller, &coroutine);
+}
+
 int main(void) {
     char *data = calloc(1, 256);
     pthread_t thread;
     calling(data + 128);
     MUST(pthread_create(&thread, NULL, calling, data + 128) == 0);
-    return pthread_join(thread, NULL);
+    pthread_join(thread, NULL);
+    run_coroutine();
 }

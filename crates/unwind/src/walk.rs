@@ -225,11 +225,12 @@ impl<T: Target> Walker<'_, T> {
     #[cold]
     #[inline(never)]
     fn retreat(&mut self, callee: Suspended) -> Result<Suspension, End> {
-        // Some thread and coroutine libraries end a stack with a null return address.
-        let is_null = self.registers.pc() == 0;
+        // Thread and coroutine libraries end a stack with null, or with a function to run next.
+        let pc = self.registers.pc();
+        let is_end = pc == 0 || x86_64::is_described(self.target, pc);
         self.registers.set(INSTRUCTION_POINTER, callee.pc);
         self.registers.set(STACK_POINTER, callee.sp);
-        if is_null { self.doubt_root(callee) } else { self.overrule(callee) }
+        if is_end { self.doubt_root(callee) } else { self.overrule(callee) }
     }
 
     /// Ends the walk at a frame that claims to be the first, unless its stack goes on.

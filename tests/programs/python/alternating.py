@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 import time
+import types
 import zlib
 
 DATA = bytes(range(256)) * 4
@@ -46,6 +47,16 @@ def native():
     for _ in range(100):
         a()
         b()
+
+
+def fleeting():
+    """Its code is freed as soon as it has run, and other strings take the place of its names."""
+    for index in range(20):
+        source = f"def made_{index}():\n for _ in range(9000): pass\nmade_{index}()"
+        space = {"range": range}
+        types.FunctionType(compile(source, f"<made {index}>", "exec"), space)()
+        space.clear()
+        space.update({f"stale_{number}": None for number in range(50)})
 
 
 def coroutines():

@@ -9,6 +9,7 @@ use softstep_spool::Author;
 use softstep_symbols::{KERNEL, Kernel};
 
 use super::copiers::Copiers;
+use super::late::LateSamples;
 use super::probes::{Line, Probes};
 use super::process::{Process, Standing, Thread};
 use super::records::{self, Record, Stamp};
@@ -43,6 +44,7 @@ pub struct Family {
     /// Processes that have just been found to need snapshots.
     to_copy: Vec<(u32, Arc<Snapshots>)>,
     walker: Walker,
+    late: LateSamples,
     kernel: Option<Kernel>,
     lost: u64,
     has_lost_track: bool,
@@ -91,6 +93,7 @@ impl Engine {
         self.probes.drain(now_ns, is_ready, |stamp, line, bytes| {
             records::parse(bytes).map(|record| family.take(stamp, line, record, scribe));
         });
+        family.late.store_overdue(now_ns, &mut family.walker.stack, scribe);
         for (pid, snapshots) in family.to_copy.drain(..) {
             // Without them the engine takes each snapshot itself, too late for brief calls.
             self.copiers = self.copiers.take().or_else(|| Copiers::start(&self.probes).ok());
@@ -137,6 +140,7 @@ impl Engine {
 
     pub fn finish(mut self, scribe: &Scribe) {
         self.pump(scribe);
+        self.family.late.store_overdue(u64::MAX, &mut self.family.walker.stack, scribe);
         for pid in &self.family.undecided {
             self.family.processes.entry(*pid).and_modify(|process| process.decide(scribe));
         }
@@ -166,6 +170,10 @@ impl Family {
             return None;
         }
         let (line, is_exit) = (line?, matches!(record, Record::Exited));
+        // No sample may come after its thread's end, nor be replaced by one of much later.
+        let is_ending = is_exit || matches!(record, Record::Named { by_exec: true, .. });
+        let until_ns = if is_ending { u64::MAX } else { time_ns };
+        self.late.store_overdue(until_ns, &mut self.walker.stack, scribe);
         let stray = || Thread::new(line, procfs::thread_name(&tid.to_string()));
         if !self.processes.contains_key(&pid) {
             // The record of its birth was lost.
@@ -196,7 +204,8 @@ impl Family {
             _ if time_ns < process.since_ns => {}
             Record::Sample(sample) => {
                 let had_snapshots = process.space.snapshots().is_some();
-                process.take(stamp, sample, (&mut self.walker, self.kernel.as_ref()), scribe);
+                let tools = (&mut self.walker, &mut self.late, self.kernel.as_ref());
+                process.take(stamp, sample, tools, scribe);
                 let new = process.space.snapshots().filter(|_| !had_snapshots);
                 self.to_copy.extend(new.map(|snapshots| (pid, snapshots.clone())));
                 self.last_sample_ns = time_ns;

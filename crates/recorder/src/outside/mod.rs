@@ -9,6 +9,7 @@ mod attach;
 mod ceiling;
 mod copiers;
 mod engine;
+mod late;
 mod probes;
 mod process;
 mod records;

@@ -3,10 +3,11 @@
 use softstep_spool::{Author, End, Fact, Frame, Obstacle};
 use softstep_symbols::Kernel;
 
+use super::late::LateSamples;
 use super::process::{Process, Standing};
 use super::records::{Sample, Stamp, User};
 use super::scribe::Scribe;
-use crate::remote::{Interruption, JavaNotes, Subject, Walker, is_loader};
+use crate::remote::{Interruption, JavaNotes, Subject, Walker, Woven, is_loader};
 use crate::sys;
 
 /// The key of the kernel's module.
@@ -27,7 +28,7 @@ impl Process {
         &mut self,
         Stamp { tid, time_ns, .. }: Stamp,
         sample: Sample,
-        (walker, kernel): (&mut Walker, Option<&Kernel>),
+        (walker, late, kernel): (&mut Walker, &mut LateSamples, Option<&Kernel>),
         scribe: &Scribe,
     ) -> Option<()> {
         if self.standing == Standing::Undecided && self.is_started_by(&sample, scribe) {
@@ -55,14 +56,14 @@ impl Process {
             let address = kernel?.offset_of(address - u64::from(index > 0));
             walker.stack.push(Frame::Native { module: KERNEL_KEY, address });
         }
-        let end = match sample.user {
+        let Woven { end, is_late, .. } = match sample.user {
             // In `exec` and `exit` the program's memory has gone before the thread has.
             User::At(registers) if !(sample.is_in_kernel && sample.stack.is_empty()) => {
                 let (subject, chain) = (Subject { tid: own_tid, futex: None }, &sample.user_chain);
                 let at = Interruption { tid, time_ns, registers, copy: sample.stack, chain };
                 self.space.walk_copy(walker, subject, at)
             }
-            _ => End::Root,
+            _ => Woven::new(End::Root, false),
         };
 
         if let Some(name) = walker.java.name.take() {
@@ -85,7 +86,14 @@ impl Process {
             let (function, language, first_line) = (new.id, new.language, new.first_line);
             scribe.tell(author, Fact::Function { function, language, first_line }, &[&new.text]);
         }
-        scribe.write_sample(author, thread, end, &walker.stack);
+        // In the kernel it depends on the work whether a copier has to wait.
+        match (sample.is_in_kernel, is_late) {
+            (true, _) => scribe.write_sample(author, thread, (1, end), &walker.stack),
+            (false, true) => late.hold(author, thread, end, &walker.stack),
+            (false, false) => {
+                scribe.write_sample(author, thread, (1 + late.replace(thread), end), &walker.stack)
+            }
+        }
         self.sampled_ns += scribe.policy.period_ns;
         Some(())
     }

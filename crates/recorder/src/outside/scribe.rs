@@ -87,8 +87,14 @@ impl<'a> Scribe<'a> {
         std::mem::take(&mut self.files.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    pub fn write_sample(&self, author: Author, thread: u64, end: End, stack: &StackBuffer) {
-        let weight_ns = self.policy.period_ns;
+    pub fn write_sample(
+        &self,
+        author: Author,
+        thread: u64,
+        (periods, end): (u64, End),
+        stack: &StackBuffer,
+    ) {
+        let weight_ns = periods * self.policy.period_ns;
         let header = SampleHeader { thread, weight_ns, labels: 0, refused: false, end };
         self.folder.spool().write_sample(author, header, stack);
     }

@@ -9,12 +9,12 @@ use softstep_unwind::Memory;
 
 use crate::sys;
 
-const BLOCK_BYTES: usize = 1024;
-/// As many as the kernel reads in one call.
-const MAX_BLOCKS: usize = 1024;
+const BLOCK_BYTES: usize = 512;
+/// Enough for a stack of about 20,000 Python frames.
+const MAX_BLOCKS: usize = 4096;
+const USUAL_BLOCKS: usize = 48;
 
 /// The blocks that have been copied.
-#[derive(Default)]
 pub struct Blocks {
     /// By a block's address, its place in `bytes`.
     places: FxHashMap<u64, usize>,
@@ -24,6 +24,8 @@ pub struct Blocks {
 /// Memory that copies each block when it is first read.
 pub struct Copying<'a> {
     pub memory: &'a File,
+    /// Any of the process's threads.
+    tid: u32,
     blocks: RefCell<Blocks>,
     /// The addresses of the blocks that have been read, perhaps more than once.
     used: RefCell<Vec<u64>>,
@@ -46,23 +48,37 @@ impl Memory for Blocks {
 }
 
 impl<'a> Copying<'a> {
-    /// Begins with the blocks that are likely to be needed, since one call for all is much quicker.
-    pub fn new(memory: &'a File, tid: u32, likely: &[u64]) -> Self {
-        let mut bytes = vec![0; likely.len() * BLOCK_BYTES];
-        let count = sys::memory::read_blocks(tid, likely, &mut bytes);
-        bytes.truncate(count * BLOCK_BYTES);
-        let places = likely.iter().copied().zip((0..bytes.len()).step_by(BLOCK_BYTES)).collect();
-        let blocks = Blocks { places, bytes }.into();
-        Self { memory, blocks, used: RefCell::default(), latest: Cell::new(u64::MAX) }
+    pub fn new(memory: &'a File, tid: u32) -> Self {
+        let bytes = Vec::with_capacity(USUAL_BLOCKS * BLOCK_BYTES);
+        let places = FxHashMap::with_capacity_and_hasher(USUAL_BLOCKS, Default::default());
+        let (blocks, used) = (Blocks { places, bytes }.into(), RefCell::default());
+        Self { memory, tid, blocks, used, latest: Cell::new(u64::MAX) }
     }
 
-    /// The copy, and the addresses of the blocks that were needed.
-    pub fn finish(self) -> (Blocks, Vec<u64>) {
-        let mut used = self.used.into_inner();
-        used.sort_unstable();
-        used.dedup();
-        used.truncate(MAX_BLOCKS);
-        (self.blocks.into_inner(), used)
+    /// Copies the blocks at these addresses in one call, which is much quicker than one for each.
+    pub fn read_ahead(&self, addresses: impl IntoIterator<Item = u64>) {
+        let Blocks { places, bytes } = &mut *self.blocks.borrow_mut();
+        let wanted = addresses.into_iter().map(block_of).filter(|it| !places.contains_key(it));
+        let mut wanted = Vec::from_iter(wanted);
+        wanted.sort_unstable();
+        wanted.dedup();
+        wanted.truncate(MAX_BLOCKS.saturating_sub(places.len()));
+        let runs = wanted.chunk_by(|&first, &second| second - first == BLOCK_BYTES as u64);
+        let runs = runs.map(|run| (run[0], run.len() * BLOCK_BYTES));
+        let start = bytes.len();
+        bytes.resize(start + wanted.len() * BLOCK_BYTES, 0);
+        let filled = sys::memory::gather(self.tid, runs, &mut bytes[start..]);
+        bytes.truncate(start + filled - filled % BLOCK_BYTES);
+        places.extend(wanted.into_iter().zip((start..bytes.len()).step_by(BLOCK_BYTES)));
+    }
+
+    /// The addresses of the blocks that have been needed so far.
+    pub fn used(&self) -> Vec<u64> {
+        self.used.borrow().clone()
+    }
+
+    pub fn finish(self) -> Blocks {
+        self.blocks.into_inner()
     }
 }
 
@@ -72,7 +88,7 @@ impl Memory for Copying<'_> {
         if self.latest.get() != start {
             if !blocks.places.contains_key(&start) {
                 let mut block = [0; BLOCK_BYTES];
-                (blocks.places.len() < 2 * MAX_BLOCKS).then_some(())?;
+                (blocks.places.len() < MAX_BLOCKS).then_some(())?;
                 self.memory.read_exact_at(&mut block, start).ok()?;
                 blocks.places.insert(start, blocks.bytes.len());
                 blocks.bytes.extend_from_slice(&block);

@@ -5,6 +5,7 @@
 //! copied into a [`window`]. What lies apart from that copy comes from a [`snapshot`].
 
 mod blocks;
+mod lasting_code;
 mod objects;
 mod regions;
 mod runtimes;
@@ -14,8 +15,8 @@ mod view;
 mod window;
 
 pub use objects::Object;
-pub use runtimes::Subject;
 pub use runtimes::jvm::JavaNotes;
+pub use runtimes::{Subject, Woven};
 pub use snapshot::{Moment, Snapshots};
 pub use space::{AddressSpace, Interruption, Walker};
 

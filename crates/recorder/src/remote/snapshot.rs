@@ -18,6 +18,7 @@ use softstep_runtimes::{go, is_thread};
 use softstep_unwind::Memory;
 
 use super::blocks::{Blocks, Copying, word_in};
+use super::lasting_code::{LastingCode, Uncopied};
 use crate::time::monotonic_ns;
 use crate::{procfs, sys};
 
@@ -25,6 +26,8 @@ use crate::{procfs, sys};
 const MAX_GOROUTINE_BYTES: u64 = 1 << 20;
 /// The frames of a thread that may be running count only if this many more reads agree.
 const CONFIRMATIONS: usize = 8;
+/// A snapshot that preempted its thread was begun within this time of the sample.
+const PROMPT_NS: u64 = 200_000;
 /// The note for a thread in which a runtime had nothing.
 const NOTHING: u64 = u64::MAX;
 
@@ -43,15 +46,16 @@ pub struct Moment {
 
 pub struct Snapshot {
     tid: u32,
-    pub taken_ns: u64,
+    taken_ns: u64,
     /// Whether the thread was off its CPU all the while.
-    pub was_still: bool,
+    was_still: bool,
     pub was_asleep: bool,
     /// `None` if the thread has no Python frames, or they did not hold still.
     pub python: Option<States>,
     /// The thread's stack, and a goroutine's, by their addresses.
     stacks: Vec<(u64, Vec<u8>)>,
     blocks: Blocks,
+    uncopied: Vec<Uncopied>,
 }
 
 /// What is kept of one thread between samples.
@@ -77,6 +81,7 @@ struct Shared {
 /// Takes the snapshots of one image, on any of the recorder's threads.
 pub struct Snapshots {
     memory: File,
+    lasting_code: LastingCode,
     shared: Mutex<Shared>,
 }
 
@@ -98,6 +103,11 @@ impl Memory for Snapshot {
 }
 
 impl Snapshot {
+    /// Whether it took the thread's CPU at once after a sample at this time.
+    pub fn is_prompt(&self, time_ns: u64) -> bool {
+        self.was_still && self.taken_ns < time_ns + PROMPT_NS
+    }
+
     /// Whether the thread's stack had these bytes at this address.
     pub fn has_stack(&self, address: u64, bytes: &[u8]) -> bool {
         let own = self
@@ -142,12 +152,13 @@ impl Thread {
         memory: &Copying,
         interpreter: &Interpreter,
         is_needed: bool,
+        visit_code: impl FnMut(u64),
     ) -> Option<(States, Option<u64>)> {
         let known = Some(self.python.load(Relaxed)).filter(|&it| it != NOTHING);
         let known = known.or(is_needed.then_some(0))?;
         let states = interpreter.states_of(memory, known, |it| is_thread(memory, it, self.own_tid));
         self.python.store(states.map_or(NOTHING, |states| states.innermost()), Relaxed);
-        states.map(|states| (states, interpreter.survey(memory, &states)))
+        states.map(|states| (states, interpreter.survey(memory, &states, visit_code)))
     }
 
     /// The stack of the goroutine that it has left for another stack.
@@ -173,7 +184,7 @@ impl Thread {
 
 impl Snapshots {
     pub fn new(memory: File) -> Self {
-        Self { memory, shared: Mutex::default() }
+        Self { memory, lasting_code: LastingCode::default(), shared: Mutex::default() }
     }
 
     fn shared(&self) -> MutexGuard<'_, Shared> {
@@ -212,6 +223,16 @@ impl Snapshots {
         waiting.or_else(|| self.take(moment, true).map(Arc::new))
     }
 
+    /// Whether the code that a snapshot has not copied is still the same.
+    pub fn has_same_code(
+        &self,
+        snapshot: &Snapshot,
+        memory: &impl Memory,
+        interpreter: &Interpreter,
+    ) -> bool {
+        self.lasting_code.check(memory, interpreter, &snapshot.uncopied)
+    }
+
     fn take(&self, moment: Moment, is_needed: bool) -> Option<Snapshot> {
         let (taken_ns, switches) = (monotonic_ns(), sys::scheduler::own_switches());
         let (known, interpreter, has_go) = {
@@ -223,12 +244,14 @@ impl Snapshots {
             self.shared().threads.insert(moment.tid, thread.clone());
             thread
         });
-        let survey =
-            |memory: &Copying| thread.survey_python(memory, interpreter.as_ref()?, is_needed);
-        let likely = std::mem::take(&mut *lock(&thread.likely));
-        let copying = Copying::new(&self.memory, moment.tid, &likely);
-        let python = survey(&copying);
+        let (copying, mut codes) = (Copying::new(&self.memory, moment.tid), Vec::new());
+        copying.read_ahead(std::mem::take(&mut *lock(&thread.likely)));
+        let python = (interpreter.as_ref())
+            .and_then(|it| thread.survey_python(&copying, it, is_needed, |code| codes.push(code)));
         let goroutine = has_go.then(|| thread.copy_goroutine(&copying, moment)).flatten();
+        let used = copying.used();
+        let uncopied =
+            interpreter.as_ref().map(|it| self.lasting_code.copy_new(&copying, it, codes));
         let own = moment.sp..moment.sp.saturating_add(moment.stack_bytes);
         let own = (python.is_some() || goroutine.is_some()).then(|| read(&self.memory, own));
         // No thread but this one has run on this CPU meanwhile.
@@ -236,10 +259,11 @@ impl Snapshots {
         let was_still = whereabouts.is_some_and(|(_, cpu)| cpu == rustix::thread::sched_getcpu())
             && sys::scheduler::own_switches() == switches;
 
-        let (blocks, used) = copying.finish();
         let is_confirmed = |hash: u64| {
             let again = || {
-                survey(&Copying::new(&self.memory, moment.tid, &used)).and_then(|(_, hash)| hash)
+                let memory = Copying::new(&self.memory, moment.tid);
+                memory.read_ahead(used.iter().copied());
+                thread.survey_python(&memory, interpreter.as_ref()?, is_needed, drop)?.1
             };
             was_still || (0..CONFIRMATIONS).all(|_| again() == Some(hash))
         };
@@ -252,7 +276,8 @@ impl Snapshots {
             was_asleep: whereabouts.is_none_or(|(is_runnable, _)| !is_runnable),
             python,
             stacks: [own??].into_iter().chain(goroutine).collect(),
-            blocks,
+            blocks: copying.finish(),
+            uncopied: uncopied.unwrap_or_default(),
         })
     }
 }

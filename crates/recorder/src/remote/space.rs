@@ -199,13 +199,13 @@ impl AddressSpace {
     }
 
     /// Adds the frames of an interrupted thread to the walker's stack.
-    pub fn walk_copy(&mut self, walker: &mut Walker, subject: Subject, at: Interruption) -> End {
+    pub fn walk_copy(&mut self, walker: &mut Walker, subject: Subject, at: Interruption) -> Woven {
         let Interruption { tid, time_ns, registers, copy, chain } = at;
         let (sp, stack_bytes) = (registers.sp(), copy.len() as u64);
         let goroutine = registers.plain(GOROUTINE_REGISTER).unwrap_or(0);
         let window = Window::new(Moment { tid, time_ns, sp, stack_bytes, goroutine }, copy, chain);
         let woven = self.walk(walker, subject, registers, Some(window));
-        woven.map_or(End::Unreadable, |woven| woven.end)
+        woven.unwrap_or(Woven::new(End::Unreadable, false))
     }
 
     fn walk(
@@ -233,7 +233,7 @@ impl AddressSpace {
             self.runtimes.borrow_mut().weave(&view, subject, (native, end), functions, stack);
         Some(woven.unwrap_or_else(|| {
             native.iter().for_each(|native| stack.push(native.frame));
-            Woven { end, awaits_lock: false }
+            Woven::new(end, false)
         }))
     }
 }

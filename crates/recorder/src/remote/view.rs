@@ -10,6 +10,7 @@ use softstep_runtimes::go;
 use softstep_spool::{End, Frame};
 use softstep_unwind::{DebugFrame, Extent, Memory, Module, Registers, Target};
 
+use super::blocks::word_in;
 use super::objects::{Loading, Object};
 use super::regions::{Loaded, Region};
 use super::runtimes::jvm::{JavaWalk, VirtualMachine};
@@ -19,10 +20,8 @@ use super::window::Window;
 use super::{AddressSpace, is_agent, living_thread};
 
 const PAGE: u64 = 4096;
-const PAGES_KEPT: usize = 32;
+const PAGES_KEPT: usize = 256;
 const MAX_OBJECTS: usize = 512;
-/// A snapshot that preempted its thread was begun within this time of the sample.
-const PROMPT_NS: u64 = 200_000;
 /// The kernel maps nothing this near below the first thread's stack.
 const STACK_GAP_BYTES: u64 = 128 << 20;
 
@@ -41,7 +40,7 @@ pub struct View<'a> {
     pub goroutine: OnceCell<Arc<Snapshot>>,
     /// The frames that the kernel's chain has shown beyond the walk's last.
     pub chained: RefCell<Vec<NativeFrame>>,
-    pages: RefCell<Vec<(u64, [u8; PAGE as usize])>>,
+    pages: RefCell<FxHashMap<u64, Vec<u8>>>,
     library: RefCell<&'a mut Library>,
     pub java: JavaWalk<'a>,
 }
@@ -122,8 +121,7 @@ impl<'a> View<'a> {
         let mut moment = window.moment;
         moment.goroutine = at.value(go::GOROUTINE_REGISTER, self).unwrap_or(moment.goroutine);
         snapshots.after(moment).filter(|snapshot| {
-            snapshot.was_still
-                && snapshot.taken_ns < moment.time_ns + PROMPT_NS
+            snapshot.is_prompt(moment.time_ns)
                 && window.is_same_in(snapshot, moment.sp..at.sp().saturating_add(8))
         })
     }
@@ -148,16 +146,15 @@ impl<'a> View<'a> {
             return self.space.word(address);
         }
         let mut pages = self.pages.borrow_mut();
-        if !pages.iter().rev().any(|(start, _)| *start == page) {
-            let mut bytes = [0; PAGE as usize];
+        if !pages.contains_key(&page) {
+            let mut bytes = vec![0; PAGE as usize];
             self.space.memory()?.read_exact_at(&mut bytes, page).ok()?;
             if pages.len() == PAGES_KEPT {
                 pages.clear();
             }
-            pages.push((page, bytes));
+            pages.insert(page, bytes);
         }
-        let (_, bytes) = pages.iter().rfind(|(start, _)| *start == page)?;
-        bytes[offset..].first_chunk().copied().map(u64::from_le_bytes)
+        word_in(&pages[&page], offset as u64)
     }
 
     /// For when the process has ended, or may not be read.
@@ -276,7 +273,8 @@ impl Inspected for View<'_> {
     fn python_snapshot(&self, interpreter: &Arc<Interpreter>) -> Option<Arc<Snapshot>> {
         let snapshots = self.space.begin_snapshots()?;
         snapshots.include_python(interpreter);
-        snapshots.after(self.window.as_ref()?.moment)
+        let snapshot = snapshots.after(self.window.as_ref()?.moment)?;
+        snapshots.has_same_code(&snapshot, self, interpreter).then_some(snapshot)
     }
 
     fn symbol(&self, module: &Module, name: &str) -> Option<u64> {

@@ -98,16 +98,19 @@ pub fn vdso() -> &'static [u8] {
     }
 }
 
-/// Fills equal parts of `buffer` from these addresses of another process, and says how many of them
-/// it could fill.
-pub fn read_blocks(tid: u32, addresses: &[u64], buffer: &mut [u8]) -> usize {
-    let Some(iov_len @ 1..) = buffer.len().checked_div(addresses.len()) else { return 0 };
+/// Fills `buffer` with parts of another process's memory, each an address and a length, and says
+/// how far it got.
+pub fn gather(tid: u32, parts: impl Iterator<Item = (u64, usize)>, buffer: &mut [u8]) -> usize {
     let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
-    let block = |&address: &u64| libc::iovec { iov_base: address as *mut _, iov_len };
-    let remote = Vec::from_iter(addresses.iter().map(block));
+    let part =
+        |(address, iov_len): (u64, usize)| libc::iovec { iov_base: address as *mut _, iov_len };
+    let remote = Vec::from_iter(parts.map(part).take(libc::UIO_MAXIOV as usize));
+    if remote.is_empty() {
+        return 0;
+    }
     // SAFETY: the kernel writes only to the buffer, and checks the other process's addresses.
     let bytes = unsafe {
         libc::process_vm_readv(tid as i32, &local, 1, remote.as_ptr(), remote.len() as u64, 0)
     };
-    usize::try_from(bytes).unwrap_or(0) / iov_len
+    usize::try_from(bytes).unwrap_or(0)
 }

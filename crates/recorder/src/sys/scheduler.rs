@@ -5,7 +5,7 @@ use std::io;
 use super::check;
 
 /// Shorter than the kernel's usual time slice, and long enough for a brief job to end within it.
-const SHORT_SLICE_NS: u64 = 400_000;
+const SHORT_SLICE_NS: u64 = 200_000;
 
 /// The kernel's `struct sched_attr`, in its first version.
 #[derive(Default)]

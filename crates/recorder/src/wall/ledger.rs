@@ -171,6 +171,10 @@ impl Ledger {
             if counts || was_alone {
                 self.give(wait.clone(), tail_ns);
             }
+            // What has not been handed over goes with a recorder that is killed.
+            if time_ns.saturating_sub(self.asleep_since_ns) >= PATIENCE_NS as u64 {
+                self.flush();
+            }
             (self.last_sleep, self.is_waking) = (Some(wait), turns == 0);
         }
         if let Found::Asleep(wait) = found {

@@ -10,6 +10,7 @@ mod task;
 
 use std::collections::hash_map::Entry;
 use std::hash::{BuildHasher, RandomState};
+use std::ops::RangeInclusive;
 
 use process::{Looking, Owned, Process};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -25,8 +26,9 @@ const COLD_CHECK_NS: u64 = 5 * MILLISECOND;
 /// Looks take this part of a core at most, and checks of cold threads this part.
 const LOOK_SHARE: u64 = 4;
 const CHECK_SHARE: u64 = 25;
-/// How often long sleeps are handed over.
-const SETTLE_NS: u64 = SECOND;
+/// How often long sleeps are handed over: less often with many threads, since each is read for it.
+const SETTLE_NS: RangeInclusive<u64> = SECOND / 4..=SECOND;
+const SETTLE_NS_PER_THREAD: u64 = MILLISECOND;
 /// A wake-up is late past this, or past twice what is usual on the machine.
 const LATE_NS: u64 = 40_000;
 
@@ -155,7 +157,9 @@ impl Observer {
         }
         if start_ns >= self.next_settle_ns {
             self.processes.values_mut().for_each(|process| process.settle(&mut looking));
-            self.next_settle_ns = start_ns + SETTLE_NS;
+            let threads: usize = self.processes.values().map(Process::thread_count).sum();
+            let pause_ns = threads as u64 * SETTLE_NS_PER_THREAD;
+            self.next_settle_ns = start_ns + pause_ns.clamp(*SETTLE_NS.start(), *SETTLE_NS.end());
         }
         // At random, since a fixed period can fall in step with the program.
         let mean_ns = self

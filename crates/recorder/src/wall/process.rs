@@ -100,6 +100,10 @@ impl Process {
         self.warm.is_empty() && self.cold.is_empty()
     }
 
+    pub fn thread_count(&self) -> usize {
+        self.warm.len() + self.cold.len()
+    }
+
     pub fn has_warm_threads(&self) -> bool {
         !self.warm.is_empty()
     }

@@ -70,6 +70,25 @@ impl Interpreter {
         Some(Described::Function(Frame::Runtime { function, line }))
     }
 
+    /// The first and the last word that are read of a code object.
+    pub fn code_extent(&self, code: u64) -> [u64; 2] {
+        [self.layout.object_type, self.layout.line_table].map(|at| code.wrapping_add(at))
+    }
+
+    /// A hash of a code object's name, file and first line.
+    pub fn code_hash(&self, memory: &impl Memory, code: u64) -> Option<u64> {
+        let layout = &self.layout;
+        let first_line = memory.u32_at(code, layout.first_line)?;
+        [layout.name, layout.file].into_iter().try_fold(first_line.into(), |hash, field| {
+            Text::read(memory, layout, memory.at(code, field)?)?.hash(memory, hash)
+        })
+    }
+
+    /// The addresses of a code object's name and file.
+    pub fn names_of(&self, memory: &impl Memory, code: u64) -> impl Iterator<Item = u64> {
+        [self.layout.name, self.layout.file].map(|at| memory.at(code, at)).into_iter().flatten()
+    }
+
     /// The place of a frame's instruction, in bytes. It has none before it has begun.
     #[inline]
     fn offset(&self, memory: &impl Memory, frame: u64, code: u64) -> Option<Option<u64>> {

@@ -13,9 +13,6 @@ use super::{Interpreter, States};
 use crate::read::Fields;
 use crate::{Names, mix};
 
-/// The code of this many innermost frames may well be freed soon after a sample.
-const BRIEF_FRAMES: usize = 8;
-
 impl Interpreter {
     /// Whether a native frame is of the function that runs Python frames.
     pub fn is_evaluator(&self, frame: Frame) -> bool {
@@ -32,11 +29,17 @@ impl Interpreter {
     }
 
     /// Reads all that [`Self::weave`] needs of a thread's frames, and little else, so that `memory`
-    /// can keep a copy. Gives a hash of the stack but for the leaf's line.
-    pub fn survey(&self, memory: &impl Memory, states: &States) -> Option<u64> {
+    /// can keep a copy. Passes on each frame's code object, and gives a hash of the stack but for
+    /// the leaf's line.
+    pub fn survey(
+        &self,
+        memory: &impl Memory,
+        states: &States,
+        mut visit: impl FnMut(u64),
+    ) -> Option<u64> {
         let layout = &self.layout;
         let mut groups = Groups::new(layout, memory, states.as_slice());
-        let (mut hash, mut depth) = (0, 0);
+        let (mut hash, mut is_leaf) = (0, true);
         while groups.anchor().is_some() {
             groups.visit_next(&mut |frame| {
                 let code = memory.at(frame, layout.code)? & !3;
@@ -44,11 +47,9 @@ impl Interpreter {
                 if let Some([index, _]) = layout.copies {
                     memory.u32_at(frame, index)?;
                 }
-                if depth < BRIEF_FRAMES {
-                    memory.at(code, layout.object_type).and(memory.at(code, layout.line_table))?;
-                }
-                let position = if depth == 0 { 0 } else { position.into() };
-                (hash, depth) = ([frame, code, position].into_iter().fold(hash, mix), depth + 1);
+                visit(code);
+                let position = if core::mem::take(&mut is_leaf) { 0 } else { position.into() };
+                hash = [frame, code, position].into_iter().fold(hash, mix);
                 Some(())
             })?;
         }

@@ -13,6 +13,8 @@ const FRAME_POINTER: usize = 6;
 const C_CALL_SLOTS: [(u64, u64); 2] = [(8, 0), (48, 40)];
 /// The frames between the scheduler and the start of its thread are no larger.
 const THREAD_START_BYTES: u64 = 256;
+/// The frames on a system stack that are searched for a goroutine.
+const SPILL_BYTES: u64 = 1024;
 
 /// One frame that may have changed stacks.
 struct Switch<'a, M> {
@@ -93,10 +95,18 @@ impl<M: Memory> Switch<'_, M> {
 
     /// The thread, and whether the frame is at the place where work on its system stack begins.
     fn thread(&self) -> Option<(Thread, bool)> {
-        let register = self.registers.value(GOROUTINE_REGISTER, self.memory)?;
-        let thread = Thread::of(self.memory, register)?;
-        let (_, system_sp) = thread.system(self.memory)?.saved(self.memory)?;
-        Some((thread, system_sp == self.registers.sp()))
+        let (memory, sp) = (self.memory, self.registers.sp());
+        let running = |goroutine| {
+            let thread = Thread::of(memory, goroutine)?;
+            Some((thread, thread.system(memory)?.saved(memory)?.1 == sp))
+        };
+        if let Some(register) = self.registers.value(GOROUTINE_REGISTER, memory) {
+            return running(register);
+        }
+        // A sleeper's registers are not known, but the frames around have kept some goroutine.
+        let slots =
+            (sp.saturating_sub(SPILL_BYTES)..sp.saturating_add(THREAD_START_BYTES)).step_by(8);
+        slots.filter_map(|slot| running(memory.word(slot)?)).find(|&(_, is_its)| is_its)
     }
 
     fn of_system_stack(&self) -> Option<Registers> {

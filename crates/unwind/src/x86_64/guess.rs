@@ -33,22 +33,23 @@ pub(crate) fn is_outermost(target: &impl Target, pc: u64) -> bool {
 
 /// Whether a function could return to an address. Wrong rules and wrong guesses lead to data.
 pub(crate) fn is_return_address(target: &impl Target, address: u64) -> bool {
-    // The JVM's interpreter, coroutine libraries, Go and the kernel all forge return addresses.
-    let is_described = |address: u64| {
-        target.module(address).is_some_and(|module| {
-            let file_address = address.wrapping_sub(module.bias);
-            target.extent(&module, file_address).is_some()
-                || Function::find(target, &module, file_address).is_some()
-        })
-    };
+    // The JVM's interpreter, Go and the kernel all forge return addresses.
     target.is_generated(address)
         || call_before(target, address).is_some_and(|call| match call {
             Call::Direct(to) => target.module(address).is_some() || target.word(to).is_some(),
             Call::Indirect => true,
         })
-        || is_described(address.wrapping_sub(1))
-        || is_described(address)
+        || is_described(target, address.wrapping_sub(1))
         || is_signal_return(target, address)
+}
+
+/// Whether there are unwind rules for the code at an address.
+pub(crate) fn is_described(target: &impl Target, address: u64) -> bool {
+    target.module(address).is_some_and(|module| {
+        let file_address = address.wrapping_sub(module.bias);
+        target.extent(&module, file_address).is_some()
+            || Function::find(target, &module, file_address).is_some()
+    })
 }
 
 /// Whether the stack goes on above a frame that seems to be the first, and below `top`.

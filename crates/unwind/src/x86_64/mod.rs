@@ -12,7 +12,7 @@ mod system_call;
 
 pub(crate) use frame_pointer::{Recovery, recover_frame_pointer};
 pub(crate) use guess::{
-    guess_caller, has_frames_above, is_outermost, is_return_address, starts_thread,
+    guess_caller, has_frames_above, is_described, is_outermost, is_return_address, starts_thread,
 };
 pub use registers::Registers;
 pub(crate) use registers::{INSTRUCTION_POINTER, REGISTER_COUNT, STACK_POINTER};

@@ -27,7 +27,7 @@ pub trait Inspected: Target {
     fn agents(&self) -> Vec<Module>;
     /// The kernel's copy of the stack, unless the thread is asleep.
     fn window(&self) -> Option<&Window<'_>>;
-    /// The first snapshot of the thread's Python frames since that copy.
+    /// The first snapshot of the thread's Python frames since that copy, if they can still be named.
     fn python_snapshot(&self, interpreter: &Arc<Interpreter>) -> Option<Arc<Snapshot>>;
 }
 
@@ -51,6 +51,14 @@ pub struct NativeFrame {
 pub struct Woven {
     pub end: End,
     pub awaits_lock: bool,
+    /// Whether its Python frames were copied only after the thread had had a chance to run on.
+    pub is_late: bool,
+}
+
+impl Woven {
+    pub fn new(end: End, awaits_lock: bool) -> Self {
+        Self { end, awaits_lock, is_late: false }
+    }
 }
 
 /// A function that the transcript has yet to hear of.

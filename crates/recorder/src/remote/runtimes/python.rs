@@ -70,8 +70,11 @@ impl Python {
         };
         first_in(*key, native)?;
         if let Some(window) = process.window() {
-            let end = weave_sampled(process, (interpreter, window), (native, end), names, stack)?;
-            return Some(Woven { end, awaits_lock: false });
+            let snapshot = process.python_snapshot(interpreter);
+            let copies = (window, snapshot.as_deref());
+            let end = weave_sampled(process, interpreter, copies, (native, end), names, stack)?;
+            let is_late = snapshot.is_some_and(|it| !it.is_prompt(window.moment.time_ns));
+            return Some(Woven { is_late, ..Woven::new(end, false) });
         }
         let known = self.threads.entry(subject.tid).or_default();
         let states =
@@ -80,7 +83,7 @@ impl Python {
         let end = interpreter.weave(process, &states, names, stack, replay(native, end));
         let awaits_lock =
             subject.futex.is_some_and(|futex| interpreter.is_gil(process, *known, futex));
-        Some(Woven { end, awaits_lock })
+        Some(Woven::new(end, awaits_lock))
     }
 
     fn weave_pypy(
@@ -111,7 +114,7 @@ impl Python {
         let end = callees.end(end).or(directory.push_entries(process, entries, names, stack));
         // Every other lock of PyPy's is on the heap.
         let is_static = |futex| (directory.start..directory.end).contains(&futex);
-        Some(Woven { end, awaits_lock: subject.futex.is_some_and(is_static) })
+        Some(Woven::new(end, subject.futex.is_some_and(is_static)))
     }
 }
 
@@ -125,14 +128,14 @@ fn replay(native: &[NativeFrame], end: End) -> impl Fn(&mut dyn FnMut(Frame, u64
 /// `None` if the thread was running no Python code.
 fn weave_sampled(
     process: &impl Inspected,
-    (interpreter, window): (&Arc<Interpreter>, &Window),
+    interpreter: &Interpreter,
+    (window, snapshot): (&Window, Option<&Snapshot>),
     (native, end): (&[NativeFrame], End),
     names: &mut Names,
     stack: &mut StackBuffer,
 ) -> Option<End> {
-    let snapshot = process.python_snapshot(interpreter);
     let evaluator = native.iter().position(|native| interpreter.is_evaluator(native.frame));
-    if let Some(snapshot) = snapshot.as_deref()
+    if let Some(snapshot) = snapshot
         && let Some(states) = &snapshot.python
     {
         let memory = Backed(snapshot, process);
@@ -142,6 +145,8 @@ fn weave_sampled(
         }
         // Any moment at which it still runs is as fair as that of the sample, but a sleep is not.
         if evaluator.is_some() && !snapshot.was_asleep {
+            // The kernel's frames are of the sample's moment too.
+            stack.clear();
             return Some(interpreter.weave(&memory, states, names, stack, replay(&[], End::Late)));
         }
     }

@@ -63,7 +63,7 @@ impl Ruby {
         let awaits_lock = lock == WANTING;
         if entries.is_empty() {
             native.iter().for_each(|native| stack.push(native.frame));
-            return Some(Woven { end, awaits_lock });
+            return Some(Woven::new(end, awaits_lock));
         }
         let code = offset_of!(Heading, interpreter);
         let (innermost, code) =
@@ -71,7 +71,7 @@ impl Ruby {
         let mut weaver =
             Weaver::new(innermost, code, entries.iter().copied(), |frame| stack.push(frame));
         native.iter().for_each(|native| weaver.push(native.frame, native.pc, native.sp));
-        Some(Woven { end: weaver.finish(end, root), awaits_lock })
+        Some(Woven::new(weaver.finish(end, root), awaits_lock))
     }
 
     /// When a thread that has been walked began to wait for the GVL, if it is waiting.

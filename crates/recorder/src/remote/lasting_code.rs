@@ -1,0 +1,88 @@
+//! Decides which of Python's code objects a snapshot must copy, with their names.
+//!
+//! A module's body, or what `eval` compiles, is freed as soon as it has run, and its memory is used
+//! again before the walk. But copying all code would keep the program from its CPU twice as long.
+//! So code that has lasted is left for the walk to read, which checks that it is still the same.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustc_hash::FxHashMap;
+use softstep_runtimes::cpython::Interpreter;
+use softstep_unwind::Memory;
+
+use super::blocks::Copying;
+
+/// Code has lasted once this many snapshots in a row have found the same at its address.
+const SIGHTINGS: i32 = 16;
+/// It takes this many more at an address whose code has changed before a walk.
+const PENALTY: i32 = 1024;
+const MAX_KNOWN: usize = 1 << 16;
+/// Most strings that name a function or a file are no longer, with their headers.
+const USUAL_NAME_BYTES: u64 = 128;
+
+#[derive(Default)]
+struct Known {
+    hash: u64,
+    sightings: i32,
+}
+
+/// A code object's address, and the hash that it should still have.
+pub type Uncopied = (u64, u64);
+
+/// By address.
+#[derive(Default)]
+pub struct LastingCode(Mutex<FxHashMap<u64, Known>>);
+
+impl LastingCode {
+    fn known(&self) -> MutexGuard<'_, FxHashMap<u64, Known>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Copies those of these code objects that have not lasted, and gives the others.
+    pub fn copy_new(
+        &self,
+        memory: &Copying,
+        interpreter: &Interpreter,
+        mut codes: Vec<u64>,
+    ) -> Vec<Uncopied> {
+        codes.sort_unstable();
+        codes.dedup();
+        let (mut uncopied, known) = (Vec::with_capacity(codes.len()), self.known());
+        codes.retain(|&code| {
+            let lasting = known.get(&code).filter(|known| known.sightings >= SIGHTINGS);
+            lasting.map(|known| uncopied.push((code, known.hash))).is_none()
+        });
+        drop(known);
+
+        memory.read_ahead(codes.iter().flat_map(|&code| interpreter.code_extent(code)));
+        let names = Vec::from_iter(codes.iter().flat_map(|&it| interpreter.names_of(memory, it)));
+        memory.read_ahead(names.iter().flat_map(|&it| [it, it.wrapping_add(USUAL_NAME_BYTES)]));
+        for code in codes {
+            let Some(hash) = interpreter.code_hash(memory, code) else { continue };
+            let mut all = self.known();
+            if all.len() > MAX_KNOWN {
+                all.clear();
+            }
+            let known = all.entry(code).or_default();
+            let earlier = if known.hash == hash { known.sightings } else { known.sightings.min(0) };
+            *known = Known { hash, sightings: earlier + 1 };
+        }
+        uncopied
+    }
+
+    /// Whether all this code is as it was.
+    pub fn check(
+        &self,
+        memory: &impl Memory,
+        interpreter: &Interpreter,
+        codes: &[Uncopied],
+    ) -> bool {
+        let changed =
+            codes.iter().filter(|&&(it, hash)| interpreter.code_hash(memory, it) != Some(hash));
+        let changed =
+            Vec::from_iter(changed.map(|&(it, hash)| (it, Known { hash, sightings: -PENALTY })));
+        let is_same = changed.is_empty();
+        self.known().extend(changed);
+        is_same
+    }
+}
