@@ -3,15 +3,17 @@
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use softstep_entry::calls::TIME_STAMP_COUNTER;
+use softstep_entry::search::join;
 use softstep_entry::seccomp;
 use softstep_spool::Obstacle;
 
 use crate::memory::Reader;
 use crate::signals::action;
-use crate::sys::signal::Blocked;
-use crate::sys::{Call, filters, gate, time};
+use crate::sys::file::{self, Inherit};
+use crate::sys::signal::{self, Blocked};
+use crate::sys::{self, Call, filters, gate, time};
 use crate::thread::{Thread, registry};
-use crate::{process, signals, start};
+use crate::{process, signals, start, text};
 
 /// What strict mode refuses: all but `exit` and `sigreturn`, and the time-stamp counter too.
 pub const STRICT: u64 = !(Call::SignalReturn.bit() | Call::HelperExit.bit());
@@ -60,6 +62,7 @@ pub fn enter(refused: u64, reach: Reach, install: impl FnOnce() -> libc::c_long)
         if reach == Reach::AllThreads && registry::in_use().nth(1).is_some() {
             clear_other_threads();
         }
+        signals::faults::stop_guarding();
     }
     let added = gate::refuse(refused);
     let result = install();
@@ -77,7 +80,6 @@ fn stop_sampling() {
     process::decline(Obstacle::Sandboxed);
     let blocked = Blocked::all();
     close_all_clocks();
-    signals::faults::stop_guarding();
     if let (Some(blocked), Some(thread)) = (blocked, Thread::current()) {
         signals::discard_pending_ticks(thread, &blocked);
     }
@@ -90,7 +92,8 @@ fn close_all_clocks() {
 /// Another thread may be waiting for a CPU with a tick pending, or in the middle of one.
 fn clear_other_threads() {
     const PAUSE_NS: u64 = 1_000_000;
-    /// No flag can cover the way into a handler and out of it, so those are given time.
+    /// Nothing shows a thread that the kernel is just building a handler's frame for, so that is
+    /// given time.
     const QUIET_PAUSES: u32 = 25;
     const MOST_PAUSES: u32 = 5000;
 
@@ -101,12 +104,38 @@ fn clear_other_threads() {
     for _ in 0..MOST_PAUSES {
         let is_busy = |index| registry::slot(index).is_in_handler.load(Relaxed);
         quiet_pauses = if registry::in_use().any(is_busy) { 0 } else { quiet_pauses + 1 };
+        if quiet_pauses > QUIET_PAUSES && is_any_at_handlers_edge() {
+            quiet_pauses = 0;
+        }
         if quiet_pauses > QUIET_PAUSES || !time::sleep_on(&AtomicU32::new(0), 0, PAUSE_NS) {
             break;
         }
     }
     // A handler may have opened an event meanwhile.
     close_all_clocks();
+}
+
+/// Whether the kernel shows a thread with a tick on its way, or with the mask of the handler. No
+/// flag of the agent's can cover the way into a handler and out of it.
+fn is_any_at_handlers_edge() -> bool {
+    let is_at_edge = |tid: u32| {
+        let (mut digits, mut path) = ([0; 20], [0; 48]);
+        let path = join(
+            &mut path,
+            &[b"/proc/self/task/", text::decimal(tid.into(), &mut digits), b"/status"],
+        )?;
+        // In this order, since a tick goes from the one state to the other.
+        let pending = file::number_after(path, b"\nSigPnd:", 16)?;
+        let mask = file::number_after(path, b"\nSigBlk:", 16)?;
+        Some(pending & !mask & signals::TICK != 0 || signal::is_agent_mask(mask))
+    };
+    let own_tid = sys::tid();
+    let look = || {
+        let tids = registry::in_use().map(|index| registry::slot(index).tid.load(Relaxed));
+        Ok(tids.filter(|&tid| Some(tid) != own_tid).any(|tid| is_at_edge(tid) == Some(true)))
+    };
+    Blocked::all()
+        .is_some_and(|blocked| file::unobserved(&blocked, Inherit::Nothing, look) == Ok(true))
 }
 
 /// Declines an image that starts inside a sandbox where it cannot be sampled.

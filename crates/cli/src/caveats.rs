@@ -61,7 +61,7 @@ fn killed_by_filter(profile: &Profile) -> Option<String> {
         true => {
             "; if that happens only under softstep, the call was the agent's: record with --engine \
              outside, which runs nothing in the program, or allow the calls that the manual's \
-             page on guarantees lists"
+             page on sandboxes lists"
         }
         false => "; softstep ran nothing in it, so the call was its own",
     };

@@ -18,11 +18,12 @@ use switches::Switches;
 pub use weights::Throttle;
 use weights::Weights;
 
+use crate::signals::gvisor;
 use crate::sys::signal::Blocked;
 use crate::sys::{self, Errno};
 use crate::thread::{Thread, registry};
 use crate::x86_64::Context;
-use crate::{loader, modules, process, scopes, signals};
+use crate::{loader, modules, process, scopes};
 
 /// A first thread that the allowance has no event for has only its timer for this long.
 const PERF_DEFERRAL_NS: u64 = 8_000_000;
@@ -135,10 +136,10 @@ fn wanted_period_ns(thread: &Thread, control: &Control) -> u64 {
     match scopes::shortest([for_tree_ns, scopes::period_ns(thread)]) {
         0 => 0,
         _ if !process::is_sampled() || control.finished.load(Relaxed) != 0 => 0,
-        period_ns if thread.index >= BRISK_THREADS_IN_GVISOR && signals::gvisor::is_present() => {
-            period_ns.max(control.tick_ns.load(Relaxed))
+        period_ns if thread.index >= BRISK_THREADS_IN_GVISOR && gvisor::is_present() => {
+            gvisor::rounded_ns(period_ns.max(control.tick_ns.load(Relaxed)))
         }
-        period_ns => period_ns.max(control.shortest_period_ns.load(Relaxed)),
+        period_ns => gvisor::rounded_ns(period_ns.max(control.shortest_period_ns.load(Relaxed))),
     }
 }
 

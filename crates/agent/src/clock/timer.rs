@@ -8,7 +8,7 @@ use core::sync::atomic::{
 use libc::{c_int, siginfo_t};
 
 use super::Tick;
-use crate::signals::TICK_SIGNAL;
+use crate::signals::{TICK_SIGNAL, gvisor};
 use crate::sys::time::to_timespec;
 use crate::sys::{self, call};
 
@@ -68,6 +68,9 @@ impl Timer {
 
     /// Sets the first expiry and the period after it. Zeroes stop it.
     pub fn set(&self, first_ns: u64, period_ns: u64) -> bool {
+        // gVisor sleeps for the time that a timer lacks, and looks again. Its clock moves in whole
+        // ticks, so it would spin on one that lacked a nanosecond.
+        let first_ns = gvisor::rounded_ns(first_ns);
         let times = [to_timespec(period_ns), to_timespec(first_ns)];
         let id = self.0.load(Relaxed) - 1;
         // SAFETY: the kernel reads two times.

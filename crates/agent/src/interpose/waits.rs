@@ -3,7 +3,7 @@
 use libc::{c_int, siginfo_t, sigset_t};
 
 use super::{interpose, next};
-use crate::signals::{TICK, gvisor, mask};
+use crate::signals::{gvisor, mask};
 use crate::sys;
 use crate::thread::Thread;
 
@@ -61,7 +61,7 @@ interpose! {
     };
 
     fn signalfd(file: c_int, set: *const sigset_t, flags: c_int) -> c_int = |real| match may_take_tick(set) {
-        true => real(file, &mask::to_set(mask::word(&*set) & !TICK), flags),
+        true => real(file, &mask::to_set(gvisor::for_signalfd(mask::word(&*set))), flags),
         false => real(file, set, flags),
     };
 

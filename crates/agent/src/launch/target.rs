@@ -144,6 +144,6 @@ pub fn pid_behind(descriptor: c_int) -> Option<u32> {
     let (mut digits, mut path) = ([0; 20], [0; 48]);
     let number = text::decimal(descriptor as u64, &mut digits);
     let path = search::join(&mut path, &[b"/proc/thread-self/fdinfo/", number])?;
-    let read = || Ok(file::number_after(path, b"\nPid:"));
+    let read = || Ok(file::number_after(path, b"\nPid:", 10).map(|pid| pid as u32));
     file::unobserved(&Blocked::all()?, Inherit::Descriptors, read).ok()?
 }

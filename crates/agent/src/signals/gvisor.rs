@@ -66,6 +66,12 @@ pub fn is_present() -> bool {
     IS_PRESENT.load(Relaxed) == 1
 }
 
+/// A time for a timer. Under gVisor it is in whole milliseconds.
+#[inline]
+pub fn rounded_ns(time_ns: u64) -> u64 {
+    if is_present() { time_ns.next_multiple_of(1_000_000) } else { time_ns }
+}
+
 /// Runs `real`, a call of libc's `syscall`, whose code does not show which call it makes.
 #[inline]
 pub fn with_call_noted(number: c_long, function: usize, real: impl FnOnce() -> c_long) -> c_long {
@@ -158,6 +164,16 @@ fn has_unseen_handler() -> bool {
 /// Whether a wait for these signals may be handed a tick.
 pub fn may_take_tick(signals: u64) -> bool {
     signals & TICK != 0 && action::is_taken_over() && is_present()
+}
+
+/// The signals that a `signalfd` is to get, of those asked for. A tick cannot be taken out of one,
+/// so it keeps the tick's signal only if the program has picked that, and not nearly all.
+pub fn for_signalfd(signals: u64) -> u64 {
+    if may_take_tick(signals) && signals.count_ones() > u64::BITS / 2 {
+        signals & !TICK
+    } else {
+        signals
+    }
 }
 
 /// Waits through `real` for a signal that is no tick, and returns its number or else -1.

@@ -189,8 +189,9 @@ pub fn read_at(descriptor: c_int, offset: u64, buffer: &mut [u8]) -> &[u8] {
     &buffer[..length.unwrap_or(0)]
 }
 
-/// The number that follows `key` in a file of `/proc`. Call it only inside [`unobserved`].
-pub fn number_after(path: &CStr, key: &[u8]) -> Option<u32> {
+/// The number, in this radix, that follows `key` in a file of `/proc`. Call it only inside
+/// [`unobserved`].
+pub fn number_after(path: &CStr, key: &[u8], radix: u32) -> Option<u64> {
     // Small, since this may be a thread's own stack. Reads overlap by more than a key and a number.
     const STEP: usize = 448;
     let (file, mut buffer) = (Descriptor::open_to_read(libc::AT_FDCWD, path).ok()?, [0; STEP + 64]);
@@ -198,7 +199,7 @@ pub fn number_after(path: &CStr, key: &[u8]) -> Option<u32> {
         let text = read_at(file.0, offset, &mut buffer);
         if let Some(at) = text.windows(key.len()).take(STEP).position(|window| window == key) {
             let line = text[at + key.len()..].split(|&byte| byte == b'\n').next()?;
-            return str::from_utf8(line.trim_ascii()).ok()?.parse().ok();
+            return u64::from_str_radix(str::from_utf8(line.trim_ascii()).ok()?, radix).ok();
         } else if text.len() <= STEP {
             break;
         }

@@ -51,8 +51,8 @@ pub fn look() -> bool {
 /// inside [`file::unobserved`].
 pub fn count() {
     if look() && gate::refused() & Call::PerfOpen.bit() == 0 {
-        let found = file::number_after(c"/proc/thread-self/status", b"\nSeccomp_filters:");
-        if found.is_none_or(|found| found > known()) {
+        let found = file::number_after(c"/proc/thread-self/status", b"\nSeccomp_filters:", 10);
+        if found.is_none_or(|found| found > known().into()) {
             gate::avoid(COMMONLY_DENIED | DISPENSABLE);
         }
     }
