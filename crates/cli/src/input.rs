@@ -29,7 +29,7 @@ pub struct InputArgs {
 
 #[derive(clap::Args)]
 pub struct PeriodArgs {
-    /// The CPU time of one count, such as 10ms, for folded stacks, which do not say
+    /// The CPU time of one count, such as 10ms, for a file that does not say [folded stacks: 1ms]
     #[arg(long, value_name = "TIME", value_parser = parse_period)]
     period: Option<u64>,
 }
@@ -108,7 +108,7 @@ impl Input {
 
 /// Reads a profile in any format.
 pub fn read(path: &Path, period: &PeriodArgs) -> anyhow::Result<Stored> {
-    let mut stored = read_as_it_is(path)?;
+    let mut stored = read_as_it_is(path, period.period)?;
     for recording in &mut stored.recordings {
         softstep_recorder::improve_names(recording);
         period.period.inspect(|&period_ns| recording.assume_period(period_ns));
@@ -116,14 +116,14 @@ pub fn read(path: &Path, period: &PeriodArgs) -> anyhow::Result<Stored> {
     Ok(stored)
 }
 
-fn read_as_it_is(path: &Path) -> anyhow::Result<Stored> {
+fn read_as_it_is(path: &Path, period_ns: Option<u64>) -> anyhow::Result<Stored> {
     let name = || name_of(path);
     let bytes = read_bytes(path).with_context(|| format!("cannot read {}", name()))?;
     if path != "-" && path.is_file() && softstep_formats::is_softstep_file(&bytes) {
         // It may be one that a recorder left unfinished.
         softstep_recorder::open(path, &bytes).with_context(name)
     } else {
-        let mut stored = softstep_formats::read(&bytes).with_context(name)?;
+        let mut stored = softstep_formats::read_with_period(&bytes, period_ns).with_context(name)?;
         if softstep_formats::gperftools::recognises(&bytes) {
             name_from_binaries(&mut stored, path);
         }

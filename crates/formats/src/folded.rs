@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 use softstep_profile::Profile;
 use softstep_profile::analysis::CallTree;
 use softstep_profile::file::Stored;
-use softstep_profile::file::event::{Event, Function, Measure, Mode, State, Unit};
+use softstep_profile::file::event::{Event, Function, Measure, Mode, Notice, State, Unit};
+use softstep_profile::model::DEFAULT_PERIOD_NS;
 use softstep_profile::printable::printable;
 
 use crate::Error;
@@ -78,7 +79,7 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
 }
 
 /// An empty recording of what the text measures, and the weight of one count.
-fn begin(text: &str) -> Result<(Import, u64), Error> {
+fn begin(text: &str, period_ns: Option<u64>) -> Result<(Import, u64), Error> {
     let header = |key: &str| {
         let mut pairs =
             lines(text).filter_map(|(_, line)| line.strip_prefix("# ")?.split_once(':'));
@@ -97,7 +98,14 @@ fn begin(text: &str) -> Result<(Import, u64), Error> {
                  `softstep diff`, or if the first number is part of a name, put a `;` after it",
             ));
         }
-        return Ok((Import::measuring(Measure::samples(), 0), Unit::Samples.weight()));
+        let count_ns = period_ns.unwrap_or(DEFAULT_PERIOD_NS);
+        let mut import = Import::new(Mode::Cpu, count_ns, 0);
+        if period_ns.is_none() {
+            let text = "each count of the folded stacks was read as a millisecond; give their \
+                        true length with --period";
+            import.recording.push(Event::Notice(Notice { warning: false, text: text.into() }));
+        }
+        return Ok((import, count_ns));
     }
     // Austin's counts are microseconds.
     let interval_us = header("interval").and_then(|text| text.parse::<u32>().ok());
@@ -116,9 +124,10 @@ fn begin(text: &str) -> Result<(Import, u64), Error> {
     Ok((import, 1000))
 }
 
-/// Reads folded text. A count is a sample of unknown length, unless a header says more.
-pub fn read(text: &str) -> Result<Stored, Error> {
-    let (mut import, unit) = begin(text)?;
+/// Reads folded text. Unless a header says more, a count is one period: by default that of a
+/// recording, so that what softstep exports reads back the same.
+pub fn read(text: &str, period_ns: Option<u64>) -> Result<Stored, Error> {
+    let (mut import, unit) = begin(text, period_ns)?;
     let context =
         Context { thread: import.thread(Task::default()), state: State::Running, labels: 0 };
     let mut ids: FxHashMap<&str, u64> = FxHashMap::default();

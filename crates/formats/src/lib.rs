@@ -89,7 +89,15 @@ pub enum Error {
 
 /// Reads a softstep file, pprof or folded stacks, gzipped or not, recognised by content.
 pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
-    if bytes.starts_with(GZIP_MAGIC) { read_plain(&gunzip(bytes)?) } else { read_plain(bytes) }
+    read_with_period(bytes, None)
+}
+
+/// The same, with the CPU time of one sample for a file that does not give it.
+pub fn read_with_period(bytes: &[u8], period_ns: Option<u64>) -> Result<Stored, Error> {
+    match bytes.starts_with(GZIP_MAGIC) {
+        true => read_plain(&gunzip(bytes)?, period_ns),
+        false => read_plain(bytes, period_ns),
+    }
 }
 
 /// Whether `bytes` are meant to be softstep's own file, as the recorder writes it.
@@ -97,7 +105,7 @@ pub fn is_softstep_file(bytes: &[u8]) -> bool {
     !bytes.starts_with(GZIP_MAGIC) && file::recognises(bytes)
 }
 
-fn read_plain(bytes: &[u8]) -> Result<Stored, Error> {
+fn read_plain(bytes: &[u8], period_ns: Option<u64>) -> Result<Stored, Error> {
     if bytes.is_empty() || file::recognises(bytes) {
         Ok(file::read(bytes)?)
     } else if vmprof::recognises(bytes) {
@@ -109,7 +117,7 @@ fn read_plain(bytes: &[u8]) -> Result<Stored, Error> {
     } else {
         let text = encoding_rs::UTF_8.decode(bytes).0;
         // Text has no NUL, and pprof always has one: the length of its first string.
-        let read = if text.contains('\0') { pprof::read(bytes) } else { folded::read(&text) };
+        let read = if text.contains('\0') { pprof::read(bytes) } else { folded::read(&text, period_ns) };
         read.map_err(|error| unread::explain(text.as_bytes()).map_or(error, Error::Unread))
     }
 }

@@ -42,12 +42,12 @@ fn with_shares_a_longer_run_is_no_change() {
     assert_has_rows(
         &scratch.softstep("diff --shares a worse").rows(),
         &[
-            "7000 70.0% 5900 59.0% -11.0* 7000 70.0% 5900 59.0% -11.0* rest",
-            "3000 30.0% 4000 40.0% +10.0* 3000 30.0% 4000 40.0% +10.0* hot",
-            "0 0.0% 100 1.0% +1.0* 0 0.0% 100 1.0% +1.0* new",
+            "7000.0 ms 70.0% 5900.0 ms 59.0% -11.0* 7000.0 ms 70.0% 5900.0 ms 59.0% -11.0* rest",
+            "3000.0 ms 30.0% 4000.0 ms 40.0% +10.0* 3000.0 ms 30.0% 4000.0 ms 40.0% +10.0* hot",
+            "0.0 ms 0.0% 100.0 ms 1.0% +1.0* 0.0 ms 0.0% 100.0 ms 1.0% +1.0* new",
         ],
     );
-    let run = scratch.softstep("diff --shares --period 1ms a worse --fail-above 5% --svg d.svg");
+    let run = scratch.softstep("diff --shares a worse --fail-above 5% --svg d.svg");
     run.fails_with("self share of hot grew from 30.0% to 40.0%");
     let svg = String::from_utf8(scratch.read("d.svg")).unwrap();
     assert!(svg.contains("<title>hot (4,000 ms, 40.00%; +10.00%)</title>"));
@@ -76,7 +76,6 @@ fn too_few_samples_warn_and_none_are_an_error() {
     for trouble in [
         "a b --function absent",
         "a missing",
-        "a shop",
         "a b -o missing/d.svg",
         "a b --fail-above much",
     ] {

@@ -70,7 +70,7 @@ fn each_hostile_name_is_one_folded_frame() {
 fn the_flame_graph_draws_each_call_once_with_its_time() {
     let scratch = Scratch::new();
     scratch.write("in", "f 1\nf2 2\nf;g 3\nf;step 7 4\n");
-    let svg = scratch.softstep("export in -f svg --period 1ms").text();
+    let svg = scratch.softstep("export in -f svg").text();
     let titles = svg.split("<title>").skip(1).map(|rest| rest.split_once('<').unwrap().0);
     let mut titles = Vec::from_iter(titles);
     titles.sort();

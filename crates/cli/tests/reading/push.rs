@@ -24,7 +24,7 @@ fn a_pyroscope_request_is_shaped_like_that_of_its_own_client() {
     scratch.write("headers", "\r\nX-Scope-OrgID: team\r\n");
     let url = store.url.replace("//", "//user:secret@");
     let run = scratch.softstep(&format!(
-        "push in --period 1ms --to {url}/base --service shop --tag env=test -H @headers"
+        "push in --to {url}/base --service shop --tag env=test -H @headers"
     ));
     assert!(run.code == Some(0) && !run.stderr.contains("secret"), "{run:?}");
     peer(&scratch, &["client", &format!("{}/base", store.url)]);
@@ -50,7 +50,7 @@ fn a_pyroscope_request_is_shaped_like_that_of_its_own_client() {
         labels
     };
     assert_eq!(labels(ours), labels(theirs));
-    assert_agrees_with_go(&scratch, "in --period 1ms", "request-0.pprof");
+    assert_agrees_with_go(&scratch, "in", "request-0.pprof");
 }
 
 #[test]

@@ -144,7 +144,7 @@ fn info_lists_every_process_with_its_ending_and_what_was_lost() {
 fn merge_adds_up_its_inputs_and_counts_a_recording_once() {
     let scratch = Scratch::new();
     scratch.write("more.folded", "main;compile 11\n");
-    let run = scratch.softstep("merge -o shop shop more.folded shop --period 1ms");
+    let run = scratch.softstep("merge -o shop shop more.folded shop");
     assert!(run.code == Some(0) && run.stderr.contains("will count once"), "{run:?}");
     let folded = scratch.softstep("export shop -f folded --function compile");
     assert_eq!(folded.text(), "main;compile 111\n");

@@ -19,9 +19,8 @@ fn the_page_and_the_exports_work_in_a_browser_and_in_their_own_readers() {
             ("speedscope", "speedscope.json"),
             ("firefox", "firefox.json"),
         ] {
-            let period = if format == "html" { "" } else { " --period 1ms" };
             scratch
-                .softstep(&format!("export {file} -f {format} -o {file}.{extension}{period}"))
+                .softstep(&format!("export {file} -f {format} -o {file}.{extension}"))
                 .text();
         }
     }

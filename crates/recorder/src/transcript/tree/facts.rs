@@ -64,9 +64,9 @@ impl Tree {
                 }
             }
             Fact::Limited { limit } => {
-                author
-                    .and_then(|id| self.change(id))
-                    .map(|process| process.causes.note_limit(limit));
+                if let Some(process) = author.and_then(|id| self.change(id)) {
+                    process.causes.note_limit(limit);
+                }
             }
             Fact::Seen { pid, parent_pid, forked_from, earlier_cpu_ns } => {
                 let image = described(forked_from.is_some());
