@@ -57,6 +57,20 @@ fn debug_frame_serves_where_there_is_no_eh_frame() {
     }
 }
 
+#[test]
+fn frame_pointers_serve_where_there_are_no_unwind_tables() {
+    need!(perf_events(), installed("clang"));
+    for compiler in ["gcc", "clang -Wno-unknown-attributes -fno-inline"] {
+        let flags = "-g0 -fno-asynchronous-unwind-tables -fno-omit-frame-pointer -mno-omit-leaf-frame-pointer";
+        let work = program_with("work", &format!("{compiler} {flags}"));
+        each_way(&[&work, "descend:20", "thread:200"], |profile| {
+            profile.assert_ms(&["_start", "main", "descend", "alpha"], 400.0);
+            profile.assert_ms(&["start_thread", "in_named_thread"], 200.0);
+            profile.assert_stacks_are_whole();
+        });
+    }
+}
+
 /// Checks that a function has time, and that nearly all of it lies under these callers.
 #[track_caller]
 fn assert_called_by(profile: &Profile, callers: &[&str], function: &str) {

@@ -123,7 +123,8 @@ fn read_as_it_is(path: &Path, period_ns: Option<u64>) -> anyhow::Result<Stored> 
         // It may be one that a recorder left unfinished.
         softstep_recorder::open(path, &bytes).with_context(name)
     } else {
-        let mut stored = softstep_formats::read_with_period(&bytes, period_ns).with_context(name)?;
+        let mut stored =
+            softstep_formats::read_with_period(&bytes, period_ns).with_context(name)?;
         if softstep_formats::gperftools::recognises(&bytes) {
             name_from_binaries(&mut stored, path);
         }

@@ -117,7 +117,8 @@ fn read_plain(bytes: &[u8], period_ns: Option<u64>) -> Result<Stored, Error> {
     } else {
         let text = encoding_rs::UTF_8.decode(bytes).0;
         // Text has no NUL, and pprof always has one: the length of its first string.
-        let read = if text.contains('\0') { pprof::read(bytes) } else { folded::read(&text, period_ns) };
+        let read =
+            if text.contains('\0') { pprof::read(bytes) } else { folded::read(&text, period_ns) };
         read.map_err(|error| unread::explain(text.as_bytes()).map_or(error, Error::Unread))
     }
 }

@@ -5,7 +5,7 @@ use softstep_spool::{End, Frame};
 use crate::cache::Key;
 use crate::eh_frame::{Context, Function};
 use crate::x86_64::{self, Action, INSTRUCTION_POINTER, Recovery, Rule, STACK_POINTER};
-use crate::{Module, Registers, RuleCache, Target};
+use crate::{Extent, Module, Registers, RuleCache, Target};
 
 /// More frames than fit in a stack of 16 MiB.
 const MAX_STEPS: usize = 1 << 20;
@@ -171,6 +171,10 @@ impl<T: Target> Walker<'_, T> {
             Action::First => return Err(End::Root),
             Action::Switching => return self.switch_stack(module, file_address),
             Action::Unknown => return Err(End::NoUnwindInfo),
+            Action::FramePointer => {
+                let caller = x86_64::by_frame_pointer(self.target, &self.registers);
+                self.registers = caller.ok_or(End::NoUnwindInfo)?;
+            }
         }
         Ok(Step::To(Suspension::Calling))
     }
@@ -187,7 +191,7 @@ impl<T: Target> Walker<'_, T> {
     #[inline(never)]
     fn step_uncached(&mut self, module: &Module, file_address: u64) -> Result<Step, End> {
         let rule = match Function::find(self.target, module, file_address) {
-            None => self.target.extent(module, file_address).map_or(Rule::UNKNOWN, Rule::of),
+            None => self.rule_without_table(module, file_address),
             Some(function) => {
                 let mut context = Context::new_in();
                 let row = function.row(&mut context, file_address).ok_or(End::BadUnwindInfo)?;
@@ -208,6 +212,17 @@ impl<T: Target> Walker<'_, T> {
         };
         self.cache.insert(Key::new(module.key, file_address), rule.bits());
         self.follow(rule, module, file_address)
+    }
+
+    /// The rule for code that no unwind table describes, from its language or from its instructions.
+    fn rule_without_table(&self, module: &Module, file_address: u64) -> Rule {
+        let (target, address) = (self.target, file_address.wrapping_add(module.bias));
+        let in_prologue = || x86_64::depth_in_prologue(target, address).map(Extent::Bytes);
+        match target.extent(module, file_address).or_else(in_prologue) {
+            Some(extent) => Rule::of(extent),
+            None if x86_64::has_frame_pointer(target, address) => Rule::FRAME_POINTER,
+            None => Rule::UNKNOWN,
+        }
     }
 
     /// Tries a failed step again, if it may have lacked only the frame pointer.

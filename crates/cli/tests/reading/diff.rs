@@ -73,12 +73,9 @@ fn too_few_samples_warn_and_none_are_an_error() {
     scratch.write("b", "hot 8\nrest 12\n");
     let run = scratch.softstep("diff a b --fail-above 5%");
     assert!(run.code == Some(0) && run.stderr.contains("record for longer"), "{run:?}");
-    for trouble in [
-        "a b --function absent",
-        "a missing",
-        "a b -o missing/d.svg",
-        "a b --fail-above much",
-    ] {
+    for trouble in
+        ["a b --function absent", "a missing", "a b -o missing/d.svg", "a b --fail-above much"]
+    {
         assert_eq!(scratch.softstep(&format!("diff {trouble}")).code, Some(2), "{trouble}");
     }
 }

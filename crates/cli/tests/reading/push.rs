@@ -23,9 +23,8 @@ fn a_pyroscope_request_is_shaped_like_that_of_its_own_client() {
     scratch.write("in", "main;a 30\nmain;b 10\n");
     scratch.write("headers", "\r\nX-Scope-OrgID: team\r\n");
     let url = store.url.replace("//", "//user:secret@");
-    let run = scratch.softstep(&format!(
-        "push in --to {url}/base --service shop --tag env=test -H @headers"
-    ));
+    let run = scratch
+        .softstep(&format!("push in --to {url}/base --service shop --tag env=test -H @headers"));
     assert!(run.code == Some(0) && !run.stderr.contains("secret"), "{run:?}");
     peer(&scratch, &["client", &format!("{}/base", store.url)]);
 

@@ -10,13 +10,19 @@ fn a_folded_count_is_one_period() {
     scratch.write("in", "main;work 7\n");
     assert_has_rows(&scratch.softstep("report in").rows(), &["Total: 7.0 ms of CPU time"]);
     assert!(scratch.softstep("info in").text().contains("--period"));
-    assert_has_rows(&scratch.softstep("report in --period 10ms").rows(), &["Total: 70.0 ms of CPU time"]);
+    assert_has_rows(
+        &scratch.softstep("report in --period 10ms").rows(),
+        &["Total: 70.0 ms of CPU time"],
+    );
 }
 
 #[test]
 fn samples_of_unknown_length_are_no_time_until_their_length_is_given() {
     let scratch = Scratch::new();
-    scratch.write("in", r#"{"mode":"custom","gc_samples":0,"frames":{"1":{"name":"work"}},"raw":[1,1,7]}"#);
+    scratch.write(
+        "in",
+        r#"{"mode":"custom","gc_samples":0,"frames":{"1":{"name":"work"}},"raw":[1,1,7]}"#,
+    );
     assert_has_rows(&scratch.softstep("report in").rows(), &["7 100.0% 7 100.0% work"]);
     assert!(scratch.softstep("export in -f svg").text().contains("work (7 samples, "));
     assert!(scratch.softstep("export in -f speedscope").text().contains(r#""unit":"none""#));

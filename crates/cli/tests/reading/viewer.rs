@@ -19,9 +19,7 @@ fn the_page_and_the_exports_work_in_a_browser_and_in_their_own_readers() {
             ("speedscope", "speedscope.json"),
             ("firefox", "firefox.json"),
         ] {
-            scratch
-                .softstep(&format!("export {file} -f {format} -o {file}.{extension}"))
-                .text();
+            scratch.softstep(&format!("export {file} -f {format} -o {file}.{extension}")).text();
         }
     }
     scratch.write("java", "org.example.shop.Cart.add_[j] 9\norg.example.shop.Till.pay_[j] 1\n");

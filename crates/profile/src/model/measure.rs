@@ -66,7 +66,9 @@ impl Profile {
         match (self.measure(), self.mode()) {
             (None, Mode::Cpu) => format!("{number} of CPU time"),
             (None, Mode::Wall) => format!("{number} of wall time, summed over threads"),
-            (Some(Measure { unit: Unit::Samples, .. }), _) => format!("{number} samples of unknown length"),
+            (Some(Measure { unit: Unit::Samples, .. }), _) => {
+                format!("{number} samples of unknown length")
+            }
             (Some(Measure { name, unit: Unit::Count }), _) => format!("{number} {name}"),
             (Some(Measure { name, .. }), _) => format!("{number} of {name}"),
         }

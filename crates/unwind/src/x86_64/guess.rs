@@ -75,8 +75,7 @@ pub(crate) fn guess_caller(
     if interrupted && let Some((caller, _)) = returning_through(target, sp) {
         return Ok(with_frame_pointer(caller));
     }
-    let by_chain = frame_pointer.and_then(|frame| by_frame_pointer(target, sp, frame));
-    by_chain
+    by_frame_pointer(target, callee)
         .or_else(|| search(target, sp, u64::MAX).map(with_frame_pointer))
         .ok_or(End::NoUnwindInfo)
 }
@@ -98,7 +97,9 @@ fn search(target: &impl Target, sp: u64, top: u64) -> Option<Registers> {
     found.map(|(caller, _)| caller)
 }
 
-fn by_frame_pointer(target: &impl Target, sp: u64, frame: u64) -> Option<Registers> {
+/// The registers of the caller that the frame pointer leads to, if that is a likely one.
+pub(crate) fn by_frame_pointer(target: &impl Target, callee: &Registers) -> Option<Registers> {
+    let (sp, frame) = (callee.sp(), callee.get(FRAME_POINTER, target).ok()?);
     if !frame.is_multiple_of(8) || frame.checked_sub(sp)? > LARGEST_FRAME {
         return None;
     }

@@ -5,6 +5,7 @@ mod frame_pointer;
 mod frame_shape;
 mod guess;
 mod instruction;
+mod prologue;
 mod registers;
 mod rule;
 mod signal;
@@ -12,8 +13,10 @@ mod system_call;
 
 pub(crate) use frame_pointer::{Recovery, recover_frame_pointer};
 pub(crate) use guess::{
-    guess_caller, has_frames_above, is_described, is_outermost, is_return_address, starts_thread,
+    by_frame_pointer, guess_caller, has_frames_above, is_described, is_outermost,
+    is_return_address, starts_thread,
 };
+pub(crate) use prologue::{depth_in_prologue, has_frame_pointer};
 pub use registers::Registers;
 pub(crate) use registers::{INSTRUCTION_POINTER, REGISTER_COUNT, STACK_POINTER};
 pub(crate) use rule::{Action, Rule};

@@ -31,6 +31,8 @@ pub(crate) enum Action {
     Switching = 12,
     /// There is no unwind information for it.
     Unknown = 16,
+    /// There is none, but its code shows that it keeps a frame pointer.
+    FramePointer = 20,
 }
 
 /// How to get from a frame to its caller.
@@ -39,6 +41,7 @@ pub(crate) struct Rule(u64);
 
 impl Rule {
     pub const UNKNOWN: Self = Self(Action::Unknown as u64);
+    pub const FRAME_POINTER: Self = Self(Action::FramePointer as u64);
 
     #[inline]
     pub fn from_bits(bits: u64) -> Self {
@@ -102,6 +105,7 @@ impl Rule {
             4 => Action::Undefined,
             8 => Action::First,
             12 => Action::Switching,
+            20 => Action::FramePointer,
             _ => Action::Unknown,
         }
     }
