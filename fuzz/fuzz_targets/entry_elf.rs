@@ -27,6 +27,11 @@ impl Executable for File<'_> {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    elf::find_section(".debug_frame", |offset, buffer| {
+        let found = bytes.get(offset as usize..)?.get(..buffer.len())?;
+        buffer.copy_from_slice(found);
+        Some(())
+    });
     inspect(File(bytes), &mut [0; _]);
     for alignment in [4, 8] {
         assert!(elf::notes(bytes, alignment).count() <= bytes.len());

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use softstep_unwind::{Memory, Module, Registers, RuleCache, Target, walk};
+use softstep_unwind::{DebugFrame, Memory, Module, Registers, RuleCache, Target, walk};
 
 const BIAS: u64 = 0x1000;
 /// An index with one entry, for address 0x100 and the FDE at 48. Then a CIE, and that FDE's
@@ -14,7 +14,8 @@ const START: &[u8] = &[
     45, 0, 0, 0, 28, 0, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, // FDE
 ];
 
-struct Program(Vec<u8>);
+/// The file, and its index as a `.debug_frame`.
+struct Program(Vec<u8>, Vec<[u64; 2]>);
 
 impl Memory for Program {
     fn word(&self, address: u64) -> Option<u64> {
@@ -35,6 +36,10 @@ impl Target for Program {
         self.0.get(file_address as usize..)
     }
 
+    fn debug_frame(&self, _: &Module) -> Option<DebugFrame<'_>> {
+        Some(DebugFrame { bytes: &self.0, index: &self.1 })
+    }
+
     fn first_stack_pointer(&self) -> Option<u64> {
         None
     }
@@ -48,7 +53,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     (all[7], all[16]) = (sp, pc);
     let mut file = if offset % 8 == 0 { rest.to_vec() } else { [START, rest].concat() };
     file.resize(file.len().max(0x300), 0);
-    let program = Program(file);
+    let mut room = vec![[0; 2]; DebugFrame::index_length(file.len())];
+    let index = DebugFrame::new(&file, &mut room).index.to_vec();
+    let program = Program(file, index);
     for registers in [Registers::all(all), Registers::at(pc, sp)] {
         walk(&program, &cache, registers, |_| {});
     }

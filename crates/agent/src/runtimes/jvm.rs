@@ -179,9 +179,13 @@ pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
         stack.clear();
         return None;
     }
-    // HotSpot's hand-written routines have no unwind information. A guess that has led through
-    // checked Java frames to the root was right.
-    Some(if end == End::Guessed { End::Root } else { end })
+    // HotSpot's hand-written routines have no unwind information. A guess that has led from one
+    // through checked Java frames to the root was right. One in a JNI library may skip frames.
+    let is_hotspots = |pc| {
+        let object = crate::loader::object_at(pc, &own.reader);
+        object.is_none_or(|object| core::ptr::eq(object.entry, LIBRARY.load(Relaxed)))
+    };
+    Some(if end == End::Guessed && is_hotspots(context.registers().pc()) { End::Root } else { end })
 }
 
 /// The name may not be there yet, so it is looked for after 1, 2, 4 and so on samples.
