@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
-use softstep_runtimes::cpython::{Interpreter, States};
+use softstep_runtimes::cpython::{Call, Interpreter, States};
 use softstep_runtimes::{go, is_thread};
 use softstep_unwind::Memory;
 
@@ -44,14 +44,21 @@ pub struct Moment {
     pub goroutine: u64,
 }
 
+/// What a snapshot knows of a thread's Python frames.
+pub enum PythonFrames {
+    All(States),
+    /// The thread was running. These are the addresses of those that held still, leaf first.
+    Outer(Vec<u64>),
+}
+
 pub struct Snapshot {
     tid: u32,
     taken_ns: u64,
     /// Whether the thread was off its CPU all the while.
     was_still: bool,
     pub was_asleep: bool,
-    /// `None` if the thread has no Python frames, or they did not hold still.
-    pub python: Option<States>,
+    /// `None` if the thread has no Python frames, or they could not be read.
+    pub python: Option<PythonFrames>,
     /// The thread's stack, and a goroutine's, by their addresses.
     stacks: Vec<(u64, Vec<u8>)>,
     blocks: Blocks,
@@ -92,6 +99,36 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 fn read(memory: &File, addresses: Range<u64>) -> Option<(u64, Vec<u8>)> {
     let mut bytes = vec![0; addresses.end.checked_sub(addresses.start)? as usize];
     memory.read_exact_at(&mut bytes, addresses.start).ok().map(|()| (addresses.start, bytes))
+}
+
+impl PythonFrames {
+    /// The frames on which further reads agree with the first. A read that failed tells only that
+    /// the innermost ones are changing.
+    fn agreed(
+        states: States,
+        first: &[Call],
+        rereads: impl Iterator<Item = Option<Vec<Call>>>,
+    ) -> Self {
+        let (mut kept, mut is_whole, mut is_confirmed) = (first.len(), true, false);
+        for calls in rereads {
+            let Some(calls) = calls else {
+                is_whole = false;
+                continue;
+            };
+            let mut pairs = first.iter().rev().zip(calls.iter().rev());
+            let same = pairs.clone().take_while(|(one, other)| one == other).count();
+            // A frame that has only gone on to another instruction is the last that is the same.
+            let has_gone_on =
+                pairs.nth(same).is_some_and(|(a, b)| (a.frame, a.code) == (b.frame, b.code));
+            kept = kept.min(same + usize::from(has_gone_on));
+            (is_whole, is_confirmed) = (is_whole && calls.len() == first.len(), true);
+        }
+        if is_whole && kept == first.len() {
+            return Self::All(states);
+        }
+        let outer = &first[first.len() - if is_confirmed { kept } else { 0 }..];
+        Self::Outer(outer.iter().map(|call| call.frame).collect())
+    }
 }
 
 impl Memory for Snapshot {
@@ -145,20 +182,20 @@ impl Thread {
         Some((fields.next()? == "R", fields.nth(CPU_FIELD - 1)?.parse().ok()?))
     }
 
-    /// Its states and the hash of its frames. A search for the states of a thread that had none is
+    /// Its states and its frames, leaf first. A search for the states of a thread that had none is
     /// made only if they are known to be needed.
     fn survey_python(
         &self,
         memory: &Copying,
         interpreter: &Interpreter,
         is_needed: bool,
-        visit_code: impl FnMut(u64),
-    ) -> Option<(States, Option<u64>)> {
+    ) -> Option<(States, Vec<Call>)> {
         let known = Some(self.python.load(Relaxed)).filter(|&it| it != NOTHING);
         let known = known.or(is_needed.then_some(0))?;
         let states = interpreter.states_of(memory, known, |it| is_thread(memory, it, self.own_tid));
         self.python.store(states.map_or(NOTHING, |states| states.innermost()), Relaxed);
-        states.map(|states| (states, interpreter.survey(memory, &states, visit_code)))
+        let (states, mut calls) = (states?, Vec::new());
+        interpreter.survey(memory, &states, |call| calls.push(call)).map(|()| (states, calls))
     }
 
     /// The stack of the goroutine that it has left for another stack.
@@ -244,14 +281,21 @@ impl Snapshots {
             self.shared().threads.insert(moment.tid, thread.clone());
             thread
         });
-        let (copying, mut codes) = (Copying::new(&self.memory, moment.tid), Vec::new());
+        let copying = Copying::new(&self.memory, moment.tid);
         copying.read_ahead(std::mem::take(&mut *lock(&thread.likely)));
-        let python = (interpreter.as_ref())
-            .and_then(|it| thread.survey_python(&copying, it, is_needed, |code| codes.push(code)));
+        let survey =
+            |memory: &Copying| thread.survey_python(memory, interpreter.as_ref()?, is_needed);
+        let python = survey(&copying);
         let goroutine = has_go.then(|| thread.copy_goroutine(&copying, moment)).flatten();
         let used = copying.used();
         let uncopied =
-            interpreter.as_ref().map(|it| self.lasting_code.copy_new(&copying, it, codes));
+            interpreter.as_ref().zip(python.as_ref()).map(|(interpreter, (_, calls))| {
+                self.lasting_code.copy_new(
+                    &copying,
+                    interpreter,
+                    calls.iter().map(|it| it.code).collect(),
+                )
+            });
         let own = moment.sp..moment.sp.saturating_add(moment.stack_bytes);
         let own = (python.is_some() || goroutine.is_some()).then(|| read(&self.memory, own));
         // No thread but this one has run on this CPU meanwhile.
@@ -259,15 +303,14 @@ impl Snapshots {
         let was_still = whereabouts.is_some_and(|(_, cpu)| cpu == rustix::thread::sched_getcpu())
             && sys::scheduler::own_switches() == switches;
 
-        let is_confirmed = |hash: u64| {
-            let again = || {
+        let python = python.map(|(states, calls)| {
+            let rereads = (0..if was_still { 0 } else { CONFIRMATIONS }).map(|_| {
                 let memory = Copying::new(&self.memory, moment.tid);
                 memory.read_ahead(used.iter().copied());
-                thread.survey_python(&memory, interpreter.as_ref()?, is_needed, drop)?.1
-            };
-            was_still || (0..CONFIRMATIONS).all(|_| again() == Some(hash))
-        };
-        let python = python.filter(|(_, hash)| hash.is_some_and(is_confirmed)).map(|it| it.0);
+                survey(&memory).map(|(_, calls)| calls)
+            });
+            PythonFrames::agreed(states, &calls, rereads)
+        });
         *lock(&thread.likely) = used;
         Some(Snapshot {
             tid: moment.tid,
@@ -279,5 +322,35 @@ impl Snapshots {
             blocks: copying.finish(),
             uncopied: uncopied.unwrap_or_default(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each frame is a code object and a position, root first.
+    fn agreed(reads: &[&[(u64, u32)]]) -> Option<Vec<u64>> {
+        let mut reads = reads.iter().map(|frames| {
+            let call = |(frame, &(code, position))| Call { frame, code, position };
+            let mut calls = Vec::from_iter((0..).zip(*frames).map(call));
+            calls.reverse();
+            Some(calls).filter(|calls| !calls.is_empty())
+        });
+        let first = reads.next()??;
+        match PythonFrames::agreed(States::default(), &first, reads) {
+            PythonFrames::All(_) => None,
+            PythonFrames::Outer(frames) => Some(frames),
+        }
+    }
+
+    #[test]
+    fn only_frames_that_hold_still_are_kept() {
+        let first = &[(7, 1), (8, 1), (9, 1)][..];
+        assert_eq!(agreed(&[first]), None);
+        assert_eq!(agreed(&[first, &[(7, 1), (8, 1), (9, 2)]]), None);
+        assert_eq!(agreed(&[first, first, &[(7, 1), (8, 2), (9, 1)]]), Some(vec![1, 0]));
+        assert_eq!(agreed(&[first, &[(7, 1), (6, 1), (9, 1)]]), Some(vec![0]));
+        assert_eq!(agreed(&[first, &[]]), Some(vec![]));
     }
 }

@@ -12,6 +12,7 @@ use core::ops::Range;
 use groups::Groups;
 use layout::{Gil, Layout};
 use softstep_unwind::{Memory, Module};
+pub use weave::Call;
 
 use crate::elf;
 use crate::read::Fields;

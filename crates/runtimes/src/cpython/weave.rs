@@ -10,8 +10,19 @@ use super::code::Described;
 use super::groups::Groups;
 use super::layout::Chain;
 use super::{Interpreter, States};
+use crate::Names;
 use crate::read::Fields;
-use crate::{Names, mix};
+
+/// A Python frame as it stands in memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Call {
+    /// Its address.
+    pub frame: u64,
+    /// That of its code object.
+    pub code: u64,
+    /// Tells its present instruction from the others.
+    pub position: u32,
+}
 
 impl Interpreter {
     /// Whether a native frame is of the function that runs Python frames.
@@ -29,31 +40,40 @@ impl Interpreter {
     }
 
     /// Reads all that [`Self::weave`] needs of a thread's frames, and little else, so that `memory`
-    /// can keep a copy. Passes on each frame's code object, and gives a hash of the stack but for
-    /// the leaf's line.
+    /// can keep a copy. Passes on each frame, leaf first.
     pub fn survey(
         &self,
         memory: &impl Memory,
         states: &States,
-        mut visit: impl FnMut(u64),
-    ) -> Option<u64> {
+        mut visit: impl FnMut(Call),
+    ) -> Option<()> {
         let layout = &self.layout;
         let mut groups = Groups::new(layout, memory, states.as_slice());
-        let (mut hash, mut is_leaf) = (0, true);
         while groups.anchor().is_some() {
             groups.visit_next(&mut |frame| {
                 let code = memory.at(frame, layout.code)? & !3;
-                let position = memory.u32_at(frame, layout.position)?;
                 if let Some([index, _]) = layout.copies {
                     memory.u32_at(frame, index)?;
                 }
-                visit(code);
-                let position = if core::mem::take(&mut is_leaf) { 0 } else { position.into() };
-                hash = [frame, code, position].into_iter().fold(hash, mix);
+                visit(Call { frame, code, position: memory.u32_at(frame, layout.position)? });
                 Some(())
             })?;
         }
-        Some(hash)
+        Some(())
+    }
+
+    /// Adds the frame at an address to `stack`, unless it is one of the interpreter's own.
+    pub fn push_frame(
+        &self,
+        memory: &impl Memory,
+        frame: u64,
+        names: &mut Names,
+        stack: &mut StackBuffer,
+    ) -> Option<()> {
+        if let Described::Function(found) = self.describe(memory, frame, names)? {
+            stack.push(found);
+        }
+        Some(())
     }
 
     /// Adds all frames of the thread that has these states to `stack`.
@@ -71,12 +91,8 @@ impl Interpreter {
         let new_groups = || Groups::new(&self.layout, memory, states.as_slice());
         let (mut groups, mut is_readable) = (new_groups(), true);
         let mut emit = |groups: &mut Groups<_>, stack: &mut StackBuffer| {
-            let emitted = groups.visit_next(&mut |frame| {
-                if let Described::Function(found) = self.describe(memory, frame, names)? {
-                    stack.push(found);
-                }
-                Some(())
-            });
+            let emitted =
+                groups.visit_next(&mut |frame| self.push_frame(memory, frame, names, stack));
             if emitted.is_none() {
                 stack.push(names.unreadable());
                 is_readable = false;

@@ -11,7 +11,7 @@ use softstep_spool::{End, Frame, StackBuffer};
 use softstep_unwind::{Memory, Module};
 
 use super::{Inspected, NativeFrame, Subject, Woven};
-use crate::remote::snapshot::Snapshot;
+use crate::remote::snapshot::{PythonFrames, Snapshot};
 use crate::remote::window::Window;
 
 /// Past this many, the threads are forgotten and found again, so those that have ended do not add up.
@@ -136,18 +136,29 @@ fn weave_sampled(
 ) -> Option<End> {
     let evaluator = native.iter().position(|native| interpreter.is_evaluator(native.frame));
     if let Some(snapshot) = snapshot
-        && let Some(states) = &snapshot.python
+        && let Some(frames) = &snapshot.python
     {
         let memory = Backed(snapshot, process);
         let callee = evaluator.map_or(0, |index| index.saturating_sub(TELLING_FRAMES));
-        if window.is_same_in(snapshot, native[callee].sp..native.last()?.sp) {
+        if let PythonFrames::All(states) = frames
+            && window.is_same_in(snapshot, native[callee].sp..native.last()?.sp)
+        {
             return Some(interpreter.weave(&memory, states, names, stack, replay(native, end)));
         }
         // Any moment at which it still runs is as fair as that of the sample, but a sleep is not.
         if evaluator.is_some() && !snapshot.was_asleep {
             // The kernel's frames are of the sample's moment too.
             stack.clear();
-            return Some(interpreter.weave(&memory, states, names, stack, replay(&[], End::Late)));
+            return Some(match frames {
+                PythonFrames::All(states) => {
+                    interpreter.weave(&memory, states, names, stack, replay(&[], End::Late))
+                }
+                PythonFrames::Outer(outer) => {
+                    stack.push(names.unreadable());
+                    let push = |&frame: &u64| interpreter.push_frame(&memory, frame, names, stack);
+                    outer.iter().try_for_each(push).map_or(End::Unreadable, |()| End::Late)
+                }
+            });
         }
     }
     let (callees, callers) = native.split_at(evaluator?);
