@@ -194,8 +194,8 @@ test("hostile names stay text everywhere", async (t) => {
 test("an imported profile, an empty one and a nonsensical link all open", async (t) => {
   const imported = await viewer(t, "imported", "#range=5_9&zoom=99_x&processes=7&func=-1&sort=z");
   assert.deepEqual(await boxesAt(imported, 3), [
-    "a; 3 samples, 75.0%; Self: 3 samples, 75.0%",
-    "b; 1 sample, 25.0%; Self: 1 sample, 25.0%",
+    "a; 3.0 ms, 75.0%; Self: 3.0 ms, 75.0%",
+    "b; 1.0 ms, 25.0%; Self: 1.0 ms, 25.0%",
   ]);
   assert.equal(await imported.isVisible("#timeline"), false);
   assert.equal(await (await viewer(t, "empty")).innerText("#flame"), "No samples here.");

@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -29,6 +30,19 @@ fn merge_rotated_files(scratch: &Scratch) {
     let files = Vec::from_iter(rotated).join(" ");
     assert!(!files.is_empty());
     scratch.softstep(&format!("merge -o all p {files}")).text();
+}
+
+/// Waits until no process works in the folder. A standby that has taken over still rotates files.
+fn await_processes_in(scratch: &Scratch) {
+    let folder = scratch.path(".").canonicalize().unwrap();
+    let works_here = |process: std::fs::DirEntry| {
+        process.path().join("cwd").read_link().is_ok_and(|cwd| cwd == folder)
+    };
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while std::fs::read_dir("/proc").unwrap().flatten().any(works_here) {
+        assert!(Instant::now() < deadline, "the standby has not finished");
+        std::thread::sleep(Duration::from_millis(20));
+    }
 }
 
 fn sampled_ns(scratch: &Scratch, arguments: &str) -> u64 {
@@ -92,6 +106,7 @@ fn a_rotated_file_is_recovered_after_its_recorder_is_killed() {
         .args("record -q -o p --every 1s --rotate-size 0 -- sh -c".split(' '))
         .args([script, SOFTSTEP]);
     assert_eq!(scratch.run(&mut record).code, None);
+    await_processes_in(&scratch);
     merge_rotated_files(&scratch);
     let info = scratch.softstep("info all --function burn --json").text();
     let burnt_ns = serde_json::from_str::<Value>(&info).unwrap()["sampled_ns"].as_u64().unwrap();

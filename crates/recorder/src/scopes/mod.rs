@@ -75,6 +75,8 @@ pub struct Scopes {
     /// By process.
     members: FxHashMap<u64, Vec<Member>>,
     inheritable: VecDeque<Arc<Scope>>,
+    /// The lowest id that was opened here. A recorder that has died had the samples of lower ones.
+    first_id: Option<u64>,
     pub writer: Writer,
 }
 
@@ -101,6 +103,7 @@ impl Scopes {
                 across_exec,
                 ticket,
             } => {
+                self.first_id = Some(self.first_id.map_or(id, |first| first.min(id)));
                 let mut texts = record.text.split(|&byte| byte == 0);
                 let (path, style) = (texts.next()?, texts.next().unwrap_or_default());
                 let destination = claim(
@@ -142,8 +145,10 @@ impl Scopes {
             }
             Fact::ScopeWanted { scope: id, closes } => {
                 let Some(member) = open.find(|member| member.scope.id == id) else {
-                    // A recorder that has died had its samples.
-                    self.writer.report(Done::Failed { scope: id });
+                    // A later scope has been closed already, and its file is written.
+                    if self.first_id.is_none_or(|first| id < first) {
+                        self.writer.report(Done::Failed { scope: id });
+                    }
                     return None;
                 };
                 if closes {
