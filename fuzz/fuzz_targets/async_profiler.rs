@@ -9,7 +9,8 @@ use softstep_profile::Profile;
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(options) = Options::parse(text) {
         assert!(options.period_ns() > 0);
-        let profile = Profile::from_stored(folded::read("main;work 12\nmain;rest 3\n", None).unwrap());
+        let profile =
+            Profile::from_stored(folded::read("main;work 12\nmain;rest 3\n", None).unwrap());
         async_profiler::write(profile, text, &mut std::io::sink()).unwrap();
     }
 });
