@@ -7,7 +7,7 @@ const RUNSC: [&str; 4] = ["runsc", "--network=none", "--ignore-cgroups", "do"];
 
 /// The cases that meet each of gVisor's differences.
 const CASES: &str =
-    "altstack,exec_empty_env,masked_waits,no_eintr,sigurg_actions,sigwait_all,spawn";
+    "altstack,exec_empty_env,masked_waits,no_eintr,sigurg_actions,sigwait_all,spawn,vfork_signals";
 
 /// Runs a script that writes a profile to `p`, and returns that profile's stacks.
 #[track_caller]
@@ -39,6 +39,16 @@ fn known_time_reads_right_and_the_vdso_has_names() {
         "{:?}",
         profile.stacks
     );
+}
+
+#[test]
+fn a_thread_is_still_sampled_after_it_has_waited_in_vfork() {
+    need!(installed("runsc"), is_root());
+    for way in ["vfork", "clone"] {
+        let profile =
+            stacks_from(&format!("{SOFTSTEP} record -o p -- {} {way}", program("vfork_waits")));
+        profile.assert_ms(&["afterwards"], 600.0);
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::process::Command;
 use softstep_embed::Library;
 
 const INTERPOSED: &str = "
-    _Exit _exit __cxa_atexit _Fork clone wait wait3 wait4 waitid waitpid
+    _Exit _exit __cxa_atexit _Fork clone vfork wait wait3 wait4 waitid waitpid
     execl execle execlp execv execve execveat execvp execvpe fexecve
     pidfd_spawn pidfd_spawnp popen posix_spawn posix_spawnp system dlopen dlmopen
     pthread_create pthread_setname_np thrd_create

@@ -1,17 +1,20 @@
-//! The ways of copying a process that skip `pthread_atfork` hooks.
+//! The ways of making a process that skip `pthread_atfork` hooks.
 
 use libc::{c_int, c_long, pid_t};
 use softstep_spool::{Control, Fact};
 
-use super::interpose;
+use super::{interpose, next};
+use crate::signals::gvisor;
 use crate::start::in_forked_child;
-use crate::{process, start, sys};
+use crate::x86_64::{prepare_and_jump, vfork_and_jump};
+use crate::{loader, process, start, sys};
 
 type Routine = Option<unsafe extern "C" fn(usize) -> c_int>;
 
 /// A call of `clone` that makes a copy, in which the agent can start afresh.
 #[derive(Clone, Copy)]
 pub struct Copying {
+    flags: c_int,
     /// The id of the child's image, if the child will know itself by another process id.
     nested_image: Option<u64>,
 }
@@ -23,7 +26,7 @@ impl Copying {
             sys::file::note_shared_table();
         }
         let control = process::control().filter(|_| flags & libc::CLONE_NEWPID != 0);
-        let copying = Self { nested_image: control.map(Control::new_id) };
+        let copying = Self { flags, nested_image: control.map(Control::new_id) };
         (flags & (libc::CLONE_VM | libc::CLONE_SETTLS) == 0).then_some(copying)
     }
 
@@ -33,6 +36,9 @@ impl Copying {
             (0, image) => start::in_copy(image),
             (1.., Some(image)) => _ = process::tell(Fact::Nested { pid: pid as u32, image }),
             _ => {}
+        }
+        if pid > 0 {
+            gvisor::after_clone(self.flags);
         }
     }
 }
@@ -50,6 +56,36 @@ unsafe extern "C" fn start_copy(start: usize) -> c_int {
     }
 }
 
+/// The child goes on with its parent's stack, so no wrapper can have a frame around the call.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+#[unsafe(naked)]
+unsafe extern "C" fn vfork() {
+    prepare_and_jump!(choose_vfork)
+}
+
+extern "C" fn choose_vfork() -> usize {
+    let is_libcs = || loader::next_definition("vfork").is_some_and(|it| it.0.is_part_of_libc());
+    match gvisor::is_present() && is_libcs() {
+        true => vfork_under_gvisor as *const () as usize,
+        false => next!(vfork: fn() -> pid_t) as usize,
+    }
+}
+
+#[unsafe(naked)]
+unsafe extern "C" fn vfork_under_gvisor() {
+    vfork_and_jump!(after_vfork)
+}
+
+/// Takes what the kernel has returned, in the parent or in the child.
+extern "C" fn after_vfork(result: pid_t) -> pid_t {
+    match result {
+        ..0 => sys::set_errno(-result),
+        0 => {}
+        1.. => gvisor::after_clone(libc::CLONE_VFORK),
+    }
+    result.max(-1)
+}
+
 interpose! {
     fn _Fork() -> pid_t = |real| {
         let pid = real();
@@ -64,7 +100,9 @@ interpose! {
         child_tid: usize,
     ) -> c_int = |real| {
         let Some(copying) = Copying::prepare(flags).filter(|_| routine.is_some()) else {
-            return real(routine, stack, flags, argument, parent_tid, tls, child_tid);
+            let pid = real(routine, stack, flags, argument, parent_tid, tls, child_tid);
+            gvisor::after_clone(flags);
+            return pid;
         };
         let start: Start = (routine, argument, copying);
         let pid = real(Some(start_copy), stack, flags, &raw const start as usize, parent_tid, tls, child_tid);

@@ -161,6 +161,15 @@ fn has_unseen_handler() -> bool {
     ANSWER.load(Relaxed)
 }
 
+/// A signal that comes while a thread waits for its `CLONE_VFORK` child stays pending until it is
+/// next unblocked. A tick that is left so would swallow all later ones.
+#[inline]
+pub fn after_clone(flags: c_int) {
+    if flags & libc::CLONE_VFORK != 0 && is_present() {
+        drop(Blocked::all());
+    }
+}
+
 /// Whether a wait for these signals may be handed a tick.
 pub fn may_take_tick(signals: u64) -> bool {
     signals & TICK != 0 && action::is_taken_over() && is_present()

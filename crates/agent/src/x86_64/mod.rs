@@ -318,6 +318,26 @@ macro_rules! prepare_and_jump {
 }
 pub(crate) use prepare_and_jump;
 
+/// The body of a naked `vfork` that ends in a jump to `$finish(result)`. The return address waits in
+/// a register, since the child overwrites the stack.
+macro_rules! vfork_and_jump {
+    ($finish:path) => {
+        core::arch::naked_asm!(
+            ".cfi_startproc",
+            "pop rdi", ".cfi_def_cfa_offset 0", ".cfi_register rip, rdi",
+            "mov eax, {number}",
+            "syscall",
+            "push rdi", ".cfi_def_cfa_offset 8", ".cfi_offset rip, -8",
+            "mov edi, eax",
+            "jmp {finish}",
+            ".cfi_endproc",
+            number = const libc::SYS_vfork,
+            finish = sym $finish,
+        )
+    };
+}
+pub(crate) use vfork_and_jump;
+
 /// The body of a naked function like `execl`. It lays the register arguments after the first
 /// next to those on the stack, and calls `$with_array(first, array)`.
 macro_rules! gather_arguments {
