@@ -192,6 +192,20 @@ impl SpoolFolder {
     /// Takes over a spool whose recorder has died. The path may come from a stranger's profile.
     /// If a successor has it, that is asked to store what it has.
     pub fn adopt(path: &Path) -> Option<(Self, Owner)> {
+        Self::open(path).filter(|(folder, _)| {
+            let is_free = || folder.owner_file.try_lock().is_ok();
+            is_free() || folder.await_successor(is_free)
+        })
+    }
+
+    /// Takes over a spool whose recorder is dying. The kernel closes that one's files one by one,
+    /// and a perf event takes long, so its lock can outlast the first sign of its death.
+    pub fn inherit(path: &Path) -> Option<(Self, Owner)> {
+        Self::open(path).filter(|(folder, _)| folder.owner_file.lock().is_ok())
+    }
+
+    /// Takes a reader's turn at a spool, which may still have a recorder.
+    fn open(path: &Path) -> Option<(Self, Owner)> {
         let user = geteuid();
         let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
         let folder = OpenOptions::new().read(true).custom_flags(flags).open(path).ok()?;
@@ -209,7 +223,7 @@ impl SpoolFolder {
         let bytes = usize::try_from(spool_file.metadata().ok()?.len()).ok()?;
         let bytes = Some(bytes).filter(|bytes| (MIN_BYTES..=MAX_BYTES).contains(bytes))?;
         let words = SharedWords::map(&spool_file, bytes).ok()?;
-        let adopted = Self {
+        let opened = Self {
             path: path.into(),
             spool_path,
             spool_file,
@@ -219,9 +233,7 @@ impl SpoolFolder {
             has_grown_back: false.into(),
             has_reported_truncation: false.into(),
         };
-        let is_free = || adopted.owner_file.try_lock().is_ok();
-        (adopted.spool().control().is_ours() && (is_free() || adopted.await_successor(is_free)))
-            .then_some((adopted, owner))
+        opened.spool().control().is_ours().then_some((opened, owner))
     }
 
     /// Nobody can wait for a successor to end as they would for `record`, so a reader waits until it
@@ -249,7 +261,7 @@ impl SpoolFolder {
         false
     }
 
-    /// Makes this process the recorder of a spool that it has adopted.
+    /// Makes this process the recorder of a spool that it has inherited.
     pub fn succeed(&mut self) {
         let _ = fcntl_lock(&self.spool_file, FlockOperation::NonBlockingLockExclusive);
         self.spool().control().has_successor.store(1, SeqCst);
@@ -370,5 +382,26 @@ impl SpoolFolder {
         let _ = fs::remove_file(&self.spool_path);
         let _ = fs::remove_file(self.path.join(OWNER));
         let _ = fs::remove_dir(&self.path);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use softstep_spool::Options;
+
+    use super::*;
+
+    #[test]
+    fn a_standby_waits_for_the_lock_of_a_dying_recorder() {
+        let parent = tempfile::tempdir().unwrap();
+        let dying = SpoolFolder::create_in(parent.path(), &Owner::default(), MEBIBYTE).unwrap();
+        dying.spool().control().open(Options::default());
+        let path = dying.path().to_owned();
+        assert!(SpoolFolder::adopt(&path).is_none());
+        let standby = std::thread::spawn(move || SpoolFolder::inherit(&path).is_some());
+        std::thread::sleep(Duration::from_millis(100));
+        assert!(!standby.is_finished());
+        drop(dying);
+        assert!(standby.join().unwrap());
     }
 }

@@ -28,7 +28,7 @@ pub fn take_over(folder: &Path, settings: &Settings, audience: &dyn Audience) ->
     let signals = take_quit_signals();
     raise_descriptor_limit();
     let _ = rustix::thread::set_name(c"softstep");
-    let (mut folder, owner) = SpoolFolder::adopt(folder)?;
+    let (mut folder, owner) = SpoolFolder::inherit(folder)?;
     let output = Output::open(&owner.path, true, &[]).ok();
     let output = output.filter(|output| {
         let is_same = output::identity(&output.file) == owner.file;
