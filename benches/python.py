@@ -25,6 +25,8 @@ class Run:
     total_s: float
     #: The program's own loop, with any signal handler.
     loop_s: float
+    #: The same on the clock, with any time that the profiler held it.
+    elapsed_s: float
     samples: int
 
 
@@ -51,10 +53,14 @@ def run(bench: Bench) -> None:
         lines = bench.run(["env", STEADY_HEAP, *contender.command]).stdout.splitlines()
         total_s = children_cpu_s() - before_s
         figures = next(line for line in lines if line.startswith("cpu ")).split()
-        loop_s, process_s = float(figures[1]), float(figures[2])
+        loop_s, process_s, elapsed_s = map(float, figures[1:])
         # A profiler that does not wait for its program is not charged with that one's time.
         total_s += process_s if total_s < process_s else 0
-        return Run(total_s, loop_s, contender.count_samples())
+        return Run(total_s, loop_s, elapsed_s, contender.count_samples())
+
+    def softstep(*flags: str) -> Contender:
+        record: Words = [bench.softstep, "record", "--quiet", "--rate", rate, *flags]
+        return Contender([*record, "--", python, script], count_softstep)
 
     def py_spy(rate_hz: float) -> Contender:
         flags = ["--native", "--subprocesses", "-r", f"{rate_hz:.0f}", "-f", "raw", "-o", "out.txt"]
@@ -70,10 +76,8 @@ def run(bench: Bench) -> None:
         asked_hz *= (RATE_HZ * trial.loop_s / trial.samples) ** 0.75
     contenders = {
         "no profiler": Contender([python, script], int),
-        "softstep": Contender(
-            [bench.softstep, "record", "--quiet", "--rate", rate, "--", python, script],
-            count_softstep,
-        ),
+        "softstep": softstep(),
+        "softstep, outside": softstep("--engine", "outside"),
         "py-spy": py_spy(asked_hz),
         "vmprof": Contender(
             [python, "-m", "vmprof", "-p", period, "-o", "out.prof", script], count_vmprof
@@ -81,14 +85,17 @@ def run(bench: Bench) -> None:
     }
     results = bench.interleave(contenders, measure)
     bare_s = median(run.loop_s for run in results["no profiler"])
+    bare_elapsed_s = median(run.elapsed_s for run in results["no profiler"])
     rows = [
         [
             name,
             f"{median(run.samples / run.loop_s for run in runs):.0f}",
             f"{median(run.loop_s for run in runs) / bare_s:.3f}",
+            f"{median(run.elapsed_s for run in runs) / bare_elapsed_s:.3f}",
             f"{median(run.total_s - run.loop_s for run in runs) * 1000:.0f}",
             f"{median(run.total_s for run in runs):.2f}",
         ]
         for name, runs in results.items()
     ]
-    print_table(["", "delivered Hz", "loop, ratio", "all else, ms", "total CPU, s"], rows)
+    heading = ["delivered Hz", "loop, ratio", "elapsed, ratio", "all else, ms", "total CPU, s"]
+    print_table(["", *heading], rows)

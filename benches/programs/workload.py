@@ -1,4 +1,4 @@
-"""A fixed amount of Python and native work, 30 calls deep. Prints its loop's and all CPU time."""
+"""A fixed amount of Python and native work, 30 calls deep. Prints the time that it took."""
 
 import json
 import time
@@ -18,7 +18,7 @@ def workload(depth: int) -> None:
     json.loads(zlib.decompress(zlib.compress(json.dumps(ROWS).encode())))
 
 
-start = time.process_time()
+start, start_elapsed = time.process_time(), time.monotonic()
 for _ in range(2500):
     workload(30)
-print("cpu", time.process_time() - start, time.process_time())
+print("cpu", time.process_time() - start, time.process_time(), time.monotonic() - start_elapsed)
