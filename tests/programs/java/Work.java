@@ -93,8 +93,9 @@ public final class Work {
     /** Each new class breaks what the compiler assumed, and is unloaded soon after. */
     static void churn(int seconds) throws Exception {
         byte[] bytes = Work.class.getResourceAsStream("Work$Doomed.class").readAllBytes();
-        int round = 0;
-        for (long end = System.nanoTime() + seconds * 1000000000L; System.nanoTime() < end; round++) {
+        long end = System.nanoTime() + seconds * 1000000000L;
+        // However little CPU it gets, it goes on until two collections have had classes to unload.
+        for (int round = 0; round <= 40 || System.nanoTime() < end; round++) {
             Class<?> doomed = MethodHandles.lookup().defineHiddenClass(bytes, true).lookupClass();
             var operator = (LongUnaryOperator) doomed.getConstructor().newInstance();
             for (int i = 0; i < 60; i++) {
