@@ -152,7 +152,9 @@ fn node_s_jit_dump_gives_functions_and_lines() {
     let folder = Folder::new();
     let hot = "function hot(n) {\n  let sum = 0;\n  for (let i = 0; i < n; i++) sum = (sum * 31 + i) | 0;\n  return sum;\n}\n";
     folder.write("hot.js", format!("{hot}while (process.cpuUsage().user < 700000) hot(1e6);\n"));
-    folder.record(&[], &["node", "--perf-prof", "hot.js"]).success();
+    // Node.js 20 writes a file's name intact only if it is a literal.
+    let main = "vm.runInThisContext(fs.readFileSync('hot.js', 'utf8'), 'hot.js')";
+    folder.record(&[], &["node", "--perf-prof", "-e", main]).success();
     let report = folder.softstep(&["report", "--by", "line", "-n", "1"]).success().stdout;
     assert!(report.contains("hot.js:3"), "{report}");
 }

@@ -22,6 +22,7 @@ const LINES: u32 = 2;
 /// A longer name is cut.
 const MAX_LOAD_BYTES: u64 = 16 << 10;
 const MAX_LINES_BYTES: u64 = 16 << 20;
+const MAX_PADDING_BYTES: usize = 8;
 /// Code is indexed by blocks of addresses of this size.
 const BLOCK_BYTES: u64 = 4096;
 /// Once the index and the lines have this many entries, the rest of the file is left unread.
@@ -171,17 +172,25 @@ impl JitDump {
         Some(())
     }
 
+    /// Node.js 20 often writes freed memory in place of a file's name. A NUL in that puts the rest of
+    /// the table out of step, so such a table is left out whole.
     fn add_lines(&mut self, mut fields: Fields) -> Option<()> {
         let (start, count) = (fields.u64()?, fields.u64()?);
         let (mut lines, mut file) = (Vec::new(), Arc::<str>::from(""));
         for _ in 0..count {
             let (address, number, _column) = (fields.u64()?, fields.u32()?, fields.u32()?);
             let name = fields.text();
+            if name.iter().any(u8::is_ascii_control) {
+                return None;
+            }
             // This byte stands for the name before.
             if name != b"\xff" && name != file.as_bytes() {
                 file = String::from_utf8_lossy(name).into();
             }
             lines.push(Line { offset: address.saturating_sub(start), number, file: file.clone() });
+        }
+        if fields.0.len() > MAX_PADDING_BYTES {
+            return None;
         }
         self.entries += lines.len() as u64;
         self.lines.insert(start, lines);
@@ -207,5 +216,46 @@ impl JitDump {
             line: line.map_or(0, |line| line.number),
             ..Frame::default()
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    const START: u64 = 0x1000;
+
+    fn record(kind: u32, body: &[u8]) -> Vec<u8> {
+        let size = (RECORD_HEADER_BYTES as usize + body.len()).next_multiple_of(8);
+        let mut bytes =
+            [&kind.to_le_bytes(), &(size as u32).to_le_bytes(), &[0; 8][..], body].concat();
+        bytes.resize(size, 0);
+        bytes
+    }
+
+    /// The frame in the second of a function's three lines, which are all said to be in this file.
+    fn frame_with(file_name: &[u8]) -> (String, Option<String>, u32) {
+        let words = |words: &[u64]| Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()));
+        let line =
+            |index: u64| [&words(&[START + 16 * index, 1 + index]), file_name, b"\0"].concat();
+        let lines = [words(&[START, 3]), line(0), line(1), line(2)].concat();
+        let load = [&words(&[0, START, START, 48, 0])[..], b"hot\0"].concat();
+        let header = words(&[MAGIC.into(), HEADER_BYTES as u64, 0, 0, 0]);
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&[header, record(LINES, &lines), record(LOAD, &load)].concat()).unwrap();
+        let mut dump = JitDump::new(file).unwrap();
+        dump.read_on(0);
+        let Frame { name, file, line, .. } = dump.frame(START + 20, 0).unwrap();
+        (name, file, line)
+    }
+
+    #[test]
+    fn a_table_with_freed_memory_for_a_name_gives_no_lines() {
+        assert_eq!(frame_with(b"/app/hot.js"), ("hot".into(), Some("/app/hot.js".into()), 2));
+        for freed in [&b"T\xab\0\0\0\0\0\0\xa6\x8eD\xdc@P"[..], b"\xe3y\x01", b"\0\0\0\0\0\0\0\0"] {
+            assert_eq!(frame_with(freed), ("hot".into(), None, 0), "{freed:?}");
+        }
     }
 }
