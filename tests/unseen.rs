@@ -25,7 +25,7 @@ fn threads_that_are_made_past_the_wrappers_are_sampled() {
 #[test]
 fn a_thread_that_ticks_do_not_reach_is_sampled_from_outside_and_counts_once() {
     need!(perf_events());
-    for way in ["timer", "masked"] {
+    for way in ["timer", "masked", "masked-midway", "masked-thread"] {
         let profile = Folder::new().profile_of(Setup::Ordinary, &[&program("unseen"), way, "2000"]);
         let (sampled, used) = (profile.figure_ms("sampled_ns"), profile.figure_ms("cpu_ns"));
         let hidden = profile.ms_under(&["hidden_work"]);

@@ -64,6 +64,18 @@ static FRAME void while_masked(long ms) {
     raw(SYS_rt_sigprocmask, SIG_SETMASK, &before, NULL, 8);
 }
 
+// Its clocks are in their stride when it masks them, and it ends as soon as their ticks are through.
+static void *masked_midway(void *ms) {
+    burn(100);
+    while_masked((long)ms);
+    return NULL;
+}
+
+static void in_own_thread(void *(*routine)(void *), long ms) {
+    pthread_t thread;
+    MUST(pthread_create(&thread, NULL, routine, (void *)ms) == 0 && pthread_join(thread, NULL) == 0);
+}
+
 static void under_allow_list(long ms) {
     struct sock_filter code[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
@@ -120,6 +132,8 @@ int main(int argc, char **argv) {
     } else if (IS("timer")) in_libcs_thread(on_timer, ms);
     else if (IS("sleeper")) in_libcs_thread(nap, ms);
     else if (IS("masked")) while_masked(ms), burn(100);
+    else if (IS("masked-midway")) masked_midway((void *)ms);
+    else if (IS("masked-thread")) in_own_thread(masked_midway, ms), burn(300);
     else if (IS("allow-list")) under_allow_list(ms);
     else if (IS("namespaces")) in_namespaces(ms);
     else if (IS("pidfd")) spawn_by_descriptor(argv + 2);

@@ -218,7 +218,7 @@ impl<'a> Recording<'a> {
         let spool = self.folder.spool();
         self.reader.read(spool, &mut self.batch);
         self.malformed += self.batch.malformed;
-        self.silent_threads.reconcile(&mut self.batch);
+        self.silent_threads.reconcile(&mut self.batch, spool);
         self.transcript.modules.offered.extend(self.outside.iter().flat_map(|it| it.take_files()));
         self.transcript.learn(&self.batch, spool.control());
         self.hand_to_outside();

@@ -40,6 +40,7 @@ struct Process {
     /// The kernel's id for each id that its agent's samples carry.
     tids: FxHashMap<u64, u32>,
     is_newly_listed: bool,
+    has_ended: bool,
 }
 
 #[derive(Default)]
@@ -54,6 +55,30 @@ struct Thread {
     own_id: Option<u64>,
     /// While it is silent: the time that the outside engine has sampled since.
     outside_ns: Option<u64>,
+    overlap: Overlap,
+    has_ended: bool,
+}
+
+/// Time that has been sampled from outside, and that the agent may yet count again. An agent that
+/// gets through again gives one of its next samples all the time that it has missed, if it has a
+/// timer to tell it.
+#[derive(Default)]
+struct Overlap {
+    time_ns: u64,
+    /// What the agent may sample before that one is taken not to come.
+    patience_ns: u64,
+}
+
+impl Overlap {
+    /// The part of an agent's sample that has not been counted yet.
+    fn deduct_from(&mut self, weight_ns: u64) -> u64 {
+        // A perf event counts stolen time too, so the missed time can be somewhat the smaller.
+        if self.patience_ns > 0 && weight_ns >= self.time_ns / 2 {
+            return weight_ns.saturating_sub(std::mem::take(self).time_ns);
+        }
+        self.patience_ns = self.patience_ns.saturating_sub(weight_ns);
+        weight_ns
+    }
 }
 
 fn silence_ns(spool: Spool) -> u64 {
@@ -84,13 +109,18 @@ impl SilentThreads {
                 process.deficit_ns = process.deficit_ns.min(deficit_ns);
                 self.processes.insert(image, process);
             }
+            // One that is also sampled from outside is kept until its last samples have been read.
+            before.retain(|&image, process| {
+                process.threads.values().any(|thread| thread.own_id.is_some())
+                    && !std::mem::replace(&mut process.has_ended, transcript.tree.has_ended(image))
+            });
+            self.processes.extend(before);
         });
         self.next_look_ns = now_ns + SHORTEST_PAUSE_NS.max(cost_ns * WORK_SHARE);
     }
 
-    /// Notes which threads have been heard from, and leaves no time in the batch twice. An agent
-    /// that gets through again gives its next sample all the time that it has missed.
-    pub fn reconcile(&mut self, batch: &mut Batch) {
+    /// Notes which threads have been heard from, and leaves no time in the batch twice.
+    pub fn reconcile(&mut self, batch: &mut Batch, spool: Spool) {
         for record in &batch.facts {
             if let Fact::Thread { thread, tid } = record.fact
                 && let Some(process) = self.processes.get_mut(&record.author.image)
@@ -109,7 +139,10 @@ impl SilentThreads {
                 return thread.outside_ns.as_mut().map(|ns| *ns += *weight_ns).is_some();
             }
             thread.has_new_sample = true;
-            *weight_ns = weight_ns.saturating_sub(thread.outside_ns.take().unwrap_or(0));
+            if let Some(time_ns) = thread.outside_ns.take() {
+                thread.overlap = Overlap { time_ns, patience_ns: silence_ns(spool) };
+            }
+            *weight_ns = thread.overlap.deduct_from(*weight_ns);
             *weight_ns > 0
         });
     }
@@ -162,7 +195,8 @@ impl SilentThreads {
 
 impl Process {
     fn list_threads(&mut self, image: u64, transcript: &Transcript) {
-        self.tids = transcript.threads.of_image(image).map(|it| (it.id, it.tid)).collect();
+        self.tids.retain(|_, tid| self.threads.get(tid).is_some_and(|it| it.own_id.is_some()));
+        self.tids.extend(transcript.threads.of_image(image).map(|it| (it.id, it.tid)));
         let announced = self.tids.values().copied().collect::<FxHashSet<_>>();
         let mut before = std::mem::take(&mut self.threads);
         for tid in procfs::threads(self.pid) {
@@ -174,8 +208,11 @@ impl Process {
                 let has_new_sample = tid == self.pid || announced.contains(&tid);
                 Thread { has_new_sample, ..Thread::default() }
             });
-            self.threads.insert(tid, Thread { user_ns: times.user_ns, ..thread });
+            self.threads.insert(tid, Thread { user_ns: times.user_ns, has_ended: false, ..thread });
         }
+        // The last samples of a thread that has just ended may be still to come.
+        before.retain(|_, it| it.own_id.is_some() && !std::mem::replace(&mut it.has_ended, true));
+        self.threads.extend(before);
         self.is_newly_listed = true;
     }
 }
@@ -192,4 +229,25 @@ fn announce(image: u64, (pid, tid): (u32, u32), is_watched: bool, spool: Spool) 
         spool.write_fact(author, Fact::Mark { thread, cpu_ns: None }, std::iter::empty());
     }
     Some(thread)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn deducted(weights_ms: &[u64]) -> Vec<u64> {
+        let mut overlap = Overlap { time_ns: 500 * MILLISECOND, patience_ns: SILENCE_NS };
+        weights_ms.iter().map(|ms| overlap.deduct_from(ms * MILLISECOND) / MILLISECOND).collect()
+    }
+
+    #[test]
+    fn the_sample_that_makes_up_for_a_silence_loses_what_was_sampled_from_outside() {
+        assert_eq!(deducted(&[600, 1, 600]), [100, 1, 600]);
+        assert_eq!(deducted(&[1, 1, 600, 600]), [1, 1, 100, 600]);
+    }
+
+    #[test]
+    fn a_long_system_call_well_after_a_silence_keeps_its_time() {
+        assert_eq!(deducted(&[20, 20, 600]), [20, 20, 600]);
+    }
 }
