@@ -16,11 +16,13 @@ static FRAME void *hidden_work(void *ms) {
     return NULL;
 }
 
-#ifdef PLUGIN
-void in_thread(long ms) {
+static void in_own_thread(void *(*routine)(void *), long ms) {
     pthread_t thread;
-    MUST(pthread_create(&thread, NULL, hidden_work, (void *)ms) == 0 && pthread_join(thread, NULL) == 0);
+    MUST(pthread_create(&thread, NULL, routine, (void *)ms) == 0 && pthread_join(thread, NULL) == 0);
 }
+
+#ifdef PLUGIN
+void in_thread(long ms) { in_own_thread(hidden_work, ms); }
 
 // As in glibc 2.39, by an inner call that no wrapper sees.
 int pidfd_spawn(int *handle, const char *path, void *actions, void *attributes, char **arguments, char **variables) {
@@ -64,16 +66,11 @@ static FRAME void while_masked(long ms) {
     raw(SYS_rt_sigprocmask, SIG_SETMASK, &before, NULL, 8);
 }
 
-// Its clocks are in their stride when it masks them, and it ends as soon as their ticks are through.
+// It has had ticks before it masks them, and it ends as soon as the pending ones are delivered.
 static void *masked_midway(void *ms) {
     burn(100);
     while_masked((long)ms);
     return NULL;
-}
-
-static void in_own_thread(void *(*routine)(void *), long ms) {
-    pthread_t thread;
-    MUST(pthread_create(&thread, NULL, routine, (void *)ms) == 0 && pthread_join(thread, NULL) == 0);
 }
 
 static void under_allow_list(long ms) {

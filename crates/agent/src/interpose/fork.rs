@@ -64,8 +64,7 @@ unsafe extern "C" fn vfork() {
 }
 
 extern "C" fn choose_vfork() -> usize {
-    let is_libcs = || loader::next_definition("vfork").is_some_and(|it| it.0.is_part_of_libc());
-    match gvisor::is_present() && is_libcs() {
+    match gvisor::is_present() && loader::is_next_in_libc("vfork") {
         true => vfork_under_gvisor as *const () as usize,
         false => next!(vfork: fn() -> pid_t) as usize,
     }

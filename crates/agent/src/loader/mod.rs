@@ -11,7 +11,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 pub use object::Object;
 pub use rebinding::rebind_libc;
-pub use symbol::{Symbol, next_definition};
+pub use symbol::{Symbol, is_next_in_libc, next_definition};
 
 use crate::memory::Reader;
 use crate::x86_64;

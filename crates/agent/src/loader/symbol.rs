@@ -76,6 +76,11 @@ pub fn next_definition(name: &str) -> Option<(&'static LinkMap, usize)> {
     after.chain(before).find_map(|entry| Some((entry, entry.symbol(name)?)))
 }
 
+/// Whether the [`next_definition`] is libc's own, and not another library's wrapper.
+pub fn is_next_in_libc(name: &str) -> bool {
+    next_definition(name).is_some_and(|(owner, _)| owner.is_part_of_libc())
+}
+
 impl LinkMap {
     /// The value of an entry of the dynamic section.
     pub fn value(&self, wanted: u64) -> Option<u64> {

@@ -61,8 +61,7 @@ pub fn is_possible() -> bool {
     const UNKNOWN: u8 = 2;
     static ANSWER: AtomicU8 = AtomicU8::new(UNKNOWN);
     if ANSWER.load(Relaxed) == UNKNOWN {
-        let is_next = loader::next_definition("sigaction").is_some_and(|it| it.0.is_part_of_libc());
-        ANSWER.store((is_next && !loader::is_late()).into(), Relaxed);
+        ANSWER.store((loader::is_next_in_libc("sigaction") && !loader::is_late()).into(), Relaxed);
     }
     ANSWER.load(Relaxed) == 1
 }
