@@ -286,8 +286,10 @@ fn a_kill_of_the_whole_group_loses_no_count() {
     let (folder, program) = (Folder::new(), build("endings", "-14", IR));
     let running = folder.start(&[SOFTSTEP, "pgo", "-o", "out.profdata", "--", &program, "hang"]);
     running.program_pid();
-    let session =
-        |pid| rustix::process::getsid(rustix::process::Pid::from_raw(pid as i32)).unwrap();
+    let session = |pid: u32| {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+        stat.rsplit_once(") ").unwrap().1.split(' ').nth(3).unwrap().to_owned()
+    };
     assert_ne!(session(tasks_named(&folder, "pgo-collector")[0]), session(running.pid()));
     drop(running);
     await_collector_s_end(&folder);

@@ -13,6 +13,8 @@ const BASH: [&str; 5] = ["bash", "--norc", "--noprofile", "--noediting", "-i"];
 const PROMPT: &str = "prompt> ";
 const CTRL_C: &str = "\x03";
 const CTRL_Z: &str = "\x1a";
+/// The job's leader stays outside the new namespace, where its group has no id.
+const IN_PID_NAMESPACE: &str = "unshare --map-root-user --pid --fork --mount-proc";
 
 /// A session on a terminal. Dropping it hangs up, which ends the shell and its jobs.
 struct Terminal {
@@ -109,14 +111,13 @@ fn a_recorded_shell_controls_its_jobs() {
     assert_both_halves(&folder);
 }
 
-#[test]
-fn ctrl_c_reaches_a_program_once_and_it_may_carry_on() {
+fn check_ctrl_c_reaches_once(wrapper: &str) {
     let folder = Folder::new();
     let script = "trap 'count=$((count + 1)); echo caught' INT; echo ready
                   until read line; do :; done; echo \"$line after $count\"; exit 5";
     folder.write("script", script);
     let mut terminal = Terminal::open(&folder, &BASH);
-    terminal.type_in(&format!("{SOFTSTEP} record -- sh script\n"), "ready");
+    terminal.type_in(&format!("{wrapper} {SOFTSTEP} record -- sh script\n"), "ready");
     terminal.type_in(CTRL_C, "caught");
     terminal.type_in("hello\n", "hello after 1");
     terminal.expect(PROMPT);
@@ -125,15 +126,43 @@ fn ctrl_c_reaches_a_program_once_and_it_may_carry_on() {
 }
 
 #[test]
-fn top_redraws_until_q_and_gives_the_terminal_back() {
-    need!(perf_events());
-    let folder = Folder::new();
-    let target = folder.start(&[&program("steady")]);
-    let mut terminal = Terminal::open(&folder, &BASH);
-    let top = format!("{SOFTSTEP} top --pid {} --every 200ms\n", target.program_pid());
-    terminal.type_in(&top, "series");
+fn ctrl_c_reaches_a_program_once_and_it_may_carry_on() {
+    check_ctrl_c_reaches_once("");
+}
+
+#[test]
+fn ctrl_c_reaches_a_program_once_in_a_pid_namespace() {
+    need!(mount_namespaces());
+    check_ctrl_c_reaches_once(IN_PID_NAMESPACE);
+}
+
+fn check_top_redraws_until_q(folder: &Folder, command: &str) {
+    let mut terminal = Terminal::open(folder, &BASH);
+    terminal.type_in(&format!("{command}\n"), "series");
     terminal.expect("\x1b[H");
     terminal.type_in("q", PROMPT);
     terminal.type_in("echo status $?; stty -a\n", "status 0");
     terminal.expect(" icanon iexten echo ");
+}
+
+#[test]
+fn top_redraws_until_q_and_gives_the_terminal_back() {
+    need!(perf_events());
+    let folder = Folder::new();
+    let target = folder.start(&[&program("steady")]);
+    let top = format!("{SOFTSTEP} top --pid {} --every 200ms", target.program_pid());
+    check_top_redraws_until_q(&folder, &top);
+}
+
+#[test]
+fn top_reads_keys_in_a_pid_namespace() {
+    need!(perf_events(), mount_namespaces());
+    let folder = Folder::new();
+    let script = format!(
+        "mkfifo started; {} > started & read word pid < started
+         {SOFTSTEP} top --pid $pid --every 200ms",
+        program("steady")
+    );
+    folder.write("script", script);
+    check_top_redraws_until_q(&folder, &format!("{IN_PID_NAMESPACE} sh script"));
 }

@@ -6,10 +6,11 @@ use std::sync::{Mutex, Once};
 use std::time::Duration;
 
 use clap::value_parser;
-use rustix::process::{Signal, getpgrp, getpid, kill_process};
+use rustix::process::{Signal, getpid, kill_process};
 use rustix::termios::{self, LocalModes, OptionalActions, Termios};
 use softstep_profile::Profile;
 use softstep_profile::analysis::CallTree;
+use softstep_recorder::command::is_in_foreground;
 use softstep_recorder::{
     Audience, Continuous, Engine, MAX_RATE_HZ, Progress, Settings, Summary, Threads,
 };
@@ -82,7 +83,7 @@ struct Keys(Termios);
 impl Keys {
     fn take() -> Option<Self> {
         let input = io::stdin();
-        let is_ours = io::stdout().is_terminal() && termios::tcgetpgrp(&input) == Ok(getpgrp());
+        let is_ours = io::stdout().is_terminal() && is_in_foreground(&input);
         let before = termios::tcgetattr(&input).ok().filter(|_| is_ours)?;
         let mut modes = before.clone();
         modes.local_modes -= LocalModes::ICANON | LocalModes::ECHO;

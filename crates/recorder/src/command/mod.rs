@@ -6,6 +6,7 @@ mod standby;
 mod witness;
 
 use std::fs::File;
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::AtomicU64;
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 use libc::{SIGCHLD, SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, c_int};
 pub use program::{Entrance, Program};
-use rustix::process::{Pid, Resource, Rlimit, getpgid, getpgrp, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use standby::{Standby, TAKE_OVER};
 use witness::Witness;
 
@@ -97,7 +98,7 @@ impl Supervisor {
                     let was_for_group = self.witness.saw(signal);
                     asked_to_stop =
                         STOP_SIGNALS.contains(&signal) || asked_to_stop && signal != SIGCONT;
-                    let has_it = was_for_group && group_of(child) == Some(getpgrp());
+                    let has_it = was_for_group && process::group_of(child) == process::own_group();
                     if !has_it && sender != Some(child) {
                         signal::send(child, signal);
                     }
@@ -137,15 +138,15 @@ pub(crate) fn raise_descriptor_limit() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
-fn group_of(pid: u32) -> Option<Pid> {
-    getpgid(Pid::from_raw(pid as i32)).ok()
+/// Whether this process is part of the terminal's foreground job.
+pub fn is_in_foreground(terminal: impl AsFd) -> bool {
+    process::foreground_group(terminal).is_some_and(|group| Some(group) == process::own_group())
 }
 
 /// Whether the child stopped in a way that a shell on the terminal is waiting to hear of.
 fn stopped_as_a_job(child: u32, signal: c_int) -> bool {
-    let foreground =
-        File::open("/dev/tty").ok().and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
-    foreground.is_some_and(|group| signal != SIGSTOP || group.as_raw_pid() == child as i32)
+    let foreground = File::open("/dev/tty").ok().and_then(process::foreground_group);
+    foreground.is_some_and(|group| signal != SIGSTOP || group == child)
 }
 
 /// Ends this process as the command ended, but for leaving no core of its own.

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -195,6 +195,22 @@ pub fn wait(pid: u32, options: c_int) -> Option<(ExitStatus, Usage)> {
 
 pub fn reap(pid: u32) {
     wait(pid, 0);
+}
+
+/// A process's group. The id is 0 if the group's leader is outside this PID namespace.
+pub fn group_of(pid: u32) -> Option<u32> {
+    // SAFETY: the call takes no pointer and changes nothing.
+    unsafe { libc::getpgid(pid as i32) }.try_into().ok()
+}
+
+pub fn own_group() -> Option<u32> {
+    group_of(std::process::id())
+}
+
+/// The group that has the controlling terminal, with an id as in [`group_of`].
+pub fn foreground_group(terminal: impl AsFd) -> Option<u32> {
+    // SAFETY: the descriptor is open, and the call changes nothing.
+    unsafe { libc::tcgetpgrp(terminal.as_fd().as_raw_fd()) }.try_into().ok()
 }
 
 /// The CPU time of any process, its children aside, or `None` if there is no such process.
