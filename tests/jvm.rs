@@ -1,40 +1,12 @@
-//! Java frames on each JDK, and the stand-in for async-profiler.
+//! Java frames on each JDK.
 
 use std::fs;
-use std::sync::OnceLock;
 
 use rustix::process::Signal;
 
 use crate::attach::attach;
+use crate::support::java::*;
 use crate::support::*;
-
-const DEBIAN: &str = "/usr/lib/jvm/java-17-openjdk-amd64";
-
-/// The homes of the JDKs that are here: Debian's, and those that `.ci/run` installs.
-fn jdks() -> Vec<String> {
-    let others = [21, 25].map(|version| format!("{SOURCES}/../target/peers/jdk{version}/lib/jvm"));
-    let homes = [DEBIAN.to_owned()].into_iter().chain(others);
-    homes.filter(|home| satisfied(installed(&format!("{home}/bin/javac")))).collect()
-}
-
-/// The folder of `Work.class`.
-fn classes() -> &'static str {
-    static FOLDER: OnceLock<String> = OnceLock::new();
-    FOLDER.get_or_init(|| {
-        let folder = format!("{}/java-classes", env!("CARGO_TARGET_TMPDIR"));
-        let source = format!("{SOURCES}/programs/java/Work.java");
-        Folder::new()
-            .run(&[&format!("{DEBIAN}/bin/javac"), "-Xlint:all", "-Werror", "-d", &folder, &source])
-            .success();
-        folder
-    })
-}
-
-fn java(home: &str, flags: &[&str], steps: &[&str]) -> Vec<String> {
-    let words = [&[&*format!("{home}/bin/java"), "-cp", classes()], flags, &["Work"], steps]
-        .map(|words| words.iter().map(|word| word.to_string()).collect::<Vec<_>>());
-    words.concat()
-}
 
 fn start(folder: &Folder, setup: Setup, flags: &[&str], command: &[String]) -> Running {
     folder.start_recording(setup, flags, &Vec::from_iter(command.iter().map(String::as_str)))
@@ -68,7 +40,9 @@ fn failed_percent(profile: &Profile) -> f64 {
 fn known_time_reads_right_in_threads_an_inlined_callee_and_a_python_child() {
     need!(installed(DEBIAN), installed("/usr/bin/python3"));
     let script = "python:0:import time\ndef in_python():\n  while time.process_time() < 0.4: sum(range(9999))\nin_python()";
-    for (home, setup) in jdks().iter().zip([Setup::Clock("timer"), Setup::Plain, Setup::Plain]) {
+    for (home, setup) in
+        jdks().iter().zip([Setup::Clock("timer"), Setup::Plain].into_iter().cycle())
+    {
         let folder = Folder::new();
         let run = start(
             &folder,
@@ -112,6 +86,20 @@ fn the_interpreter_and_intrinsics_are_walked() {
 }
 
 #[test]
+fn a_sample_in_a_prologue_or_an_epilogue_skips_no_caller() {
+    need!(installed(DEBIAN));
+    let flags = ["-XX:CompileCommand=quiet", "-XX:CompileCommand=dontinline,Work::*"];
+    for home in jdks() {
+        let profile = record(&Folder::new(), &[], &java(&home, &flags, &["call:500"]));
+        let whole = ["Work.main", "Work.calling", "Work.caller", "Work.notInlined"];
+        let all = profile.ms_under(&["Work.notInlined"]);
+        assert!(all > 50.0, "{home}: {all} ms");
+        assert_near(&home, profile.ms_under(&whole), all, 1.0);
+        assert!(failed_percent(&profile) < 2.0, "{home}");
+    }
+}
+
+#[test]
 fn javac_is_walked() {
     need!(installed(DEBIAN));
     let class = |n| {
@@ -136,8 +124,8 @@ fn javac_is_walked() {
 #[test]
 fn a_virtual_thread_is_walked_down_to_its_carrier() {
     need!(installed(DEBIAN));
-    for home in jdks().iter().skip(1) {
-        let profile = record(&Folder::new(), &[], &java(home, &[], &["virtual:500"]));
+    for home in jdks_from(21) {
+        let profile = record(&Folder::new(), &[], &java(&home, &[], &["virtual:500"]));
         assert!(
             profile.ms_under(&[
                 "java.util.concurrent.ForkJoinWorkerThread.run",
@@ -160,21 +148,31 @@ fn sleepers_have_java_stacks_and_names() {
         );
         let profile = Profile::filtered(&folder, "out.softstep", &["--state", "blocked"]);
         profile.assert_ms(&["Work.main", "Work.sleeping", "java.lang.Thread.sleep"], 500.0);
-        profile.assert_ms(&["Work.main", "Work.parked", "jdk.internal.misc.Unsafe.park"], 500.0);
+        let parked =
+            ["Work.main", "Work.parked", "java.util.concurrent.locks.LockSupport.parkNanos"];
+        profile.assert_ms(&parked, 500.0);
         let idle = Profile::filtered(&folder, "out.softstep", &["--thread", "Reference Handler"]);
-        assert!(idle.ms_under(&["java.lang.ref.Reference.waitForReferencePendingList"]) > 900.0);
+        assert!(idle.ms_under(&["java.lang.ref.Reference$ReferenceHandler.run"]) > 900.0);
     }
 }
 
 #[test]
 fn names_are_whole_in_any_script_with_either_engine() {
     need!(installed(DEBIAN), perf_events());
-    let flags = ["-XX:-UseCompressedOops", "-XX:-CompactStrings", "-XX:+UseCompactObjectHeaders"];
-    for (home, flag) in jdks().iter().zip(flags) {
+    let layouts = [
+        (8, "-XX:-UseCompressedOops"),
+        (11, "-XX:-UseCompressedOops"),
+        (17, "-XX:-UseCompressedOops"),
+        (21, "-XX:-CompactStrings"),
+        (25, "-XX:+UseCompactObjectHeaders"),
+    ];
+    for (home, flag) in
+        layouts.into_iter().filter_map(|(version, flag)| Some((jdk(version)?, flag)))
+    {
         for (engine, flags) in [("agent", &[flag][..]), ("outside", &[])] {
             let folder = Folder::new();
             let profile =
-                record(&folder, &["--engine", engine], &java(home, flags, &["names:300"]));
+                record(&folder, &["--engine", engine], &java(&home, flags, &["names:300"]));
             let inlined = profile.ms_under(&["Work.𝒳named", "Work.batch", "Work.inlinedCallee"]);
             assert!(inlined > 650.0, "{home} {engine}: {inlined} ms");
             let threads = folder.softstep(&["report", "--by", "thread", "-n0"]).success().stdout;
@@ -218,12 +216,17 @@ fn sleepers_are_named_while_other_threads_start_and_end() {
 fn names_survive_deoptimising_unloading_and_a_kill() {
     need!(installed(DEBIAN));
     let seconds = std::env::var("SOFTSTEP_TEST_CHURN_SECONDS").unwrap_or(sized("2", "600").into());
-    let jdks = jdks();
-    for (home, collector) in [(&jdks[0], "-XX:+UseG1GC"), (&jdks[jdks.len() - 1], "-XX:+UseZGC")] {
+    let log = "-Xlog:class+unload,jit+compilation=debug:log";
+    let log_in_8 = "-XX:+UnlockDiagnosticVMOptions -XX:+PrintCompilation -XX:+TraceClassUnloading \
+                    -XX:+LogVMOutput -XX:-DisplayVMOutput -XX:LogFile=log";
+    let machines =
+        [(8, "-XX:+UseParallelGC", log_in_8), (17, "-XX:+UseG1GC", log), (25, "-XX:+UseZGC", log)];
+    for (version, collector, log) in machines {
+        let Some(home) = jdk(version) else { continue };
         let folder = Folder::new();
         let command = java(
-            home,
-            &[collector, "-Xmx256m", "-Xbatch", "-Xlog:class+unload,jit+compilation=debug:log"],
+            &home,
+            &Vec::from_iter([collector, "-Xmx256m", "-Xbatch"].into_iter().chain(log.split(' '))),
             &[&format!("churn:{seconds}"), "say", "sleep:99000"],
         );
         let recording = start(&folder, Setup::Plain, &[], &command);
@@ -233,7 +236,7 @@ fn names_survive_deoptimising_unloading_and_a_kill() {
         let profile = folder.profile();
         let log = String::from_utf8(folder.read("log")).unwrap();
         let is_deoptimised = |line: &&str| line.contains(" 4  ") && line.contains("not entrant");
-        assert!(log.contains("unloading class") && log.lines().filter(is_deoptimised).count() > 9);
+        assert!(log.contains("nloading class") && log.lines().filter(is_deoptimised).count() > 9);
         assert!(
             profile.ms_where(|stack| stack
                 .iter()
@@ -263,143 +266,16 @@ fn every_way_to_start_a_process_finishes() {
     }
 }
 
-fn jfr_events(folder: &Folder, home: &str, file: &str, frame: &str) -> f64 {
-    let print = [&format!("{home}/bin/jfr"), "print", "--stack-depth", "64", file];
-    let text = folder.run(&print).success().stdout;
-    text.split("jdk.ExecutionSample {").filter(|event| event.contains(frame)).count() as f64
-}
-
 #[test]
 fn each_jdk_prints_the_jfr_export() {
     need!(installed(DEBIAN));
     let folder = Folder::new();
     let profile = record(&folder, &["--rate", "200"], &java(DEBIAN, &[], &["thread:500"]));
     folder.softstep(&["export", "--format", "jfr", "-o", "out.jfr"]).success();
-    for home in jdks() {
+    for home in jdks_from(11) {
         let events = jfr_events(&folder, &home, "out.jfr", "Work.inThread(int) line: ");
         assert_near(&home, events, profile.ms_under(&["Work.inThread"]), 3.0);
         assert!(jfr_events(&folder, &home, "out.jfr", "a worker with a long name") > 0.0);
-    }
-}
-
-fn with_agent(folder: &Folder, home: &str, options: &str, steps: &[&str]) -> Finished {
-    folder.run(&java(
-        home,
-        &[&format!("-agentpath:{}={options}", library("async-profiler"))],
-        steps,
-    ))
-}
-
-fn collapsed(folder: &Folder, file: &str) -> Profile {
-    Profile {
-        stacks: Profile::parse_folded(&String::from_utf8(folder.read(file)).unwrap()),
-        info: Default::default(),
-    }
-}
-
-#[test]
-fn the_drop_in_writes_each_output() {
-    need!(installed(DEBIAN));
-    let (folder, jdks) = (Folder::new(), jdks());
-    let mut homes = jdks.iter().cycle();
-    let mut run = |options: &str, step| {
-        let run = with_agent(&folder, homes.next().unwrap(), &format!("start,{options}"), &[step])
-            .success();
-        assert_eq!(run.stderr, "");
-        run.stdout
-    };
-    run("event=cpu,file=a.collapsed", "thread:1000");
-    let profile = collapsed(&folder, "a.collapsed");
-    profile.assert_ms(&["java/lang/Thread.run", "Work.inThread"], 100.0);
-    assert_eq!(profile.ms_under(&["start_thread", "Work.inThread"]), 0.0);
-
-    run(
-        "event=itimer,interval=2ms,collapsed,file=b,threads,total,simple,sig,ann,include=*inThread*",
-        "thread:500",
-    );
-    let profile = collapsed(&folder, "b");
-    assert_near("nanoseconds", profile.ms_where(|_| true), 500e6, 10.0);
-    assert!(
-        profile
-            .stacks
-            .iter()
-            .all(|(stack, _)| stack[0].starts_with("[a worker with a long name tid=")
-                && stack[1].starts_with("Thread.run()V_["))
-    );
-
-    run(
-        "event=wall,interval=5ms,file=c.folded,jstackdepth=2,dot,cstack=no,exclude=*Reference*",
-        "park:500",
-    );
-    let parked =
-        ["java.util.concurrent.locks.LockSupport.parkNanos", "jdk.internal.misc.Unsafe.park"];
-    let profile = collapsed(&folder, "c.folded");
-    assert!(profile.ms_where(|stack| stack == parked) > 90.0);
-    assert_eq!(
-        profile.ms_where(|stack| stack.iter().any(|frame| frame.contains("Reference"))),
-        0.0
-    );
-
-    run("event=ctimer,file=d.html,title=<Mine>", "main:300");
-    let page = String::from_utf8(folder.read("d.html")).unwrap();
-    assert!(
-        page.contains("Work.inlinedCallee")
-            && page.contains("&lt;Mine")
-            && !page.contains("<Mine>")
-    );
-
-    run("file=e.jfr", "main:1200");
-    assert_near("events", jfr_events(&folder, DEBIAN, "e.jfr", "Work.inMain(int)"), 120.0, 10.0);
-
-    let text = run("flat=1", "main:300");
-    assert!(
-        text.starts_with("--- Execution profile ---") && text.ends_with("  Work.inlinedCallee\n"),
-        "{text}"
-    );
-}
-
-#[test]
-fn the_drop_in_loops_until_its_timeout_into_files_named_by_a_pattern() {
-    need!(installed(DEBIAN));
-    let folder = Folder::new();
-    with_agent(
-        &folder,
-        DEBIAN,
-        "start,event=wall,loop=1,timeout=2s,file=%n{5}-%p-%t%{NO_SUCH}.folded",
-        &["sleep:3000"],
-    )
-    .success();
-    let mut files = Vec::from_iter(
-        fs::read_dir(folder.path(""))
-            .unwrap()
-            .map(|entry| entry.unwrap().file_name().into_string().unwrap()),
-    );
-    files.sort();
-    assert_eq!(
-        Vec::from_iter(files.iter().map(|file| (&file[..2], file.split('-').count()))),
-        [("0-", 4), ("1-", 4)]
-    );
-    assert_near(
-        "the second second",
-        collapsed(&folder, &files[1]).ms_under(&["Work.main"]),
-        20.0,
-        25.0,
-    );
-}
-
-#[test]
-fn the_drop_in_refuses_by_name_what_it_cannot_do() {
-    need!(installed(DEBIAN));
-    for (options, name) in [
-        ("start,event=alloc", "event=alloc"),
-        ("start,lock=1ms", "lock=1ms"),
-        ("start,file=missing/a.html", "missing/a.html"),
-    ] {
-        let run = with_agent(&Folder::new(), DEBIAN, options, &["say"]);
-        assert!(
-            !run.status.success() && run.stderr.contains(name) && !run.stdout.contains("ready"),
-            "{run:?}"
-        );
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod accuracy;
 mod append;
+mod async_profiler;
 mod attach;
 mod command;
 mod following;

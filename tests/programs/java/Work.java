@@ -1,6 +1,7 @@
-// Does what its arguments say, in order.
-import java.lang.invoke.MethodHandles;
+// Does what its arguments say, in order. It is compiled for JDK 8.
 import java.lang.management.ManagementFactory;
+import java.nio.file.Files;
+import java.nio.file.Paths;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.LongUnaryOperator;
 
@@ -19,7 +20,7 @@ public final class Work {
         return x;
     }
 
-    static long batch(long x) {
+    public static long batch(long x) {
         for (int i = 0; i < 500; i++) x = inlinedCallee(x);
         return x;
     }
@@ -86,23 +87,41 @@ public final class Work {
     }
 
     /** A round of that loop which takes the branch that its compiled code has left out. */
-    static int surprise;
+    public static int surprise;
+
+    static final class Loader extends ClassLoader {
+        Class<?> define(byte[] bytes) { return defineClass(null, bytes, 0, bytes.length); }
+    }
 
     static long callSite(LongUnaryOperator operator, long x) { return operator.applyAsLong(x); }
 
     /** Each new class breaks what the compiler assumed, and is unloaded soon after. */
     static void churn(int seconds) throws Exception {
-        byte[] bytes = Work.class.getResourceAsStream("Work$Doomed.class").readAllBytes();
+        byte[] bytes = Files.readAllBytes(Paths.get(Work.class.getResource("Work$Doomed.class").toURI()));
         long end = System.nanoTime() + seconds * 1000000000L;
         // However little CPU it gets, it goes on until two collections have had classes to unload.
         for (int round = 0; round <= 40 || System.nanoTime() < end; round++) {
-            Class<?> doomed = MethodHandles.lookup().defineHiddenClass(bytes, true).lookupClass();
-            var operator = (LongUnaryOperator) doomed.getConstructor().newInstance();
+            Class<?> doomed = new Loader().define(bytes);
+            LongUnaryOperator operator = (LongUnaryOperator) doomed.getConstructor().newInstance();
             for (int i = 0; i < 60; i++) {
                 surprise = i < 50 ? -1 : 9999;
                 sink = callSite(operator, sink);
             }
             if (round % 20 == 0) System.gc();
+        }
+    }
+
+    /** Calls that are too brief for a sample to miss their prologues and epilogues. */
+    static long notInlined(long x) { return x * x + 1; }
+
+    static long caller(long x) {
+        for (int i = 0; i < 10; i++) x = notInlined(x);
+        return x;
+    }
+
+    static void calling(int ms) {
+        for (double end = cpuMs() + ms; cpuMs() < end; ) {
+            for (int i = 0; i < 10000; i++) sink = caller(sink);
         }
     }
 
@@ -134,28 +153,29 @@ public final class Work {
             String[] parts = step.split(":", 3);
             int number = parts.length > 1 ? Integer.parseInt(parts[1]) : 0;
             switch (parts[0]) {
-                case "main" -> inMain(number);
-                case "thread" -> {
+                case "main": inMain(number); break;
+                case "thread":
                     Thread thread = new Thread(() -> inThread(number), "a worker with a long name");
                     thread.start();
                     thread.join();
-                }
-                case "virtual" -> {
+                    break;
+                case "virtual":
                     Runnable body = () -> { parked(5); inThread(number); };
                     ((Thread) Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, body)).join();
-                }
-                case "names" -> names(number);
-                case "copy" -> copying(number);
-                case "sleep" -> sleeping(number);
-                case "park" -> parked(number);
-                case "crowd" -> crowd(number);
-                case "churn" -> churn(number);
-                case "python" -> new ProcessBuilder("/usr/bin/python3", "-c", parts[2]).inheritIO().start().waitFor();
-                case "jni" -> System.load(parts[2]);
-                case "spawn", "clone" -> spawning(number, Integer.parseInt(parts[2]), parts[0].equals("clone"));
-                case "timed" -> timed(number);
-                case "say" -> System.out.println("ready");
-                default -> throw new IllegalArgumentException(step);
+                    break;
+                case "call": calling(number); break;
+                case "names": names(number); break;
+                case "copy": copying(number); break;
+                case "sleep": sleeping(number); break;
+                case "park": parked(number); break;
+                case "crowd": crowd(number); break;
+                case "churn": churn(number); break;
+                case "python": new ProcessBuilder("/usr/bin/python3", "-c", parts[2]).inheritIO().start().waitFor(); break;
+                case "jni": System.load(parts[2]); break;
+                case "spawn": case "clone": spawning(number, Integer.parseInt(parts[2]), parts[0].equals("clone")); break;
+                case "timed": timed(number); break;
+                case "say": System.out.println("ready"); break;
+                default: throw new IllegalArgumentException(step);
             }
         }
     }

@@ -78,7 +78,7 @@ fn prepare(own: &OwnThread, library: *const LinkMap, layout: &mut Layout) -> Opt
         Layout::read(own, |name| object.entry.symbol(name).map(|address| address as u64))
     });
     if found.is_none() && ATTEMPTS.fetch_add(1, Relaxed) + 1 == MAX_ATTEMPTS {
-        super::warn(&[b"a JVM is of a version that softstep does not know, so it has native stacks only; HotSpot 17 to 25 are known"]);
+        super::warn(&[b"a JVM is of a version that softstep does not know, so it has native stacks only; HotSpot 8 to 25 are known"]);
     }
     *layout = found?;
     layout.has_started(own).then_some(())?;

@@ -51,9 +51,9 @@ impl CodeCache {
             let space = heap.checked_add(layout.place(field)?)?;
             Some(get(space, Field::SpaceLow)?..get(space, Field::SpaceHigh)?)
         };
-        let (mut cache, heaps) = (Self::default(), get(0, Field::Heaps)?);
-        for (index, place) in (0..get(heaps, Field::ArrayLength)?).zip(&mut cache.heaps) {
-            let heap = memory.at(get(heaps, Field::ArrayData)?, index * 8)?;
+        let mut cache = Self::default();
+        let heaps = (0..).map_while(|index| layout.code_heap(memory, index));
+        for (place, heap) in cache.heaps.iter_mut().zip(heaps) {
             let segment_bits = get(heap, Field::HeapSegmentBits)?.min(16) as u32;
             *place = Heap {
                 memory: space(heap, Field::HeapMemory)?,
@@ -144,7 +144,8 @@ impl<M: Memory> Machine<'_, M> {
                 ..from(blob.address, Field::CompiledDependencies)?;
             return Some((
                 pcs,
-                get(Field::CompiledScopesBegin)?,
+                get(Field::CompiledScopesBegin)
+                    .or_else(|| from(blob.address, Field::CompiledScopesOffset))?,
                 from(blob.address, Field::CompiledMetadata)?,
             ));
         };

@@ -21,9 +21,6 @@ macro_rules! fields {
 
 fields! {
     Version = "Abstract_VM_Version", "_vm_major_version";
-    Heaps = "CodeCache", "_heaps";
-    ArrayLength = "GrowableArrayBase" | "GenericGrowableArray", "_len";
-    ArrayData = "GrowableArray<int>", "_data";
     HeapMemory = "CodeHeap", "_memory";
     HeapMap = "CodeHeap", "_segmap";
     HeapSegmentBits = "CodeHeap", "_log2_segment_size";
@@ -62,6 +59,10 @@ fields! {
     SymbolLength = "Symbol", "_length";
     SymbolText = "Symbol", "_body";
     // A walk can do without any one of the rest, or they differ between versions.
+    OnlyHeap = "CodeCache", "_heap";
+    Heaps = "CodeCache", "_heaps";
+    ArrayLength = "GrowableArrayBase" | "GenericGrowableArray", "_len";
+    ArrayData = "GrowableArray<int>", "_data";
     BlobCodeBegin = "CodeBlob", "_code_begin";
     BlobCodeOffset = "CodeBlob", "_code_offset";
     BlobDataOffset = "CodeBlob", "_data_offset";
@@ -73,6 +74,10 @@ fields! {
     CompiledDependencies = "nmethod", "_dependencies_offset";
     CompiledMetadata = "nmethod", "_metadata_offset";
     PoolSourceFile = "ConstantPool", "_source_file_name_index";
+    ClassSourceFile = "InstanceKlass", "_source_file_name_index";
+    SymbolUsers = "Symbol", "_refcount";
+    NewestThread = "Threads", "_thread_list";
+    ThreadNext = "JavaThread", "_next";
     Threads = "ThreadsSMRSupport", "_java_thread_list";
     ThreadsLength = "ThreadsList", "_length";
     ThreadsArray = "ThreadsList", "_threads";
@@ -83,13 +88,13 @@ fields! {
     AnchorSp = "JavaFrameAnchor", "_last_Java_sp";
     AnchorPc = "JavaFrameAnchor", "_last_Java_pc";
     AnchorFp = "JavaFrameAnchor", "_last_Java_fp";
-    ReferenceBase = "CompressedOops", "_base" | "_narrow_oop._base";
-    ReferenceShift = "CompressedOops", "_shift" | "_narrow_oop._shift";
-    Flags = "JVMFlag", "flags";
-    FlagSize = "JVMFlag", "";
-    FlagName = "JVMFlag", "_name";
-    FlagAddress = "JVMFlag", "_addr";
-    FlagOrigin = "JVMFlag", "_flags";
+    ReferenceBase = "CompressedOops" | "Universe", "_base" | "_narrow_oop._base";
+    ReferenceShift = "CompressedOops" | "Universe", "_shift" | "_narrow_oop._shift";
+    Flags = "JVMFlag" | "Flag", "flags";
+    FlagSize = "JVMFlag" | "Flag", "";
+    FlagName = "JVMFlag" | "Flag", "_name";
+    FlagAddress = "JVMFlag" | "Flag", "_addr";
+    FlagOrigin = "JVMFlag" | "Flag", "_flags";
 }
 
 /// For each field, its offset or address, with its width in the top byte.
@@ -108,9 +113,8 @@ fn width(type_name: &[u8]) -> u64 {
         b"bool" | b"CompLevel" => (1, 0),
         b"u2" | b"uint16_t" | b"unsigned short" => (2, 0),
         b"int16_t" => (2, SIGNED),
-        b"int" | b"uint" | b"u4" | b"pid_t" | b"OSThread::thread_id_t" | b"JVMFlag::Flags" => {
-            (4, SIGNED)
-        }
+        b"int" | b"uint" | b"u4" | b"pid_t" | b"OSThread::thread_id_t" => (4, SIGNED),
+        b"JVMFlag::Flags" | b"Flag::Flags" => (4, 0),
         _ => (8, 0),
     };
     bytes << WIDTH_SHIFT | sign
@@ -184,8 +188,9 @@ impl Layout {
         let has_any =
             |fields: [Field; 2]| fields.iter().any(|&field| layout.place(field).is_some());
         let is_whole = !layout.0[..=Field::SymbolText as usize].contains(&ABSENT)
+            && has_any([Field::OnlyHeap, Field::Heaps])
             && has_any([Field::BlobCodeBegin, Field::BlobCodeOffset])
-            && has_any([Field::CompiledScopesBegin, Field::CompiledImmutableData])
+            && has_any([Field::CompiledScopesBegin, Field::CompiledScopesOffset])
             && has_any([Field::CompiledMetadata, Field::BlobMutableData]);
         is_whole.then_some(layout)
     }
@@ -193,9 +198,37 @@ impl Layout {
     /// Whether the machine has made its code cache, and so is past filling in the tables and
     /// reading its flags.
     pub fn has_started(&self, memory: &impl Memory) -> bool {
-        self.get(memory, 0, Field::Heaps)
-            .and_then(|heaps| self.get(memory, heaps, Field::ArrayLength))
-            > Some(0)
+        let start = |heap: u64| {
+            self.get(memory, heap.checked_add(self.place(Field::HeapMemory)?)?, Field::SpaceLow)
+        };
+        self.code_heap(memory, 0).and_then(start) > Some(0)
+    }
+
+    /// One of the areas of the code cache. JDK 8 has only one.
+    pub(super) fn code_heap(&self, memory: &impl Memory, index: u64) -> Option<u64> {
+        if self.is_jdk_8() {
+            return self.get(memory, 0, Field::OnlyHeap).filter(|_| index == 0);
+        }
+        let heaps = self.get(memory, 0, Field::Heaps)?;
+        self.get(memory, heaps, Field::ArrayLength).filter(|&length| index < length)?;
+        memory.at(self.get(memory, heaps, Field::ArrayData)?, index * 8)
+    }
+
+    /// That JDK's HotSpot calls itself version 25, so it is known by its code cache.
+    #[inline]
+    pub(super) fn is_jdk_8(&self) -> bool {
+        self.place(Field::OnlyHeap).is_some()
+    }
+
+    /// The JDK's major version.
+    pub(super) fn version(&self, memory: &impl Memory) -> Option<u64> {
+        if self.is_jdk_8() { Some(8) } else { self.get(memory, 0, Field::Version) }
+    }
+
+    /// The kernel's id for one of HotSpot's `JavaThread`s.
+    pub fn tid_of(&self, memory: &impl Memory, thread: u64) -> Option<u32> {
+        let system_thread = self.get(memory, thread, Field::ThreadSystem)?;
+        self.get(memory, system_thread, Field::SystemThreadId)?.try_into().ok()
     }
 
     /// A member's offset, a variable's address, or a structure's size.

@@ -78,7 +78,7 @@ impl Text {
 
 impl<M: Memory> Machine<'_, M> {
     pub(super) fn has_new_numbers(&self) -> bool {
-        self.get(0, Field::Version).is_some_and(|version| version >= 20)
+        self.layout.version(self.memory) >= Some(20)
     }
 
     /// The address of a method's bytecode, and its length.
@@ -119,10 +119,11 @@ impl<M: Memory> Machine<'_, M> {
             self.constant(pool, self.get(body, Field::BodyName)?)?,
             self.constant(pool, self.get(body, Field::BodySignature)?)?,
         ];
-        // A symbol begins with a count of its users and then a random number.
+        // A symbol's first word has a random number, and a count of its users that changes.
+        let users = 0xffff << (self.layout.place(Field::SymbolUsers).unwrap_or(0) % 8 * 8);
         let identity =
             symbols[..2].iter().try_fold(mix(self.salt, symbols[2]), |hash, &symbol| {
-                Some(mix(mix(hash, symbol), self.memory.word(symbol)? >> 16))
+                Some(mix(mix(hash, symbol), self.memory.word(symbol)? & !users))
             })?;
         Some((symbols, pool, identity))
     }
@@ -179,7 +180,10 @@ impl<M: Memory> Machine<'_, M> {
             .add(*b".")
             .add(symbol(name)?)
             .add([0]);
-        let source = self.get(pool, Field::PoolSourceFile).filter(|&index| index != 0);
+        let source = self
+            .get(pool, Field::PoolSourceFile)
+            .or_else(|| self.get(self.get(pool, Field::PoolClass)?, Field::ClassSourceFile))
+            .filter(|&index| index != 0);
         if let Some(file) = source.and_then(|index| symbol(self.constant(pool, index)?)) {
             let package_bytes = symbol(class)?
                 .enumerate()

@@ -33,17 +33,22 @@ struct Way {
 }
 
 impl<M: Memory> Machine<'_, M> {
-    fn threads(&self) -> Option<impl DoubleEndedIterator<Item = u64>> {
-        let list = self.get(0, Field::Threads)?;
-        let (array, length) =
-            (self.get(list, Field::ThreadsArray)?, self.get(list, Field::ThreadsLength)?);
-        Some((0..length.min(MAX_THREADS)).filter_map(move |index| self.memory.at(array, index * 8)))
+    /// The newest comes first. Old versions link them, and later ones have an array.
+    fn threads(&self) -> impl Iterator<Item = u64> {
+        let array = self.get(0, Field::Threads).and_then(|list| {
+            self.get(list, Field::ThreadsArray).zip(self.get(list, Field::ThreadsLength))
+        });
+        let (start, length) = array.unwrap_or_default();
+        let listed = (0..length.min(MAX_THREADS)).rev();
+        let newest = self.get(0, Field::NewestThread).filter(|_| array.is_none());
+        let linked = core::iter::successors(newest, |&thread| self.get(thread, Field::ThreadNext));
+        listed
+            .filter_map(move |index| self.memory.at(start, index * 8))
+            .chain(linked.take_while(|&thread| thread != 0).take(MAX_THREADS as usize))
     }
 
     fn own_thread(&self) -> Option<u64> {
-        let tid_of =
-            |thread| self.get(self.get(thread, Field::ThreadSystem)?, Field::SystemThreadId);
-        self.threads()?.rfind(|&thread| tid_of(thread) == Some(self.tid.into()))
+        self.threads().find(|&thread| self.layout.tid_of(self.memory, thread) == Some(self.tid))
     }
 
     /// The last Java frame of a thread that is in native code.
@@ -77,7 +82,11 @@ impl<M: Memory> Machine<'_, M> {
 
     fn string(&self, thread: u64, reference: Reference, offset: u64) -> Option<u64> {
         let root = if reference == Reference::Coloured { reference } else { Reference::Plain };
-        self.follow(self.follow(self.get(thread, Field::ThreadObject)?, root)? + offset, reference)
+        let held = self.get(thread, Field::ThreadObject)?;
+        // From JDK 16 on a thread holds a handle, and not the object itself.
+        let is_handle = self.layout.version(self.memory)? >= 16;
+        let object = if is_handle { self.follow(held, root)? } else { held };
+        self.follow(object.checked_add(offset)?, reference)
     }
 
     /// A string's UTF-16 code units. It is stored so, or in Latin-1.
@@ -85,10 +94,18 @@ impl<M: Memory> Machine<'_, M> {
         let array = self.follow(string + way.array, way.reference)?;
         // Where the class pointer is not compressed, old versions pad the length.
         let header = if way.bytes == 24 { 16 } else { way.bytes - 4 };
-        // A string's first fields are its hash and its encoding.
-        let is_wide = self.memory.u8_at(string, header + 4).filter(|&coder| coder <= 1)? == 1;
-        let length = self.memory.u32_at(array, header)?;
-        let mut bytes = self.memory.bytes(array + way.bytes, length.into());
+        let length = u64::from(self.memory.u32_at(array, header)?);
+        // A string's encoding follows its hash, which before JDK 15 follows the array.
+        let is_wide_after = |hash| {
+            self.memory.u8_at(string, hash + 4).filter(|&coder| coder <= 1).map(|coder| coder == 1)
+        };
+        let reference_bytes = if way.reference == Reference::Compressed { 4 } else { 8 };
+        let (is_wide, length) = match self.layout.version(self.memory)? {
+            ..=8 => (true, 2 * length),
+            9..15 => (is_wide_after(way.array + reference_bytes)?, length),
+            _ => (is_wide_after(header)?, length),
+        };
+        let mut bytes = self.memory.bytes(array + way.bytes, length);
         Some(core::iter::from_fn(move || {
             Some(u16::from_le_bytes([bytes.next()?, if is_wide { bytes.next()? } else { 0 }]))
         }))
@@ -96,7 +113,9 @@ impl<M: Memory> Machine<'_, M> {
 
     fn find_way(&self) -> Option<Way> {
         let kinds = [(Reference::Compressed, 4), (Reference::Plain, 8), (Reference::Coloured, 8)];
-        self.threads()?.take(3).skip(1).find_map(|thread| {
+        let oldest =
+            self.threads().fold([0; 3], |[first, second, _], older| [older, first, second]);
+        oldest[1..].iter().find_map(|&thread| {
             kinds.into_iter().find_map(|(reference, step)| {
                 (8..160).step_by(step).find_map(|name| {
                     let string = self

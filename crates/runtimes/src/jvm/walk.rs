@@ -14,8 +14,9 @@ use crate::read::Fields;
 /// The interpreter's slots, in bytes below its frame pointer.
 const SENDER_SP: u64 = 8;
 const METHOD: u64 = 24;
+/// One more slot follows it in every frame.
 const BYTECODE_POINTER: u64 = 64;
-const FIXED_BYTES: u64 = 72;
+const BYTECODE_POINTER_IN_JDK_8: u64 = 56;
 const MAX_FRAME_BYTES: u64 = 1 << 20;
 /// How many steps must succeed from a caller that is only likely.
 const LOOK_AHEAD: usize = 3;
@@ -163,15 +164,18 @@ impl<M: Memory> Machine<'_, M> {
     /// The method of a whole interpreted frame, and the index of its bytecode unless it is native.
     /// The running frame has that in a register.
     fn interpreted(&self, at: At, register: u64) -> Option<(u64, Option<u64>)> {
+        let is_jdk_8 = self.layout.is_jdk_8();
+        let slot = if is_jdk_8 { BYTECODE_POINTER_IN_JDK_8 } else { BYTECODE_POINTER };
         (at.fp.is_multiple_of(8)
-            && (FIXED_BYTES..MAX_FRAME_BYTES).contains(&at.fp.checked_sub(at.sp)?))
+            && (slot + 8..MAX_FRAME_BYTES).contains(&at.fp.checked_sub(at.sp)?))
         .then_some(())?;
         let method = self.memory.word(at.fp - METHOD)?;
-        let ((start, length), saved) =
-            (self.bytecode(method)?, self.memory.word(at.fp - BYTECODE_POINTER)?);
+        let ((start, length), saved) = (self.bytecode(method)?, self.memory.word(at.fp - slot)?);
         let index = |pointer: u64| pointer.checked_sub(start).filter(|&index| index < length);
         match length {
             0 => [0, start].contains(&saved).then_some((method, None)),
+            // While JDK 8 collects garbage, the slot holds the index itself.
+            _ if is_jdk_8 && saved < length => Some((method, Some(saved))),
             _ => index(saved).map(|saved| (method, index(register).or(Some(saved)))),
         }
     }
@@ -318,7 +322,7 @@ impl<M: Memory> Machine<'_, M> {
     ) -> (Option<At>, bool) {
         let whole = self.by_size(blob, at);
         let (next, before) =
-            (self.code_bytes::<4>(at.pc), self.code_bytes::<48>(at.pc.wrapping_sub(48)));
+            (self.code_bytes::<14>(at.pc), self.code_bytes::<48>(at.pc.wrapping_sub(48)));
         let before = &before[before.len().saturating_sub((at.pc - blob.code_start) as usize)..];
         if self.is_past_prologue(blob, at.pc) {
             // An epilogue is `add rsp; pop rbp; cmp rsp, [r15 + poll]; ja slow; ret`.
@@ -326,7 +330,8 @@ impl<M: Memory> Machine<'_, M> {
                 matches!(before, [.., 0x49, 0x3b, 0x67, _] | [.., 0x49, 0x3b, 0xa7, _, _, _, _]);
             return match next {
                 [POP_RBP, ..] => (pushed, false),
-                [RET, ..] | [0x49, 0x3b, 0x67 | 0xa7, _] => (bare, false),
+                [RET, ..] | [0x49, 0x3b, 0x67 | 0xa7, ..] => (bare, false),
+                _ if polls_page_and_returns(&next) => (bare, false),
                 [0x0f, 0x87, ..] if follows_poll => (bare, false),
                 _ => (whole, true),
             };
@@ -335,13 +340,26 @@ impl<M: Memory> Machine<'_, M> {
         let has_made_room =
             before.windows(3).any(|bytes| matches!(bytes, [0x48, 0x81 | 0x83, 0xec]));
         let caller = match (before, next) {
-            (_, [0x48, 0x89, 0x6c | 0xac, 0x24]) => whole.map(|whole| At { fp: at.fp, ..whole }),
+            (_, [0x48, 0x89, 0x6c | 0xac, 0x24, ..]) => {
+                whole.map(|whole| At { fp: at.fp, ..whole })
+            }
             ([.., PUSH_RBP] | [.., PUSH_RBP, 0x48, 0x8b, 0xec], _) => pushed,
             _ if has_made_room => whole,
             _ => bare,
         };
         (caller, false)
     }
+}
+
+/// Before JDK 16 an epilogue ends by reading the polling page, whose address may first go to r10.
+fn polls_page_and_returns(code: &[u8]) -> bool {
+    let rest = match code {
+        [0x4d, 0x8b, 0x57, _, rest @ ..]
+        | [0x4d, 0x8b, 0x97, _, _, _, _, rest @ ..]
+        | [0x49, 0xba, _, _, _, _, _, _, _, _, rest @ ..] => rest,
+        _ => code,
+    };
+    matches!(rest, [0x41, 0x85, 0x02, RET, ..] | [0x85, 0x05, _, _, _, _, RET, ..])
 }
 
 fn failure_in(code: Code) -> &'static str {

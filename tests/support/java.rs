@@ -1,0 +1,54 @@
+//! The JDKs, and the Java programs that run on each.
+
+use std::sync::OnceLock;
+
+use super::*;
+
+pub const DEBIAN: &str = "/usr/lib/jvm/java-17-openjdk-amd64";
+
+/// The home of Debian's JDK, or of one that `.ci/run` installs, if it is here.
+pub fn jdk(version: u32) -> Option<String> {
+    let home = match version {
+        17 => DEBIAN.to_owned(),
+        8 => format!("{SOURCES}/../target/peers/jdk8"),
+        _ => format!("{SOURCES}/../target/peers/jdk{version}/lib/jvm"),
+    };
+    satisfied(installed(&format!("{home}/bin/javac"))).then_some(home)
+}
+
+pub fn jdks_from(oldest: u32) -> Vec<String> {
+    [8, 11, 17, 21, 25].into_iter().filter(|&version| version >= oldest).filter_map(jdk).collect()
+}
+
+pub fn jdks() -> Vec<String> {
+    jdks_from(0)
+}
+
+/// The folder of the compiled programs.
+pub fn classes() -> &'static str {
+    static FOLDER: OnceLock<String> = OnceLock::new();
+    FOLDER.get_or_init(|| {
+        let folder = format!("{}/java-classes", env!("CARGO_TARGET_TMPDIR"));
+        let sources = ["Work"].map(|name| format!("{SOURCES}/programs/java/{name}.java"));
+        let javac = format!("{DEBIAN}/bin/javac");
+        let words = [&javac, "--release", "8", "-Xlint:all", "-Werror", "-d", &folder];
+        Folder::new()
+            .run(&[&words[..], &sources.each_ref().map(String::as_str)].concat())
+            .success();
+        folder
+    })
+}
+
+/// The command that has `Work` take these steps.
+pub fn java(home: &str, flags: &[&str], steps: &[&str]) -> Vec<String> {
+    let words = [&[&*format!("{home}/bin/java"), "-cp", classes()], flags, &["Work"], steps]
+        .map(|words| words.iter().map(|word| word.to_string()).collect::<Vec<_>>());
+    words.concat()
+}
+
+/// How many samples of a JFR file have this text, as a JDK prints them.
+pub fn jfr_events(folder: &Folder, home: &str, file: &str, frame: &str) -> f64 {
+    let print = [&format!("{home}/bin/jfr"), "print", "--stack-depth", "64", file];
+    let text = folder.run(&print).success().stdout;
+    text.split("jdk.ExecutionSample {").filter(|event| event.contains(frame)).count() as f64
+}
