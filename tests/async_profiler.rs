@@ -5,19 +5,28 @@ use std::fs;
 use crate::support::java::*;
 use crate::support::*;
 
+fn agent_flag(options: &str) -> String {
+    format!("-agentpath:{}={options}", library("async-profiler"))
+}
+
 fn with_agent(folder: &Folder, home: &str, options: &str, steps: &[&str]) -> Finished {
-    folder.run(&java(
-        home,
-        &[&format!("-agentpath:{}={options}", library("async-profiler"))],
-        steps,
-    ))
+    folder.run(&java(home, &[&agent_flag(options)], steps))
+}
+
+fn parsed(text: &str) -> Profile {
+    Profile { stacks: Profile::parse_folded(text), info: Default::default() }
 }
 
 fn collapsed(folder: &Folder, file: &str) -> Profile {
-    Profile {
-        stacks: Profile::parse_folded(&String::from_utf8(folder.read(file)).unwrap()),
-        info: Default::default(),
-    }
+    parsed(&String::from_utf8(folder.read(file)).unwrap())
+}
+
+fn files(folder: &Folder) -> Vec<String> {
+    let entries = fs::read_dir(folder.path("")).unwrap();
+    let mut names =
+        Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
+    names.sort();
+    names
 }
 
 #[test]
@@ -92,12 +101,7 @@ fn the_drop_in_loops_until_its_timeout_into_files_named_by_a_pattern() {
         &["sleep:3000"],
     )
     .success();
-    let mut files = Vec::from_iter(
-        fs::read_dir(folder.path(""))
-            .unwrap()
-            .map(|entry| entry.unwrap().file_name().into_string().unwrap()),
-    );
-    files.sort();
+    let files = files(&folder);
     assert_eq!(
         Vec::from_iter(files.iter().map(|file| (&file[..2], file.split('-').count()))),
         [("0-", 4), ("1-", 4)]
@@ -111,17 +115,255 @@ fn the_drop_in_loops_until_its_timeout_into_files_named_by_a_pattern() {
 }
 
 #[test]
-fn the_drop_in_refuses_by_name_what_it_cannot_do() {
+fn what_cannot_be_served_is_named_and_the_jvm_runs() {
     need!(installed(DEBIAN));
-    for (options, name) in [
-        ("start,event=alloc", "event=alloc"),
-        ("start,lock=1ms", "lock=1ms"),
-        ("start,file=missing/a.html", "missing/a.html"),
+    let folder = Folder::new();
+    let run = |options| with_agent(&folder, DEBIAN, options, &["main:300", "say"]).success();
+
+    let as_in_intellij = "start,event=cpu,jfrsync=profile,log=log.txt,logLevel=DEBUG,file=a.jfr";
+    folder.write("log.txt", "an earlier run\n");
+    let quiet = run(as_in_intellij);
+    assert_eq!((&*quiet.stdout, &*quiet.stderr), ("ready\n", ""));
+    let log = String::from_utf8(folder.read("log.txt")).unwrap();
+    assert!(log.starts_with("[WARN] softstep: jfrsync=profile: ") && log.lines().count() == 1);
+    assert!(jfr_events(&folder, DEBIAN, "a.jfr", "Work.inMain(int)") > 20.0);
+
+    let warned = run("start,cpu,alluser,svg=samples,minwidth=1,lock=1ms,nonsense,file=b.svg");
+    let named = warned.stderr.lines().map(|line| line.split(": ").nth(1).unwrap());
+    assert_eq!(Vec::from_iter(named), ["minwidth=1", "lock=1ms", "nonsense"]);
+    let picture = String::from_utf8(folder.read("b.svg")).unwrap();
+    assert!(picture.contains("<svg") && picture.contains("Work.inMain"));
+
+    // CPU time must not pass for allocations.
+    assert!(run("start,event=alloc,file=c.folded").stderr.contains("event=alloc: "));
+    assert_eq!(folder.read("c.folded"), b"");
+    assert_eq!(run("start,event=alloc,loglevel=error,file=d.html").stderr, "");
+    assert!(String::from_utf8(folder.read("d.html")).unwrap().contains("Nothing was recorded"));
+
+    for (options, cause) in [
+        ("start,file=missing/a.html", "[ERROR] softstep: missing/a.html: No such file"),
+        ("start,jfr", "jfr needs file=PATH"),
+        ("file=e.html", "give it the option start"),
     ] {
-        let run = with_agent(&Folder::new(), DEBIAN, options, &["say"]);
-        assert!(
-            !run.status.success() && run.stderr.contains(name) && !run.stdout.contains("ready"),
-            "{run:?}"
-        );
+        let failed = run(options);
+        assert!(failed.stderr.contains(cause) && failed.stdout == "ready\n", "{failed:?}");
     }
+}
+
+#[test]
+fn a_wrong_value_keeps_the_jvm_from_starting_as_it_does_with_async_profiler() {
+    need!(installed(DEBIAN));
+    let run = with_agent(&Folder::new(), DEBIAN, "start,interval=fast", &["say"]);
+    assert!(!run.status.success() && run.stderr.contains("interval=fast: expected"), "{run:?}");
+}
+
+#[test]
+fn a_profile_reaches_a_stream_and_a_folder_that_is_made_later() {
+    need!(installed(DEBIAN));
+    let folder = Folder::new();
+    let run = with_agent(&folder, DEBIAN, "start,collapsed,file=/dev/stdout", &["say", "main:300"]);
+    let printed = run.success().stdout;
+    parsed(printed.strip_prefix("ready\n").unwrap()).assert_ms(&["Work.inMain"], 30.0);
+
+    let agent = agent_flag("start,file=later/a.folded,loglevel=error");
+    with_api(&folder, DEBIAN, &[&agent], &["mkdir:later", "main:300"]);
+    collapsed(&folder, "later/a.folded").assert_ms(&["Work.inMain"], 30.0);
+}
+
+#[test]
+fn a_timeout_may_be_a_time_of_day() {
+    need!(installed(DEBIAN));
+    let folder = Folder::new();
+    // The program and the library are built before the time is chosen.
+    with_agent(&folder, DEBIAN, "", &[]).success();
+    let unix_time = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    // Two hours east of Greenwich, and far enough ahead for a slow start.
+    let end = unix_time() as u64 + 4;
+    let local = end + 2 * 3600;
+    let time = format!("{:02}:{:02}:{:02}", local / 3600 % 24, local / 60 % 60, local % 60);
+    let agent = agent_flag(&format!("start,timeout={time},file=a.folded"));
+    let command = java(DEBIAN, &[&agent], &["sleep:99000"]);
+    let _running = folder.start(&[&["env".into(), "TZ=EAST-2".into()], &command[..]].concat());
+    wait_until("the file", || folder.path("a.folded").exists().then_some(()));
+    assert!(unix_time() >= end as f64);
+}
+
+/// The lines that `Api` prints for these steps. The JVM checks each call of JNI.
+fn with_api(folder: &Folder, home: &str, flags: &[&str], steps: &[&str]) -> Vec<String> {
+    let flags = [flags, &["-Xcheck:jni"]].concat();
+    let mut command = folder.command(&java_class(home, &flags, "Api", steps));
+    command.env("TMPDIR", folder.path("")).env("LC_ALL", "C.UTF-8");
+    let run = Running::start(command).wait().success();
+    // From JDK 24 on, the JVM warns of any native method that it has not been told of.
+    assert!(
+        run.stderr.lines().all(|line| line.is_empty() || line.starts_with("WARNING: ")),
+        "{run:?}"
+    );
+    // JDK 8 finds fault with its own management library, in a call that the drop-in never makes.
+    let own = run.stdout.lines().filter(|line| !line.ends_with("from CallStaticObjectMethod"));
+    own.map(str::to_owned).collect()
+}
+
+fn load_step() -> String {
+    format!("load:{}", library("async-profiler"))
+}
+
+#[test]
+fn a_class_of_any_name_can_load_the_library_and_dump_one_profile_in_many_ways() {
+    need!(installed(DEBIAN));
+    for home in jdks() {
+        let folder = Folder::new();
+        let steps = [
+            &load_step(),
+            "execute:version",
+            "execute:start,event=cpu",
+            "copy:100",
+            "execute:stop,quiet",
+            "execute:start,interval=2ms,threads",
+            "thread:400",
+            "stop",
+            "main:100",
+            "execute:collapsed,file=𝒳.folded",
+            "execute:flamegraph,reverse,file=reversed.svg",
+            "execute:tree,file=tree.html",
+            "execute:dump,jfr,file=a.jfr",
+            "execute:status",
+        ];
+        let replies = ["4.5", "Profiling started", "", "Profiling started", "OK", "OK", "OK", "OK"];
+        assert_eq!(
+            with_api(&folder, &home, &[], &steps),
+            [&replies[..], &["Profiler is not active"]].concat()
+        );
+        let profile = collapsed(&folder, "𝒳.folded");
+        profile.assert_ms(&["java/lang/Thread.run", "Work.inThread"], 200.0);
+        assert!(profile.ms_under(&["Work.inThread", "Work.inlinedCallee"]) > 150.0, "{home}");
+        assert!(profile.stacks.iter().all(|(stack, _)| stack[0].contains(" tid=")));
+        assert_eq!(profile.ms_under(&["Work.copying"]) + profile.ms_under(&["Work.inMain"]), 0.0);
+        assert!(
+            String::from_utf8(folder.read("tree.html")).unwrap().contains("Work.inlinedCallee")
+        );
+        assert!(jfr_events(&folder, DEBIAN, "a.jfr", "Work.inThread(int)") > 150.0);
+
+        // The picture has its root at the top.
+        let picture = String::from_utf8(folder.read("reversed.svg")).unwrap();
+        let highest = |name: &str| {
+            let title = format!("<title>{name} (");
+            let y = |text: &str| text.split(" y=\"").nth(1)?.split('"').next()?.parse::<u32>().ok();
+            picture.split(&title).skip(1).filter_map(y).min().unwrap()
+        };
+        assert!(highest("Work.inlinedCallee") < highest("Work.inThread"));
+    }
+}
+
+#[test]
+fn the_java_api_starts_an_agent_that_was_only_loaded_and_resumes_it() {
+    need!(installed(DEBIAN));
+    let folder = Folder::new();
+    let steps = [
+        "samples",
+        "main:300",
+        "start:cpu",
+        "main:400",
+        "execute:collapsed,file=running.folded",
+        "stop",
+        "copy:100",
+        "resume:itimer",
+        "names:100",
+        "stop",
+        "samples",
+        "bytes:otlp",
+        "execute:collapsed",
+    ];
+    let lines = with_api(&folder, DEBIAN, &[&agent_flag("")], &steps);
+    assert_eq!(lines[..2], ["0", "OK"]);
+    let running = collapsed(&folder, "running.folded");
+    running.assert_ms(&["Work.inMain"], 200.0);
+    // That method was compiled before the start.
+    assert!(running.ms_under(&["Work.inMain", "Work.inlinedCallee"]) > 160.0);
+    let whole = parsed(&lines[3..].join("\n"));
+    whole.assert_ms(&["Work.inMain"], 200.0);
+    whole.assert_ms(&["Work.𝒳named"], 150.0);
+    assert_eq!(whole.ms_under(&["Work.copying"]), 0.0);
+    assert_near("samples", lines[2].parse().unwrap(), whole.ms_where(|_| true), 1.0);
+    assert!(String::from_utf8_lossy(&folder.read("bytes")).contains("Work.inMain"));
+    let names = Vec::from_iter(files(&folder).into_iter().filter(|name| name.contains("text")));
+    assert_eq!(names, [""; 0]);
+}
+
+#[test]
+fn the_java_api_throws_as_async_profilers_does() {
+    need!(installed(DEBIAN));
+    let steps = [
+        &load_step(),
+        "stop",
+        "execute:collapsed",
+        "execute:start,interval=0",
+        "start:cpu",
+        "start:wall",
+        "execute:dump",
+        "execute:collapsed,file=missing/a",
+        "execute:status",
+    ];
+    let expected = [
+        "java.lang.IllegalStateException: Profiler is not active",
+        "java.lang.IllegalStateException: Profiler has not started",
+        "java.lang.IllegalArgumentException: interval=0: ",
+        "java.lang.IllegalStateException: Profiler already started",
+        "java.lang.IllegalStateException: No output format selected",
+        "java.io.IOException: missing/a: No such file",
+        "Profiling is running for ",
+    ];
+    let lines = with_api(&Folder::new(), DEBIAN, &[], &steps);
+    let agrees = lines.iter().zip(expected).all(|(line, start)| line.starts_with(start));
+    assert!(agrees && lines.len() == expected.len(), "{lines:#?}");
+}
+
+#[test]
+fn a_filter_keeps_wall_time_to_the_threads_that_are_chosen_while_they_are() {
+    need!(installed(DEBIAN));
+    for home in [8, 25].into_iter().filter_map(jdk) {
+        let folder = Folder::new();
+        let agent = agent_flag("start,event=wall,interval=1ms,filter,threads,file=a.folded");
+        let chosen_ms = with_api(&folder, &home, &[&agent], &["choose:300"])[0].parse().unwrap();
+        let profile = collapsed(&folder, "a.folded");
+        let of_thread = |name| profile.ms_where(|stack| stack[0].starts_with(name));
+        assert_near("the sleeper", of_thread("[chosen "), chosen_ms, 10.0);
+        assert_near("the caller", of_thread("[main "), chosen_ms, 10.0);
+        assert_eq!(of_thread("[chosen ") + of_thread("[main "), profile.ms_where(|_| true));
+    }
+}
+
+#[test]
+fn a_running_jvm_is_profiled_through_its_attach_interface() {
+    need!(installed(DEBIAN));
+    let folder = Folder::new();
+    let flags = ["-XX:+StartAttachListener"];
+    let target = folder.start(&java(DEBIAN, &flags, &["say", "thread:99000"]));
+    target.await_line("ready");
+    let (jcmd, pid) = (format!("{DEBIAN}/bin/jcmd"), target.pid().to_string());
+    let load = |options: &str| {
+        let (library, options) = (library("async-profiler"), format!("\"{options},log=log\""));
+        let reply = folder.run(&[&jcmd, &pid, "JVMTI.agent_load", &library, &options]).success();
+        (reply.stdout.contains("return code: 0"), String::from_utf8(folder.read("log")).unwrap())
+    };
+    assert_eq!(load("start,file=unused.html"), (true, "Profiling started\n".into()));
+    assert_eq!(load("start"), (false, "[ERROR] softstep: Profiler already started\n".into()));
+    assert_eq!(load("status,file=status"), (true, String::new()));
+    assert!(folder.read("status").starts_with(b"Profiling is running for "));
+    assert_eq!(load("stop,file=a.folded"), (true, String::new()));
+    assert!(
+        collapsed(&folder, "a.folded").ms_under(&["java/lang/Thread.run", "Work.inThread"]) > 0.0
+    );
+    assert_eq!(files(&folder), ["a.folded", "log", "status"]);
+}
+
+#[test]
+fn the_java_api_works_inside_a_recording() {
+    need!(installed(DEBIAN));
+    let folder = Folder::new();
+    let steps = [&load_step(), "start:cpu", "main:400", "execute:stop,file=a.folded", "thread:300"];
+    let command = java_class(DEBIAN, &[], "Api", &steps);
+    folder.record(&[], &Vec::from_iter(command.iter().map(String::as_str))).success();
+    collapsed(&folder, "a.folded").assert_ms(&["Work.inMain"], 200.0);
+    folder.profile().assert_ms(&["Work.inThread"], 300.0);
 }

@@ -75,6 +75,7 @@ fn main() -> std::io::Result<()> {
     fs::write(workspace.join("layout.ld"), LAYOUT)?;
     // The wheel takes this file from here, by its name.
     build(&workspace, &sources, "libsoftstep.so", &[])?;
+    build(&workspace, &sources, "async_profiler.so", &["--cfg", "async_profiler"])?;
     let as_gperftools = ["--cfg", "gperftools", "-Clink-arg=-Wl,-soname,libprofiler.so.0"];
     build(&workspace, &sources, "gperftools.so", &as_gperftools)
 }

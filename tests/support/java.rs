@@ -29,7 +29,8 @@ pub fn classes() -> &'static str {
     static FOLDER: OnceLock<String> = OnceLock::new();
     FOLDER.get_or_init(|| {
         let folder = format!("{}/java-classes", env!("CARGO_TARGET_TMPDIR"));
-        let sources = ["Work"].map(|name| format!("{SOURCES}/programs/java/{name}.java"));
+        let sources = ["Work", "Api", "one/profiler/AsyncProfiler"]
+            .map(|name| format!("{SOURCES}/programs/java/{name}.java"));
         let javac = format!("{DEBIAN}/bin/javac");
         let words = [&javac, "--release", "8", "-Xlint:all", "-Werror", "-d", &folder];
         Folder::new()
@@ -41,7 +42,11 @@ pub fn classes() -> &'static str {
 
 /// The command that has `Work` take these steps.
 pub fn java(home: &str, flags: &[&str], steps: &[&str]) -> Vec<String> {
-    let words = [&[&*format!("{home}/bin/java"), "-cp", classes()], flags, &["Work"], steps]
+    java_class(home, flags, "Work", steps)
+}
+
+pub fn java_class(home: &str, flags: &[&str], class: &str, steps: &[&str]) -> Vec<String> {
+    let words = [&[&*format!("{home}/bin/java"), "-cp", classes()], flags, &[class], steps]
         .map(|words| words.iter().map(|word| word.to_string()).collect::<Vec<_>>());
     words.concat()
 }

@@ -15,7 +15,7 @@ use crate::{loader, scopes, start};
 
 static OWN: Table = Table {
     version: VERSION,
-    is_drop_in: cfg!(gperftools),
+    is_drop_in: cfg!(any(gperftools, async_profiler)),
     start: start::start,
     connect,
     open_scope,
@@ -28,6 +28,9 @@ static OWN: Table = Table {
     enter_pypy: crate::runtimes::python::listen_to_pypy,
     open_styled_scope,
     bind_ruby: crate::runtimes::ruby::bind,
+    stop_scope,
+    dump_scope,
+    choose_thread: scopes::choose_thread,
 };
 static ACTIVE: AtomicPtr<Table> = AtomicPtr::new((&raw const OWN).cast_mut());
 
@@ -92,6 +95,16 @@ extern "C" fn flush_scope(scope: u64) -> c_int {
 
 extern "C" fn close_scope(scope: u64) -> c_int {
     number(scopes::close(scope))
+}
+
+extern "C" fn stop_scope(scope: u64, writes: bool) -> c_int {
+    number(scopes::stop(scope, writes))
+}
+
+unsafe extern "C" fn dump_scope(scope: u64, path: *const c_char, style: *const c_char) -> c_int {
+    // SAFETY: the table's contract.
+    let [path, style] = [path, style].map(|text| unsafe { CStr::from_ptr(text) });
+    number(scopes::dump(scope, path, style))
 }
 
 unsafe extern "C" fn set_label(key: *const c_char, value: *const c_char) -> c_int {

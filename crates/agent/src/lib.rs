@@ -9,6 +9,7 @@
 #![cfg_attr(test, allow(dead_code))]
 
 mod api;
+#[cfg(any(async_profiler, not(agent_library)))]
 mod async_profiler;
 mod clock;
 mod debug_frame;

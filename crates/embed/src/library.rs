@@ -10,6 +10,7 @@ use softstep_entry::table::{RECORDER_PATH_BYTES, RECORDER_PLACEHOLDER};
 
 use crate::{AGENT, Shelf, digest};
 
+const ASYNC_PROFILER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/async_profiler.so"));
 const GPERFTOOLS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/gperftools.so"));
 const OWN_NAME: &str = "libsoftstep.so";
 const ASYNC_PROFILER_NAME: &str = "libasyncProfiler.so";
@@ -71,7 +72,7 @@ impl Library {
         };
         match self {
             Self::AsyncProfiler => {
-                shelf.put(ASYNC_PROFILER_NAME, &with_recorder(AGENT, &recorder)?)
+                shelf.put(ASYNC_PROFILER_NAME, &with_recorder(ASYNC_PROFILER, &recorder)?)
             }
             Self::C => {
                 put_all(bindings!("c": "softstep.h"))?;

@@ -18,10 +18,15 @@ const INTERPOSED: &str = "
     __ppoll_chk epoll_pwait epoll_pwait2 ppoll pselect
     capset chroot initgroups setgid setgroups setregid setresgid setresuid setreuid setuid
     getenv mlockall prctl ptrace syscall ruby_options";
-const HOOKS: &str = "Agent_OnLoad Agent_OnUnload Init_libsoftstep __asan_default_options";
+const HOOKS: &str = "Init_libsoftstep __asan_default_options";
 const OWN: &str = "
     softstep_flush softstep_set_label softstep_start softstep_stop
     softstep_own_table softstep_table softstep_pypy_directory softstep_ruby_notes";
+const ASYNC_PROFILER: &str = "
+    Agent_OnAttach Agent_OnLoad Agent_OnUnload JNI_OnLoad
+    Java_one_profiler_AsyncProfiler_execute0 Java_one_profiler_AsyncProfiler_execute1
+    Java_one_profiler_AsyncProfiler_filterThread0 Java_one_profiler_AsyncProfiler_getSamples
+    Java_one_profiler_AsyncProfiler_start0 Java_one_profiler_AsyncProfiler_stop0";
 const GPERFTOOLS: &str = "
     ProfilerDisable ProfilerEnable ProfilerFlush ProfilerGetCurrentState ProfilerGetStackTrace
     ProfilerRegisterThread ProfilerStart ProfilerStartWithOptions ProfilerStop
@@ -52,18 +57,23 @@ fn assert_symbols(library: Library, which: &str, lists: &[&str]) {
 fn it_exports_only_the_known_names() {
     assert_symbols(Library::C, "--defined-only", &[INTERPOSED, HOOKS, OWN]);
     assert_symbols(Library::Gperftools, "--defined-only", &[INTERPOSED, HOOKS, OWN, GPERFTOOLS]);
+    assert_symbols(
+        Library::AsyncProfiler,
+        "--defined-only",
+        &[INTERPOSED, HOOKS, OWN, ASYNC_PROFILER],
+    );
 }
 
 #[test]
 fn it_imports_only_the_known_names() {
-    for library in [Library::C, Library::Gperftools] {
+    for library in [Library::C, Library::Gperftools, Library::AsyncProfiler] {
         assert_symbols(library, "--undefined-only", &[IMPORTS]);
     }
 }
 
 #[test]
 fn it_needs_only_libc_and_no_recent_one() {
-    for library in [Library::C, Library::Gperftools] {
+    for library in [Library::C, Library::Gperftools, Library::AsyncProfiler] {
         let headers = describe(library, "objdump", &["--private-headers"]);
         let needed = headers.lines().filter_map(|line| line.trim().strip_prefix("NEEDED"));
         assert_eq!(Vec::from_iter(needed.map(str::trim)), ["libc.so.6"]);

@@ -7,7 +7,7 @@
 use core::ffi::{CStr, c_char, c_int, c_void};
 
 /// The newest version.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// A [`Finder`] that every copy of the agent exports.
 pub const SYMBOL: &CStr = c"softstep_table";
 /// Gives the table of the one agent that is active in the process, or null if that is too old.
@@ -33,6 +33,12 @@ pub const WALL: u32 = 2;
 pub const ACROSS_FORK: u32 = 4;
 /// So does a program that is run, in this process or a child.
 pub const ACROSS_EXEC: u32 = 8;
+/// Go on from the samples of the stopped scope, if it has this format and mode. Since version 2.
+pub const RESUME: u32 = 16;
+/// Take only the threads that `choose_thread` names. Since version 2.
+pub const CHOSEN_THREADS: u32 = 32;
+/// The scope has no file of its own, so its path is not read. Since version 2.
+pub const NO_FILE: u32 = 64;
 
 /// Called in the signal handler; a sample counts for the scope only if this gives non-zero.
 pub type Filter = unsafe extern "C" fn(argument: *mut c_void) -> c_int;
@@ -45,7 +51,7 @@ pub struct ScopeOptions {
     pub path: *const c_char,
     /// The time that one sample stands for.
     pub period_ns: u64,
-    /// Any of [`THIS_THREAD`], [`WALL`], [`ACROSS_FORK`] and [`ACROSS_EXEC`].
+    /// Any of the flags from [`THIS_THREAD`] to [`NO_FILE`].
     pub flags: u32,
     /// A [`softstep_spool::Format`].
     pub format: u8,
@@ -93,4 +99,13 @@ pub struct Table {
         unsafe extern "C" fn(&ScopeOptions, style: *const c_char, scope: &mut u64) -> c_int,
     /// Defines the Ruby module `Softstep::Native`. The caller must have the GVL.
     pub bind_ruby: unsafe extern "C" fn(),
+    // Version 2 begins here.
+    /// Ends a scope, and with `writes` waits for its file. The recorder keeps its samples until the
+    /// process opens another scope of that format.
+    pub stop_scope: extern "C" fn(scope: u64, writes: bool) -> c_int,
+    /// Writes an open or stopped scope to another file, in another style, and waits for that.
+    pub dump_scope:
+        unsafe extern "C" fn(scope: u64, path: *const c_char, style: *const c_char) -> c_int,
+    /// Makes a thread count for a scope with [`CHOSEN_THREADS`], or no longer count.
+    pub choose_thread: extern "C" fn(scope: u64, tid: u32, is_chosen: bool),
 }

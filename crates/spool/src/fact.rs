@@ -368,6 +368,10 @@ facts! {
         separator: u8,
         /// Whether it outlasts `exec`.
         across_exec: bool,
+        /// Whether it goes on from the samples of the stopped scope that has its format and mode.
+        resumes: bool,
+        /// Whether it takes only the threads that are [chosen](Self::ThreadChosen).
+        chooses_threads: bool,
         /// Names the file `.NAME.TICKET`, in eight hexadecimal digits, that the author has made beside the
         /// path to show that it may write there.
         ticket: u64,
@@ -385,6 +389,30 @@ facts! {
         scope: u64,
         /// Whether the process leaves the scope.
         closes: bool,
+    }
+    /// This process leaves a scope, whose samples are kept until it opens another of that format.
+    ScopeStopped = 28 {
+        /// The scope's id.
+        scope: u64,
+        /// Whether its file is to be written.
+        writes: bool,
+    }
+    /// An open or stopped scope is to be written to another file. The text and the ticket are as
+    /// in [`Self::ScopeOpened`].
+    ScopeDumped = 29 {
+        /// The scope's id.
+        scope: u64,
+        /// The ticket for that file.
+        ticket: u64,
+    }
+    /// From now on a thread counts for a scope that chooses its threads, or no longer does.
+    ThreadChosen = 30 {
+        /// The scope's id.
+        scope: u64,
+        /// The thread's id in the kernel.
+        tid: u32,
+        /// Whether it counts.
+        is_chosen: bool,
     }
     /// The text is the name that a runtime has for a thread, in place of the kernel's latest.
     FullName = 50 {

@@ -1,25 +1,17 @@
 //! The patterns in `file=`.
 
-use core::ffi::c_char;
+use core::ffi::CStr;
 
-use softstep_entry::search::MAX_PATH;
+use softstep_entry::search::{MAX_PATH, join};
 
-use crate::interpose::next;
+use super::calendar;
+use super::failure::{Failure, Kind, Result};
 use crate::start::variable;
+use crate::sys::Errno;
 use crate::{sys, text};
 
-fn local_time(buffer: &mut [u8; 20]) -> &[u8] {
-    let seconds =
-        (sys::time::read(libc::CLOCK_REALTIME).unwrap_or(0) / 1_000_000_000) as libc::time_t;
-    let to_parts = next!(localtime_r: fn(&libc::time_t, &mut libc::tm) -> usize);
-    let format = next!(strftime: fn(*mut u8, usize, *const c_char, &libc::tm) -> usize);
-    // SAFETY: zeroes are a valid `tm`; libc's own functions fill it, and less than the buffer.
-    let length = unsafe {
-        let mut parts = core::mem::zeroed();
-        to_parts(&seconds, &mut parts);
-        format(buffer.as_mut_ptr(), buffer.len(), c"%Y%m%d-%H%M%S".as_ptr(), &parts)
-    };
-    buffer.get(..length).unwrap_or_default()
+fn too_long(subject: &[u8]) -> Failure {
+    Failure::system(Kind::File, subject, Errno(libc::ENAMETOOLONG))
 }
 
 /// What is in braces at the start of `rest`, which then goes on after them.
@@ -29,28 +21,33 @@ fn braced<'a>(rest: &mut &'a str) -> Option<&'a str> {
     Some(inside)
 }
 
-/// Writes the path of a file as a C string into zeroes. With no pattern it is a temporary one.
-pub fn expand(pattern: Option<&str>, number: u64, path: &mut [u8; MAX_PATH]) -> Option<()> {
+/// A new path, for a profile that the shim reads back.
+pub fn temporary(path: &mut [u8; MAX_PATH]) -> Result<&CStr> {
+    let folder = variable(b"TMPDIR").filter(|folder| !folder.is_empty()).unwrap_or(b"/tmp");
+    let pid = sys::pid().unwrap_or(0).to_le_bytes();
+    let unique = crate::modules::hash(&[&sys::time::now_ns().to_le_bytes(), &pid]);
+    join(path, &[folder, b"/softstep-text-", text::hexadecimal(unique, &mut [0; 20])])
+        .ok_or_else(|| too_long(folder))
+}
+
+/// The path of the file with this number in a loop.
+pub fn expand<'a>(pattern: &str, number: u64, path: &'a mut [u8; MAX_PATH]) -> Result<&'a CStr> {
+    write_path(pattern, number, path).ok_or_else(|| too_long(pattern.as_bytes()))
+}
+
+fn write_path<'a>(mut rest: &str, number: u64, path: &'a mut [u8; MAX_PATH]) -> Option<&'a CStr> {
     let (mut length, mut digits) = (0, [0; 20]);
     let mut add = |part: &[u8]| {
-        path[..MAX_PATH - 1].get_mut(length..length + part.len())?.copy_from_slice(part);
+        path.get_mut(length..length + part.len())?.copy_from_slice(part);
         length += part.len();
         Some(())
-    };
-    let Some(mut rest) = pattern else {
-        add(variable(b"TMPDIR").filter(|folder| !folder.is_empty()).unwrap_or(b"/tmp"))?;
-        add(b"/softstep-text-")?;
-        return add(text::hexadecimal(
-            crate::modules::hash(&[&sys::time::now_ns().to_le_bytes()]),
-            &mut digits,
-        ));
     };
     while let Some((plain, after)) = rest.split_once('%') {
         add(plain.as_bytes())?;
         rest = after.get(1..).unwrap_or(after);
         add(match after.bytes().next() {
             Some(b'p') => text::decimal(sys::pid()?.into(), &mut digits),
-            Some(b't') => local_time(&mut digits),
+            Some(b't') => calendar::timestamp(&mut digits),
             Some(b'n') => {
                 let limit = braced(&mut rest).and_then(|limit| limit.parse().ok());
                 text::decimal(
@@ -65,5 +62,7 @@ pub fn expand(pattern: Option<&str>, number: u64, path: &mut [u8; MAX_PATH]) -> 
             }
         })?;
     }
-    add(rest.as_bytes())
+    add(rest.as_bytes())?;
+    add(b"\0")?;
+    CStr::from_bytes_until_nul(path).ok()
 }

@@ -82,13 +82,18 @@ fn prepare(own: &OwnThread, library: *const LinkMap, layout: &mut Layout) -> Opt
     }
     *layout = found?;
     layout.has_started(own).then_some(())?;
-    // Without this the compiler says where code came from only at safepoints, and time in inlined
-    // methods goes to the wrong ones. The code that it generates is the same.
-    if let Some(flag) = layout.unset_flag(own, "DebugNonSafepoints") {
+    record_inlining(layout, own);
+    Some(())
+}
+
+/// Without this the compiler says where code came from only at safepoints, and time in inlined
+/// methods goes to the wrong ones. The code that it generates is the same. The machine must have
+/// read its flags.
+pub fn record_inlining(layout: &Layout, memory: &impl Memory) {
+    if let Some(flag) = layout.unset_flag(memory, "DebugNonSafepoints") {
         // SAFETY: it is the address of a `bool` that the machine only reads from now on.
         unsafe { (flag as *mut bool).write_volatile(true) };
     }
-    Some(())
 }
 
 /// The thread's memory, in which the code cache is read without asking the kernel first.

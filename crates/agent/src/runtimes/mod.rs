@@ -4,7 +4,7 @@
 //! for each sample, and one that loads an interpreter late needs no hook in `dlopen`.
 
 pub mod go;
-mod jvm;
+pub mod jvm;
 pub mod python;
 pub mod ruby;
 

@@ -14,7 +14,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 pub use inheritance::{
     claim_name, has_legacy, inherit, legacy_to_text, rejoin_process, rejoin_thread,
 };
-pub use open::{await_at_exit, caller, close, connect, flush, open};
+pub use open::{await_at_exit, caller, choose_thread, close, connect, dump, flush, open, stop};
 use softstep_entry::table::{Filter, MAX_SCOPES, WALL};
 use softstep_spool::Fact;
 

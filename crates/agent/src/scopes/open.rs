@@ -4,7 +4,9 @@ use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use softstep_entry::search::MAX_PATH;
-use softstep_entry::table::{ACROSS_EXEC, ACROSS_FORK, ScopeOptions, THIS_THREAD, WALL};
+use softstep_entry::table::{
+    ACROSS_EXEC, ACROSS_FORK, CHOSEN_THREADS, NO_FILE, RESUME, ScopeOptions, THIS_THREAD, WALL,
+};
 use softstep_spool::{Fact, Format};
 
 use super::{
@@ -77,8 +79,11 @@ pub unsafe fn open(options: &ScopeOptions, style: &CStr) -> Result<u64> {
     let format =
         Format::from_index(options.format).filter(|_| is_valid).ok_or(Errno(libc::EINVAL))?;
     let mut buffer = [0; MAX_PATH];
-    // SAFETY: as the caller promises.
-    let path = output::resolve(unsafe { CStr::from_ptr(options.path) }, &mut buffer)?;
+    let path = match flags & NO_FILE {
+        // SAFETY: as the caller promises.
+        0 => output::resolve(unsafe { CStr::from_ptr(options.path) }, &mut buffer)?,
+        _ => c"",
+    };
     connect(None)?;
     let (thread, blocked) = (caller(), block()?);
     let own = if is_for_thread { Some(thread?) } else { None };
@@ -98,6 +103,8 @@ pub unsafe fn open(options: &ScopeOptions, style: &CStr) -> Result<u64> {
         format,
         separator: if flags & (ACROSS_FORK | ACROSS_EXEC) == 0 { 0 } else { options.separator },
         across_exec: flags & ACROSS_EXEC != 0,
+        resumes: flags & RESUME != 0,
+        chooses_threads: flags & CHOSEN_THREADS != 0,
         ticket: output::make_ticket(path, id)?,
     };
     if let Some(filter) = filter {
@@ -164,14 +171,36 @@ pub(super) fn drop_filter(id: u64) {
 }
 
 pub fn flush(id: u64) -> Result<()> {
-    ask_for_file(id, false)
+    ask_for_file(id, false, Fact::ScopeWanted { scope: id, closes: false })
 }
 
 pub fn close(id: u64) -> Result<()> {
-    ask_for_file(id, true)
+    ask_for_file(id, true, Fact::ScopeWanted { scope: id, closes: true })
 }
 
-fn ask_for_file(id: u64, closes: bool) -> Result<()> {
+pub fn stop(id: u64, writes: bool) -> Result<()> {
+    ask_for_file(id, true, Fact::ScopeStopped { scope: id, writes })
+}
+
+pub fn dump(id: u64, path: &CStr, style: &CStr) -> Result<()> {
+    let mut buffer = [0; MAX_PATH];
+    let path = output::resolve(path, &mut buffer)?;
+    {
+        let _blocked = block()?;
+        let fact = Fact::ScopeDumped { scope: id, ticket: output::make_ticket(path, id)? };
+        Thread::current().inspect(|thread| thread.mark_if_watched());
+        if !process::tell_with(fact, [path.to_bytes_with_nul(), style.to_bytes()].into_iter()) {
+            return Err(Errno(libc::ENOBUFS));
+        }
+    }
+    await_file(id)
+}
+
+pub extern "C" fn choose_thread(id: u64, tid: u32, is_chosen: bool) {
+    process::tell(Fact::ThreadChosen { scope: id, tid, is_chosen });
+}
+
+fn ask_for_file(id: u64, closes: bool, request: Fact) -> Result<()> {
     {
         let (thread, blocked) = (Thread::current(), block()?);
         let own = thread.and_then(|thread| find(Some(thread), id));
@@ -179,7 +208,7 @@ fn ask_for_file(id: u64, closes: bool) -> Result<()> {
         let place =
             own.or_else(|| find(None, id)).filter(|_| id != 0).ok_or(Errno(libc::EINVAL))?;
         thread.inspect(|thread| thread.mark_if_watched());
-        process::tell(Fact::ScopeWanted { scope: id, closes });
+        process::tell(request);
         if closes {
             place.set(Scope::default());
             drop_filter(id);
@@ -193,6 +222,10 @@ fn ask_for_file(id: u64, closes: bool) -> Result<()> {
             }
         }
     }
+    await_file(id)
+}
+
+fn await_file(id: u64) -> Result<()> {
     recorder::await_outputs()?;
     let failure = process::control().map(|control| control.failure_of(id));
     match failure.is_some_and(|failure| failure.compare_exchange(id, 0, SeqCst, SeqCst).is_ok()) {

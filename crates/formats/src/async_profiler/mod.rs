@@ -5,21 +5,37 @@ mod text;
 
 use std::io::{self, Write};
 
-use softstep_entry::async_profiler::{Options, Output};
+use softstep_entry::async_profiler::{Event, Options, Output};
 use softstep_profile::Profile;
 
-use crate::{folded, html, jfr};
+use crate::{Part, folded, html, jfr, otlp, svg};
 
-/// Writes a profile as these options ask.
-pub fn write(mut profile: Profile, options: &str, out: &mut dyn Write) -> io::Result<()> {
-    let options = Options::parse(options)
-        .map_err(|(option, why)| io::Error::other(format!("{option}: {why}")))?;
-    style::apply(&mut profile, &options);
+fn parse(command: &str) -> io::Result<Options<'_>> {
+    Options::parse(command).map_err(|(option, why)| io::Error::other(format!("{option}: {why}")))
+}
+
+/// Whether the output of a command shows frames, so that they must be named first.
+pub fn needs_names(command: &str) -> bool {
+    parse(command).is_ok_and(|options| options.output() != Output::Metrics)
+}
+
+/// Writes a profile as the command that started it asks, or as a later one does.
+pub fn write(
+    mut profile: Profile,
+    start: &str,
+    dump: Option<&str>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let start = parse(start)?;
+    let options = dump.map(parse).transpose()?.map_or(start, |dump| dump.with_recording_of(&start));
+    if options.output() != Output::Metrics {
+        style::apply(&mut profile, &options);
+    }
     let ids = Vec::from_iter(profile.recordings.iter().map(|(id, _)| id));
     for id in ids {
         let recording = &mut profile.recordings[id];
         if let Some(title) = options.title {
-            recording.command = vec![title.into()];
+            recording.command = vec![unescape(title)];
         }
         if options.total && options.output() == Output::Collapsed {
             recording.period_ns = 1;
@@ -28,11 +44,34 @@ pub fn write(mut profile: Profile, options: &str, out: &mut dyn Write) -> io::Re
     match options.output() {
         Output::Collapsed => folded::write(&profile, out),
         Output::Jfr => jfr::write(&profile, out),
+        Output::Svg => svg::write(&profile, out),
         Output::Text { flat, traces } => text::write(&profile, flat, traces, out),
-        Output::FlameGraph => {
-            let kind = if options.wall { "wall" } else { "CPU" };
-            let summary = format!("{:.3} s of {kind} time", profile.sampled_ns() as f64 / 1e9);
+        Output::Metrics => {
+            writeln!(out, "samples_total {}", text::samples(&profile, profile.sampled_ns()))
+        }
+        Output::Otlp => {
+            let (unix_time_ns, duration_ns) = (profile.unix_time_ns, profile.duration_ns());
+            let whole =
+                Part { profile: &profile, samples: &profile.samples, unix_time_ns, duration_ns };
+            // All zeroes is how the protocol says that a profile has no id.
+            out.write_all(&otlp::request(&whole, &[], [0; 16]))
+        }
+        Output::Page => {
+            let seconds = profile.sampled_ns() as f64 / 1e9;
+            let summary = match options.event() {
+                Event::Cpu => format!("{seconds:.3} s of CPU time"),
+                Event::Wall => format!("{seconds:.3} s of wall time"),
+                Event::Unsupported => {
+                    "Nothing was recorded: softstep does not have this event".into()
+                }
+            };
             html::write(&profile, &html::Remarks { summary, ..html::Remarks::default() }, out)
         }
     }
+}
+
+/// `asprof` writes these characters of a title as HTML does, since a comma would end the option.
+fn unescape(title: &str) -> String {
+    let entities = [("&#44;", ","), ("&lt;", "<"), ("&gt;", ">"), ("&amp;", "&")];
+    entities.iter().fold(title.into(), |title, (entity, plain)| title.replace(entity, plain))
 }

@@ -63,7 +63,7 @@ fn name(profile: &Profile, frame: Frame, options: &Options) -> String {
     }
 }
 
-/// The frames that are kept, leaf first.
+/// The frames that are kept, from the leaf to the root.
 fn frames(profile: &Profile, stack: StackId, options: &Options) -> Vec<Frame> {
     let locations = profile.locations_of(stack).map(|location| &profile.locations[location]);
     let mut frames = Vec::from_iter(locations.flat_map(|location| {
@@ -71,14 +71,15 @@ fn frames(profile: &Profile, stack: StackId, options: &Options) -> Vec<Frame> {
     }));
     let is_java =
         |frame: &Frame| profile.functions[frame.line.function].kind == Some(FunctionKind::Java);
-    match (frames.iter().rposition(is_java), options.native_frames) {
+    match (frames.iter().rposition(is_java), options.native_frames.unwrap_or(NativeFrames::Called))
+    {
         (None, _) | (_, NativeFrames::All) => {}
         (Some(outermost), NativeFrames::Called) => frames.truncate(outermost + 1),
         (Some(_), NativeFrames::None) => frames.retain(is_java),
     }
-    let mut java = frames.iter().enumerate().filter(|(_, frame)| is_java(frame));
-    if let Some((last, _)) = options.depth.and_then(|depth| java.nth(depth - 1)) {
-        frames.truncate(last + 1);
+    let java = Vec::from_iter((0..frames.len()).filter(|&index| is_java(&frames[index])));
+    if let Some((_, kept)) = options.depth.filter(|&(limit, _)| java.len() >= limit) {
+        frames.truncate(java[kept - 1] + 1);
     }
     frames
 }
@@ -98,7 +99,11 @@ pub fn apply(profile: &mut Profile, options: &Options) {
                 let name = format!("[{} tid={}]", thread.name_at(u64::MAX), thread.tid);
                 (Function { name, linkage_name: None, file: None, first_line: 0, kind: None }, None)
             });
-            let renamed = frames(profile, sample.stack, options).into_iter().rev().map(|frame| {
+            let mut frames = frames(profile, sample.stack, options);
+            if !(options.reverse && matches!(options.output(), Output::Page | Output::Svg)) {
+                frames.reverse();
+            }
+            let renamed = frames.into_iter().map(|frame| {
                 let name =
                     names.entry(frame).or_insert_with(|| name(profile, frame, options)).clone();
                 (Function { name, ..profile.functions[frame.line.function].clone() }, Some(frame))
@@ -106,9 +111,9 @@ pub fn apply(profile: &mut Profile, options: &Options) {
             let path = Vec::from_iter(root.into_iter().chain(renamed));
             let is_hit =
                 |pattern| path.iter().any(|(function, _)| matches(pattern, &function.name));
-            let is_included = options.patterns("include").next().is_none()
-                || options.patterns("include").any(is_hit);
-            (is_included && !options.patterns("exclude").any(is_hit)).then_some(())?;
+            let is_included = options.values_of("include").next().is_none()
+                || options.values_of("include").any(is_hit);
+            (is_included && !options.values_of("exclude").any(is_hit)).then_some(())?;
             path.into_iter().fold(None, |caller, (function, frame)| {
                 let function = functions.intern(function);
                 let line = frame.map_or(Line { function, line: 0, discriminator: 0 }, |frame| {

@@ -1,8 +1,10 @@
 //! The profiles that programs ask for themselves. Each is the part of one process's samples that
 //! lies between two marks, so any number may overlap, and `record` keeps its own beside them.
 
+mod chosen_threads;
 mod collection;
 mod destination;
+mod member;
 mod writer;
 
 use std::collections::VecDeque;
@@ -13,10 +15,10 @@ use std::sync::Arc;
 
 use collection::Collection;
 use destination::Destination;
+use member::{Due, Dump, Member};
 use rustc_hash::FxHashMap;
-use softstep_profile::file::event::{Begin, Mode, State};
+use softstep_profile::file::event::{Begin, Mode};
 use softstep_spool::{Fact, FactRecord, Format};
-use writer::Job;
 pub use writer::{Done, Writer};
 
 use crate::procfs;
@@ -25,11 +27,13 @@ use crate::transcript::{Stretch, Transcript};
 /// So many of the scopes that children may join are remembered after their openers have left them.
 const MAX_INHERITABLE: usize = 64;
 
+/// Where a file goes, or `Ok(None)` if none is wanted.
+type Claim = Result<Option<Arc<Destination>>, ()>;
+
 /// What a program asked for.
 struct Scope {
     id: u64,
-    /// `Ok(None)` if no file is wanted.
-    destination: Result<Option<Arc<Destination>>, ()>,
+    destination: Claim,
     format: Format,
     style: String,
     period_ns: u64,
@@ -39,35 +43,6 @@ struct Scope {
     across_exec: bool,
     /// The process whose file has no suffix.
     opener: u64,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Due {
-    #[default]
-    Nothing,
-    /// Its file is wanted, but some of its samples may still be in the spool.
-    Soon,
-    Now,
-}
-
-/// One process's part in a scope.
-struct Member {
-    scope: Arc<Scope>,
-    image: u64,
-    thread: Option<u64>,
-    suffix: String,
-    open_ns: u64,
-    close_ns: Option<u64>,
-    due: Due,
-    collection: Collection,
-}
-
-impl Member {
-    fn close(&mut self, time_ns: u64) {
-        if self.close_ns.is_none() {
-            (self.close_ns, self.due) = (Some(time_ns), Due::Soon);
-        }
-    }
 }
 
 #[derive(Default)]
@@ -89,8 +64,8 @@ impl Scopes {
         let (image, time_ns) =
             (record.author.image, transcript.origin.since(record.author.time_ns));
         let process = transcript.tree.process_record(image)?.id;
-        let members = self.members.get_mut(&process).into_iter().flatten();
-        let mut open = members.filter(|member| member.close_ns.is_none());
+        let mut members = self.members.get_mut(&process).into_iter().flatten();
+        let mut open = members.by_ref().filter(|member| member.close_ns.is_none());
         match record.fact {
             Fact::ScopeOpened {
                 scope: id,
@@ -101,21 +76,17 @@ impl Scopes {
                 format,
                 separator,
                 across_exec,
+                resumes,
+                chooses_threads,
                 ticket,
             } => {
                 self.first_id = Some(self.first_id.map_or(id, |first| first.min(id)));
-                let mut texts = record.text.split(|&byte| byte == 0);
-                let (path, style) = (texts.next()?, texts.next().unwrap_or_default());
-                let destination = claim(
-                    OsStr::from_bytes(path).as_ref(),
-                    ticket,
-                    transcript.tree.visible_pid(image),
-                );
+                let (destination, style) = claim_named(record, ticket, transcript);
                 let scope = Arc::new(Scope {
                     id,
                     destination,
                     format,
-                    style: String::from_utf8_lossy(style).into_owned(),
+                    style,
                     period_ns: period_ns.max(1),
                     wall,
                     filtered,
@@ -127,7 +98,14 @@ impl Scopes {
                     self.inheritable.truncate(MAX_INHERITABLE);
                     self.inheritable.push_front(scope.clone());
                 }
-                self.join(scope, image, thread, time_ns, transcript)?;
+                let stopped = self.take_stopped(process, format);
+                let member = self.join(scope, image, thread, time_ns, transcript)?;
+                let mut chosen_threads = None;
+                if let Some(stopped) = stopped.filter(|it| resumes && it.scope.wall == wall) {
+                    (member.collection, chosen_threads) =
+                        (stopped.collection, stopped.chosen_threads);
+                }
+                member.chosen_threads = chooses_threads.then(|| chosen_threads.unwrap_or_default());
             }
             Fact::ScopeJoined { scope: id, thread } => {
                 match open.find(|member| member.scope.id == id) {
@@ -154,15 +132,55 @@ impl Scopes {
                 if closes {
                     member.close(time_ns);
                 }
-                member.due = Due::Soon;
+                (member.due, member.wants_own_file) = (Due::Soon, true);
             }
-            Fact::ThreadEnded { thread } => open
-                .filter(|member| member.thread == Some(thread))
-                .for_each(|member| member.close(time_ns)),
+            Fact::ScopeStopped { scope: id, writes } => match open.find(|it| it.scope.id == id) {
+                Some(member) => {
+                    member.close(time_ns);
+                    (member.is_kept, member.wants_own_file) = (true, writes);
+                    // Only the latest is kept.
+                    let others = self.members.get_mut(&process).into_iter().flatten();
+                    others.for_each(|other| other.is_kept &= other.scope.id == id);
+                }
+                None => self.writer.report(Done::Failed { scope: id }),
+            },
+            Fact::ScopeDumped { scope: id, ticket } => {
+                let (destination, style) = claim_named(record, ticket, transcript);
+                match members.find(|member| member.scope.id == id) {
+                    Some(member) => {
+                        member.dumps.push(Dump { destination, style });
+                        member.due = Due::Soon;
+                    }
+                    None => self.writer.report(Done::Failed { scope: id }),
+                }
+            }
+            Fact::ThreadChosen { scope: id, tid, is_chosen } => {
+                let member = members.find(|member| member.scope.id == id)?;
+                member.chosen_threads.as_mut()?.set(tid, is_chosen, time_ns);
+            }
+            Fact::ThreadEnded { thread } => {
+                let tid = transcript.threads.record(thread).map(|record| record.tid);
+                for member in members {
+                    if member.thread == Some(thread) {
+                        member.close(time_ns);
+                    } else if let Some((chosen, tid)) = member.chosen_threads.as_mut().zip(tid) {
+                        // Another thread may get its id.
+                        chosen.set(tid, false, time_ns);
+                    }
+                }
+            }
             Fact::Exiting { .. } => open.for_each(|member| member.close(time_ns)),
             _ => {}
         }
         Some(())
+    }
+
+    /// The scope of this format that the process has stopped.
+    fn take_stopped(&mut self, process: u64, format: Format) -> Option<Member> {
+        let is_it = |member: &mut Member| {
+            member.is_kept && member.is_finished() && member.scope.format == format
+        };
+        self.members.get_mut(&process)?.extract_if(.., is_it).next()
     }
 
     fn join(
@@ -172,7 +190,7 @@ impl Scopes {
         thread: Option<u64>,
         open_ns: u64,
         transcript: &Transcript,
-    ) -> Option<()> {
+    ) -> Option<&mut Member> {
         let process = transcript.tree.process_record(image)?;
         let begin = Begin {
             command: transcript
@@ -203,14 +221,17 @@ impl Scopes {
             scope,
             image,
             thread,
+            chosen_threads: None,
             suffix,
             open_ns,
             close_ns: None,
+            is_kept: false,
             due: Due::Nothing,
+            wants_own_file: false,
+            dumps: Vec::new(),
             collection,
         };
-        self.members.entry(process.id).or_default().push(member);
-        Some(())
+        Some(self.members.entry(process.id).or_default().push_mut(member))
     }
 
     /// Gives a stretch to each scope that it lies in.
@@ -220,27 +241,7 @@ impl Scopes {
         }
         let process = transcript.tree.process_record(stretch.image).map_or(0, |process| process.id);
         for member in self.members.get_mut(&process).into_iter().flatten() {
-            let (scope, close_ns) = (&member.scope, member.close_ns.unwrap_or(u64::MAX));
-            let is_its_own = member.thread.is_none_or(|thread| thread == stretch.thread)
-                && (scope.across_exec || member.image == stretch.image);
-            if !is_its_own || scope.filtered && stretch.refused {
-                continue;
-            }
-            // A tick is an instant that stands for time. A wait has a length, and may be cut.
-            let time_ns = stretch.time_ns.min(close_ns);
-            let weight_ns = match stretch.state {
-                State::Running => {
-                    stretch.weight_ns
-                        * u64::from((member.open_ns..=close_ns).contains(&stretch.time_ns))
-                }
-                _ if !scope.wall => 0,
-                _ => time_ns.saturating_sub(
-                    member.open_ns.max(stretch.time_ns.saturating_sub(stretch.weight_ns)),
-                ),
-            };
-            if weight_ns > 0 {
-                member.collection.add(&Stretch { time_ns, weight_ns, ..*stretch }, transcript);
-            }
+            member.offer(stretch, transcript);
         }
     }
 
@@ -259,8 +260,13 @@ impl Scopes {
             let is_over = |member: &&mut Member| {
                 has_ended || !member.scope.across_exec && tree.has_ended(member.image)
             };
-            members.iter_mut().filter(is_over).for_each(|member| member.close(now_ns));
+            for member in members.iter_mut().filter(is_over) {
+                member.close(now_ns);
+                member.is_kept = false;
+            }
+            members.retain(|member| member.is_kept || !member.is_finished());
         }
+        self.members.retain(|_, members| !members.is_empty());
     }
 
     /// Readies the files that are wanted, which are to be written after one more read of the
@@ -281,31 +287,13 @@ impl Scopes {
         let mut images = Vec::new();
         self.members.retain(|_, members| {
             members.retain_mut(|member| {
-                if member.due != Due::Now {
-                    return true;
+                if member.due == Due::Now {
+                    member.write(&mut self.writer, transcript);
+                    images.extend(
+                        (member.scope.wall && member.is_finished()).then_some(member.image),
+                    );
                 }
-                member.due = Due::Nothing;
-                let Scope { id: scope, format, wall, .. } = *member.scope;
-                match member.scope.destination.clone() {
-                    Ok(Some(destination)) => {
-                        let draft = member.collection.draft(
-                            member.close_ns.unwrap_or(transcript.origin.elapsed_ns()),
-                            transcript,
-                        );
-                        self.writer.write(Job {
-                            scope,
-                            draft,
-                            format,
-                            destination,
-                            suffix: member.suffix.clone(),
-                            style: member.scope.style.clone(),
-                        });
-                    }
-                    Ok(None) => {}
-                    Err(()) => self.writer.report(Done::Failed { scope }),
-                }
-                images.extend((wall && member.close_ns.is_some()).then_some(member.image));
-                member.close_ns.is_none()
+                member.is_kept || !member.is_finished()
             });
             !members.is_empty()
         });
@@ -318,19 +306,29 @@ impl Scopes {
 
     pub fn wants_waits(&self, image: u64, thread: u64, transcript: &Transcript) -> bool {
         let process = transcript.tree.process_record(image);
-        let mut members =
+        let members =
             process.and_then(|process| self.members.get(&process.id)).into_iter().flatten();
-        members.any(|member| member.scope.wall && member.thread.is_none_or(|own| own == thread))
+        members
+            .filter(|member| member.takes_waits())
+            .any(|member| member.thread.is_none_or(|own| own == thread))
     }
 
     /// The shortest period of those that measure wall time.
     pub fn wall_period_ns(&self) -> Option<u64> {
-        self.all().filter(|member| member.scope.wall).map(|member| member.scope.period_ns).min()
+        self.all().filter(|member| member.takes_waits()).map(|member| member.scope.period_ns).min()
     }
 }
 
+/// The destination and the style that are in a fact's text.
+fn claim_named(record: &FactRecord, ticket: u64, transcript: &Transcript) -> (Claim, String) {
+    let mut texts = record.text.split(|&byte| byte == 0);
+    let [path, style] = [(); 2].map(|()| texts.next().unwrap_or_default());
+    let pid = transcript.tree.visible_pid(record.author.image);
+    (claim(OsStr::from_bytes(path).as_ref(), ticket, pid), String::from_utf8_lossy(style).into())
+}
+
 /// A path is tried as the recorder sees it, and then as the process does.
-fn claim(path: &Path, ticket: u64, pid: Option<u32>) -> Result<Option<Arc<Destination>>, ()> {
+fn claim(path: &Path, ticket: u64, pid: Option<u32>) -> Claim {
     let Ok(below_root) = path.strip_prefix("/") else { return Ok(None) };
     let in_its_root = || {
         Destination::claim(&Path::new(&format!("/proc/{}/root", pid?)).join(below_root), ticket)

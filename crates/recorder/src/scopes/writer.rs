@@ -22,6 +22,8 @@ pub struct Job {
     pub destination: Arc<Destination>,
     pub suffix: String,
     pub style: String,
+    /// The style of a file other than the scope's own.
+    pub dump_style: Option<String>,
 }
 
 /// What has been done, in the order in which it was asked for.
@@ -49,7 +51,13 @@ pub struct Writer {
 impl Job {
     fn run(self, namer: &mut Namer) -> Done {
         let Draft { mut recording, unnamed, mut modules } = self.draft;
-        if !matches!(self.format, Format::Gperftools | Format::Stackprof) {
+        let dump_style = self.dump_style.as_deref();
+        let needs_names = match self.format {
+            Format::Gperftools | Format::Stackprof => false,
+            Format::AsyncProfiler => async_profiler::needs_names(dump_style.unwrap_or(&self.style)),
+            _ => true,
+        };
+        if needs_names {
             let mut events = Vec::new();
             namer.name(unnamed, &mut modules, &|_| {}, &mut events);
             events.into_iter().for_each(|event| recording.push(event));
@@ -63,6 +71,7 @@ impl Job {
                     return async_profiler::write(
                         Profile::from_stored(recording.into()),
                         &self.style,
+                        dump_style,
                         out,
                     );
                 }
