@@ -72,6 +72,21 @@ fn the_drop_in_writes_each_output() {
         0.0
     );
 
+    // A class's initialiser is called by the JVM, so native frames lie between Java ones.
+    for (options, has_native_caller) in [("cstack=vm", false), ("cstack=vmx", true)] {
+        run(&format!("{options},file=f.folded"), "initialise");
+        let profile = collapsed(&folder, "f.folded");
+        let direct = profile.ms_where(|stack| {
+            stack.windows(2).any(|pair| pair == ["Work.main", "Work$Slow.<clinit>"])
+        });
+        let all = profile.ms_under(&["Work.main", "Work$Slow.<clinit>"]);
+        assert!(all > 0.0 && direct == if has_native_caller { 0.0 } else { all }, "{options}");
+    }
+
+    run("jstackdepth=5/2,cstack=no,file=g.folded", "main:300");
+    let truncated = ["[truncated]", "Work.batch", "Work.inlinedCallee"];
+    assert!(collapsed(&folder, "g.folded").ms_where(|stack| stack == truncated) > 20.0);
+
     run("event=ctimer,file=d.html,title=<Mine>", "main:300");
     let page = String::from_utf8(folder.read("d.html")).unwrap();
     assert!(

@@ -125,6 +125,10 @@ public final class Work {
         }
     }
 
+    static final class Slow {
+        static { burn(100); }
+    }
+
     static long nested(int depth) { return depth == 0 ? batch(sink) : nested(depth - 1) + 1; }
 
     /** Prints how long a fixed amount of work takes, 30 frames deep, once it is compiled. */
@@ -163,6 +167,7 @@ public final class Work {
                     Runnable body = () -> { parked(5); inThread(number); };
                     ((Thread) Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, body)).join();
                     break;
+                case "initialise": new Slow(); break;
                 case "call": calling(number); break;
                 case "names": names(number); break;
                 case "copy": copying(number); break;

@@ -59,7 +59,7 @@ pub enum Event {
 pub enum NativeFrames {
     /// None in a stack that has Java frames.
     None,
-    /// All but those that led to the first Java frame.
+    /// Those that the innermost Java frame has called.
     Called,
     /// All.
     All,

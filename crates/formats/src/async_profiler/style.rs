@@ -50,7 +50,7 @@ fn name(profile: &Profile, frame: Frame, options: &Options) -> String {
                 match Tier::from_index(frame.line.discriminator as u8).filter(|_| options.ann) {
                     Some(Tier::Interpreted) => "_[0]",
                     Some(Tier::Quick) => "_[1]",
-                    Some(Tier::Optimised) => "_[j]",
+                    Some(Tier::Optimised | Tier::Native) => "_[j]",
                     Some(Tier::Inlined) => "_[i]",
                     _ => "",
                 };
@@ -63,25 +63,35 @@ fn name(profile: &Profile, frame: Frame, options: &Options) -> String {
     }
 }
 
-/// The frames that are kept, from the leaf to the root.
-fn frames(profile: &Profile, stack: StackId, options: &Options) -> Vec<Frame> {
+/// The frames that are kept, leaf first, and whether the stack is to be marked as truncated.
+fn frames(profile: &Profile, stack: StackId, options: &Options) -> (Vec<Frame>, bool) {
     let locations = profile.locations_of(stack).map(|location| &profile.locations[location]);
     let mut frames = Vec::from_iter(locations.flat_map(|location| {
         location.lines.iter().map(|&line| Frame { place: location.place, line })
     }));
     let is_java =
         |frame: &Frame| profile.functions[frame.line.function].kind == Some(FunctionKind::Java);
-    match (frames.iter().rposition(is_java), options.native_frames.unwrap_or(NativeFrames::Called))
-    {
-        (None, _) | (_, NativeFrames::All) => {}
-        (Some(outermost), NativeFrames::Called) => frames.truncate(outermost + 1),
-        (Some(_), NativeFrames::None) => frames.retain(is_java),
+    if let Some(innermost) = frames.iter().position(is_java) {
+        let mut outer = frames.split_off(innermost);
+        if options.native_frames != Some(NativeFrames::All) {
+            outer.retain(is_java);
+        }
+        if options.native_frames == Some(NativeFrames::None) {
+            frames.clear();
+        }
+        frames.extend(outer);
     }
     let java = Vec::from_iter((0..frames.len()).filter(|&index| is_java(&frames[index])));
-    if let Some((_, kept)) = options.depth.filter(|&(limit, _)| java.len() >= limit) {
-        frames.truncate(java[kept - 1] + 1);
-    }
-    frames
+    let Some((limit, kept)) = options.depth.filter(|&(limit, _)| java.len() >= limit) else {
+        return (frames, false);
+    };
+    frames.truncate(java[kept - 1] + 1);
+    (frames, kept < limit)
+}
+
+/// A frame that is only a remark.
+fn remark(name: String) -> (Function, Option<Frame>) {
+    (Function { name, linkage_name: None, file: None, first_line: 0, kind: None }, None)
 }
 
 pub fn apply(profile: &mut Profile, options: &Options) {
@@ -95,20 +105,23 @@ pub fn apply(profile: &mut Profile, options: &Options) {
         let thread =
             Some(sample.thread).filter(|_| options.threads && options.output() != Output::Jfr);
         let restyle = || {
-            let root = thread.map(|id| &profile.threads[id]).map(|thread| {
-                let name = format!("[{} tid={}]", thread.name_at(u64::MAX), thread.tid);
-                (Function { name, linkage_name: None, file: None, first_line: 0, kind: None }, None)
-            });
-            let mut frames = frames(profile, sample.stack, options);
-            if !(options.reverse && matches!(options.output(), Output::Page | Output::Svg)) {
-                frames.reverse();
-            }
+            let (frames, is_truncated) = frames(profile, sample.stack, options);
             let renamed = frames.into_iter().map(|frame| {
                 let name =
                     names.entry(frame).or_insert_with(|| name(profile, frame, options)).clone();
                 (Function { name, ..profile.functions[frame.line.function].clone() }, Some(frame))
             });
-            let path = Vec::from_iter(root.into_iter().chain(renamed));
+            let mut path = Vec::from_iter(renamed);
+            path.extend(is_truncated.then(|| remark("[truncated]".into())));
+            if !(options.reverse && matches!(options.output(), Output::Page | Output::Svg)) {
+                path.reverse();
+            }
+            if let Some(thread) = thread.map(|id| &profile.threads[id]) {
+                path.insert(
+                    0,
+                    remark(format!("[{} tid={}]", thread.name_at(u64::MAX), thread.tid)),
+                );
+            }
             let is_hit =
                 |pattern| path.iter().any(|(function, _)| matches(pattern, &function.name));
             let is_included = options.values_of("include").next().is_none()
