@@ -133,7 +133,7 @@ fn the_drop_in_loops_until_its_timeout_into_files_named_by_a_pattern() {
 fn what_cannot_be_served_is_named_and_the_jvm_runs() {
     need!(installed(DEBIAN));
     let folder = Folder::new();
-    let run = |options| with_agent(&folder, DEBIAN, options, &["main:300", "say"]).success();
+    let run = |options: &str| with_agent(&folder, DEBIAN, options, &["main:300", "say"]).success();
 
     let as_in_intellij = "start,event=cpu,jfrsync=profile,log=log.txt,logLevel=DEBUG,file=a.jfr";
     folder.write("log.txt", "an earlier run\n");
@@ -152,8 +152,10 @@ fn what_cannot_be_served_is_named_and_the_jvm_runs() {
     // CPU time must not pass for allocations.
     assert!(run("start,event=alloc,file=c.folded").stderr.contains("event=alloc: "));
     assert_eq!(folder.read("c.folded"), b"");
-    assert_eq!(run("start,event=alloc,loglevel=error,file=d.html").stderr, "");
-    assert!(String::from_utf8(folder.read("d.html")).unwrap().contains("Nothing was recorded"));
+    for file in ["d.html", "d.svg"] {
+        assert_eq!(run(&format!("start,event=alloc,loglevel=error,file={file}")).stderr, "");
+        assert!(String::from_utf8(folder.read(file)).unwrap().contains("Nothing was recorded"));
+    }
 
     for (options, cause) in [
         ("start,file=missing/a.html", "[ERROR] softstep: missing/a.html: No such file"),

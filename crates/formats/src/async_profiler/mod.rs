@@ -44,6 +44,12 @@ pub fn write(
     match options.output() {
         Output::Collapsed => folded::write(&profile, out),
         Output::Jfr => jfr::write(&profile, out),
+        // There is nothing to draw, but whoever asked for the file will look for it.
+        Output::Svg if profile.samples.is_empty() => writeln!(
+            out,
+            r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" height="40"><text x="10" y="25">{}</text></svg>"#,
+            summary(&profile, &options)
+        ),
         Output::Svg => svg::write(&profile, out),
         Output::Text { flat, traces } => text::write(&profile, flat, traces, out),
         Output::Metrics => {
@@ -57,16 +63,18 @@ pub fn write(
             out.write_all(&otlp::request(&whole, &[], [0; 16]))
         }
         Output::Page => {
-            let seconds = profile.sampled_ns() as f64 / 1e9;
-            let summary = match options.event() {
-                Event::Cpu => format!("{seconds:.3} s of CPU time"),
-                Event::Wall => format!("{seconds:.3} s of wall time"),
-                Event::Unsupported => {
-                    "Nothing was recorded: softstep does not have this event".into()
-                }
-            };
+            let summary = summary(&profile, &options);
             html::write(&profile, &html::Remarks { summary, ..html::Remarks::default() }, out)
         }
+    }
+}
+
+fn summary(profile: &Profile, options: &Options) -> String {
+    let seconds = profile.sampled_ns() as f64 / 1e9;
+    match options.event() {
+        Event::Cpu => format!("{seconds:.3} s of CPU time"),
+        Event::Wall => format!("{seconds:.3} s of wall time"),
+        Event::Unsupported => "Nothing was recorded: softstep does not have this event".into(),
     }
 }
 
