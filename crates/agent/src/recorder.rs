@@ -20,13 +20,28 @@ const SILENCE_NS: u64 = 2_000_000_000;
 const PATIENCE_NS: u64 = 30_000_000_000;
 const POLL_NS: u64 = 100_000_000;
 /// All that a recorder needs of the environment. The rest could make it profile itself.
-const PASSED_ON: [&[u8]; 6] = [
+const PASSED_ON: &[&[u8]] = &[
     b"TMPDIR",
     b"HOME",
     b"XDG_CACHE_HOME",
-    b"DEBUGINFOD_URLS",
     b"SOFTSTEP_DEBUG_DIRS",
     b"SOFTSTEP_REFUSED",
+    b"DEBUGINFOD_URLS",
+    b"DEBUGINFOD_HEADERS_FILE",
+    b"DEBUGINFOD_CACHE_PATH",
+    b"DEBUGINFOD_TIMEOUT",
+    b"DEBUGINFOD_MAXTIME",
+    b"DEBUGINFOD_MAXSIZE",
+    b"CURL_CA_BUNDLE",
+    b"SSL_CERT_FILE",
+    b"SSL_CERT_DIR",
+    b"http_proxy",
+    b"https_proxy",
+    b"HTTPS_PROXY",
+    b"all_proxy",
+    b"ALL_PROXY",
+    b"no_proxy",
+    b"NO_PROXY",
 ];
 
 /// `softstep library` writes a path here, in the file. Atomics keep the compiler from assuming.

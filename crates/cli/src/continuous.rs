@@ -91,10 +91,13 @@ impl Pusher {
         let queue = self.queue.get().and_then(Option::as_ref);
         let Some(lost) = queue.and_then(|queue| queue.close(LAST_WAIT)) else { return };
         let [from, until] = [lost.span_ns.start, lost.span_ns.end].map(|ns| ns as f64 / 1e9);
+        let caveat =
+            if lost.requests > 1 { " (any of it that did arrive will count twice)" } else { "" };
         terminal::warning(&format!(
-            "{} did not reach the store; to send that time again from the local files, use: \
-             softstep push {} --from {from:.3} --until {until:.3} --to URL",
+            "{} did not reach the store: {}; to send that time again from the local files{caveat}, \
+             use: softstep push {} --from {from:.3} --until {until:.3} --to URL",
             count(lost.requests, "request"),
+            lost.cause,
             quoted(&file.to_string_lossy())
         ));
     }

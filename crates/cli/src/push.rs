@@ -43,7 +43,7 @@ pub struct StoreArgs {
     /// An HTTP header, such as 'Authorization: Bearer ...', or @FILE with one on each line
     #[arg(short = 'H', long, value_name = "HEADER")]
     header: Vec<String>,
-    /// Trust the certificates in this PEM file, and not the public authorities
+    /// Trust the certificates in this PEM file, and not the system's
     #[arg(long, value_name = "FILE")]
     cacert: Option<PathBuf>,
 }
@@ -86,16 +86,24 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if requests.is_empty() {
         bail!("there are no samples to send");
     }
-    for (sent, request) in requests.iter().enumerate() {
-        match store.deliver(request, args.timeout) {
-            Ok(warning) => warning.iter().for_each(|text| terminal::warning(text)),
-            Err(failure) if sent == 0 => bail!(failure),
-            Err(failure) => bail!(
-                "{failure}; {sent} of {} arrived, with all that came before {}s",
-                count(requests.len(), "request"),
-                request.span_ns.start as f64 / 1e9
-            ),
+    let delivery = store.deliver(&requests, args.timeout);
+    delivery.warnings.iter().for_each(|text| terminal::warning(text));
+    if let Some(failure) = delivery.failure {
+        let missing = delivery.missing;
+        if missing.len() == requests.len() {
+            bail!(failure);
         }
+        let seconds = |ns: u64| ns as f64 / 1e9;
+        let ranges = missing.chunk_by(|a, b| a + 1 == *b).map(|run| {
+            let (first, last) = (&requests[run[0]], &requests[run[run.len() - 1]]);
+            format!("{}s to {}s", seconds(first.span_ns.start), seconds(last.span_ns.end))
+        });
+        bail!(
+            "{failure}; {} of {} arrived, with all but the time from {}",
+            requests.len() - missing.len(),
+            count(requests.len(), "request"),
+            Vec::from_iter(ranges).join(", ")
+        );
     }
     let (sampled, requests) = (time(profile.sampled_ns()), count(requests.len(), "request"));
     terminal::to_stderr(|page| {

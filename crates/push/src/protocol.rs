@@ -74,12 +74,15 @@ impl Protocol {
     /// The reason in the body of a failure.
     pub(crate) fn reason(self, body: &[u8]) -> String {
         let message = match self {
-            Self::Otlp => Status::decode(body).ok().map(|status| status.message),
+            Self::Otlp => Status::decode(body)
+                .ok()
+                .map(|status| status.message)
+                .filter(|text| !text.is_empty()),
             Self::Pyroscope => serde_json::from_slice::<serde_json::Value>(body)
                 .ok()
                 .and_then(|error| Some(error.get("message")?.as_str()?.into())),
         };
-        // A proxy on the way answers in its own words.
+        // A proxy answers in plain text, and so does Pyroscope over OTLP.
         let message = message.unwrap_or_else(|| String::from_utf8_lossy(body).into());
         format!("{:.500}", message.trim())
     }

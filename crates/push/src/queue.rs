@@ -1,142 +1,103 @@
-//! Delivery in the background, in order, within a bound on memory.
+//! Delivery in the background, within a bound on memory.
 
-use std::collections::VecDeque;
 use std::io;
-use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::store::Backoff;
-use crate::{Request, Store};
+use crate::backlog::{Backlog, Step};
+use crate::{Request, Shortfall, Store};
 
-/// A store that asks for a longer pause than this is asked again after this long.
-const LONGEST_WAIT: Duration = Duration::from_secs(3600);
-
-/// What never arrived.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Shortfall {
-    /// How many requests.
-    pub requests: usize,
-    /// From the start of the first of them to the end of the last.
-    pub span_ns: Range<u64>,
-}
-
-#[derive(Default)]
-struct State {
-    /// The first is the one that is being sent.
-    waiting: VecDeque<Arc<Request>>,
-    bytes: usize,
-    shortfall: Option<Shortfall>,
-    is_closing: bool,
-}
-
-impl State {
-    fn remove(&mut self, position: usize, has_arrived: bool) {
-        let Some(request) = self.waiting.remove(position) else { return };
-        self.bytes -= request.body.len();
-        if !has_arrived {
-            let span_ns = request.span_ns.clone();
-            let lost = self.shortfall.get_or_insert(Shortfall { requests: 0, span_ns });
-            lost.requests += 1;
-            lost.span_ns.start = lost.span_ns.start.min(request.span_ns.start);
-            lost.span_ns.end = lost.span_ns.end.max(request.span_ns.end);
-        }
-    }
-}
+const NEVER_POISONED: &str = "nothing panics while it holds the backlog";
 
 struct Shared {
-    state: Mutex<State>,
+    backlog: Mutex<Backlog>,
     changed: Condvar,
+    is_closed: AtomicBool,
     warn: fn(&str),
 }
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("nothing panics while it holds this")
-    }
-
-    fn wait_while(
-        &self,
-        limit: Duration,
-        goes_on: impl Fn(&State) -> bool,
-    ) -> MutexGuard<'_, State> {
-        let woken = self.changed.wait_timeout_while(self.lock(), limit, |state| goes_on(state));
-        woken.expect("nothing panics while it holds this").0
+    fn lock(&self) -> MutexGuard<'_, Backlog> {
+        self.backlog.lock().expect(NEVER_POISONED)
     }
 }
 
 /// Requests that wait for a store. Adding one never waits for the network.
 pub struct Queue {
     shared: Arc<Shared>,
-    max_bytes: usize,
+    has_overflowed: AtomicBool,
 }
 
 impl Queue {
-    /// Starts the thread that delivers. `warn` hears of the first of each run of failures.
+    /// Starts the thread that delivers. `warn` hears of the first of each run of failures, and of
+    /// the first request that `max_bytes` has no room for.
     pub fn start(store: Store, max_bytes: usize, warn: fn(&str)) -> io::Result<Self> {
-        let shared = Arc::new(Shared { state: Mutex::default(), changed: Condvar::new(), warn });
+        let backlog = Mutex::new(Backlog::new(max_bytes, Instant::now()));
+        let shared =
+            Arc::new(Shared { backlog, changed: Condvar::new(), is_closed: false.into(), warn });
         let own = shared.clone();
         thread::Builder::new().name("push".into()).spawn(move || deliver(&store, &own))?;
-        Ok(Self { shared, max_bytes })
+        Ok(Self { shared, has_overflowed: false.into() })
     }
 
     /// Adds requests. Past the bound, the oldest that are not being sent make room.
     pub fn add(&self, requests: Vec<Request>) {
-        let mut state = self.shared.lock();
         for request in requests {
-            state.bytes += request.body.len();
-            state.waiting.push_back(Arc::new(request));
-        }
-        while state.bytes > self.max_bytes && state.waiting.len() > 2 {
-            state.remove(1, false);
+            let overflow = self.shared.lock().add(request);
+            if let Some(cause) = overflow.filter(|_| !self.has_overflowed.swap(true, Relaxed)) {
+                (self.shared.warn)(&format!(
+                    "too many requests wait for the store, so the oldest are given up: {cause}"
+                ));
+            }
         }
         self.shared.changed.notify_all();
     }
 
     /// Waits up to `patience` for the rest to arrive, and says what never did.
     pub fn close(&self, patience: Duration) -> Option<Shortfall> {
-        self.shared.lock().is_closing = true;
+        let mut backlog = self.shared.lock();
+        backlog.reset_backoff(Instant::now());
         self.shared.changed.notify_all();
-        let mut state = self.shared.wait_while(patience, |state| !state.waiting.is_empty());
-        while !state.waiting.is_empty() {
-            state.remove(0, false);
-        }
-        state.shortfall.clone()
+        let woken = self.shared.changed.wait_timeout_while(backlog, patience, |it| !it.is_empty());
+        let (mut backlog, _) = woken.expect(NEVER_POISONED);
+        self.shared.is_closed.store(true, Relaxed);
+        self.shared.changed.notify_all();
+        backlog.abandon()
     }
 }
 
 fn deliver(store: &Store, shared: &Shared) {
-    let mut backoff = Backoff::default();
     let mut has_warned = false;
     loop {
-        let state = shared.wait_while(LONGEST_WAIT, |s| s.waiting.is_empty() && !s.is_closing);
-        let (next, was_closing) = (state.waiting.front().cloned(), state.is_closing);
-        drop(state);
-        let Some(request) = next else { if was_closing { return } else { continue } };
+        let mut backlog = shared.lock();
+        let request = loop {
+            if shared.is_closed.load(Relaxed) {
+                return;
+            }
+            match backlog.next(Instant::now()) {
+                Step::Send(request) => break request,
+                Step::Wait(pause) => {
+                    backlog = shared.changed.wait_timeout(backlog, pause).expect(NEVER_POISONED).0;
+                }
+            }
+        };
+        let is_retry = backlog.is_retrying();
+        drop(backlog);
 
         let outcome = store.attempt(&request, Duration::MAX);
-        let complaint =
-            outcome.as_ref().map_or_else(|failure| Some(failure.to_string()), Clone::clone);
-        if let Some(text) = complaint.as_ref().filter(|_| !has_warned) {
-            (shared.warn)(text);
-        }
-        has_warned = complaint.is_some();
-        let Some(asked) = outcome.as_ref().err().and_then(|failure| failure.retry_after) else {
-            backoff = Backoff::default();
-            shared.lock().remove(0, outcome.is_ok());
-            shared.changed.notify_all();
-            continue;
-        };
-
-        // The end of the recording cuts a pause of our own choosing short, for a last few tries.
-        let (failed, asked) = (Instant::now(), asked.min(LONGEST_WAIT));
-        if shared.wait_while(backoff.next(asked), |s| s.is_closing == was_closing).is_closing {
-            thread::sleep(asked.saturating_sub(failed.elapsed()));
-            if !was_closing {
-                backoff = Backoff::default();
+        // Between the successes of others, each failure of one request would be a new run.
+        if !(is_retry && outcome.as_ref().is_err_and(|failure| failure.retry_after.is_some())) {
+            let complaint =
+                outcome.as_ref().map_or_else(|failure| Some(failure.to_string()), Clone::clone);
+            if let Some(text) = complaint.as_ref().filter(|_| !has_warned) {
+                (shared.warn)(text);
             }
+            has_warned = complaint.is_some();
         }
+        shared.lock().settle(outcome.as_ref().err(), Instant::now());
+        shared.changed.notify_all();
     }
 }
 
@@ -147,17 +108,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_silent_store_costs_bounded_memory_and_the_loss_is_counted() {
+    fn a_silent_store_overflows_the_queue_with_one_warning_and_the_loss_is_counted() {
+        static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
         let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("http://{}", silent.local_addr().unwrap());
-        let queue = Queue::start(Store::new(&url, None, &[], None).unwrap(), 1000, |_| {}).unwrap();
+        let store =
+            Store::new(&format!("http://{}", silent.local_addr().unwrap()), None, &[], None);
+        let warn = |text: &str| WARNINGS.lock().unwrap().push(text.into());
+        let queue = Queue::start(store.unwrap(), 1000, warn).unwrap();
         for second in 0..50 {
             queue.add(vec![Request { body: vec![0; 100], span_ns: second..second + 1 }]);
         }
-        let state = queue.shared.lock();
-        let kept = Vec::from_iter(state.waiting.iter().map(|request| request.span_ns.start));
-        assert_eq!(kept, [0, 41, 42, 43, 44, 45, 46, 47, 48, 49]);
-        drop(state);
-        assert_eq!(queue.close(Duration::ZERO), Some(Shortfall { requests: 50, span_ns: 0..50 }));
+        let lost = queue.close(Duration::ZERO).unwrap();
+        assert_eq!((lost.requests, lost.span_ns), (50, 0..50));
+        let warnings = WARNINGS.lock().unwrap();
+        assert_eq!(warnings.iter().filter(|text| text.contains("are given up")).count(), 1);
     }
 }

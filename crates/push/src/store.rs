@@ -1,17 +1,16 @@
 //! HTTP to one store, with the retries that its protocol allows.
 
-use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use ureq::http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
-use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
-use ureq::tls::{PemItem, RootCerts, TlsConfig};
+use softstep_http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
+use softstep_http::{Client, HeaderMap, HeaderValue, Roots, Uri, parse_header};
 
 use crate::{Protocol, Request};
 
 const OTLP_HTTP_PORT: u16 = 4318;
 const ATTEMPT_TIME: Duration = Duration::from_secs(30);
+const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// As OTLP recommends.
@@ -29,21 +28,45 @@ pub enum SettingError {
     /// The file of certificates has none.
     #[error("the file of --cacert holds no certificate in PEM")]
     Certificates,
+    /// The variable that names its proxy is malformed.
+    #[error(transparent)]
+    Proxy(softstep_http::Error),
 }
 
 /// Why a request did not arrive.
 #[derive(Debug, thiserror::Error)]
 #[error("{reason}")]
 pub struct Failure {
-    reason: String,
+    pub(crate) reason: String,
     /// If it may be sent again, how soon.
     pub(crate) retry_after: Option<Duration>,
+    pub(crate) scope: Scope,
+}
+
+/// What a failure is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    /// Perhaps only this request.
+    Request,
+    /// The store or the settings, so other requests would fail now too.
+    Store,
 }
 
 impl Failure {
     fn for_good(reason: String) -> Self {
-        Self { reason, retry_after: None }
+        Self { reason, retry_after: None, scope: Scope::Request }
     }
+}
+
+/// What came of sending a list of requests.
+#[derive(Debug, Default)]
+pub struct Delivery {
+    /// What the store said of those that it took.
+    pub warnings: Vec<String>,
+    /// The indices of those that did not arrive, in order.
+    pub missing: Vec<usize>,
+    /// Why the first of them did not.
+    pub failure: Option<Failure>,
 }
 
 /// Where profiles go.
@@ -52,9 +75,11 @@ pub struct Store {
     pub protocol: Protocol,
     /// Its URL without the password or query, for messages.
     pub name: String,
-    url: String,
+    url: Uri,
     headers: HeaderMap,
-    agent: ureq::Agent,
+    /// Whether a proxy may answer in the store's place.
+    is_forwarded: bool,
+    client: Client,
 }
 
 impl Store {
@@ -88,18 +113,57 @@ impl Store {
         }
         all.insert(CONTENT_TYPE, HeaderValue::from_static(protocol.content_type()));
         all.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        let url = format!("{scheme}://{authority}{path}{query}");
+        let url = url.parse().map_err(|_| SettingError::Url)?;
+        let proxy = Client::proxy_variable(&url).map_err(SettingError::Proxy)?;
+        let roots = certificates.map(|pem| Roots::from_pem(pem).ok_or(SettingError::Certificates));
         Ok(Self {
             protocol,
             name: format!("{scheme}://{host}{path}"),
-            url: format!("{scheme}://{authority}{path}{query}"),
+            url,
             headers: all,
-            agent: agent(certificates)?,
+            is_forwarded: proxy.is_some() && scheme == "http",
+            client: Client::new(roots.transpose()?),
         })
+    }
+
+    /// Sends requests in order, each for up to `patience`. One that the store refuses does not
+    /// stop the rest, but a store that cannot be used at all does.
+    pub fn deliver(&self, requests: &[Request], patience: Duration) -> Delivery {
+        let mut delivery = Delivery::default();
+        // While the store refuses one after another, each is sent only once.
+        let mut pause_after_refusal = None;
+        for (index, request) in requests.iter().enumerate() {
+            let outcome = match pause_after_refusal.take() {
+                Some(pause) => {
+                    thread::sleep(pause);
+                    self.attempt(request, patience.max(SHORTEST_ATTEMPT))
+                }
+                None => self.attempt_repeatedly(request, patience),
+            };
+            let failure = match outcome {
+                Ok(warning) => {
+                    delivery.warnings.extend(warning);
+                    continue;
+                }
+                Err(failure) => failure,
+            };
+            let asked = failure.retry_after.unwrap_or_default();
+            let is_hopeless = failure.scope == Scope::Store || asked > patience;
+            pause_after_refusal = failure.retry_after;
+            delivery.failure.get_or_insert(failure);
+            if is_hopeless {
+                delivery.missing.extend(index..requests.len());
+                break;
+            }
+            delivery.missing.push(index);
+        }
+        delivery
     }
 
     /// Sends a request, again and again for up to `patience` while that may help. Returns the
     /// store's warning, if it gave one.
-    pub fn deliver(
+    fn attempt_repeatedly(
         &self,
         request: &Request,
         patience: Duration,
@@ -108,7 +172,7 @@ impl Store {
         let mut backoff = Backoff::default();
         loop {
             let left = patience.saturating_sub(started.elapsed());
-            let failure = match self.attempt(request, left.max(FIRST_PAUSE * 4)) {
+            let failure = match self.attempt(request, left.max(SHORTEST_ATTEMPT)) {
                 Err(failure) => failure,
                 delivered => return delivered,
             };
@@ -126,14 +190,12 @@ impl Store {
         request: &Request,
         limit: Duration,
     ) -> Result<Option<String>, Failure> {
-        let mut post = self.agent.post(&self.url);
-        for (name, value) in &self.headers {
-            post = post.header(name, value);
-        }
-        let post = post.config().timeout_global(Some(limit.min(ATTEMPT_TIME))).build();
-        let mut answer = post.send(&request.body).map_err(|error| Failure {
-            retry_after: is_passing(&error).then_some(Duration::ZERO),
+        let sent =
+            self.client.post(&self.url, &self.headers, &request.body, limit.min(ATTEMPT_TIME));
+        let mut answer = sent.map_err(|error| Failure {
             reason: format!("cannot reach {}: {error}", self.name),
+            retry_after: error.is_transient().then_some(Duration::ZERO),
+            scope: Scope::Store,
         })?;
 
         let status = answer.status();
@@ -156,50 +218,17 @@ impl Store {
             300..=399 => "; softstep follows no redirect, so give the final URL",
             401 | 403 => "; check the credentials in the URL or in --header",
             404 | 405 | 415 => "; check the URL and --protocol",
+            407 => "; check the credentials in the proxy's URL",
             _ => "",
         };
+        // Some proxies answer 500 for a store that they cannot reach.
+        let may_retry =
+            self.protocol.may_retry(status.as_u16()) || (self.is_forwarded && status == 500);
         Err(Failure {
             reason: format!("{answered}{}{why}{remedy}", if why.is_empty() { "" } else { ": " }),
-            retry_after: self.protocol.may_retry(status.as_u16()).then_some(asked),
+            retry_after: may_retry.then_some(asked),
+            scope: if remedy.is_empty() { Scope::Request } else { Scope::Store },
         })
-    }
-}
-
-fn agent(certificates: Option<&[u8]>) -> Result<ureq::Agent, SettingError> {
-    #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and builds anywhere")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
-    if let Some(pem) = certificates {
-        let roots = Vec::from_iter(ureq::tls::parse_pem(pem).filter_map(|item| match item {
-            Ok(PemItem::Certificate(certificate)) => Some(certificate),
-            _ => None,
-        }));
-        if roots.is_empty() {
-            return Err(SettingError::Certificates);
-        }
-        tls = tls.root_certs(RootCerts::new_with_certs(&roots));
-    }
-    let config = ureq::Agent::config_builder()
-        .tls_config(tls.build())
-        .user_agent(concat!("softstep/", env!("CARGO_PKG_VERSION")))
-        .http_status_as_error(false)
-        // A redirect would turn the POST into a GET, or carry the credentials elsewhere.
-        .max_redirects(0);
-    Ok(config.build().into())
-}
-
-fn parse_header(line: &str) -> Option<(HeaderName, HeaderValue)> {
-    let (name, value) = line.split_once(':')?;
-    Some((name.trim().parse().ok()?, value.trim().parse().ok()?))
-}
-
-/// Whether trying again could help. It cannot with a bad certificate, which arrives as bad data.
-fn is_passing(error: &ureq::Error) -> bool {
-    use ureq::Error::{ConnectProxyFailed, ConnectionFailed, HostNotFound, Io, Protocol, Timeout};
-    match error {
-        Io(cause) => cause.kind() != std::io::ErrorKind::InvalidData,
-        Timeout(_) | HostNotFound | ConnectionFailed | ConnectProxyFailed(_) | Protocol(_) => true,
-        _ => false,
     }
 }
 

@@ -19,7 +19,7 @@ impl Adviser {
         &self,
         binary: &Binary,
         absence: Option<Absence>,
-        dead_server: Option<&str>,
+        server_problems: impl Iterator<Item = String>,
     ) -> String {
         let path = &binary.identity.path;
         let shown = path.display();
@@ -44,11 +44,8 @@ impl Adviser {
                 |command| format!("install its debug symbols ({command})"),
             ),
         };
-        let server = dead_server.map(|url| format!("; the debuginfod server {url} did not answer"));
-        format!(
-            "{shown} is stripped: to name its functions, {remedy}{}.",
-            server.unwrap_or_default()
-        )
+        let servers = String::from_iter(server_problems.map(|problem| format!("; {problem}")));
+        format!("{shown} is stripped: to name its functions, {remedy}{servers}.")
     }
 
     fn install_command(&self, path: &Path) -> Option<String> {

@@ -103,9 +103,9 @@ impl Symbolizer {
         }
 
         let advice = frames.iter().flatten().any(|frame| frame.unnamed).then(|| {
-            let dead_server = self.debuginfod.as_ref().and_then(Client::unreachable);
+            let server_problems = self.debuginfod.iter().flat_map(Client::problems);
             let absence = own.err().or(binary.is_partial.then_some(Absence::Gone));
-            self.adviser.advise(binary, absence, dead_server)
+            self.adviser.advise(binary, absence, server_problems)
         });
         let frames_of = |address: &u64| frames[sorted.partition_point(|a| a < address)].clone();
         Named { frames: addresses.iter().map(frames_of).collect(), advice }

@@ -80,6 +80,27 @@ fn every_sample_reaches_a_store_that_was_down_and_is_in_one_rotated_file() {
 }
 
 #[test]
+fn a_request_that_is_always_refused_holds_up_no_other_and_its_loss_is_reported() {
+    if lacks(&[PYTHON, "cc"]) {
+        return;
+    }
+    let store = Store::refusing_its_first(("429 Too Many Requests", b"series limit"));
+    let (scratch, flags) = (with_program(), "--protocol otlp --every 200ms");
+    let run =
+        scratch.softstep(&format!("record -q -o p --push {} {flags} -- ./burn 600", store.url));
+    let [_, loss] = Vec::from_iter(run.stderr.lines())[..] else { panic!("{run:?}") };
+    assert!(loss.contains("1 request did not reach the store") && loss.contains("series limit"));
+
+    let mut requests = store.received();
+    let refused = requests.remove(0);
+    requests.retain(|request| request.body != refused.body);
+    assert!(!requests.is_empty());
+    requests.push(refused);
+    let sent_ns: u64 = decode(&scratch, "otlp", &requests).iter().map(total_ns).sum();
+    assert_eq!(sent_ns, sampled_ns(&scratch, "p"));
+}
+
+#[test]
 fn a_silent_store_does_not_hold_up_the_program_and_the_file_has_everything() {
     if lacks(&["cc"]) {
         return;

@@ -4,6 +4,7 @@ mod continuous;
 mod diff;
 mod exports;
 mod imports;
+mod network;
 mod outputs;
 mod push;
 mod reports;

@@ -3,7 +3,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use softstep_profile::file::event::{Ending, Mode, State};
+use softstep_profile::file::event::{Ending, Event, Mode, Sample, State};
 
 use crate::imports::assert_agrees_with_go;
 use crate::script::{HOSTILE_NAMES, Script};
@@ -69,7 +69,7 @@ fn an_otlp_request_decodes_with_opentelemetry_s_classes() {
 
     let [shop, hostile] = &decode(&scratch, "otlp", &requests)[..] else { panic!() };
     assert_eq!(shop["resource"], json!({"service.name": "sh", "env": "test"}));
-    assert_eq!(shop["type"], json!(["wall", "nanoseconds"]));
+    assert_eq!(shop["type"], "wall:nanoseconds:wall:nanoseconds");
     assert_eq!(shop["time_ns"], 1_700_000_000_000_000_000u64);
     assert_eq!(total_ns(shop), 1_900_000_000);
     assert!(shop["samples"].as_array().unwrap().contains(&json!({
@@ -81,6 +81,56 @@ fn an_otlp_request_decodes_with_opentelemetry_s_classes() {
         assert_eq!(json!([sample["stack"], sample["labels"]["key"]]), json!([name, name]));
     }
     assert_eq!(total_ns(hostile), 7 * 4_000_000);
+}
+
+/// Pyroscope knows this one type as `process_cpu`, and multiplies its counts by the period.
+#[test]
+fn over_otlp_cpu_time_is_an_exact_count_of_periods() {
+    if lacks(&[PYTHON]) {
+        return;
+    }
+    let (scratch, store) = (Scratch::new(), Store::new(&[]));
+    for (name, odd_ns) in [("even", 0), ("odd", 1_500)] {
+        let mut script = Script::new("server", Mode::Cpu);
+        script.process(1, 0, "server", (0, 100), Ending::Exited(0));
+        script.run(1, (0, 30), "main;a", &[]);
+        script.run(1, (30, 40), "main;b", &[]);
+        if odd_ns > 0 {
+            let (time_ns, state) = (50_000_000, State::Running);
+            let sample =
+                Sample { time_ns, thread: 1, weight_ns: odd_ns, state, labels: 0, stack: 0 };
+            script.push(Event::Sample(sample));
+        }
+        scratch.write(name, script.finish());
+        scratch.softstep(&format!("push {name} --to {} --protocol otlp", store.url)).text();
+    }
+    let found = decode(&scratch, "otlp", &store.received());
+    assert!(found.iter().all(|request| request["type"] == "samples:count:cpu:nanoseconds"));
+    let figures = found.iter().map(|request| json!([request["period"], total_ns(request)]));
+    assert_eq!(Value::from_iter(figures), json!([[1_000_000, 40_000_000], [500, 40_001_500]]));
+}
+
+#[test]
+fn a_refused_request_does_not_stop_the_rest_but_bad_credentials_do() {
+    let mut script = Script::new("server", Mode::Cpu);
+    script.process(1, 0, "server", (0, 30_000), Ending::Exited(0));
+    for start_ms in [0, 10_000, 20_000] {
+        script.run(1, (start_ms, start_ms + 5), "main", &[]);
+    }
+    let scratch = Scratch::new();
+    scratch.write("long", script.finish());
+    let push =
+        |store: &Store| scratch.softstep(&format!("push long --to {} --timeout 0", store.url));
+    for status in ["429 Too Many Requests", "400 Bad Request"] {
+        let store = Store::refusing_its_first((status, b"series limit"));
+        push(&store).fails_with(
+            "series limit; 2 of 3 requests arrived, with all but the time from 0s to 10s",
+        );
+        assert_eq!(store.received().len(), 3);
+    }
+    let store = Store::new(&[("200 OK", b""), ("401 Unauthorized", b"")]);
+    push(&store).fails_with("1 of 3 requests arrived, with all but the time from 10s to 30s");
+    assert_eq!(store.received().len(), 2);
 }
 
 #[test]

@@ -68,7 +68,7 @@ impl Scratch {
     }
 
     pub fn feed(&self, command: &mut Command, input: &[u8]) -> Run {
-        command.current_dir(&self.0).env("NO_PROXY", "127.0.0.1").env("no_proxy", "127.0.0.1");
+        command.current_dir(&self.0).env("NO_PROXY", "*").env("no_proxy", "*");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
         child.stdin.take().unwrap().write_all(input).unwrap();

@@ -106,6 +106,112 @@ fn another_build_s_file_and_an_oversized_one_are_refused() {
     assert!(is_unnamed(&ask(small, &build, address)));
 }
 
+/// Answers each request with the status, headers and body that `answer` gives for its head.
+fn serve(answer: impl Fn(&str) -> (String, Vec<u8>) + Send + 'static) -> u16 {
+    let (listener, port) = listen();
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let head = Vec::from_iter(lines.take_while(|line| !line.is_empty())).join("\n");
+            let (status, body) = answer(&(head.to_lowercase() + "\n"));
+            let length = format!("Connection: close\r\nContent-Length: {}", body.len());
+            let head = format!("HTTP/1.1 {status}\r\n{length}\r\n\r\n");
+            let _ = stream.write_all(&[head.as_bytes(), &body].concat());
+        }
+    });
+    port
+}
+
+/// Serves the debug file to requests that `is_allowed`, and `refusal` to the rest.
+fn serve_guarded(build: &Build, refusal: &'static str, is_allowed: fn(&str) -> bool) -> u16 {
+    let file = std::fs::read(build.path("store/app.debug")).unwrap();
+    serve(move |head| {
+        if is_allowed(head) {
+            ("200 OK".into(), file.clone())
+        } else {
+            (refusal.into(), Vec::new())
+        }
+    })
+}
+
+/// Both softstep and elfutils' client must find the debug file at this URL.
+#[track_caller]
+fn assert_found(url: &str, headers: &str, build: &Build, address: u64) {
+    std::fs::write(build.path("headers"), headers).unwrap();
+    let settings = Debuginfod {
+        headers_file: Some(build.path("headers")),
+        ..Debuginfod::new(vec![url.into()])
+    };
+    assert_eq!(ask(settings, build, address).advice, None, "{url}");
+    if have("debuginfod-find") {
+        build.run(&format!(
+            "export DEBUGINFOD_CACHE_PATH=cache DEBUGINFOD_HEADERS_FILE=headers DEBUGINFOD_URLS={url}
+             cmp store/app.debug $(debuginfod-find debuginfo ./app); rm -r cache"
+        ));
+    }
+}
+
+#[test]
+fn a_server_may_be_a_folder_or_have_no_scheme() {
+    let (build, address) = stripped("");
+    let folder = format!("a mirror/buildid/{}", build_id(&build.path("app")));
+    build.run(&format!("mkdir -p '{folder}'; cp store/app.debug '{folder}/debuginfo'"));
+    assert_found(&format!("file://{}/", build.path("a%20mirror").display()), "", &build, address);
+    let port = serve_guarded(&build, "", |_| true);
+    assert_found(&format!("127.0.0.1:{port}"), "", &build, address);
+
+    let advice = ask(Debuginfod::new(vec!["ftp://127.0.0.1".into()]), &build, address).advice;
+    assert!(advice.unwrap().contains("ftp://127.0.0.1 is no http://"));
+}
+
+#[test]
+fn headers_are_sent_but_credentials_do_not_follow_a_redirect_elsewhere() {
+    let (build, address) = stripped("");
+    let storage = serve_guarded(&build, "400 Bad Request", |head| {
+        head.contains("\nx-team: a:b\n") && !head.contains("authorization")
+    });
+    let port = serve(move |head| {
+        let status = match head.split(' ').nth(1).unwrap() {
+            _ if !head.contains("\nauthorization: bearer t\n") => "401 Unauthorized".into(),
+            "/moved" => format!("307 Away\r\nLocation: http://127.0.0.1:{storage}/file"),
+            _ => "302 Found\r\nLocation: ../../moved".into(),
+        };
+        (status, Vec::new())
+    });
+    let headers = "\nX-Team: a:b\nno header\nAuthorization: Bearer t\n";
+    assert_found(&format!("http://127.0.0.1:{port}"), headers, &build, address);
+}
+
+#[test]
+fn a_refusal_is_explained_and_is_not_taken_for_a_miss() {
+    let (build, address) = stripped("");
+    build.run(
+        "echo 'Key: wrong' >wrong; printf '\\nKey right' >malformed; echo 'Key: right' >right",
+    );
+    for status in ["401 Unauthorized", "403 Forbidden"] {
+        let port = serve_guarded(&build, status, |head| head.contains("\nkey: right\n"));
+        let advice = |file: Option<&str>| {
+            let settings = Debuginfod {
+                headers_file: file.map(|name| build.path(name)),
+                cache: Some(build.path(status)),
+                ..Debuginfod::new(vec![format!("http://me:secret@127.0.0.1:{port}")])
+            };
+            ask(settings, &build, address).advice
+        };
+        for (file, remedy) in [
+            (None, "give credentials in its URL, or in a file that DEBUGINFOD_HEADERS_FILE"),
+            (Some("wrong"), "check the credentials in /"),
+            (Some("malformed"), "write line 2 of /"),
+            (Some("absent"), "correct DEBUGINFOD_HEADERS_FILE, as /"),
+        ] {
+            let advice = advice(file).unwrap();
+            let expected = format!("server 127.0.0.1:{port} answered {status}: {remedy}");
+            assert!(advice.contains(&expected) && !advice.contains("secret"), "{advice}");
+        }
+        assert_eq!(advice(Some("right")), None);
+    }
+}
+
 #[test]
 fn a_miss_is_remembered() {
     let (build, address) = stripped("");

@@ -82,13 +82,17 @@ def read_otlp(path: Path) -> dict[str, Any]:
     [resource] = request.resource_profiles
     [profile] = resource.scope_profiles[0].profiles
     assert len(profile.profile_id) == 16
+    kinds = [profile.sample_type, profile.period_type]
+    types = [strings[index] for kind in kinds for index in (kind.type_strindex, kind.unit_strindex)]
+    unit_ns = profile.period if types[1] == "count" else 1
     return {
         "resource": {pair.key: pair.value.string_value for pair in resource.resource.attributes},
-        "type": [strings[profile.sample_type.type_strindex], strings[profile.sample_type.unit_strindex]],
+        "type": ":".join(types),
+        "period": profile.period,
         "time_ns": profile.time_unix_nano,
         "duration_ns": profile.duration_nano,
         "samples": [
-            {"stack": frames(s.stack_index), "labels": labels(s.attribute_indices), "ns": sum(s.values)}
+            {"stack": frames(s.stack_index), "labels": labels(s.attribute_indices), "ns": sum(s.values) * unit_ns}
             for s in profile.samples
         ],
     }
