@@ -8,7 +8,7 @@ use std::hash::Hash;
 use prost::Message;
 use rustc_hash::FxHashMap;
 use softstep_profile::Profile;
-use softstep_profile::model::{Interner, LocationId, ModuleId, Place};
+use softstep_profile::model::{Interner, LocationId, Mode, ModuleId, Place};
 
 use crate::Part;
 use crate::index::Index;
@@ -34,12 +34,21 @@ pub fn request(part: &Part<'_>, resource: &[(String, String)], id: [u8; 16]) -> 
             sample.weight_ns;
     }
 
-    let (kind, unit) = (tables.text(profile.mode().word()), tables.text("nanoseconds"));
-    let time = Some(proto::ValueType { kind, unit });
+    // Pyroscope files a profile as `process_cpu` only if it counts samples, and multiplies the
+    // counts by the period. A period that divides every sum keeps the times exact.
+    let time = tables.value_type(profile.mode().word(), "nanoseconds");
+    let period_ns = profile.period_ns().max(1);
+    let (sample_type, period_ns, unit_ns) = match profile.mode() {
+        Mode::Cpu => {
+            let divisor = sums.values().copied().fold(period_ns, greatest_common_divisor);
+            (tables.value_type("samples", "count"), divisor, divisor)
+        }
+        Mode::Wall => (time, period_ns, 1),
+    };
     let samples = sums.into_iter().map(|((stack, attributes), ns)| proto::Sample {
         stack,
         attributes,
-        values: vec![ns.cast_signed()],
+        values: vec![(ns / unit_ns).cast_signed()],
     });
     let scope = proto::ScopeProfiles {
         scope: Some(proto::Scope {
@@ -47,12 +56,12 @@ pub fn request(part: &Part<'_>, resource: &[(String, String)], id: [u8; 16]) -> 
             version: env!("CARGO_PKG_VERSION").into(),
         }),
         profiles: vec![proto::Profile {
-            sample_type: time,
+            sample_type: Some(sample_type),
             samples: samples.collect(),
             time_unix_nano: part.unix_time_ns,
             duration_nano: part.duration_ns,
-            period_type: time,
-            period: profile.period_ns().try_into().unwrap_or(i64::MAX),
+            period_type: Some(time),
+            period: period_ns.try_into().unwrap_or(i64::MAX),
             id: id.into(),
         }],
     };
@@ -61,6 +70,10 @@ pub fn request(part: &Part<'_>, resource: &[(String, String)], id: [u8; 16]) -> 
     let resource = Some(proto::Resource { attributes: attributes.collect() });
     let resources = vec![proto::ResourceProfiles { resource, scopes: vec![scope] }];
     proto::Request { resources, dictionary: Some(tables.finish()) }.encode_to_vec()
+}
+
+fn greatest_common_divisor(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
 fn any(text: &str) -> Option<proto::AnyValue> {
@@ -101,6 +114,10 @@ struct Tables {
 impl Tables {
     fn text(&mut self, text: &str) -> i32 {
         self.strings.index(text.into())
+    }
+
+    fn value_type(&mut self, kind: &str, unit: &str) -> proto::ValueType {
+        proto::ValueType { kind: self.text(kind), unit: self.text(unit) }
     }
 
     fn attribute(&mut self, key: &str, value: &str) -> i32 {
