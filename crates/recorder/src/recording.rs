@@ -128,7 +128,8 @@ impl<'a> Recording<'a> {
     /// Takes in a fact that an earlier recorder has had.
     pub fn recall(&mut self, record: &FactRecord) {
         self.observer.note_fact(record, &self.transcript);
-        self.observer.set_period(self.outlets.wall_period_ns.unwrap_or(MILLISECOND));
+        let period_ns = self.outlets.wall_period_ns.unwrap_or(MILLISECOND);
+        self.observer.set_period(period_ns, self.origin.elapsed_ns());
     }
 
     /// For a recovery, which comes too late to watch a thread or to serve a scope.
@@ -240,7 +241,7 @@ impl<'a> Recording<'a> {
         }
         if !batch.facts.is_empty() {
             let periods = outlets.wall_period_ns.into_iter().chain(outlets.scopes.wall_period_ns());
-            observer.set_period(periods.min().unwrap_or(MILLISECOND));
+            observer.set_period(periods.min().unwrap_or(MILLISECOND), self.origin.elapsed_ns());
         }
         observer.drop_ended(transcript);
         self.take_waits();

@@ -51,8 +51,13 @@ pub struct Observer {
 }
 
 impl Observer {
-    pub fn set_period(&mut self, period_ns: u64) {
-        self.period_ns = period_ns.max(SHORTEST_PERIOD_NS);
+    pub fn set_period(&mut self, period_ns: u64, now_ns: u64) {
+        let period_ns = period_ns.max(SHORTEST_PERIOD_NS);
+        if period_ns < self.period_ns {
+            // The pause that was chosen for the longer period could outlast whole threads.
+            self.next_look_ns = self.next_look_ns.min(now_ns + period_ns);
+        }
+        self.period_ns = period_ns;
     }
 
     /// When [`Self::look`] is next due.
@@ -200,5 +205,20 @@ impl Observer {
                 root: trace.root,
             });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_shorter_period_brings_the_next_look_forward() {
+        let mut observer =
+            Observer { period_ns: SECOND, next_look_ns: 9 * SECOND, ..Observer::default() };
+        observer.set_period(SECOND, 7 * SECOND);
+        assert_eq!(observer.next_look_ns, 9 * SECOND);
+        observer.set_period(MILLISECOND, 8 * SECOND);
+        assert_eq!(observer.next_look_ns, 8 * SECOND + MILLISECOND);
     }
 }
