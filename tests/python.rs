@@ -320,6 +320,16 @@ fn the_real_vmprofshow_reads_a_parents_file_and_its_childs() {
 }
 
 #[test]
+fn vmprofs_classes_give_known_answers_as_the_real_ones_do() {
+    need!(installed(&peer("vmprofshow")));
+    let (folder, path) = (folder_with_programs(), format!("PYTHONPATH={}", library("vmprof")));
+    folder.run(&[&peer("python"), "vmprof_classes.py"]).success();
+    for python in with_pypy(vec![SYSTEM.into()]) {
+        folder.run(&["env", &path, &python, "vmprof_classes.py"]).success();
+    }
+}
+
+#[test]
 fn python_m_vmprof_prints_a_table_or_saves_lines_as_the_real_one_does() {
     need!(installed(&peer("vmprofshow")));
     let (folder, path) = (folder_with_programs(), format!("PYTHONPATH={}", library("vmprof")));
@@ -327,7 +337,7 @@ fn python_m_vmprof_prints_a_table_or_saves_lines_as_the_real_one_does() {
     let table =
         folder.run(&["env", &path, SYSTEM, "-m", "vmprof", "main.py", "100"]).success().stdout;
     assert!(
-        table.lines().any(|line| line.contains("% burn ") && line.ends_with("burning.py:10")),
+        table.lines().any(|line| line.contains(" burn ") && line.ends_with("burning.py:10")),
         "{table}"
     );
 

@@ -2,24 +2,74 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import tempfile
-from collections.abc import Iterator
+from typing import IO
 
-from ._session import disable, enable
-from ._stats import Stats, read_profile
+from ._session import disable, enable, get_profile_path
+from .reader import DEFAULT_MAX_SAMPLE_GAP, LogReader, LogReaderState
+from .stats import Stats
 
 
 class VMProfError(Exception):
     """There is no finished profile to read."""
 
 
+def read_profile(
+    prof_file: str | os.PathLike[str] | IO[bytes], max_sample_gap: float = DEFAULT_MAX_SAMPLE_GAP
+) -> Stats:
+    """Reads a file, by its path or from its start.
+
+    Where samples have times, one stands for at most `max_sample_gap` seconds since the last.
+    """
+    if isinstance(prof_file, (str, os.PathLike)):
+        with open(prof_file, "rb") as file:
+            return read_profile(file, max_sample_gap)
+    state = LogReaderState(max_sample_gap)
+    LogReader(prof_file, state).read_all()
+    return Stats(
+        state.profiles,
+        dict(state.virtual_ips),
+        interp=state.interp_name,
+        meta=state.meta,
+        start_time=state.start_time,
+        end_time=state.end_time,
+        state=state,
+    )
+
+
+class ProfilerContext:
+    """Profiles a `with` block into `filename`, which is the caller's to delete."""
+
+    def __init__(
+        self, name: str | os.PathLike[str] | None, period: float, memory: bool, native: bool, real_time: bool
+    ) -> None:
+        self.period, self.memory, self.native, self.real_time = period, memory, native, real_time
+        if name is None:
+            descriptor, name = tempfile.mkstemp(prefix="vmprof-")
+            os.close(descriptor)
+        self.filename = os.fspath(name)
+        self.tmpfile = open(self.filename, "w+b")  # noqa: SIM115 - the end of the block closes it.
+        self.done = False
+
+    def __enter__(self) -> None:
+        enable(self.tmpfile.fileno(), self.period, self.memory, native=self.native, real_time=self.real_time)
+        self._pid = os.getpid()
+
+    def __exit__(self, *exception: object) -> None:
+        if os.getpid() != self._pid:
+            # A forked child has a file of its own.
+            self.filename = get_profile_path() or self.filename
+        with self.tmpfile:
+            disable()
+        self.done = True
+
+
 class Profiler:
     def __init__(self) -> None:
-        self._stats: Stats | None = None
+        #: The latest `measure`, until its profile has been read.
+        self.ctx: ProfilerContext | None = None
 
-    @contextlib.contextmanager
     def measure(
         self,
         name: str | os.PathLike[str] | None = None,
@@ -27,19 +77,14 @@ class Profiler:
         memory: bool = False,
         native: bool = False,
         real_time: bool = False,
-    ) -> Iterator[None]:
-        """Profiles a `with` block, and keeps the file if it is given a name."""
-        self._stats, pid = None, os.getpid()
-        with open(name, "w+b") if name else tempfile.TemporaryFile() as file:
-            enable(file.fileno(), period, memory, native=native, real_time=real_time)
-            try:
-                yield
-            finally:
-                disable()
-                if os.getpid() == pid:
-                    self._stats = read_profile(file)
+    ) -> ProfilerContext:
+        """Profiles a `with` block, into a temporary file unless it is given a name."""
+        self.ctx = ProfilerContext(name, period, memory, native, real_time)
+        return self.ctx
 
     def get_stats(self) -> Stats:
-        if not self._stats:
-            raise VMProfError("no profiling has been finished")
-        return self._stats
+        """Reads the profile of the latest `measure`, once."""
+        if not (self.ctx and self.ctx.done):
+            raise VMProfError("there is no finished profile; call get_stats after a `with measure()` block")
+        stats, self.ctx = read_profile(self.ctx.filename), None
+        return stats

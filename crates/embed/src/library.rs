@@ -31,8 +31,9 @@ const PYTHON: Files = bindings!("python":
     "softstep/_profile.py", "softstep/py.typed"
 );
 const VMPROF: Files = bindings!("python":
-    "vmprof/__init__.py", "vmprof/__main__.py", "vmprof/_profiler.py", "vmprof/_records.py",
-    "vmprof/_session.py", "vmprof/_stats.py", "vmprof/py.typed"
+    "vmprof/__init__.py", "vmprof/__main__.py", "vmprof/_records.py", "vmprof/_session.py",
+    "vmprof/_symbols.py", "vmprof/cli.py", "vmprof/profiler.py", "vmprof/reader.py",
+    "vmprof/stats.py", "vmprof/py.typed"
 );
 
 /// A library that can be written out.

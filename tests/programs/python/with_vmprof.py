@@ -54,7 +54,7 @@ def never_inserted():
 
 
 profiler = vmprof.Profiler()
-with profiler.measure(real_time=True):
+with profiler.measure("real-time.prof", real_time=True):
     works = [never_inserted, lambda: (while_inserted(), once_removed())]
     threads = [threading.Thread(target=work) for work in works]
     for thread in threads:
