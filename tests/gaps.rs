@@ -20,6 +20,16 @@ fn brief_programs_lose_time_to_exec_loading_and_exit() {
 }
 
 #[test]
+fn an_old_kernel_is_blamed_for_kernel_time_and_io_uring_is_not() {
+    // This makes `uname` claim Linux 2.6, which is all that softstep goes by.
+    let old_kernel = ["setarch", "--uname-2.6"];
+    need!(installed(old_kernel[0]));
+    let record = [SOFTSTEP, "record", "--", &program("tree"), "20"];
+    let summary = Folder::new().run(&[&old_kernel[..], &record].concat()).success().stderr;
+    assert!(summary.contains("before Linux 5.9") && !summary.contains("io_uring"), "{summary}");
+}
+
+#[test]
 fn a_perf_clock_needs_no_quota_of_signals() {
     need!(perf_events());
     let command = ["prlimit", "--sigpending=32", &program("unseen"), "pool", "1600"];

@@ -114,6 +114,8 @@ pub struct Clocks {
     last_timer_tick_ns: Cell<u64>,
     /// How far off the timer's next expiry was put, if it was.
     back_off_ns: Cell<u64>,
+    waits_in_io_uring: Cell<bool>,
+    /// Whether the timer leaves out time in the kernel, for that reason or because Linux is old.
     user_time_only: Cell<bool>,
     /// The thread's id once it has asked to be traced. A forked child has another, and is not.
     traced_tid: Cell<Option<u32>>,
@@ -254,11 +256,13 @@ impl Clocks {
     }
 
     fn create_timer(&self, thread: &Thread, control: &Control) -> bool {
-        let for_io_uring = self.user_time_only.get() || USES_IO_URING.load(Relaxed);
-        if for_io_uring {
+        // On an old kernel no thread's kernel time is sampled, and the recorder says why.
+        let is_kernel_old = control.options().user_time_only;
+        let for_io_uring = self.waits_in_io_uring.get() || USES_IO_URING.load(Relaxed);
+        if for_io_uring && !is_kernel_old {
             process::tell_limit(Limit::UserTimeOnly);
         }
-        self.user_time_only.set(for_io_uring || control.options().user_time_only);
+        self.user_time_only.set(for_io_uring || is_kernel_old);
         let counts = match self.user_time_only.get() {
             true => timer::Purpose::UserTime,
             false => timer::Purpose::AllTime,
@@ -325,6 +329,7 @@ impl Clocks {
 
     /// From now on the timer never fires while the thread is in the kernel.
     pub fn count_user_time_only(&self, thread: &Thread) {
+        self.waits_in_io_uring.set(true);
         if !self.user_time_only.replace(true)
             && self.period_ns.get() != 0
             && let Some(blocked) = Blocked::all()
