@@ -70,6 +70,13 @@ fn each_process_of_a_tree_gets_a_file_that_both_readers_read() {
 }
 
 #[test]
+fn the_state_leads_to_a_live_count_of_samples() {
+    let program = program_linked_to("gperftools_counter", "gperftools", "profiler");
+    let run = Folder::new().run(&[&program]).success();
+    assert_near("20 samples", run.stdout.parse().unwrap(), 200.0, 25.0);
+}
+
+#[test]
 fn reported_time_is_true_at_any_frequency_and_on_either_clock() {
     need!(installed("go"));
     for (frequency, compiler) in [("4000", "gcc"), ("333", "gcc"), ("junk", "gcc -fuse-ld=gold")] {

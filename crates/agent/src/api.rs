@@ -39,6 +39,12 @@ pub fn active() -> &'static Table {
     unsafe { &*ACTIVE.load(Relaxed) }
 }
 
+/// Whether this copy is the one that takes the samples.
+#[cfg(any(gperftools, not(agent_library)))]
+pub fn is_own_copy_active() -> bool {
+    core::ptr::eq(active(), &raw const OWN)
+}
+
 /// Chooses the active copy, in a way that gives every copy the same answer: the first that is no
 /// drop-in among those that interpose, or else the first. Only a constructor may call it, since
 /// the loader's list then holds still.

@@ -7,12 +7,13 @@ mod environment;
 mod stack_trace;
 
 use core::ffi::{CStr, c_char, c_int, c_void};
+use core::sync::atomic::AtomicI32;
 
 pub use environment::start_from_environment;
 use softstep_entry::table::{ACROSS_EXEC, ACROSS_FORK, Filter, ScopeOptions, WALL};
 use softstep_spool::Format;
 
-use crate::api::active;
+use crate::api::{active, is_own_copy_active};
 use crate::sys::lock::Guarded;
 use crate::sys::time;
 
@@ -36,6 +37,23 @@ struct ProfilerState {
 }
 
 const _: () = assert!(size_of::<ProfilerState>() == 1048);
+
+/// How many samples this copy of the agent has taken for the process's scopes.
+pub static SAMPLE_COUNT: AtomicI32 = AtomicI32::new(0);
+
+impl ProfilerState {
+    /// Newer releases of gperftools put the address of their live count of samples after the name,
+    /// and their tests use it as a clock. It stays null where another copy of the agent counts.
+    fn with_counter(mut self) -> Self {
+        let start = self.profile_name.iter().take_while(|&&byte| byte != 0).count() + 1;
+        let address = SAMPLE_COUNT.as_ptr().expose_provenance().to_ne_bytes();
+        let room = self.profile_name.get_mut(start..start + address.len());
+        if let Some(room) = room.filter(|_| is_own_copy_active()) {
+            room.copy_from_slice(&address);
+        }
+        self
+    }
+}
 
 struct Profiler {
     /// 0 while it is idle.
@@ -140,7 +158,7 @@ export! {
         let idle = ProfilerState { enabled: 0, start_time: 0, profile_name: [0; NAME_BYTES], samples_gathered: 0 };
         let running = with_profiler(|profiler| (profiler.scope != 0).then(|| profiler.state()));
         // SAFETY: the header asks for a place of this type.
-        unsafe { state.write(running.flatten().unwrap_or(idle)) };
+        unsafe { state.write(running.flatten().unwrap_or(idle).with_counter()) };
     }
 
     /// Every thread is sampled anyway.

@@ -171,6 +171,8 @@ pub fn count_sample(weight_ns: u64) -> bool {
     }
     let is_let_through = FILTERED_SCOPE.load(Relaxed) == 0 || run_filter();
     SAMPLED_NS.fetch_add(if is_let_through { weight_ns } else { 0 }, Relaxed);
+    #[cfg(any(gperftools, not(agent_library)))]
+    crate::gperftools::SAMPLE_COUNT.fetch_add(is_let_through.into(), Relaxed);
     is_let_through
 }
 
