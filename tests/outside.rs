@@ -54,6 +54,32 @@ fn a_shell_runs_static_c_stripped_go_and_a_dynamic_program() {
 }
 
 #[test]
+fn a_proc_that_shows_only_processes_is_enough_beside_sys() {
+    need!(perf_events(), mount_namespaces());
+    let (folder, work) = (Folder::new(), program("work"));
+    let record = |mounts: &str| {
+        let script = format!(
+            "mount -t proc -o subset=pid proc /proc; {mounts}
+             exec {SOFTSTEP} record --engine outside -- {work} alpha:400"
+        );
+        folder.run(&[
+            "unshare",
+            "--map-root-user",
+            "--mount",
+            "--pid",
+            "--fork",
+            "sh",
+            "-ec",
+            &script,
+        ])
+    };
+    record("").success();
+    folder.profile().assert_ms(&["main", "alpha"], 400.0);
+    let complaint = record("mount -t tmpfs none /sys").stderr;
+    assert!(complaint.contains("mount /sys, or /proc without subset=pid"), "{complaint}");
+}
+
+#[test]
 fn go_has_lines_however_it_is_linked() {
     need!(perf_events());
     let source = std::fs::read_to_string(format!("{SOURCES}/programs/burn.go")).unwrap();

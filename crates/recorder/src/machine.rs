@@ -138,7 +138,9 @@ fn fatal_calls() -> u64 {
 fn why_no_perf(error: &io::Error) -> String {
     match procfs::setting("kernel/perf_event_paranoid") {
         None if is_gvisor() => "gVisor has none".into(),
-        None => "this kernel has none; use one that is built with CONFIG_PERF_EVENTS".into(),
+        None if procfs::shows_settings() => {
+            "this kernel has none; use one that is built with CONFIG_PERF_EVENTS".into()
+        }
         Some(level @ 3..) if !rustix::process::geteuid().is_root() => format!(
             "kernel.perf_event_paranoid is {level}; run `sysctl kernel.perf_event_paranoid=2` as root"
         ),
@@ -146,6 +148,10 @@ fn why_no_perf(error: &io::Error) -> String {
             "a seccomp filter refuses perf_event_open; allow it (in Docker, --cap-add PERFMON)"
                 .into()
         }
+        None => format!(
+            "perf_event_open failed: {error}; check that kernel.perf_event_paranoid, which this \
+             /proc hides, is at most 2"
+        ),
         _ => format!("perf_event_open failed: {error}; check the security policy and `ulimit -n`"),
     }
 }

@@ -130,10 +130,32 @@ pub fn children(pid: u32) -> Vec<u32> {
     lists.collect::<String>().split(' ').flat_map(str::parse).collect()
 }
 
+/// Whether `/proc` shows more than processes. With `subset=pid` it does not.
+pub fn shows_settings() -> bool {
+    fs::exists("/proc/sys/kernel").unwrap_or(false)
+}
+
 /// The numbers of the CPUs that are online.
 pub fn cpus() -> std::io::Result<Vec<u32>> {
     let number = |line: &str| line.strip_prefix("cpu")?.split(' ').next()?.parse().ok();
-    Ok(fs::read_to_string("/proc/stat")?.lines().filter_map(number).collect())
+    let in_proc =
+        fs::read_to_string("/proc/stat").map(|it| it.lines().filter_map(number).collect());
+    let in_sys = || cpu_list(&fs::read_to_string("/sys/devices/system/cpu/online").ok()?);
+    in_proc.ok().filter(|cpus: &Vec<u32>| !cpus.is_empty()).or_else(in_sys).ok_or_else(|| {
+        std::io::Error::other(
+            "sampling from outside needs the list of CPUs, and neither /proc/stat nor /sys has it; \
+             mount /sys, or /proc without subset=pid",
+        )
+    })
+}
+
+/// Parses the kernel's notation, such as `0-3,8`.
+fn cpu_list(text: &str) -> Option<Vec<u32>> {
+    let ranges = text.trim().split(',').map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    });
+    Some(ranges.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
 /// One line of a process's `maps`.
@@ -206,4 +228,15 @@ pub fn outer_pid(namespace: u64, pid: u32) -> Option<u32> {
 /// The same for one of that process's threads.
 pub fn outer_tid(outer_pid: u32, tid: u32) -> Option<u32> {
     outer_id(&format!("{outer_pid}/task/"), tid, |_| true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_of_cpus_may_have_gaps() {
+        assert_eq!(cpu_list("0-2,5,8-9\n"), Some(vec![0, 1, 2, 5, 8, 9]));
+        assert_eq!(cpu_list(""), None);
+    }
 }
