@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 SAMPLE, PYTHON_NAME, TRAILER, START_TIME, META, NATIVE_NAME = 1, 2, 3, 6, 7, 8
-MEMORY, RPYTHON = 1, 8
+MEMORY, LINES, RPYTHON = 1, 2, 8
 GZIP_MAGIC = b"\x1f\x8b"
 _HEADER = struct.Struct("<5qB")
 _HEADER_TAG = 5

@@ -29,6 +29,20 @@ def _replaceable_path(fileno: int) -> str | None:
     return None
 
 
+def _without_own_work(data: bytes) -> bytes:
+    """Leaves out samples from inside `enable` and `disable`, which would add branches to the tree."""
+    codes = (enable.__code__, disable.__code__)
+    names = [f"py:{code.co_name}:{code.co_firstlineno}:{code.co_filename}" for code in codes]
+    if not any(os.fsencode(name) in data for name in names):
+        return data
+    file = _records.File(data)
+    records = list(file)
+    ids = {it.numbers[0] for it in records if it.tag == _records.PYTHON_NAME and it.texts[0] in names}
+    # With lines, each id follows a line number.
+    frames = slice(1, None, 2) if file.flags & _records.LINES else slice(None)
+    return file.header + b"".join(it.raw for it in records if ids.isdisjoint(it.stack[frames]))
+
+
 class _Session:
     """The recorder writes by path, so a kill loses nothing. The descriptor gets a copy at the end."""
 
@@ -57,9 +71,11 @@ class _Session:
             if self._scope.is_inherited:
                 return
             path = Path(self.path)
-            data = path.read_bytes()
+            data = written = path.read_bytes()
             if self.real_time:
                 data = self._of_inserted_threads(_records.File(data))
+            data = _without_own_work(data)
+            if data is not written:
                 path.write_bytes(data)
             if self._is_temporary:
                 path.unlink()

@@ -64,3 +64,11 @@ with profiler.measure("real-time.prof", real_time=True):
 counts = {name.split(":")[1]: count for name, count in profiler.get_stats().top_profile()}
 assert counts["while_inserted"] > 150 and counts["<module>"] > 350, counts
 assert counts.get("once_removed", 0) < 50 and "never_inserted" not in counts, counts
+
+for lines in [False, True] * 10:
+    with open("brief.prof", "w+b") as file:
+        vmprof.enable(file.fileno(), period=0.0001, lines=lines)
+        burn(1)
+        vmprof.disable()
+        names = [name.split(":")[1] for name, _ in vmprof.read_profile(file).top_profile()]
+    assert "enable" not in names and "disable" not in names, names
