@@ -69,6 +69,7 @@ class Profiler:
     def __init__(self) -> None:
         #: The latest `measure`, until its profile has been read.
         self.ctx: ProfilerContext | None = None
+        self._stats: Stats | None = None
 
     def measure(
         self,
@@ -83,8 +84,9 @@ class Profiler:
         return self.ctx
 
     def get_stats(self) -> Stats:
-        """Reads the profile of the latest `measure`, once."""
-        if not (self.ctx and self.ctx.done):
+        """Reads the profile of the latest `measure`."""
+        if self.ctx and self.ctx.done:
+            self._stats, self.ctx = read_profile(self.ctx.filename), None
+        if self.ctx or self._stats is None:
             raise VMProfError("there is no finished profile; call get_stats after a `with measure()` block")
-        stats, self.ctx = read_profile(self.ctx.filename), None
-        return stats
+        return self._stats

@@ -51,6 +51,24 @@ fn sampled_ns(scratch: &Scratch, arguments: &str) -> u64 {
     serde_json::from_str::<Value>(&run.text()).unwrap()["sampled_ns"].as_u64().unwrap()
 }
 
+#[track_caller]
+fn assert_near_in_periods(found_ns: u64, expected_ns: u64, periods: usize) {
+    assert!(
+        found_ns.abs_diff(expected_ns) <= periods as u64 * 1_000_000,
+        "{found_ns} {expected_ns}"
+    );
+}
+
+/// OTLP counts whole periods, so each request's total is rounded.
+#[track_caller]
+fn assert_sent(requests: &[Value], sampled_ns: u64) {
+    assert_near_in_periods(
+        requests.iter().map(total_ns).sum(),
+        sampled_ns,
+        requests.len().div_ceil(2),
+    );
+}
+
 #[test]
 fn every_sample_reaches_a_store_that_was_down_and_is_in_one_rotated_file() {
     if lacks(&[PYTHON, "cc"]) {
@@ -71,12 +89,14 @@ fn every_sample_reaches_a_store_that_was_down_and_is_in_one_rotated_file() {
     }
     let samples = requests.iter().flat_map(|request| request["samples"].as_array().unwrap());
     let named = samples.filter(|sample| sample["stack"].as_str().unwrap().contains("main;burn"));
+    // A stack that rounds to nothing is not sent.
+    let roundings = named.clone().count() + requests.len();
     let named_ns: u64 = named.map(|sample| ns(sample, "ns")).sum();
     assert!(named_ns.abs_diff(1_200_000_000) < 120_000_000, "{named_ns}");
 
     merge_rotated_files(&scratch);
-    assert_eq!(sampled_ns(&scratch, "all"), requests.iter().map(total_ns).sum::<u64>());
-    assert_eq!(sampled_ns(&scratch, "all --function burn"), named_ns);
+    assert_sent(&requests, sampled_ns(&scratch, "all"));
+    assert_near_in_periods(named_ns, sampled_ns(&scratch, "all --function burn"), roundings);
 }
 
 #[test]
@@ -96,8 +116,7 @@ fn a_request_that_is_always_refused_holds_up_no_other_and_its_loss_is_reported()
     requests.retain(|request| request.body != refused.body);
     assert!(!requests.is_empty());
     requests.push(refused);
-    let sent_ns: u64 = decode(&scratch, "otlp", &requests).iter().map(total_ns).sum();
-    assert_eq!(sent_ns, sampled_ns(&scratch, "p"));
+    assert_sent(&decode(&scratch, "otlp", &requests), sampled_ns(&scratch, "p"));
 }
 
 #[test]

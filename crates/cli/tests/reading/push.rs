@@ -85,12 +85,12 @@ fn an_otlp_request_decodes_with_opentelemetry_s_classes() {
 
 /// Pyroscope knows this one type as `process_cpu`, and multiplies its counts by the period.
 #[test]
-fn over_otlp_cpu_time_is_an_exact_count_of_periods() {
+fn over_otlp_cpu_time_is_a_count_of_periods() {
     if lacks(&[PYTHON]) {
         return;
     }
     let (scratch, store) = (Scratch::new(), Store::new(&[]));
-    for (name, odd_ns) in [("even", 0), ("odd", 1_500)] {
+    for (name, odd_ns) in [("even", 0), ("odd", 1_600_001)] {
         let mut script = Script::new("server", Mode::Cpu);
         script.process(1, 0, "server", (0, 100), Ending::Exited(0));
         script.run(1, (0, 30), "main;a", &[]);
@@ -107,7 +107,10 @@ fn over_otlp_cpu_time_is_an_exact_count_of_periods() {
     let found = decode(&scratch, "otlp", &store.received());
     assert!(found.iter().all(|request| request["type"] == "samples:count:cpu:nanoseconds"));
     let figures = found.iter().map(|request| json!([request["period"], total_ns(request)]));
-    assert_eq!(Value::from_iter(figures), json!([[1_000_000, 40_000_000], [500, 40_001_500]]));
+    assert_eq!(
+        Value::from_iter(figures),
+        json!([[1_000_000, 40_000_000], [1_000_000, 42_000_000]])
+    );
 }
 
 #[test]

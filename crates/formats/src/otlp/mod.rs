@@ -12,6 +12,7 @@ use softstep_profile::model::{Interner, LocationId, Mode, ModuleId, Place};
 
 use crate::Part;
 use crate::index::Index;
+use crate::periods::PeriodCounter;
 
 /// Encodes an `ExportProfilesServiceRequest`. The resource's attributes say who sent it.
 pub fn request(part: &Part<'_>, resource: &[(String, String)], id: [u8; 16]) -> Vec<u8> {
@@ -34,21 +35,17 @@ pub fn request(part: &Part<'_>, resource: &[(String, String)], id: [u8; 16]) -> 
             sample.weight_ns;
     }
 
-    // Pyroscope files a profile as `process_cpu` only if it counts samples, and multiplies the
-    // counts by the period. A period that divides every sum keeps the times exact.
+    // Pyroscope files a profile as `process_cpu` only if it counts samples.
     let time = tables.value_type(profile.mode().word(), "nanoseconds");
     let period_ns = profile.period_ns().max(1);
-    let (sample_type, period_ns, unit_ns) = match profile.mode() {
-        Mode::Cpu => {
-            let divisor = sums.values().copied().fold(period_ns, greatest_common_divisor);
-            (tables.value_type("samples", "count"), divisor, divisor)
-        }
-        Mode::Wall => (time, period_ns, 1),
+    let (sample_type, unit_ns) = match profile.mode() {
+        Mode::Cpu => (tables.value_type("samples", "count"), period_ns),
+        Mode::Wall => (time, 1),
     };
-    let samples = sums.into_iter().map(|((stack, attributes), ns)| proto::Sample {
-        stack,
-        attributes,
-        values: vec![(ns / unit_ns).cast_signed()],
+    let mut counter = PeriodCounter::new(unit_ns);
+    let samples = sums.into_iter().filter_map(|((stack, attributes), ns)| {
+        let count @ 1.. = counter.count(ns) else { return None };
+        Some(proto::Sample { stack, attributes, values: vec![count.cast_signed()] })
     });
     let scope = proto::ScopeProfiles {
         scope: Some(proto::Scope {
@@ -70,10 +67,6 @@ pub fn request(part: &Part<'_>, resource: &[(String, String)], id: [u8; 16]) -> 
     let resource = Some(proto::Resource { attributes: attributes.collect() });
     let resources = vec![proto::ResourceProfiles { resource, scopes: vec![scope] }];
     proto::Request { resources, dictionary: Some(tables.finish()) }.encode_to_vec()
-}
-
-fn greatest_common_divisor(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
 fn any(text: &str) -> Option<proto::AnyValue> {
