@@ -4,6 +4,7 @@ mod continuous;
 mod diff;
 mod exports;
 mod imports;
+mod jfr;
 mod network;
 mod outputs;
 mod push;

@@ -2,14 +2,22 @@
 
 use rustc_hash::FxHashMap;
 
+use super::METADATA_EVENT;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Type {
     Boolean = 2,
+    Char,
+    Float,
+    Double,
+    Byte,
+    Short,
     Int,
     Long,
     Text,
     Timestamp,
     Sample,
+    Setting,
     Thread,
     ThreadState,
     StackTrace,
@@ -40,7 +48,13 @@ const TYPES: &[(Type, &str, Option<Attribute>, &[Field])] = {
     use Type::*;
     const SIMPLE: Option<Attribute> = Some(["simpleType", "true"]);
     &[
+        // Readers look for the primitive types whether or not a field has them.
         (Boolean, "boolean", None, &[]),
+        (Char, "char", None, &[]),
+        (Float, "float", None, &[]),
+        (Double, "double", None, &[]),
+        (Byte, "byte", None, &[]),
+        (Short, "short", None, &[]),
         (Int, "int", None, &[]),
         (Long, "long", None, &[]),
         (Text, "java.lang.String", None, &[]),
@@ -59,6 +73,17 @@ const TYPES: &[(Type, &str, Option<Attribute>, &[Field])] = {
                 ("sampledThread", Thread, ByKey),
                 ("stackTrace", StackTrace, ByKey),
                 ("state", ThreadState, ByKey),
+            ],
+        ),
+        (
+            Setting,
+            "jdk.ActiveSetting",
+            Some(["superType", "jdk.jfr.Event"]),
+            &[
+                ("startTime", Long, AsTicks),
+                ("id", Long, Inline),
+                ("name", Text, Inline),
+                ("value", Text, Inline),
             ],
         ),
         (
@@ -217,6 +242,6 @@ pub fn metadata() -> Vec<u8> {
     tree.element("region", &[Some(["locale", "en_US"]), Some(["gmtOffset", "0"])], 0);
     let mut head = Bytes::default();
     // The event's type, start, duration and id.
-    head.numbers(&[0, 0, 0, 1, tree.indices.len() as u64]);
+    head.numbers(&[METADATA_EVENT, 0, 0, 1, tree.indices.len() as u64]);
     [head.0, tree.strings.0, tree.elements.0].concat()
 }
