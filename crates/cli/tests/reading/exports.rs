@@ -2,11 +2,12 @@
 
 use std::process::Command;
 
+use softstep_profile::file::event::{Ending, Mode};
 use softstep_profile::printable::printable;
 
 use crate::continuous::with_program;
 use crate::imports::assert_agrees_with_go;
-use crate::script::HOSTILE_NAMES;
+use crate::script::{HOSTILE_NAMES, Script};
 use crate::support::*;
 
 #[test]
@@ -33,7 +34,40 @@ fn go_s_pprof_finds_a_real_recording_s_inlining_and_build_id() {
     assert_agrees_with_go(&scratch, "out.softstep", "out.pb.gz");
     let pprof = |flag| scratch.run(Command::new("go").args(["tool", "pprof", flag, "out.pb.gz"]));
     assert!(pprof("-top").text().contains("spin (inline)"));
+    assert_has_rows(&pprof("-top").rows(), &["File: burn"]);
     assert!(pprof("-raw").text().contains("/burn abad1dea"));
+}
+
+#[test]
+fn go_s_pprof_names_the_executable_of_the_heaviest_program() {
+    if lacks(&["go"]) {
+        return;
+    }
+    let mut script = Script::new("sh job.sh", Mode::Cpu);
+    for (pid, command, ms, stack) in [
+        (1, "sh job.sh", 10, "[vdso];/lib/libc.so.6;/bin/dash"),
+        (2, "python3 job.py", 30, "/bin/python3.11;/lib/libc.so.6;run|job.py|1;[vdso]"),
+        (3, "python3 job.py", 30, "/lib/libc.so.6;/bin/python3.11"),
+        (4, "/opt/bin/java Job", 50, "/lib/libc.so.6;/opt/lib/libjvm.so"),
+        (5, "server", 20, "/srv/plugin;/lib/libc.so.6"),
+        (6, "server", 5, "/srv/server"),
+    ] {
+        script.process(pid, 0, command, (0, 100), Ending::Exited(0));
+        script.run(pid, (0, ms), stack, &[]);
+    }
+    let scratch = Scratch::new();
+    scratch.write("job", script.finish());
+    for (filter, file) in [
+        ("--frames all", "python3.11"),
+        ("--process sh", "dash"),
+        ("--process java", "java"),
+        ("--process server", "server"),
+        ("--frames runtime", "python3"),
+    ] {
+        scratch.softstep(&format!("export job -o job.pb.gz {filter}")).text();
+        let top = scratch.run(Command::new("go").args(["tool", "pprof", "-top", "job.pb.gz"]));
+        assert_eq!(top.rows()[0], format!("File: {file}"), "{filter}");
+    }
 }
 
 #[test]

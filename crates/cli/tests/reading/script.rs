@@ -103,7 +103,7 @@ impl Script {
         self.sample(thread, span_ms, &Vec::from_iter(stack.split(';')), state, &[]);
     }
 
-    /// A frame is a name, or `NAME|FILE|LINE`. One in a `.py` file is Python.
+    /// A frame is a name, `NAME|FILE|LINE`, or the path of a module. One in a `.py` file is Python.
     pub fn sample(
         &mut self,
         thread: u64,
@@ -138,8 +138,15 @@ impl Script {
             };
             let line = parts.get(2).map_or(0, |line| line.parse().unwrap());
             let lines = vec![Line { function: id, line, discriminator: 0 }];
-            let location = Event::Location { id, place: Place::Symbolic };
-            vec![Event::Function(function), location, Event::Name { location: id, lines }]
+            let mut events = vec![Event::Function(function), Event::Name { location: id, lines }];
+            let mut place = Place::Symbolic;
+            if frame.starts_with('/') || frame == "[vdso]" {
+                let (path, build_id) = (frame.into(), Vec::new());
+                events.push(Event::Module(Module { id, path, build_id, seen_ns: 0, advice: None }));
+                place = Place::Native { module: id, address: 0x1000 };
+            }
+            events.push(Event::Location { id, place });
+            events
         })
     }
 

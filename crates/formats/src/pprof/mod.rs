@@ -1,5 +1,6 @@
 //! pprof, the protocol buffer that Go's tools and most profile stores speak.
 
+mod main_binary;
 mod proto;
 mod read;
 mod write;

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use softstep_profile::Profile;
 use softstep_profile::model::{Id, Interner, LocationId, Measure, Place, Sample, Table, Unit};
 
+use super::main_binary::{self, MainBinary};
 use super::{SIGNATURE, key, proto};
 use crate::Part;
 use crate::index::Index;
@@ -65,6 +66,7 @@ fn encode(part: &Part<'_>, reader: Reader) -> Vec<u8> {
     let mut used = profile.locations.map(|_| false);
     message.samples = samples(part, reader, &mut used, &mut strings);
     add_code(profile, &used, &mut message, &mut strings);
+    add_mappings(part, &used, &mut message, &mut strings);
     message.strings = strings.list;
     message.encode_to_vec()
 }
@@ -191,13 +193,9 @@ fn add_code(
     strings: &mut Strings,
 ) {
     let mut used_functions = profile.functions.map(|_| false);
-    let mut last_addresses = profile.modules.map(|_| None);
     for (id, location) in profile.locations.iter().filter(|&(id, _)| used[id]) {
         let (mapping_id, address) = match location.place {
-            Place::Native { module, address } => {
-                last_addresses[module] = last_addresses[module].max(Some(address));
-                (pprof_id(module), address)
-            }
+            Place::Native { module, address } => (pprof_id(module), address),
             Place::Generated { address } => (0, address),
             Place::Symbolic | Place::Marker(_) => (0, 0),
         };
@@ -225,24 +223,49 @@ fn add_code(
             });
         }
     }
+}
 
-    for (id, module) in profile.modules.iter() {
-        let Some(last_address) = last_addresses[id] else {
-            continue;
-        };
-        // Addresses are those in the file, as if it were loaded at zero. The flags keep pprof from
-        // naming them again from whatever file is at that path now.
+fn add_mappings(
+    part: &Part<'_>,
+    used: &Table<LocationId, bool>,
+    message: &mut proto::Profile,
+    strings: &mut Strings,
+) {
+    let profile = part.profile;
+    let mut last_addresses = profile.modules.map(|_| None);
+    for (_, location) in profile.locations.iter().filter(|&(id, _)| used[id]) {
+        if let Place::Native { module, address } = location.place {
+            last_addresses[module] = last_addresses[module].max(Some(address));
+        }
+    }
+    // Addresses are those in the file, as if it were loaded at zero. The flags keep pprof from
+    // naming them again from whatever file is at that path now.
+    let mut add = |id: u64, path: &str, build_id: &str, last_address: Option<u64>| {
         message.mappings.push(proto::Mapping {
-            id: pprof_id(id),
+            id,
             memory_start: 0,
-            memory_limit: last_address.saturating_add(1),
+            memory_limit: last_address.unwrap_or(0).saturating_add(1),
             file_offset: 0,
-            filename: strings.index(&module.path),
-            build_id: strings.index(&module.build_id_text()),
+            filename: strings.index(path),
+            build_id: strings.index(build_id),
             has_functions: true,
             has_filenames: true,
             has_line_numbers: true,
             has_inline_frames: true,
         });
+    };
+    let main = match main_binary::find(profile, part.samples) {
+        Some(MainBinary::Module(id)) => Some(id),
+        Some(MainBinary::Named(path)) => {
+            add(profile.modules.len() as u64 + 1, path, "", None);
+            None
+        }
+        None => None,
+    };
+    let others = profile.modules.iter().map(|(id, _)| id);
+    let others = others.filter(|&id| Some(id) != main && last_addresses[id].is_some());
+    for id in main.into_iter().chain(others) {
+        let module = &profile.modules[id];
+        add(pprof_id(id), &module.path, &module.build_id_text(), last_addresses[id]);
     }
 }
