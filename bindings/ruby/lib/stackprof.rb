@@ -13,22 +13,25 @@ module StackProf
 
   @sessions = {}.compare_by_identity
   @tallies = {}.compare_by_identity
+  # The process in which `run` began each of its sessions.
+  @run_pids = {}.compare_by_identity
   @pid = Process.pid
 
   class << self
     def run(options = {})
       raise LocalJumpError, "no block given" unless block_given?
 
-      start(options)
+      begin_run(options)
       begin
         yield
       ensure
-        finish(Thread.current)
+        end_run
       end
       results
     end
 
     def start(options = {})
+      remove(Thread.current) if inherited_run?(sessions[Thread.current])
       return false if sessions.key?(Thread.current)
 
       sessions[Thread.current] = Softstep::Session.start(Softstep::Options.new(options))
@@ -42,7 +45,7 @@ module StackProf
     end
 
     def running?
-      !sessions.empty?
+      !sessions.values.all? { inherited_run?(_1) }
     end
 
     def sample
@@ -64,12 +67,32 @@ module StackProf
 
     private
 
+    # `run` calls only this library's own methods, so whatever else is beneath it is the block's.
+    def begin_run(options)
+      @run_pids[sessions[Thread.current]] = Process.pid if start(options)
+    end
+
+    def end_run
+      finish(Thread.current)
+    end
+
+    # A child that is forked inside `run` goes on sampling for that call, but it has started nothing.
+    def inherited_run?(session)
+      @run_pids.fetch(session, Process.pid) != Process.pid
+    end
+
+    def remove(owner)
+      session = sessions.delete(owner)
+      @run_pids.delete(session)
+      session&.stop
+    end
+
     def nearest_owner
       sessions.key?(Thread.current) ? Thread.current : sessions.keys.last
     end
 
     def finish(owner)
-      tally = sessions.delete(owner)&.stop or return false
+      tally = remove(owner) or return false
       keep(owner, tally)
       true
     end

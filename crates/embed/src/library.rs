@@ -82,7 +82,8 @@ impl Library {
             Self::Stackprof => {
                 let folder = shelf.folder("ruby")?;
                 let files: Files = bindings!("ruby/lib": "softstep.rb", "softstep/middleware.rb",
-                    "softstep/options.rb", "softstep/session.rb", "softstep/tally.rb",
+                    "softstep/options.rb", "softstep/own_frames.rb", "softstep/session.rb",
+                    "softstep/tally.rb",
                     "stackprof.rb", "stackprof/autorun.rb", "stackprof/middleware.rb");
                 files.iter().try_for_each(|(name, bytes)| folder.put(name, bytes).map(drop))?;
                 folder.folder("softstep")?.put(OWN_NAME, &with_recorder(AGENT, &recorder)?)?;

@@ -51,8 +51,29 @@ allocate(1)
 check "objects", total(StackProf.run(mode: :object) { allocate(1000) }, "Object#allocate"), 1000..1005
 results = StackProf.run(mode: :object, interval: 10, raw: true) { [allocate(1000), GC.compact] }
 check "every tenth object", total(results, "Object#allocate"), 100..101
-results = StackProf.run(mode: :custom) { 7.times { mark } }
-check "custom", [results[:samples], results[:frames].values.find { _1[:samples] == 7 }[:name]], [7, "Object#mark"]
+results = StackProf.run(mode: :custom, raw: true) { 7.times { mark } }
+leaf, caller = results[:frames].values
+check "the leaf is first", leaf.values_at(:name, :file, :line, :samples), ["StackProf.sample", "<cfunc>", nil, 7]
+check "then its caller", caller.values_at(:name, :samples, :lines), ["Object#mark", 0, { 11 => [7, 0] }]
+check "run", results[:frames].values.find { _1[:name] == "StackProf.run" }.values_at(:file, :lines), ["<cfunc>", nil]
+check "deltas", results[:raw_timestamp_deltas].count(&:positive?), 7
+check "no raw samples", StackProf.run(mode: :custom, raw: true) { nil }.key?(:raw), false
+
+stopped_us = Array.new(2) do
+  StackProf.start(mode: :custom, raw: true)
+  mark
+  StackProf.stop
+  (wall_ms * 1000).floor
+end
+times, deltas = StackProf.results.values_at(:raw_sample_timestamps, :raw_timestamp_deltas)
+check "a pause is in no delta", times.last - deltas.last, (stopped_us.first..)
+
+# Nearly all of this time is the library's own, in `sample`.
+marks = 0
+results = StackProf.run(mode: :cpu, ignore_gc: true) { cpu_ms.then { |at| marks += 1 while mark && cpu_ms < at + 100 } }
+check "own time", total(results, "Object#mark") - marks, 1..30
+results = StackProf.run(mode: :object) { 50.times { mark } }
+check "own objects", total(results, "Object#mark"), 50..55
 
 overlapping = %i[first second].map { |name| Thread.new { StackProf.run(mode: :cpu, threads: :current) { send(name) } } }
 ones, twos = overlapping.map(&:value)
@@ -81,6 +102,17 @@ end
 check "the child", Process.wait2(child).last.success?, true
 StackProf.stop
 check "the parent", total(StackProf.results, "Object#first"), near(200, 15)
+
+results = StackProf.run(mode: :custom) do
+  child = fork do
+    check "a child of run", StackProf.running?, false
+    check "its own profile", [StackProf.start(mode: :object), StackProf.running?], [true, true]
+  end
+  check "the child of run", Process.wait2(child).last.success?, true
+  child = fork or 3.times { mark }
+end
+exit!(results[:samples] == 3) unless child
+check "run returns in a child", [Process.wait2(child).last.success?, results[:samples]], [true, 0]
 
 require "stackprof/middleware"
 app = StackProf::Middleware.new(->(_) { first }, enabled: ->(env) { env[:on] }, save_every: 2, path: "saved/two.dump")

@@ -49,8 +49,7 @@ module Softstep
     end
 
     def restart
-      @tally = Tally.new(options)
-      @start_us = now_us
+      @tally = Tally.new(options, now_us)
       begin_sampling
     end
 
@@ -78,7 +77,7 @@ module Softstep
     end
 
     def described((name, file, first_line, line))
-      [name, file || "<cfunc>", first_line, line]
+      [name, file || OwnFrames::NO_FILE, first_line, line]
     end
 
     # Samples are taken by `sample` alone.
@@ -108,16 +107,10 @@ module Softstep
         nodes, times = Native.take_allocations
         paths = [[]]
         nodes.each_slice(3) { |frame, caller| paths << [*paths[caller], described(frame)] }
-        stacks = Hash.new { |known, link| known[link] = program_stack(paths[link]) }
+        stacks = Hash.new { |known, link| known[link] = @tally.program_stack(paths[link]) }
         return times.each_slice(2) { |link, ns| @tally.add(stacks[link], 1, [ns / 1000]) } if options.raw
 
         nodes.each_slice(3).with_index(1) { |(_, _, count), link| @tally.add(stacks[link], count, []) if count > 0 }
-      end
-
-      # Nil for what this library allocates as it starts and stops.
-      def program_stack(frames)
-        _, file = frames.reverse_each.find { |_, path| path != "<cfunc>" }
-        @tally.stack(frames) unless file&.start_with?(*Tally::OWN_FILES)
       end
     end
 
@@ -143,7 +136,7 @@ module Softstep
       def end_sampling
         close
         # The folder is this user's alone, so the file is the recorder's.
-        @tally.add_dump(Marshal.load(File.binread(path)), @start_us) # rubocop:disable Security/MarshalLoad
+        @tally.add_dump(Marshal.load(File.binread(path))) # rubocop:disable Security/MarshalLoad
       ensure
         Dir.each_child(@folder) { File.delete(File.join(@folder, _1)) }
         Dir.rmdir(@folder)

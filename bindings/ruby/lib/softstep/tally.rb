@@ -1,5 +1,7 @@
 # frozen_string_literal: true
 
+require_relative "own_frames"
+
 module Softstep
   # Adds stacks up into the hash that stackprof calls its results.
   class Tally
@@ -7,15 +9,17 @@ module Softstep
     COLLECTOR = "(garbage collection)"
     # stackprof gives these frames the same ids in every profile.
     FIXED_IDS = { COLLECTOR => 1, "(marking)" => 3, "(sweeping)" => 5 }.freeze
-    OWN_FILES = [File.join(__dir__, ""), File.expand_path("../stackprof.rb", __dir__)].freeze
 
     attr_accessor :options
 
-    def initialize(options)
+    # Times are microseconds of the monotonic clock.
+    def initialize(options, start_us)
       @options = options
+      @start_us = @last_us = start_us
       @ids = {}
       @counts = Hash.new(0)
       @runs = []
+      # Each raw sample's time, and how long that was after the sample or the start before it.
       @times = []
     end
 
@@ -29,34 +33,34 @@ module Softstep
 
         frames = frames[..-2] if options.gvl_wait == :include && frames.size > 1
       end
-      frames.reject { |name, file| own?(name, file) }.map { |*frame, line| [id(frame), line] }
+      OwnFrames.hide(frames).map { |*frame, line| [id(frame), line] }
     end
 
-    # Counts a stack, with the time of each sample in microseconds if the samples are raw.
+    # The same, but nil for the time and the objects that this library itself uses.
+    def program_stack(frames)
+      stack(frames) unless OwnFrames.at_work?(frames)
+    end
+
+    # Counts a stack, with the time of each sample if the samples are raw.
     def add(stack, count, times)
-      return if stack.nil? || stack.empty? || count.zero?
-
-      @counts[stack] += count
-      return unless options.raw
-
-      @runs.last&.first == stack ? @runs.last[1] += count : @runs << [stack, count]
-      @times.concat(times)
+      append(stack, count, times.map { |time| [time, [time - @last_us, 0].max].tap { @last_us = time } })
     end
 
-    # Adds the recorder's dump, whose times count from `start_us`.
-    def add_dump(dump, start_us)
-      stacks = Hash.new { |known, (ids, lines)| known[[ids, lines]] = stack(frames_in(dump, ids, lines)) }
+    # Adds the recorder's dump, whose times count from the start.
+    def add_dump(dump)
+      stacks = Hash.new { |known, (ids, lines)| known[[ids, lines]] = program_stack(frames_in(dump, ids, lines)) }
       ids, lines, times = dump.values_at(:raw, :raw_lines, :raw_sample_timestamps)
+      @last_us = @start_us
       until ids.empty?
         _, *stack, count = ids.shift(ids.first + 2)
-        add(stacks[[stack, lines.shift(stack.size + 2)[1..-2]]], count, times.shift(count).map { _1 + start_us })
+        add(stacks[[stack, lines.shift(stack.size + 2)[1..-2]]], count, times.shift(count).map { _1 + @start_us })
       end
     end
 
     def merge(other)
       frames = other.ids.invert
       other.each_run do |stack, count, times|
-        add(stack.map { |old, line| [id(frames[old]), line] }, count, times)
+        append(stack.map { |old, line| [id(frames[old]), line] }, count, times)
       end
       self
     end
@@ -65,7 +69,7 @@ module Softstep
       gc_samples = @counts.sum { |stack, count| stack.dig(0, 0) == FIXED_IDS[COLLECTOR] ? count : 0 }
       results = { version: 1.2, mode: options.mode, interval: options.interval, samples: @counts.values.sum,
                   gc_samples:, missed_samples: 0, metadata: options.metadata, frames: }
-      options.raw ? results.merge(raw) : results
+      options.raw && !@runs.empty? ? results.merge(raw) : results
     end
 
     protected
@@ -79,8 +83,14 @@ module Softstep
 
     private
 
-    def own?(name, file)
-      name&.start_with?("Softstep::Native.") || (file&.start_with?(*OWN_FILES) && name != "StackProf.run")
+    def append(stack, count, times)
+      return if stack.nil? || stack.empty? || count.zero?
+
+      @counts[stack] += count
+      return unless options.raw
+
+      @runs.last&.first == stack ? @runs.last[1] += count : @runs << [stack, count]
+      @times.concat(times)
     end
 
     def id(frame)
@@ -96,12 +106,15 @@ module Softstep
       frames = Hash.new do |known, id|
         known[id] = %i[name file line].zip(described[id]).to_h.merge(total_samples: 0, samples: 0)
       end
-      @counts.each { |stack, count| count_frames(frames, stack, count) }
+      # stackprof has no samples without Ruby's frames, so those come last.
+      groups = @counts.partition { |stack, _| !described[stack.last.first].first&.start_with?("[no ") }
+      groups.flatten(1).each { |stack, count| count_frames(frames, stack, count) }
       frames.tap { _1.default_proc = nil }
     end
 
+    # As in stackprof, frames are listed in the order in which they were met, from the leaf up.
     def count_frames(frames, stack, count)
-      stack.map(&:first).uniq.each { frames[_1][:total_samples] += count }
+      stack.map(&:first).reverse.uniq.each { frames[_1][:total_samples] += count }
       frames[stack.last.first][:samples] += count
       return unless options.aggregate
 
@@ -119,8 +132,8 @@ module Softstep
 
     def raw
       column = ->(index) { @runs.flat_map { |stack, count| [stack.size, *stack.map { _1[index] }, count] } }
-      deltas = [@times.first, *@times].each_cons(2).map { |earlier, time| [time - earlier, 0].max }
-      { raw: column[0], raw_lines: column[1], raw_sample_timestamps: @times, raw_timestamp_deltas: deltas }
+      { raw: column[0], raw_lines: column[1], raw_sample_timestamps: @times.map(&:first),
+        raw_timestamp_deltas: @times.map(&:last) }
     end
   end
 end
