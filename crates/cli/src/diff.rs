@@ -22,7 +22,7 @@ const TROUBLE: u8 = 2;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The earlier profile: a softstep, pprof or folded file; - is standard input
+    /// The earlier profile: a recording or another tool's file; - is standard input
     before: PathBuf,
     /// The later profile
     after: PathBuf,

@@ -33,7 +33,7 @@ const FORMATS: [(Format, &str); 11] = [
     (Format::Speedscope, "JSON for speedscope, thread by thread"),
     (Format::Firefox, "JSON for the Firefox Profiler, with processes, threads and times"),
     (Format::Llvm, "A sample profile, for clang's -fprofile-sample-use"),
-    (Format::Jfr, "Flight Recorder events, for `jfr print` and Mission Control"),
+    (Format::Jfr, "Flight Recorder events, for `jfr`, Mission Control, jfrconv and Pyroscope"),
     (Format::Gperftools, "The legacy format of gperftools' CPU profiler, for one process"),
     (Format::Stackprof, "A dump for the stackprof command, with raw samples"),
     (Format::Vmprof, "vmprof's format, with lines, for vmprofshow"),

@@ -18,7 +18,8 @@ use crate::units::parse_duration;
 
 #[derive(clap::Args)]
 pub struct InputArgs {
-    /// A softstep, pprof or folded file; - is standard input
+    /// A recording, or a profile such as pprof, folded, `perf script`, speedscope, .cpuprofile or
+    /// JFR; - is standard input
     #[arg(default_value = DEFAULT_FILE)]
     pub file: PathBuf,
     #[command(flatten)]

@@ -15,7 +15,7 @@ pub struct Args {
     /// Where to write; it may be one of the inputs
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
-    /// softstep, pprof or folded files; - is standard input
+    /// Recordings or other tools' profiles; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]

@@ -6,12 +6,12 @@ use rustc_hash::FxHashMap;
 use softstep_profile::Profile;
 use softstep_profile::analysis::CallTree;
 use softstep_profile::file::Stored;
-use softstep_profile::file::event::{Event, Function, Measure, Mode, Notice, State, Unit};
+use softstep_profile::file::event::{Measure, Mode, Unit};
 use softstep_profile::model::DEFAULT_PERIOD_NS;
 use softstep_profile::printable::printable;
 
 use crate::Error;
-use crate::import::{Context, Import, Task, UNKNOWN};
+use crate::import::{Context, Import, Task, UNKNOWN, named};
 use crate::language;
 use crate::periods::PeriodCounter;
 
@@ -103,7 +103,7 @@ fn begin(text: &str, period_ns: Option<u64>) -> Result<(Import, u64), Error> {
         if period_ns.is_none() {
             let text = "each count of the folded stacks was read as a millisecond; give their \
                         true length with --period";
-            import.recording.push(Event::Notice(Notice { warning: false, text: text.into() }));
+            import.note(text.into());
         }
         return Ok((import, count_ns));
     }
@@ -128,17 +128,15 @@ fn begin(text: &str, period_ns: Option<u64>) -> Result<(Import, u64), Error> {
 /// recording, so that what softstep exports reads back the same.
 pub fn read(text: &str, period_ns: Option<u64>) -> Result<Stored, Error> {
     let (mut import, unit) = begin(text, period_ns)?;
-    let context =
-        Context { thread: import.thread(Task::default()), state: State::Running, labels: 0 };
+    let context = Context::running(import.thread(Task::default()));
     let mut ids: FxHashMap<&str, u64> = FxHashMap::default();
     let mut locations = Vec::new();
     for (index, line) in lines(text).filter(|(_, line)| !is_comment(line)) {
         let (frames, weight) = split_count(line, unit).ok_or_else(|| bad_line(index, line))?;
         locations.clear();
         for name in frames.trim_end_matches(';').split(';').map(str::trim) {
-            let name = if name.is_empty() { UNKNOWN } else { name };
-            let id = ids.len() as u64;
-            locations.push(*(ids.entry(name)).or_insert_with(|| define(&mut import, id, name)));
+            let define = || import.frame(named(name, language::of_folded_frame(name)));
+            locations.push(*ids.entry(name).or_insert_with(define));
         }
         if let Some(stack) = import.stack(&locations)? {
             import.sample(stack, weight, context)?;
@@ -166,17 +164,4 @@ fn bad_line(index: usize, line: &str) -> Error {
         line: index + 1,
         excerpt: line[line.floor_char_boundary(line.len().saturating_sub(EXCERPT_BYTES))..].into(),
     }
-}
-
-/// Defines a function, and gives the id of its one location.
-fn define(import: &mut Import, id: u64, name: &str) -> u64 {
-    import.recording.push(Event::Function(Function {
-        id,
-        name: name.into(),
-        linkage_name: None,
-        file: None,
-        first_line: 0,
-        kind: language::of_folded_frame(name),
-    }));
-    import.location(id, 0)
 }

@@ -3,8 +3,10 @@
 use std::hash::{BuildHasher, RandomState};
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use softstep_profile::file::event::{
-    Begin, Event, Image, Line, Measure, Mode, Notice, Place, Process, Sample, State, Thread, Unit,
+    Begin, Event, Function, FunctionKind, Image, Line, Measure, Mode, Module, Notice, Place,
+    Process, Sample, State, Thread, Unit,
 };
 use softstep_profile::file::{Stored, StoredRecording, StoredStack};
 use softstep_profile::model::MAX_STACK_DEPTH;
@@ -15,7 +17,7 @@ use crate::Error;
 pub const UNKNOWN: &str = "[unknown]";
 
 /// Who a sample belongs to. Most formats do not say, which is the default.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Task {
     pub pid: u32,
     pub program: String,
@@ -31,8 +33,24 @@ pub struct Context {
     pub labels: u64,
 }
 
+impl Context {
+    /// For a format that has neither states nor labels.
+    pub fn running(thread: u64) -> Self {
+        Self { thread, state: State::Running, labels: 0 }
+    }
+}
+
+/// A function of which only the name is known.
+pub fn named(name: &str, kind: FunctionKind) -> Function {
+    let name = if name.is_empty() { UNKNOWN } else { name }.into();
+    Function { id: 0, name, linkage_name: None, file: None, first_line: 0, kind }
+}
+
 pub struct Import {
     pub recording: StoredRecording,
+    function_count: u64,
+    location_count: u64,
+    modules: FxHashMap<String, u64>,
     locations: FxHashMap<(u64, u32), u64>,
     stacks: FxHashMap<(Option<u64>, u64), u64>,
     processes: FxHashMap<u32, u64>,
@@ -57,6 +75,9 @@ impl Import {
         }));
         Self {
             recording,
+            function_count: 0,
+            location_count: 0,
+            modules: FxHashMap::default(),
             locations: FxHashMap::default(),
             stacks: FxHashMap::default(),
             processes: FxHashMap::default(),
@@ -79,17 +100,53 @@ impl Import {
         self.recording.push(Event::Notice(Notice { warning, text }));
     }
 
-    /// The id of a line in a function, for a format whose frames have no addresses.
-    pub fn location(&mut self, function: u64, line: u32) -> u64 {
-        let id = self.locations.len() as u64;
-        *self.locations.entry((function, line)).or_insert_with(|| {
-            let lines = vec![Line { function, line, discriminator: 0 }];
-            self.recording.events.extend([
-                Event::Location { id, place: Place::Symbolic },
-                Event::Name { location: id, lines },
-            ]);
+    /// Says something that `info` shows, and that is no warning.
+    pub fn note(&mut self, text: String) {
+        let warning = false;
+        self.recording.push(Event::Notice(Notice { warning, text }));
+    }
+
+    /// Defines a function under the next free id, and returns that.
+    pub fn function(&mut self, function: Function) -> u64 {
+        let id = self.function_count;
+        self.function_count += 1;
+        self.recording.push(Event::Function(Function { id, ..function }));
+        id
+    }
+
+    pub fn module(&mut self, path: &str) -> u64 {
+        let id = self.modules.len() as u64;
+        *self.modules.entry(path.into()).or_insert_with(|| {
+            let (path, build_id) = (path.into(), Vec::new());
+            let module = Module { id, path, build_id, seen_ns: 0, advice: None };
+            self.recording.push(Event::Module(module));
             id
         })
+    }
+
+    /// Defines a location, whose innermost inlined function is first.
+    pub fn location_at(&mut self, place: Place, lines: Vec<Line>) -> u64 {
+        let id = self.location_count;
+        self.location_count += 1;
+        (self.recording.events)
+            .extend([Event::Location { id, place }, Event::Name { location: id, lines }]);
+        id
+    }
+
+    /// The id of a line in a function, for a format whose frames have no addresses.
+    pub fn location(&mut self, function: u64, line: u32) -> u64 {
+        if let Some(&id) = self.locations.get(&(function, line)) {
+            return id;
+        }
+        let id = self.location_at(Place::Symbolic, vec![Line { function, line, discriminator: 0 }]);
+        self.locations.insert((function, line), id);
+        id
+    }
+
+    /// Defines a function that has one location, and returns the location's id.
+    pub fn frame(&mut self, function: Function) -> u64 {
+        let function = self.function(function);
+        self.location(function, 0)
     }
 
     /// The id of the stack with these locations, root first; `None` if there are none.
@@ -97,16 +154,23 @@ impl Import {
         if locations.len() > MAX_STACK_DEPTH {
             return Err(Error::TooDeep);
         }
-        let mut caller = None;
-        for &location in locations {
-            let stacks = &mut self.recording.stacks;
-            caller = Some(*self.stacks.entry((caller, location)).or_insert_with(|| {
-                let id = stacks.len() as u64;
-                stacks.push(StoredStack { id, caller, location });
-                id
-            }));
-        }
-        Ok(caller)
+        Ok(locations.iter().fold(None, |caller, &location| Some(self.callee(caller, location))))
+    }
+
+    /// The id of a stack that is one frame longer than another. The reader checks the depth.
+    pub fn callee(&mut self, caller: Option<u64>, location: u64) -> u64 {
+        let stacks = &mut self.recording.stacks;
+        *self.stacks.entry((caller, location)).or_insert_with(|| {
+            let id = stacks.len() as u64;
+            stacks.push(StoredStack { id, caller, location });
+            id
+        })
+    }
+
+    /// The stack of the samples that have none.
+    pub fn unknown_stack(&mut self) -> u64 {
+        let location = self.frame(named(UNKNOWN, FunctionKind::Native));
+        self.callee(None, location)
     }
 
     pub fn thread(&mut self, task: Task) -> u64 {
@@ -156,11 +220,22 @@ impl Import {
     }
 
     pub fn sample(&mut self, stack: u64, weight_ns: u64, context: Context) -> Result<(), Error> {
+        self.sample_at(0, stack, weight_ns, context)
+    }
+
+    /// A sample that ended at this time since the recording began.
+    pub fn sample_at(
+        &mut self,
+        time_ns: u64,
+        stack: u64,
+        weight_ns: u64,
+        context: Context,
+    ) -> Result<(), Error> {
         self.sampled_ns =
             (self.sampled_ns.checked_add_unsigned(weight_ns)).ok_or(Error::TooHeavy)?;
         if weight_ns > 0 {
             self.recording.samples.push(Sample {
-                time_ns: 0,
+                time_ns,
                 thread: context.thread,
                 weight_ns,
                 state: context.state,

@@ -9,6 +9,7 @@ pub fn of_file(file: &str) -> FunctionKind {
         Some("py") => FunctionKind::Python,
         Some("rb") => FunctionKind::Ruby,
         Some("java" | "kt" | "scala" | "groovy" | "clj") => FunctionKind::Java,
+        Some("js" | "mjs" | "cjs" | "ts") => FunctionKind::Jit,
         _ => FunctionKind::Native,
     }
 }

@@ -4,6 +4,7 @@
 //! them, `merge` included, treats all profiles alike. Writers take the [`softstep_profile::Profile`].
 
 pub mod async_profiler;
+pub mod cpuprofile;
 pub mod firefox;
 pub mod folded;
 mod format;
@@ -16,6 +17,7 @@ mod json;
 mod language;
 pub mod otlp;
 mod part;
+pub mod perf_script;
 mod periods;
 pub mod pprof;
 pub mod speedscope;
@@ -46,7 +48,10 @@ pub enum Error {
     #[error(transparent)]
     File(#[from] file::Error),
     /// It is in no format that softstep knows.
-    #[error("not a profile: expected a softstep file, pprof, or folded stacks")]
+    #[error(
+        "not a profile: expected a softstep file, pprof, folded stacks, the text of `perf script`, \
+         speedscope, a .cpuprofile or JFR"
+    )]
     NotAProfile,
     /// It is in a format that softstep knows of and cannot read truly. The text has the remedy.
     #[error("{0}")]
@@ -74,6 +79,18 @@ pub enum Error {
     /// It is a Ruby hash, but no whole stackprof dump.
     #[error("cannot read this stackprof dump: {0}")]
     Stackprof(&'static str),
+    /// It is the text of `perf script`, but damaged or without samples.
+    #[error("cannot read this text of `perf script`: {0}")]
+    PerfScript(String),
+    /// It is speedscope's JSON, but breaks that format's rules.
+    #[error("cannot read this speedscope file: {0}")]
+    Speedscope(String),
+    /// It is V8's JSON, but breaks that format's rules or softstep's limits.
+    #[error("cannot read this .cpuprofile: {0}")]
+    Cpuprofile(String),
+    /// It is a Flight Recorder file, but damaged, unfinished or without samples.
+    #[error("cannot read this Flight Recorder file: {0}")]
+    Jfr(&'static str),
     /// It is vmprof's, but too old or too new.
     #[error(
         "this is version {0} of vmprof's format; softstep reads 6 and 7, from vmprof 0.4 to 0.6"
@@ -87,7 +104,7 @@ pub enum Error {
     TooHeavy,
 }
 
-/// Reads a softstep file, pprof or folded stacks, gzipped or not, recognised by content.
+/// Reads a profile in any format that softstep knows, gzipped or not, recognised by content.
 pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
     read_with_period(bytes, None)
 }
@@ -112,14 +129,39 @@ fn read_plain(bytes: &[u8], period_ns: Option<u64>) -> Result<Stored, Error> {
         vmprof::read(bytes)
     } else if gperftools::recognises(bytes) {
         gperftools::read(bytes)
-    } else if stackprof::recognises(bytes) {
+    } else if jfr::recognises(bytes) {
+        jfr::read(bytes)
+    } else if stackprof::is_marshal(bytes) {
         stackprof::read(bytes)
     } else {
         let text = encoding_rs::UTF_8.decode(bytes).0;
         // Text has no NUL, and pprof always has one: the length of its first string.
         let read =
-            if text.contains('\0') { pprof::read(bytes) } else { folded::read(&text, period_ns) };
-        read.map_err(|error| unread::explain(text.as_bytes()).map_or(error, Error::Unread))
+            if text.contains('\0') { pprof::read(bytes) } else { read_text(&text, period_ns) };
+        read.map_err(|error| match error {
+            Error::NotAProfile | Error::FoldedLine { .. } | Error::Unread(_) => {
+                unread::explain(bytes, &text).map_or(error, Error::Unread)
+            }
+            error => error,
+        })
+    }
+}
+
+fn read_text(text: &str, period_ns: Option<u64>) -> Result<Stored, Error> {
+    let keys = json::Keys::of(text);
+    if keys.is_empty() {
+        match perf_script::recognises(text) {
+            true => perf_script::read(text),
+            false => folded::read(text, period_ns),
+        }
+    } else if keys.has("gc_samples") {
+        stackprof::read(text.as_bytes())
+    } else if speedscope::recognises(&keys, text) {
+        speedscope::read(text)
+    } else if cpuprofile::recognises(&keys, text) {
+        cpuprofile::read(text)
+    } else {
+        Err(Error::NotAProfile)
     }
 }
 

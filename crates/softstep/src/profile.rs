@@ -29,7 +29,7 @@ pub struct Function {
 }
 
 impl Profile {
-    /// Reads a file that softstep wrote, or one of pprof or folded stacks.
+    /// Reads a file that softstep wrote, or another tool's profile that `softstep report` takes.
     ///
     /// # Errors
     /// If it cannot be read, or is no profile.

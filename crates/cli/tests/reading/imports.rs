@@ -73,6 +73,50 @@ fn profiles_from_go_s_runtime_read_as_in_go_s_pprof() {
 }
 
 #[test]
+fn node_s_profile_has_the_time_of_its_samples() {
+    if lacks(&["node"]) {
+        return;
+    }
+    let scratch = Scratch::new();
+    let spin = "for (const end = Date.now() + 200; Date.now() < end; );";
+    scratch.write("app.js", format!("function spin() {{ {spin} }}\nspin();"));
+    let flags = ["--cpu-prof", "--cpu-prof-name=app.cpuprofile", "--no-opt", "app.js"];
+    scratch.run(Command::new("node").args(flags)).text();
+    let file: Value = serde_json::from_slice(&scratch.read("app.cpuprofile")).unwrap();
+    let deltas = file["timeDeltas"].as_array().unwrap().iter().map(|it| it.as_i64().unwrap());
+    let times_us = Vec::from_iter(deltas.scan(0, |time, delta| {
+        *time += delta;
+        Some(*time)
+    }));
+    let span_ns = 1000 * (times_us.iter().max().unwrap() - times_us.iter().min().unwrap());
+    let info = scratch.softstep("info app.cpuprofile --json").text();
+    let info: Value = serde_json::from_str(&info).unwrap();
+    assert_eq!(info["sampled_ns"], span_ns + span_ns / (times_us.len() as i64 - 1));
+    let stacks = scratch.softstep("export app.cpuprofile -f folded").text();
+    assert!(stacks.contains(";(anonymous app.js:1);spin"), "{stacks}");
+}
+
+#[test]
+fn every_command_reads_the_speedscope_and_jfr_exports_back() {
+    let scratch = Scratch::new();
+    for (file, copy) in [("shop", "a.speedscope.json"), ("shop", "a.jfr"), ("hostile", "a.jfr")] {
+        scratch.softstep(&format!("export {file} -o {copy}")).text();
+        let [original, again] = [file, copy].map(|name| {
+            let stacks = scratch.softstep(&format!("export {name} -f folded")).text();
+            let one = scratch.softstep(&format!("export {name} -f folded --thread logger")).text();
+            (stacks, one, scratch.softstep(&format!("report {name}")).rows().swap_remove(0))
+        });
+        assert_eq!(original, again, "{copy}");
+        for command in ["info *", "diff * *", "merge -o all.softstep * *", "export * -f firefox"] {
+            scratch.softstep(&command.replace('*', copy)).text();
+        }
+    }
+    let [original, again] = ["shop", "a.speedscope.json"]
+        .map(|name| scratch.softstep(&format!("export {name} -f folded --process cc")).text());
+    assert_eq!(original, again);
+}
+
+#[test]
 fn folded_text_reads_the_same_however_it_was_saved() {
     let scratch = Scratch::new();
     let clean = "main;operator new(unsigned long) 3\nmain;step 2 5\n";

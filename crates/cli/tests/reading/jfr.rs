@@ -40,3 +40,26 @@ fn an_export_has_the_states_and_settings_by_which_its_readers_tell_cpu_from_wall
         assert_eq!(Vec::from_iter(found.iter().map(|(key, &count)| (&**key, count))), wanted);
     }
 }
+
+#[test]
+fn each_jdk_s_recording_has_the_samples_that_the_jdk_prints() {
+    if lacks(&["java", "javac", "jfr"]) {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.write("Spin.java", include_str!("programs/Spin.java"));
+    scratch.run(Command::new("javac").arg("Spin.java")).text();
+    let newest = "target/peers/jdk25/lib/jvm/bin/java";
+    for java in
+        ["java".into()].into_iter().chain((!lacks(&[newest])).then(|| in_repository(newest)))
+    {
+        scratch.run(Command::new(java).arg("Spin")).text();
+        let events = jdk_s_events(&scratch, "jdk.jfr", "ExecutionSample");
+        let in_spin = |event: &&Value| event["stackTrace"]["frames"][0]["method"]["name"] == "spin";
+        let (all, own) = (events.len(), events.iter().filter(in_spin).count());
+        let total = format!("Total: {}.0 ms of CPU time", 10 * all);
+        assert_has_rows(&scratch.softstep("report jdk.jfr").rows(), &[&total]);
+        let stacks = scratch.softstep("export jdk.jfr -f folded --thread spinner?ä").rows();
+        assert_has_rows(&stacks, &[&format!("Spin.main;Spin.spin {own}")]);
+    }
+}

@@ -81,8 +81,15 @@ fn a_format_that_is_not_read_is_named_with_the_remedy() {
     let scratch = Scratch::new();
     for (text, words) in [
         ("main;a;work 10 30\nmain;b;work 5 20\n", "difffolded.pl"),
-        ("app 10 [000] 1.000000: 1000000 cpu-clock:\n\t401000 work (/app)\n\n", "stackcollapse"),
-        ("# header\n  my app 7/7 88.5: 1 cycles:u: 4010 work (/app)\n", "perf script"),
+        (r#"{"traceEvents":[{"args":{"nodes":[{"functionName":"f"}]}}]}"#, "Chrome trace"),
+        ("[\n {\"ph\": \"B\", \"ts\": 1},\n", "Chrome trace"),
+        (r#"{"meta":{},"shared":{},"threads":[]}"#, "Firefox"),
+        (r#"{"snapshot":{},"nodes":[1],"strings":["functionName"]}"#, "heap snapshot"),
+        (r#"{"head":{"callFrame":{"functionName":"f"},"selfSize":0}}"#, "V8 heap profile"),
+        ("{\n  \"count\": 1\n}", "this is JSON"),
+        ("\u{feff}events: Ir\r\nfn=main\r\n16 20\r\n", "Callgrind"),
+        ("# Overhead  Command\n  99.00%  app  [.] work\n", "perf report"),
+        ("PK\x03\x04\0", "unzip"),
         ("PERFILE2h\0\0\0", "perf.data"),
         ("heap profile: 1: 2 [3: 4] @ heap/1048576\n", "pprof -proto"),
     ] {

@@ -1,10 +1,17 @@
 //! The JDK's Flight Recorder format, which async-profiler writes too.
 
+mod chunk;
+mod cursor;
+mod read;
 mod schema;
+mod series;
+mod types;
+mod value;
 mod write;
 
 use softstep_profile::model::{Function, FunctionKind};
 
+pub use read::{read, recognises};
 pub use write::write;
 
 const MAGIC: &[u8] = b"FLR\0";

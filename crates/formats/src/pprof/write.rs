@@ -163,6 +163,8 @@ fn labels(profile: &Profile, sample: &Sample) -> Vec<(String, String)> {
     let pid = profile.processes[image.process].pid;
     if pid != 0 {
         add(key::PID, &pid.to_string());
+    }
+    if thread.tid != 0 {
         add(key::TID, &thread.tid.to_string());
     }
     if !image.command.is_empty() {

@@ -4,7 +4,7 @@ mod marshal;
 mod read;
 mod write;
 
-pub use read::{is_dump, read, recognises};
+pub use read::{is_dump, is_marshal, read};
 pub use write::write;
 
 /// The frame that stands for [`State::InterpreterLock`](softstep_profile::model::State).

@@ -18,15 +18,15 @@ fn json_text(bytes: &[u8]) -> Option<&[u8]> {
     text.strip_prefix(b"{")?.trim_ascii_start().starts_with(b"\"").then_some(text)
 }
 
-/// Whether it starts as a hash does, in Marshal or in JSON.
-pub fn recognises(bytes: &[u8]) -> bool {
-    let has_key = |text: &[u8]| text.windows(12).any(|bytes| bytes == b"\"gc_samples\"");
-    bytes.starts_with(MAGIC) || json_text(bytes).is_some_and(has_key)
+/// Whether it starts as a hash does in Marshal.
+pub fn is_marshal(bytes: &[u8]) -> bool {
+    bytes.starts_with(MAGIC)
 }
 
-/// Whether it is a dump, and not just any data of Ruby's.
+/// Whether it is a dump, and not just any data of Ruby's or any JSON.
 pub fn is_dump(start: &[u8]) -> bool {
-    recognises(start) && start.windows(10).any(|bytes| bytes == b"gc_samples")
+    (is_marshal(start) || json_text(start).is_some())
+        && start.windows(10).any(|bytes| bytes == b"gc_samples")
 }
 
 fn from_json(json: serde_json::Value) -> Value {

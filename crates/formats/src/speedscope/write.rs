@@ -1,4 +1,4 @@
-//! speedscope's JSON: one sampled profile for each thread, in the order of time.
+//! The model to speedscope's JSON: one sampled profile for each thread, in the order of time.
 
 use std::io::{self, Write};
 
@@ -6,6 +6,8 @@ use serde::{Serialize, Serializer};
 use softstep_profile::Profile;
 use softstep_profile::model::{Id, StackId, ThreadId, Unit};
 
+use super::Meaning;
+use crate::import::Task;
 use crate::periods::PeriodCounter;
 
 #[derive(Serialize)]
@@ -18,6 +20,7 @@ struct File<'a> {
     active_profile_index: usize,
     shared: Shared<'a>,
     profiles: Vec<Thread<'a>>,
+    softstep: Meaning,
 }
 
 #[derive(Serialize)]
@@ -43,6 +46,7 @@ struct Thread<'a> {
     end_value: u64,
     samples: Vec<Stack<'a>>,
     weights: Vec<u64>,
+    softstep: Task,
 }
 
 /// Spelled out only as it is written, since all stacks at once would fill the memory.
@@ -64,8 +68,9 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             let mut units = PeriodCounter::new(profile.unit().weight());
             let weights = runs().map(|run| units.count(run.iter().map(|s| s.weight_ns).sum()));
             let weights = Vec::from_iter(weights);
+            let task = task(profile, own[0].thread);
             Thread {
-                name: thread_name(profile, own[0].thread),
+                name: thread_name(profile, &task),
                 unit: match profile.unit() {
                     Unit::Samples | Unit::Count => "none",
                     unit => unit.word(),
@@ -74,6 +79,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
                 end_value: weights.iter().sum(),
                 samples: runs().map(|run| Stack(profile, run[0].stack)).collect(),
                 weights,
+                softstep: task,
             }
         })
         .collect();
@@ -90,18 +96,32 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         active_profile_index: heaviest.unwrap_or(0),
         shared: Shared { frames: frames.collect() },
         profiles: threads,
+        softstep: Meaning {
+            mode: profile.mode(),
+            period_ns: profile.period_ns(),
+            measure: profile.measure().cloned(),
+        },
     };
     crate::json::write(&file, out)
 }
 
-fn thread_name(profile: &Profile, thread: ThreadId) -> String {
+fn task(profile: &Profile, thread: ThreadId) -> Task {
     let thread = &profile.threads[thread];
     let image = &profile.images[thread.image];
-    match profile.processes[image.process].pid {
-        0 => profile.title(),
-        pid => {
-            let name = thread.name_at(u64::MAX);
-            format!("{} (pid {pid}): {name} (tid {})", image.program(), thread.tid)
-        }
+    Task {
+        pid: profile.processes[image.process].pid,
+        program: if image.command.is_empty() { "" } else { image.program() }.into(),
+        tid: thread.tid,
+        thread_name: thread.name_at(u64::MAX).into(),
+    }
+}
+
+fn thread_name(profile: &Profile, task: &Task) -> String {
+    let Task { pid, program, tid, thread_name: name } = task;
+    match (pid, tid) {
+        (0, 0) if name.is_empty() => profile.title(),
+        (0, 0) => name.clone(),
+        (0, _) => format!("{name} (tid {tid})"),
+        _ => format!("{program} (pid {pid}): {name} (tid {tid})"),
     }
 }
