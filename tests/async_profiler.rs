@@ -106,6 +106,30 @@ fn the_drop_in_writes_each_output() {
 }
 
 #[test]
+fn a_jfr_file_of_both_events_has_cpu_samples_beside_those_of_wall_time() {
+    need!(installed(DEBIAN));
+    let folder = Folder::new();
+    with_agent(
+        &folder,
+        DEBIAN,
+        "start,event=cpu,wall=50ms,file=a.jfr",
+        &["thread:1000", "park:500"],
+    )
+    .success();
+    let jfr = format!("{DEBIAN}/bin/jfr");
+    let count = |kind: &str, frame: &str, state: &str| {
+        let print = [&*jfr, "print", "--stack-depth", "64", "--events", kind, "a.jfr"];
+        let text = folder.run(&print).success().stdout;
+        text.split("\n}").filter(|it| it.contains(frame) && it.contains(state)).count() as f64
+    };
+    assert_near("CPU", count("ExecutionSample", "Work.inThread", "STATE_DEFAULT"), 100.0, 10.0);
+    assert_eq!(count("ExecutionSample", "", "STATE_RUNNABLE"), 0.0);
+    assert!(count("ExecutionSample", "Work.parked", "") < 5.0);
+    assert!(count("WallClockSample", "Work.inThread", "STATE_RUNNABLE") > 90.0);
+    assert!(count("WallClockSample", "Work.parked", "STATE_SLEEPING") > 45.0);
+}
+
+#[test]
 fn the_drop_in_loops_until_its_timeout_into_files_named_by_a_pattern() {
     need!(installed(DEBIAN));
     let folder = Folder::new();

@@ -133,6 +133,11 @@ impl<'a> Options<'a> {
         }
     }
 
+    /// Whether the file is to have CPU samples beside those of wall time.
+    pub fn has_both_events(&self) -> bool {
+        self.event == Some(Event::Cpu) && self.event() == Event::Wall
+    }
+
     /// The time that a sample stands for.
     pub fn period_ns(&self) -> u64 {
         let cpu_ns = self.interval_ns.unwrap_or(10 * MILLISECOND);

@@ -43,6 +43,7 @@ pub fn write(
     }
     match options.output() {
         Output::Collapsed => folded::write(&profile, out),
+        Output::Jfr if start.has_both_events() => jfr::write_cpu_and_wall(&profile, out),
         Output::Jfr => jfr::write(&profile, out),
         // There is nothing to draw, but whoever asked for the file will look for it.
         Output::Svg if profile.samples.is_empty() => writeln!(

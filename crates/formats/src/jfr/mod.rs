@@ -12,7 +12,7 @@ mod write;
 use softstep_profile::model::{Function, FunctionKind};
 
 pub use read::{read, recognises};
-pub use write::write;
+pub use write::{write, write_cpu_and_wall};
 
 const MAGIC: &[u8] = b"FLR\0";
 const HEADER_BYTES: usize = 68;

@@ -17,6 +17,7 @@ pub enum Type {
     Text,
     Timestamp,
     Sample,
+    WallSample,
     Setting,
     Thread,
     ThreadState,
@@ -73,6 +74,18 @@ const TYPES: &[(Type, &str, Option<Attribute>, &[Field])] = {
                 ("sampledThread", Thread, ByKey),
                 ("stackTrace", StackTrace, ByKey),
                 ("state", ThreadState, ByKey),
+            ],
+        ),
+        (
+            WallSample,
+            "profiler.WallClockSample",
+            Some(["superType", "jdk.jfr.Event"]),
+            &[
+                ("startTime", Long, AsTicks),
+                ("sampledThread", Thread, ByKey),
+                ("stackTrace", StackTrace, ByKey),
+                ("state", ThreadState, ByKey),
+                ("samples", Int, Inline),
             ],
         ),
         (

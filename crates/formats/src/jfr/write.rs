@@ -1,7 +1,5 @@
-//! The model to one chunk of `jdk.ExecutionSample` events. Those have no weights, so there is one
-//! for each period.
+//! The model to one chunk of sample events. Those have no weights, so there is one for each period.
 
-use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::io::{self, Write};
 
@@ -135,11 +133,11 @@ fn fixed_pool(kind: Type, names: &[&str]) -> Vec<u8> {
 }
 
 /// What the samples measure, in async-profiler's words. Pyroscope needs this before the samples.
-fn settings(profile: &Profile) -> Bytes {
-    let (mode, period_ns) = (profile.mode(), profile.period_ns().to_string());
-    let wall = (mode == Mode::Wall).then_some(("wall", &*period_ns));
+fn settings(profile: &Profile, event: Mode) -> Bytes {
+    let period_ns = profile.period_ns().to_string();
+    let wall = (profile.mode() == Mode::Wall).then_some(("wall", &*period_ns));
     let mut events = Bytes::default();
-    for (name, value) in [("event", mode.word()), ("interval", &period_ns)].into_iter().chain(wall)
+    for (name, value) in [("event", event.word()), ("interval", &period_ns)].into_iter().chain(wall)
     {
         // The event's type and time, and the type that the setting is for.
         let head = [Type::Setting as u64, 0, Type::Sample as u64];
@@ -150,42 +148,59 @@ fn settings(profile: &Profile) -> Bytes {
 
 /// Writes every sample, whatever its language.
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    write_series(profile, &[(profile.mode(), Type::Sample)], out)
+}
+
+/// Writes a wall profile as async-profiler does when it is given both events: the running time as
+/// CPU samples, and all the time again as wall-clock samples.
+pub fn write_cpu_and_wall(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    write_series(profile, &[(Mode::Cpu, Type::Sample), (Mode::Wall, Type::WallSample)], out)
+}
+
+/// Adds an event of this type for each period of this kind of time.
+fn add_samples<'a>(
+    profile: &'a Profile,
+    (mode, kind): (Mode, Type),
+    pools: &mut Pools<'a>,
+    events: &mut Bytes,
+) {
     let period_ns = profile.period_ns();
-    if profile.sampled_ns() / period_ns > MAX_EVENTS {
+    let mut counter = PeriodCounter::new(period_ns);
+    // Like samples are neighbours, so rounding keeps each thread's stacks within one event.
+    let mut samples = Vec::from_iter(&profile.samples);
+    samples.sort_by_key(|sample| (sample.thread, sample.stack));
+    for sample in samples {
+        let state = match (mode, sample.state) {
+            (Mode::Cpu, State::Running) => state::ON_CPU,
+            (Mode::Cpu, _) if profile.mode() == Mode::Cpu => state::ON_CPU,
+            (Mode::Cpu, _) => continue,
+            (Mode::Wall, State::Running | State::Queued) => state::RUNNABLE,
+            (Mode::Wall, State::Blocked(_) | State::InterpreterLock) => state::SLEEPING,
+        };
+        let count @ 1.. = counter.count(sample.weight_ns) else { continue };
+        let thread = &profile.threads[sample.thread];
+        let thread = pools.thread(thread.tid.into(), thread.name_at(u64::MAX));
+        let (stack, state) = (pools.stack(profile, sample.stack), fixed_key(&STATES, state));
+        // The number of samples that a wall-clock event stands for.
+        let batch: &[u64] = if kind == Type::WallSample { &[1] } else { &[] };
+        for earlier in (0..count).rev() {
+            let time_ns = sample.time_ns.saturating_sub(earlier * period_ns);
+            let fields = [kind as u64, time_ns, thread, stack, state];
+            events.event(&Bytes::default().numbers(&fields).numbers(batch).0);
+        }
+    }
+}
+
+/// The first series is the file's `event`.
+fn write_series(profile: &Profile, series: &[(Mode, Type)], out: &mut dyn Write) -> io::Result<()> {
+    if profile.sampled_ns() / profile.period_ns() > MAX_EVENTS {
         let why = format!(
             "JFR would need over {MAX_EVENTS} events; narrow the profile with --state, --thread or --from"
         );
         return Err(io::Error::other(why));
     }
-    let (mut pools, mut events) = (Pools::default(), settings(profile));
-    let mode = profile.mode();
-    let mut counter = PeriodCounter::new(period_ns);
-    // Like samples are neighbours, so rounding keeps each thread's stacks within one event.
-    let order = BTreeSet::from_iter(
-        profile
-            .samples
-            .iter()
-            .enumerate()
-            .map(|(index, sample)| (sample.thread, sample.stack, index)),
-    );
-    for sample in order.into_iter().map(|(.., index)| &profile.samples[index]) {
-        let count @ 1.. = counter.count(sample.weight_ns) else { continue };
-        let thread = &profile.threads[sample.thread];
-        let thread = pools.thread(thread.tid.into(), thread.name_at(u64::MAX));
-        let state = match (mode, sample.state) {
-            (Mode::Cpu, _) => state::ON_CPU,
-            (Mode::Wall, State::Running | State::Queued) => state::RUNNABLE,
-            (Mode::Wall, State::Blocked(_) | State::InterpreterLock) => state::SLEEPING,
-        };
-        let state = fixed_key(&STATES, state);
-        let stack = pools.stack(profile, sample.stack);
-        for earlier in (0..count).rev() {
-            let time_ns = sample.time_ns.saturating_sub(earlier * period_ns);
-            events.event(
-                &Bytes::default().numbers(&[Type::Sample as u64, time_ns, thread, stack, state]).0,
-            );
-        }
-    }
+    let (mut pools, mut events) = (Pools::default(), settings(profile, series[0].0));
+    series.iter().for_each(|&one| add_samples(profile, one, &mut pools, &mut events));
 
     let Pools { symbols, packages, classes, methods, stacks, threads, .. } = pools;
     let mut pools =
