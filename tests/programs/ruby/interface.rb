@@ -68,6 +68,14 @@ end
 times, deltas = StackProf.results.values_at(:raw_sample_timestamps, :raw_timestamp_deltas)
 check "a pause is in no delta", times.last - deltas.last, (stopped_us.first..)
 
+# A profile cannot hold more time than passed, although its start and stop may be sampled.
+tally = Softstep::Tally.new(Softstep::Options.new({}), 0)
+frames = { 1 => { name: "[no runtime frames]", file: "" }, 2 => { name: "work", file: "a.rb" } }
+tally.add_dump({ frames:, raw: [1, 1, 4, 1, 2, 9, 1, 1, 2], raw_lines: [1, 0, 4, 1, 0, 9, 1, 0, 2],
+                 raw_sample_timestamps: [*1..15] }, 10)
+check "too much time", tally.results[:frames].values.map { _1.values_at(:name, :samples) },
+      [["work", 9], ["[no runtime frames]", 1]]
+
 # Nearly all of this time is the library's own, in `sample`.
 marks = 0
 results = StackProf.run(mode: :cpu, ignore_gc: true) { cpu_ms.then { |at| marks += 1 while mark && cpu_ms < at + 100 } }

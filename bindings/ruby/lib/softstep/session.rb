@@ -123,6 +123,7 @@ module Softstep
         @folder = File.join(ENV.fetch("TMPDIR", "/tmp"), "softstep-#{Random.urandom(8).unpack1('H*')}")
         Dir.mkdir(@folder, 0o700)
         open_scope
+        @began_us = now_us
       end
 
       def open_scope
@@ -134,9 +135,10 @@ module Softstep
       end
 
       def end_sampling
+        room = (now_us - @began_us).fdiv(options.interval).round if options.threads == :current
         close
         # The folder is this user's alone, so the file is the recorder's.
-        @tally.add_dump(Marshal.load(File.binread(path))) # rubocop:disable Security/MarshalLoad
+        @tally.add_dump(Marshal.load(File.binread(path)), room) # rubocop:disable Security/MarshalLoad
       ensure
         Dir.each_child(@folder) { File.delete(File.join(@folder, _1)) }
         Dir.rmdir(@folder)

@@ -46,15 +46,13 @@ module Softstep
       append(stack, count, times.map { |time| [time, [time - @last_us, 0].max].tap { @last_us = time } })
     end
 
-    # Adds the recorder's dump, whose times count from the start.
-    def add_dump(dump)
-      stacks = Hash.new { |known, (ids, lines)| known[[ids, lines]] = program_stack(frames_in(dump, ids, lines)) }
-      ids, lines, times = dump.values_at(:raw, :raw_lines, :raw_sample_timestamps)
+    # Adds the recorder's dump, whose times count from the start. `room` is how many samples the
+    # program had time for, if that is known.
+    def add_dump(dump, room)
+      runs = runs_in(dump)
+      trim(runs, runs.sum { |_, count| count } - room) if room
       @last_us = @start_us
-      until ids.empty?
-        _, *stack, count = ids.shift(ids.first + 2)
-        add(stacks[[stack, lines.shift(stack.size + 2)[1..-2]]], count, times.shift(count).map { _1 + @start_us })
-      end
+      runs.each { |stack, count, times| add(stack, count, times.first(count).map { _1 + @start_us }) }
     end
 
     def merge(other)
@@ -97,6 +95,34 @@ module Softstep
       @ids[frame] ||= FIXED_IDS.fetch(frame.first) { FIXED_IDS.values.max + 1 + @ids.size }
     end
 
+    # Each is a stack, its count and its times.
+    def runs_in(dump)
+      stacks = Hash.new { |known, (ids, lines)| known[[ids, lines]] = program_stack(frames_in(dump, ids, lines)) }
+      ids, lines, times = dump.values_at(:raw, :raw_lines, :raw_sample_timestamps)
+      runs = []
+      until ids.empty?
+        _, *stack, count = ids.shift(ids.first + 2)
+        runs << [stacks[[stack, lines.shift(stack.size + 2)[1..-2]]], count, times.shift(count)]
+      end
+      runs.select(&:first)
+    end
+
+    # The excess passed while the profile started and stopped, where Ruby's frames may be unknown.
+    def trim(runs, excess)
+      described = @ids.invert
+      runs.each do |run|
+        next unless excess.positive? && frameless?(run.first, described)
+
+        cut = [excess, run[1]].min
+        run[1] -= cut
+        excess -= cut
+      end
+    end
+
+    def frameless?(stack, described)
+      described[stack.dig(-1, 0)]&.first&.start_with?("[no ")
+    end
+
     def frames_in(dump, ids, lines)
       ids.zip(lines).map { |id, line| dump[:frames][id].values_at(:name, :file, :line) << line }
     end
@@ -107,7 +133,7 @@ module Softstep
         known[id] = %i[name file line].zip(described[id]).to_h.merge(total_samples: 0, samples: 0)
       end
       # stackprof has no samples without Ruby's frames, so those come last.
-      groups = @counts.partition { |stack, _| !described[stack.last.first].first&.start_with?("[no ") }
+      groups = @counts.partition { |stack, _| !frameless?(stack, described) }
       groups.flatten(1).each { |stack, count| count_frames(frames, stack, count) }
       frames.tap { _1.default_proc = nil }
     end

@@ -1,6 +1,5 @@
 //! Writes a dump, with raw samples.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
@@ -130,8 +129,8 @@ impl Frame<'_> {
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let period_ns = profile.period_ns();
     let (mut dump, mut samples) = (Dump::default(), profile.samples.clone());
-    // A wait may end at the very time of the sample that follows it.
-    samples.sort_by_key(|sample| (sample.time_ns, Reverse(sample.weight_ns)));
+    // By their starts, since a wait's end may be seen only after the samples that follow it.
+    samples.sort_by_key(|sample| (sample.time_ns.saturating_sub(sample.weight_ns), sample.time_ns));
     let has_times = profile.sampled_ns() / period_ns <= MAX_TIMED_SAMPLES;
     // Each kind of time is rounded by itself, so that leaving one out does not change the other.
     let mut counters = [(); 2].map(|()| PeriodCounter::new(period_ns));
