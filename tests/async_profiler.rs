@@ -40,9 +40,10 @@ fn the_drop_in_writes_each_output() {
         assert_eq!(run.stderr, "");
         run.stdout
     };
-    run("event=cpu,file=a.collapsed", "thread:1000");
+    // A count may be some periods off, so each that is checked is of 200 or more.
+    run("event=cpu,file=a.collapsed", "thread:2000");
     let profile = collapsed(&folder, "a.collapsed");
-    profile.assert_ms(&["java/lang/Thread.run", "Work.inThread"], 100.0);
+    profile.assert_ms(&["java/lang/Thread.run", "Work.inThread"], 200.0);
     assert_eq!(profile.ms_under(&["start_thread", "Work.inThread"]), 0.0);
 
     run(
@@ -83,9 +84,9 @@ fn the_drop_in_writes_each_output() {
         assert!(all > 0.0 && direct == if has_native_caller { 0.0 } else { all }, "{options}");
     }
 
-    run("jstackdepth=5/2,cstack=no,file=g.folded", "main:300");
+    run("interval=1ms,jstackdepth=5/2,cstack=no,file=g.folded", "main:300");
     let truncated = ["[truncated]", "Work.batch", "Work.inlinedCallee"];
-    assert!(collapsed(&folder, "g.folded").ms_where(|stack| stack == truncated) > 20.0);
+    assert!(collapsed(&folder, "g.folded").ms_where(|stack| stack == truncated) > 200.0);
 
     run("event=ctimer,file=d.html,title=<Mine>", "main:300");
     let page = String::from_utf8(folder.read("d.html")).unwrap();
@@ -95,8 +96,8 @@ fn the_drop_in_writes_each_output() {
             && !page.contains("<Mine>")
     );
 
-    run("file=e.jfr", "main:1200");
-    assert_near("events", jfr_events(&folder, DEBIAN, "e.jfr", "Work.inMain(int)"), 120.0, 10.0);
+    run("interval=2ms,file=e.jfr", "main:600");
+    assert_near("events", jfr_events(&folder, DEBIAN, "e.jfr", "Work.inMain(int)"), 300.0, 10.0);
 
     let text = run("flat=1", "main:300");
     assert!(
@@ -112,7 +113,7 @@ fn a_jfr_file_of_both_events_has_cpu_samples_beside_those_of_wall_time() {
     with_agent(
         &folder,
         DEBIAN,
-        "start,event=cpu,wall=50ms,file=a.jfr",
+        "start,event=cpu,interval=4ms,wall=50ms,file=a.jfr",
         &["thread:1000", "park:500"],
     )
     .success();
@@ -122,11 +123,11 @@ fn a_jfr_file_of_both_events_has_cpu_samples_beside_those_of_wall_time() {
         let text = folder.run(&print).success().stdout;
         text.split("\n}").filter(|it| it.contains(frame) && it.contains(state)).count() as f64
     };
-    assert_near("CPU", count("ExecutionSample", "Work.inThread", "STATE_DEFAULT"), 100.0, 10.0);
+    assert_near("CPU", count("ExecutionSample", "Work.inThread", "STATE_DEFAULT"), 250.0, 10.0);
     assert_eq!(count("ExecutionSample", "", "STATE_RUNNABLE"), 0.0);
-    assert!(count("ExecutionSample", "Work.parked", "") < 5.0);
-    assert!(count("WallClockSample", "Work.inThread", "STATE_RUNNABLE") > 90.0);
-    assert!(count("WallClockSample", "Work.parked", "STATE_SLEEPING") > 45.0);
+    assert!(count("ExecutionSample", "Work.parked", "") < 12.0);
+    assert!(count("WallClockSample", "Work.inThread", "STATE_RUNNABLE") > 225.0);
+    assert!(count("WallClockSample", "Work.parked", "STATE_SLEEPING") > 112.0);
 }
 
 #[test]
@@ -202,13 +203,18 @@ fn a_wrong_value_keeps_the_jvm_from_starting_as_it_does_with_async_profiler() {
 fn a_profile_reaches_a_stream_and_a_folder_that_is_made_later() {
     need!(installed(DEBIAN));
     let folder = Folder::new();
-    let run = with_agent(&folder, DEBIAN, "start,collapsed,file=/dev/stdout", &["say", "main:300"]);
+    let run = with_agent(
+        &folder,
+        DEBIAN,
+        "start,interval=1ms,collapsed,file=/dev/stdout",
+        &["say", "main:300"],
+    );
     let printed = run.success().stdout;
-    parsed(printed.strip_prefix("ready\n").unwrap()).assert_ms(&["Work.inMain"], 30.0);
+    parsed(printed.strip_prefix("ready\n").unwrap()).assert_ms(&["Work.inMain"], 300.0);
 
-    let agent = agent_flag("start,file=later/a.folded,loglevel=error");
+    let agent = agent_flag("start,interval=1ms,file=later/a.folded,loglevel=error");
     with_api(&folder, DEBIAN, &[&agent], &["mkdir:later", "main:300"]);
-    collapsed(&folder, "later/a.folded").assert_ms(&["Work.inMain"], 30.0);
+    collapsed(&folder, "later/a.folded").assert_ms(&["Work.inMain"], 300.0);
 }
 
 #[test]
