@@ -140,6 +140,13 @@ fn a_virtual_thread_is_walked_down_to_its_carrier() {
 fn sleepers_have_java_stacks_and_names() {
     need!(installed(DEBIAN));
     for home in jdks() {
+        let (park, await_references) = match jdk(8).as_ref() == Some(&home) {
+            true => ("sun.misc.Unsafe.park", "java.lang.Object.wait"),
+            false => (
+                "jdk.internal.misc.Unsafe.park",
+                "java.lang.ref.Reference.waitForReferencePendingList",
+            ),
+        };
         let folder = Folder::new();
         record(
             &folder,
@@ -149,10 +156,11 @@ fn sleepers_have_java_stacks_and_names() {
         let profile = Profile::filtered(&folder, "out.softstep", &["--state", "blocked"]);
         profile.assert_ms(&["Work.main", "Work.sleeping", "java.lang.Thread.sleep"], 500.0);
         let parked =
-            ["Work.main", "Work.parked", "java.util.concurrent.locks.LockSupport.parkNanos"];
+            ["Work.main", "Work.parked", "java.util.concurrent.locks.LockSupport.parkNanos", park];
         profile.assert_ms(&parked, 500.0);
         let idle = Profile::filtered(&folder, "out.softstep", &["--thread", "Reference Handler"]);
-        assert!(idle.ms_under(&["java.lang.ref.Reference$ReferenceHandler.run"]) > 900.0);
+        let handler = ["java.lang.ref.Reference$ReferenceHandler.run", await_references];
+        assert!(idle.ms_under(&handler) > 900.0);
     }
 }
 
