@@ -1,7 +1,5 @@
 //! The stand-in for async-profiler: its options, its Java API, and a start after the launch.
 
-use std::fs;
-
 use crate::support::java::*;
 use crate::support::*;
 
@@ -19,14 +17,6 @@ fn parsed(text: &str) -> Profile {
 
 fn collapsed(folder: &Folder, file: &str) -> Profile {
     parsed(&String::from_utf8(folder.read(file)).unwrap())
-}
-
-fn files(folder: &Folder) -> Vec<String> {
-    let entries = fs::read_dir(folder.path("")).unwrap();
-    let mut names =
-        Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
-    names.sort();
-    names
 }
 
 #[test]
@@ -117,12 +107,8 @@ fn a_jfr_file_of_both_events_has_cpu_samples_beside_those_of_wall_time() {
         &["thread:1000", "park:500"],
     )
     .success();
-    let jfr = format!("{DEBIAN}/bin/jfr");
-    let count = |kind: &str, frame: &str, state: &str| {
-        let print = [&*jfr, "print", "--stack-depth", "64", "--events", kind, "a.jfr"];
-        let text = folder.run(&print).success().stdout;
-        text.split("\n}").filter(|it| it.contains(frame) && it.contains(state)).count() as f64
-    };
+    let printed = jfr_print(&folder, DEBIAN, "a.jfr");
+    let count = |kind, frame, state| count_events(&printed, &[kind, frame, state]);
     assert_near("CPU", count("ExecutionSample", "Work.inThread", "STATE_DEFAULT"), 250.0, 10.0);
     assert_eq!(count("ExecutionSample", "", "STATE_RUNNABLE"), 0.0);
     assert!(count("ExecutionSample", "Work.parked", "") < 12.0);
@@ -141,7 +127,7 @@ fn the_drop_in_loops_until_its_timeout_into_files_named_by_a_pattern() {
         &["sleep:3000"],
     )
     .success();
-    let files = files(&folder);
+    let files = folder.files("");
     assert_eq!(
         Vec::from_iter(files.iter().map(|file| (&file[..2], file.split('-').count()))),
         [("0-", 4), ("1-", 4)]
@@ -333,7 +319,7 @@ fn the_java_api_starts_an_agent_that_was_only_loaded_and_resumes_it() {
     assert_eq!(whole.ms_under(&["Work.copying"]), 0.0);
     assert_near("samples", lines[2].parse().unwrap(), whole.ms_where(|_| true), 1.0);
     assert!(String::from_utf8_lossy(&folder.read("bytes")).contains("Work.inMain"));
-    let names = Vec::from_iter(files(&folder).into_iter().filter(|name| name.contains("text")));
+    let names = Vec::from_iter(folder.files("").into_iter().filter(|name| name.contains("text")));
     assert_eq!(names, [""; 0]);
 }
 
@@ -401,7 +387,7 @@ fn a_running_jvm_is_profiled_through_its_attach_interface() {
     assert!(
         collapsed(&folder, "a.folded").ms_under(&["java/lang/Thread.run", "Work.inThread"]) > 0.0
     );
-    assert_eq!(files(&folder), ["a.folded", "log", "status"]);
+    assert_eq!(folder.files(""), ["a.folded", "log", "status"]);
 }
 
 #[test]

@@ -21,15 +21,6 @@ fn linked_to_the_real_one() -> String {
     program_with("gperftools_user", "gcc -Wl,--no-as-needed -lprofiler")
 }
 
-fn files(folder: &Folder, prefix: &str) -> Vec<String> {
-    let names = fs::read_dir(folder.path(""))
-        .unwrap()
-        .map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let mut names = Vec::from_iter(names.filter(|name| name.starts_with(prefix)));
-    names.sort();
-    names
-}
-
 /// The count under a function, by the Perl reader.
 fn perl_count(folder: &Folder, binary: &str, file: &str, function: &str) -> f64 {
     let text = folder.run(&["google-pprof", "--text", binary, file]).success().stdout;
@@ -56,7 +47,7 @@ fn each_process_of_a_tree_gets_a_file_that_both_readers_read() {
         .run(&Folder::as_ordinary_user(&Vec::from_iter(words.iter().map(String::as_str))))
         .success();
     assert_eq!(run.stderr, "");
-    let files = files(&folder, "");
+    let files = folder.files("");
     assert_eq!((files.len(), &*files[0]), (4, "cpu.prof"));
     for place in ["in_main", "in_thread", "in_child", "in_grandchild", "in_spawned"] {
         let holders = Vec::from_iter(
@@ -128,7 +119,7 @@ fn the_work_is_there_after_any_death() {
 fn a_large_program_forks_at_4000_hz_and_its_children_are_profiled() {
     let folder = Folder::new();
     folder.run(&["env", "CPUPROFILE=p", "CPUPROFILE_FREQUENCY=4000", &linked(), "forks"]).success();
-    let children = files(&folder, "p_");
+    let children = folder.files("p_");
     assert_eq!(children.len(), 50);
     let periods =
         children.iter().map(|file| Profile::read(&folder, file).ms_under(&["heavy_forks"]));
@@ -147,7 +138,7 @@ fn and_so_on_an_old_kernel() {
         [&format!("{SOURCES}/gauntlet/run"), "--only", "old_kernel_fork,old_kernel_clone", "--"]
             .map(str::to_owned);
     folder.run(&[&runner[..], &preloaded(&variables, &[])].concat()).success();
-    assert!(files(&folder, "p_").len() > 2);
+    assert!(folder.files("p_").len() > 2);
 }
 
 #[test]
@@ -166,7 +157,7 @@ fn programs_that_a_linked_one_runs_are_followed_with_an_emptied_environment() {
     let (folder, work) = (Folder::new(), program("work"));
     let first = program_linked_to("work", "gperftools", "profiler");
     folder.run(&["env", "CPUPROFILE=p", &first, "clearenv", "spawn", &work, "beta:400"]).success();
-    Profile::read(&folder, &files(&folder, "p_")[0]).assert_ms(&["main", "beta"], 40.0);
+    Profile::read(&folder, &folder.files("p_")[0]).assert_ms(&["main", "beta"], 40.0);
 }
 
 #[test]
@@ -174,7 +165,7 @@ fn the_switch_numbers_its_files() {
     let folder = Folder::new();
     let run =
         folder.run(&["env", "CPUPROFILE=p", "CPUPROFILESIGNAL=12", &linked(), "switch"]).success();
-    assert_eq!((files(&folder, ""), &*run.stderr), (vec!["p.0".to_owned(), "p.1".to_owned()], ""));
+    assert_eq!((folder.files(""), &*run.stderr), (vec!["p.0".to_owned(), "p.1".to_owned()], ""));
     let profile = Profile::read(&folder, "p.1");
     profile.assert_ms(&["wanted"], 40.0);
     assert_eq!(profile.ms_under(&["unwanted"]), 0.0);
@@ -196,7 +187,7 @@ fn ranks_and_process_ids_go_into_the_name() {
             &[&program("work"), "alpha:30"],
         ));
         running.wait().success();
-        assert_eq!(files(&folder, ""), [name.replace("PID", &running.pid().to_string())]);
+        assert_eq!(folder.files(""), [name.replace("PID", &running.pid().to_string())]);
     }
 }
 

@@ -46,6 +46,15 @@ impl Folder {
         fs::read(self.path(name)).unwrap()
     }
 
+    /// The names in it that start with `prefix`, in order.
+    pub fn files(&self, prefix: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path("")).unwrap();
+        let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let mut names = Vec::from_iter(names.filter(|name| name.starts_with(prefix)));
+        names.sort();
+        names
+    }
+
     pub fn command(&self, words: &[impl AsRef<str>]) -> Command {
         let mut command = Command::new(words[0].as_ref());
         command.args(words[1..].iter().map(AsRef::as_ref));

@@ -51,9 +51,19 @@ pub fn java_class(home: &str, flags: &[&str], class: &str, steps: &[&str]) -> Ve
     words.concat()
 }
 
-/// How many samples of a JFR file have this text, as a JDK prints them.
-pub fn jfr_events(folder: &Folder, home: &str, file: &str, frame: &str) -> f64 {
+/// A JFR file's events, as a JDK prints them.
+pub fn jfr_print(folder: &Folder, home: &str, file: &str) -> String {
     let print = [&format!("{home}/bin/jfr"), "print", "--stack-depth", "64", file];
-    let text = folder.run(&print).success().stdout;
-    text.split("jdk.ExecutionSample {").filter(|event| event.contains(frame)).count() as f64
+    folder.run(&print).success().stdout
+}
+
+/// How many of the printed events have all these texts.
+pub fn count_events(printed: &str, texts: &[&str]) -> f64 {
+    let has_all = |event: &&str| texts.iter().all(|text| event.contains(text));
+    printed.split("\n}").filter(has_all).count() as f64
+}
+
+/// How many execution samples of a JFR file have this text.
+pub fn jfr_events(folder: &Folder, home: &str, file: &str, frame: &str) -> f64 {
+    count_events(&jfr_print(folder, home, file), &["jdk.ExecutionSample {", frame])
 }

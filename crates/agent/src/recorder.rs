@@ -181,9 +181,7 @@ pub fn rouse(control: &Control) {
 }
 
 pub fn ring(control: &Control) {
-    control.doorbell.fetch_add(1, SeqCst);
-    // SAFETY: the kernel only looks at the address.
-    let _ = unsafe { call!(Futex, control.doorbell.as_ptr(), libc::FUTEX_WAKE, 1) };
+    sys::time::increment_and_wake(&control.doorbell);
 }
 
 /// Waits, for a bounded time, until every file that has been asked for is written.

@@ -51,7 +51,7 @@ pub struct Import {
     function_count: u64,
     location_count: u64,
     modules: FxHashMap<String, u64>,
-    locations: FxHashMap<(u64, u32), u64>,
+    locations: FxHashMap<Line, u64>,
     stacks: FxHashMap<(Option<u64>, u64), u64>,
     processes: FxHashMap<u32, u64>,
     images: FxHashMap<(u32, String), u64>,
@@ -135,11 +135,16 @@ impl Import {
 
     /// The id of a line in a function, for a format whose frames have no addresses.
     pub fn location(&mut self, function: u64, line: u32) -> u64 {
-        if let Some(&id) = self.locations.get(&(function, line)) {
+        self.location_of(Line { function, line, discriminator: 0 })
+    }
+
+    /// The same, for a line that has a discriminator.
+    pub fn location_of(&mut self, line: Line) -> u64 {
+        if let Some(&id) = self.locations.get(&line) {
             return id;
         }
-        let id = self.location_at(Place::Symbolic, vec![Line { function, line, discriminator: 0 }]);
-        self.locations.insert((function, line), id);
+        let id = self.location_at(Place::Symbolic, vec![line.clone()]);
+        self.locations.insert(line, id);
         id
     }
 

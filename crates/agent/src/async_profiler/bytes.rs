@@ -7,6 +7,11 @@ use crate::sys::file::{self, Descriptor, Inherit};
 use crate::sys::signal::Blocked;
 use crate::sys::{self, Errno, mapping};
 
+/// What comes before the first NUL, or nothing if there is none.
+pub fn c_text(bytes: &[u8]) -> &CStr {
+    CStr::from_bytes_until_nul(bytes).unwrap_or_default()
+}
+
 #[derive(Default)]
 pub struct Bytes {
     address: usize,

@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_void};
 
-use super::bytes::Bytes;
+use super::bytes::{Bytes, c_text};
 use super::failure::{Failure, Kind, Result};
 use super::hotspot;
 use super::jni::{Env, NativeMethod, Object};
@@ -11,10 +11,6 @@ use crate::{sys, text};
 
 /// How far down the stack the call of `System.load` is looked for.
 const MAX_LOADER_FRAMES: usize = 16;
-
-fn c_text(bytes: &[u8]) -> &CStr {
-    CStr::from_bytes_until_nul(bytes).unwrap_or_default()
-}
 
 fn or_throw<T>(env: Env, result: Result<T>) -> Option<T> {
     result.map_or_else(

@@ -9,7 +9,7 @@ use softstep_entry::async_profiler::{Action, Options, Output};
 use softstep_entry::search::{MAX_PATH, join};
 use softstep_entry::table::VERSION;
 
-use super::bytes::Bytes;
+use super::bytes::{Bytes, c_text};
 use super::failure::{Failure, Kind, Result};
 use super::log::{self, Log};
 use super::scope::{Command, Scope};
@@ -18,7 +18,7 @@ use crate::api::active;
 use crate::interpose::next;
 use crate::sys::lock::Guarded;
 use crate::sys::signal::Blocked;
-use crate::sys::{self, Errno, call};
+use crate::sys::{self, Errno};
 use crate::{late, text};
 
 const MAX_COMMAND_BYTES: usize = 4000;
@@ -59,7 +59,7 @@ static STOPS: AtomicU32 = AtomicU32::new(0);
 static FILTERED_SCOPE: AtomicU64 = AtomicU64::new(0);
 
 fn stored(text: &[u8]) -> Command<'_> {
-    let text = CStr::from_bytes_until_nul(text).unwrap_or_default();
+    let text = c_text(text);
     Command::parse(text).unwrap_or(Command { text, options: Options::default() })
 }
 
@@ -75,9 +75,7 @@ impl Progress {
     /// The scope that was running, which the caller must stop.
     fn leave(&mut self) -> Option<Scope> {
         core::mem::take(&mut self.is_running).then_some(())?;
-        STOPS.fetch_add(1, SeqCst);
-        // SAFETY: the kernel only looks at the address.
-        let _ = unsafe { call!(Futex, STOPS.as_ptr(), libc::FUTEX_WAKE, 1) };
+        sys::time::increment_and_wake(&STOPS);
         self.scope
     }
 

@@ -99,3 +99,10 @@ pub fn sleep_on(word: &AtomicU32, value: u32, patience_ns: u64) -> bool {
         unsafe { call!(Futex, word.as_ptr(), libc::FUTEX_WAIT, value, &raw const patience) };
     matches!(slept, Ok(_) | Err(Errno(libc::EAGAIN | libc::EINTR | libc::ETIMEDOUT)))
 }
+
+/// Changes `word`, and wakes one thread that [sleeps on it](sleep_on).
+pub fn increment_and_wake(word: &AtomicU32) {
+    word.fetch_add(1, core::sync::atomic::Ordering::SeqCst);
+    // SAFETY: the kernel only looks at the address.
+    let _ = unsafe { call!(Futex, word.as_ptr(), libc::FUTEX_WAKE, 1) };
+}

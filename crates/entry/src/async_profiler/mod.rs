@@ -11,6 +11,10 @@ use core::ops::RangeInclusive;
 pub use values::Time;
 use values::{MILLISECOND, SECOND};
 
+/// async-profiler's interval for CPU time, unless told.
+pub const DEFAULT_CPU_NS: u64 = 10 * MILLISECOND;
+/// The same for wall time.
+pub const DEFAULT_WALL_NS: u64 = 50 * MILLISECOND;
 /// How many rows and stacks text has, unless told.
 const DEFAULT_TEXT: Output = Output::Text { flat: 200, traces: 200 };
 
@@ -140,13 +144,13 @@ impl<'a> Options<'a> {
 
     /// The time that a sample stands for.
     pub fn period_ns(&self) -> u64 {
-        let cpu_ns = self.interval_ns.unwrap_or(10 * MILLISECOND);
+        let cpu_ns = self.interval_ns.unwrap_or(DEFAULT_CPU_NS);
         let wall_ns = self.wall_ns.filter(|&ns| ns > 0);
         match (self.event(), self.event) {
             (Event::Cpu, _) => cpu_ns,
             (Event::Wall, Some(Event::Cpu)) => wall_ns.unwrap_or(cpu_ns).min(cpu_ns),
-            (Event::Wall, Some(Event::Unsupported)) => wall_ns.unwrap_or(50 * MILLISECOND),
-            (Event::Wall, _) => wall_ns.or(self.interval_ns).unwrap_or(50 * MILLISECOND),
+            (Event::Wall, Some(Event::Unsupported)) => wall_ns.unwrap_or(DEFAULT_WALL_NS),
+            (Event::Wall, _) => wall_ns.or(self.interval_ns).unwrap_or(DEFAULT_WALL_NS),
             (Event::Unsupported, _) => SECOND,
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use softstep_profile::file::Stored;
-use softstep_profile::file::event::{Event, Mode, Module, Place, State};
+use softstep_profile::file::event::{Event, Mode, Place};
 
 use super::Layout;
 use crate::Error;
@@ -65,11 +65,7 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
         locations.reverse();
         if let Some(stack) = import.stack(&locations)? {
             let weight_ns = count.checked_mul(period_ns).ok_or(Error::TooHeavy)?;
-            import.sample(
-                stack,
-                weight_ns,
-                Context { thread, state: State::Running, labels: 0 },
-            )?;
+            import.sample(stack, weight_ns, Context::running(thread))?;
         }
     }
     Ok(import.finish(0))
@@ -136,18 +132,8 @@ impl AddressSpace {
         let Some((start, mapping)) = found else {
             return Place::Generated { image: u64::MAX, address };
         };
-        let id = self.modules.len() as u64;
-        let (module, layout) =
-            self.modules.entry(mapping.path.clone()).or_insert_with_key(|path| {
-                import.recording.push(Event::Module(Module {
-                    id,
-                    path: path.clone(),
-                    build_id: Vec::new(),
-                    seen_ns: 0,
-                    advice: None,
-                }));
-                (id, Layout::of(path))
-            });
+        let (module, layout) = (self.modules.entry(mapping.path.clone()))
+            .or_insert_with_key(|path| (import.module(path), Layout::of(path)));
         let offset = (address - start).wrapping_add(mapping.offset);
         let load =
             layout.loads.iter().find(|load| offset.wrapping_sub(load.offset) < load.file_bytes);

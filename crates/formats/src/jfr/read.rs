@@ -122,7 +122,6 @@ struct Reader {
     threads: FxHashMap<(Identity, u32), u64>,
     stacks: FxHashMap<Identity, u64>,
     methods: FxHashMap<Identity, KnownMethod>,
-    locations: FxHashMap<Line, u64>,
 }
 
 impl Reader {
@@ -135,7 +134,6 @@ impl Reader {
             threads: FxHashMap::default(),
             stacks: FxHashMap::default(),
             methods: FxHashMap::default(),
-            locations: FxHashMap::default(),
         }
     }
 
@@ -211,15 +209,15 @@ impl Reader {
         let identity = method.and_then(|method| method.identity);
         let known = match self.methods.get(&identity) {
             Some(&known) => known,
-            None => self.method(method, tier)?,
+            None => {
+                let known = self.method(method, tier)?;
+                *self.methods.entry(identity).or_insert(known)
+            }
         };
-        self.methods.insert(identity, known);
         // A line that is unknown is -1.
         let line = frame.number("lineNumber")?.map_or(0, |line| (line as i32).max(0) as u32);
         let discriminator = if known.is_java { tier as u32 } else { 0 };
-        let line = Line { function: known.function, line, discriminator };
-        let define = || self.import.location_at(Place::Symbolic, vec![line.clone()]);
-        Ok(*self.locations.entry(line.clone()).or_insert_with(define))
+        Ok(self.import.location_of(Line { function: known.function, line, discriminator }))
     }
 
     fn method(&mut self, method: Option<Value<'_>>, tier: Tier) -> Result<KnownMethod, Error> {

@@ -1,15 +1,12 @@
 //! What a file's events measure. A recording holds many kinds of event, and a profile one measure.
 
+use softstep_entry::async_profiler::{DEFAULT_CPU_NS, DEFAULT_WALL_NS};
 use softstep_profile::file::event::{Measure, Mode, Unit};
 
 use super::state;
 use super::value::{File, Value};
 use crate::Error;
 use crate::import::Import;
-
-/// async-profiler's intervals, where its settings say 0.
-const DEFAULT_CPU_NS: u64 = 10_000_000;
-const DEFAULT_WALL_NS: u64 = 50_000_000;
 
 /// Events whose weights can be added up. The first that a file has is the one that is read.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -118,6 +115,7 @@ impl Settings {
 
     /// What one of the event's samples stands for, in the unit of its series, if the file says.
     pub fn weight(&self, series: Series, event: Value<'_>) -> Result<Option<u64>, Error> {
+        // async-profiler's settings say 0 for its default interval.
         let or_default = |ns: u64, default_ns| if ns == 0 { default_ns } else { ns };
         let ticks = |name| Ok(event.number(name)?.map(|ticks| event.chunk().nanoseconds(ticks)));
         let bytes = |name| Ok(event.number(name)?.map(|bytes| bytes.cast_signed().max(0) as u64));

@@ -1,5 +1,7 @@
 //! Groups the lines of `perf script` into samples.
 
+use std::cell::LazyCell;
+
 use softstep_profile::model::MAX_STACK_DEPTH;
 
 use super::line::{self, Frame, Header, Source};
@@ -33,7 +35,8 @@ pub struct Remainder {
 
 /// The lines with their numbers, but for comments.
 fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let is_ruled = text.matches(HEADER_RULE).nth(1).is_some();
+    // Most texts have no header, and are not searched for its end.
+    let is_ruled = LazyCell::new(|| text.matches(HEADER_RULE).nth(1).is_some());
     let mut in_header = false;
     // Joined files have a byte order mark at the start of each.
     let lines = text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
@@ -45,8 +48,11 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
             let has_time =
                 || Header::parse(line).is_some_and(|it| it.tid.and(it.time_ns).is_some());
             // The header quotes the command, which may have many lines. A name may start with `#`.
-            in_header =
-                if line == HEADER_RULE { is_ruled && !in_header } else { in_header && !has_time() };
+            in_header = if line == HEADER_RULE {
+                *is_ruled && !in_header
+            } else {
+                in_header && !has_time()
+            };
             let has_frames = lines.peek().is_some_and(|(_, next)| line::is_frame(next));
             if !in_header && (!line.starts_with('#') || has_frames || has_time()) {
                 return Some((number, line));

@@ -2,11 +2,11 @@
 
 use rustc_hash::FxHashMap;
 use softstep_profile::file::Stored;
-use softstep_profile::file::event::{Event, Function, FunctionKind, Mode, State};
+use softstep_profile::file::event::{Function, FunctionKind, Mode};
 
 use super::*;
 use crate::Error;
-use crate::import::{Context, Import, Task, UNKNOWN};
+use crate::import::{Context, Import, Task, named};
 
 const PREAMBLE_BYTES: usize = 40;
 const TIME_BYTES: usize = 24;
@@ -98,7 +98,7 @@ fn frames(stack: &[u8], flags: u8) -> Vec<(u64, u32)> {
     }
 }
 
-fn function(id: u64, text: Option<&[u8]>) -> Function {
+fn function(text: Option<&[u8]>) -> Function {
     let text = String::from_utf8_lossy(text.unwrap_or_default());
     let (language, rest) = text.split_once(':').unwrap_or_default();
     // A C++ name has colons of its own, so the line is what divides it from the file.
@@ -107,14 +107,8 @@ fn function(id: u64, text: Option<&[u8]>) -> Function {
         Some((&rest[..at], line.parse().ok()?, file))
     });
     let (name, first_line, file) = divisions.next().unwrap_or((rest, 0, "-"));
-    Function {
-        id,
-        name: if name.is_empty() { UNKNOWN } else { name }.into(),
-        linkage_name: None,
-        file: (file != "-").then(|| file.into()),
-        first_line,
-        kind: if language == "py" { FunctionKind::Python } else { FunctionKind::Native },
-    }
+    let kind = if language == "py" { FunctionKind::Python } else { FunctionKind::Native };
+    Function { file: (file != "-").then(|| file.into()), first_line, ..named(name, kind) }
 }
 
 /// Reads a file. What comes before damage is kept, with a warning.
@@ -143,13 +137,8 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
     let (mut tids, mut last_ns) = (FxHashMap::default(), FxHashMap::default());
     for Sample { stack, thread, time_ns } in contents.samples {
         let mut locate = |(code, line)| {
-            let id = functions.len() as u64;
-            let function = *functions.entry(code).or_insert_with(|| {
-                import
-                    .recording
-                    .push(Event::Function(function(id, contents.names.get(&code).copied())));
-                id
-            });
+            let define = || import.function(function(contents.names.get(&code).copied()));
+            let function = *functions.entry(code).or_insert_with(define);
             import.location(function, line)
         };
         let mut stack = Vec::from_iter(frames(stack, flags).into_iter().map(&mut locate));
@@ -165,11 +154,7 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
         let weight_ns = gap_ns.unwrap_or(0).min(MAX_GAP_NS).max(period_ns);
         let thread = import.thread(Task { tid, ..Task::default() });
         if let Some(stack) = import.stack(&stack)? {
-            import.sample(
-                stack,
-                weight_ns,
-                Context { thread, state: State::Running, labels: 0 },
-            )?;
+            import.sample(stack, weight_ns, Context::running(thread))?;
         }
     }
     Ok(import.finish(contents.end_ns.saturating_sub(contents.start_ns)))
