@@ -1,41 +1,15 @@
 //! Builds the agent with a cargo of its own, since it needs other settings than the recorder: no
 //! standard library, no unwinding, and full optimisation even in a debug build.
 //!
-//! `sources/` links to the crates' `src` folders and the manifests are made here, so that this
-//! package holds all that it needs when it is published.
+//! `sources/` links to the real manifests and `src` folders of the agent and its dependencies, so
+//! that this package holds all that it needs when it is published. The manifests are named
+//! `manifest.toml` there, because cargo packages no folder that has a `Cargo.toml`.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, io};
 
-/// Exact, because this build does not see the workspace's lock file.
-const LIBC: &str = r#"libc = { version = "=0.2.192", default-features = false }"#;
-const GIMLI: &str =
-    r#"gimli = { version = "=0.34.1", default-features = false, features = ["read-core"] }"#;
-const SPOOL: &str = r#"softstep-spool = { path = "../spool" }"#;
-const ENTRY: &str = r#"softstep-entry = { path = "../entry" }"#;
-const UNWIND: &str = r#"softstep-unwind = { path = "../unwind" }"#;
-const RUNTIMES: &str = r#"softstep-runtimes = { path = "../runtimes" }"#;
-
-const CRATES: &[(&str, &[&str])] = &[
-    ("spool", &[]),
-    ("entry", &[LIBC, SPOOL]),
-    ("unwind", &[GIMLI, SPOOL]),
-    ("runtimes", &[SPOOL, UNWIND]),
-    ("agent", &[LIBC, SPOOL, ENTRY, UNWIND, RUNTIMES]),
-];
-
-const WORKSPACE: &str = r#"
-[workspace]
-resolver = "3"
-members = ["agent"]
-
-[profile.release]
-lto = true
-codegen-units = 1
-panic = "abort"
-strip = "debuginfo"
-"#;
+const MANIFEST: &str = "manifest.toml";
 
 /// `initfirst` starts the agent before any library that might create a thread. `now` keeps the
 /// loader out of the signal handler, and `nodelete` keeps that handler mapped.
@@ -57,45 +31,88 @@ const OUTER_VARIABLES: &[&str] = &[
     "CARGO_INCREMENTAL",
 ];
 
-fn main() -> std::io::Result<()> {
-    let sources = variable("CARGO_MANIFEST_DIR").join("sources");
-    let workspace = variable("OUT_DIR").join("workspace");
-    for (name, dependencies) in CRATES {
-        println!("cargo::rerun-if-changed=sources/{name}/");
-        let manifest = format!(
-            "[package]\nname = \"softstep-{name}\"\nedition = \"2024\"\n\
-             [lib]\npath = {:?}\n[dependencies]\n{}\n",
-            sources.join(name).join("lib.rs"),
-            dependencies.join("\n")
-        );
-        fs::create_dir_all(workspace.join(name))?;
-        fs::write(workspace.join(name).join("Cargo.toml"), manifest)?;
+/// One build of the agent.
+struct Library {
+    file: &'static str,
+    features: &'static str,
+    link_arguments: &'static [&'static str],
+}
+
+const LIBRARIES: &[Library] = &[
+    // The wheel takes this file from `OUT_DIR`, by its name.
+    Library { file: "libsoftstep.so", features: "standalone", link_arguments: &[] },
+    Library {
+        file: "async_profiler.so",
+        features: "standalone,async-profiler",
+        link_arguments: &[],
+    },
+    Library {
+        file: "gperftools.so",
+        features: "standalone,gperftools",
+        link_arguments: &["-Wl,-soname,libprofiler.so.0"],
+    },
+];
+
+fn main() -> io::Result<()> {
+    if cfg!(clippy) {
+        // Linting runs nothing, so it needs only files of the right names.
+        println!("cargo::rerun-if-changed=build.rs");
+        return LIBRARIES
+            .iter()
+            .try_for_each(|it| fs::write(variable("OUT_DIR").join(it.file), []));
     }
-    fs::write(workspace.join("Cargo.toml"), WORKSPACE)?;
+    println!("cargo::rerun-if-changed=sources/");
+    let workspace = variable("OUT_DIR").join("workspace");
+    assemble(&variable("CARGO_MANIFEST_DIR").join("sources"), &workspace)?;
     fs::write(workspace.join("layout.ld"), LAYOUT)?;
-    // The wheel takes this file from here, by its name.
-    build(&workspace, &sources, "libsoftstep.so", &[])?;
-    build(&workspace, &sources, "async_profiler.so", &["--cfg", "async_profiler"])?;
-    let as_gperftools = ["--cfg", "gperftools", "-Clink-arg=-Wl,-soname,libprofiler.so.0"];
-    build(&workspace, &sources, "gperftools.so", &as_gperftools)
+    LIBRARIES.iter().try_for_each(|library| build(&workspace, library))
 }
 
 fn variable(name: &str) -> PathBuf {
     env::var_os(name).unwrap_or_else(|| panic!("cargo sets {name}")).into()
 }
 
-fn build(workspace: &Path, sources: &Path, output: &str, flags: &[&str]) -> std::io::Result<()> {
-    if cfg!(clippy) {
-        // Linting runs nothing.
-        return fs::write(variable("OUT_DIR").join(output), []);
+/// Lays out a workspace like the repository's, with only the crates that are in `sources`.
+fn assemble(sources: &Path, workspace: &Path) -> io::Result<()> {
+    let crates = workspace.join("crates");
+    if crates.exists() {
+        fs::remove_dir_all(&crates)?;
     }
+    for entry in fs::read_dir(sources)? {
+        let entry = entry?;
+        if entry.file_name() != MANIFEST {
+            let folder = crates.join(entry.file_name());
+            fs::create_dir_all(&folder)?;
+            copy_manifest(&entry.path(), &folder)?;
+            std::os::unix::fs::symlink(entry.path().join("src"), folder.join("src"))?;
+        }
+    }
+    copy_manifest(sources, workspace)
+}
+
+/// Leaves out the tables that serve only tests. Their dependencies may not have been downloaded, and
+/// their files are not in `sources`.
+fn copy_manifest(from: &Path, to: &Path) -> io::Result<()> {
+    let manifest = fs::read_to_string(from.join(MANIFEST))?;
+    let mut is_for_tests = false;
+    let lines = manifest.split_inclusive('\n').filter(|line| {
+        if line.starts_with('[') {
+            is_for_tests = line.starts_with("[dev-dependencies") || line.starts_with("[[test]]");
+        }
+        !is_for_tests
+    });
+    fs::write(to.join("Cargo.toml"), String::from_iter(lines))
+}
+
+fn build(workspace: &Path, library: &Library) -> io::Result<()> {
     let (target, folder) = (variable("TARGET"), workspace.join("target"));
     let mut cargo = Command::new(variable("CARGO"));
-    cargo.args(["rustc", "--release", "--offline", "--quiet", "--crate-type=cdylib"]);
-    cargo.arg("--manifest-path").arg(workspace.join("agent/Cargo.toml"));
-    cargo.arg("--target").arg(&target).arg("--target-dir").arg(&folder);
-    cargo.args(["--", "--cfg", "agent_library"]).args(flags);
-    cargo.args(LINK_ARGUMENTS.iter().map(|argument| format!("-Clink-arg={argument}")));
+    cargo.args(["rustc", "--profile=agent", "--offline", "--quiet", "--crate-type=cdylib"]);
+    cargo.args(["--no-default-features", "--features", library.features]);
+    cargo.arg("--manifest-path").arg(workspace.join("crates/agent/Cargo.toml"));
+    cargo.arg("--target").arg(&target).arg("--target-dir").arg(&folder).arg("--");
+    let link_arguments = LINK_ARGUMENTS.iter().chain(library.link_arguments);
+    cargo.args(link_arguments.map(|argument| format!("-Clink-arg={argument}")));
     cargo.arg(format!("-Clink-arg=-T{}", workspace.join("layout.ld").display()));
     for (name, _) in env::vars_os() {
         let name = name.to_string_lossy();
@@ -103,10 +120,10 @@ fn build(workspace: &Path, sources: &Path, output: &str, flags: &[&str]) -> std:
             cargo.env_remove(&*name);
         }
     }
-    let remap = format!("--remap-path-prefix={}=", sources.display());
-    let common = ["-Cforce-unwind-tables=yes", "--cap-lints=allow", &remap];
-    let status = cargo.env("CARGO_ENCODED_RUSTFLAGS", common.join("\x1f")).status()?;
+    // A lint of some later compiler must not keep a user from installing softstep.
+    let flags = ["-Cforce-unwind-tables=yes", "--cap-lints=warn"];
+    let status = cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).status()?;
     assert!(status.success(), "the agent did not build");
-    let built = folder.join(target).join("release/libsoftstep_agent.so");
-    fs::copy(built, variable("OUT_DIR").join(output)).map(drop)
+    let built = folder.join(target).join("agent/libsoftstep_agent.so");
+    fs::copy(built, variable("OUT_DIR").join(library.file)).map(drop)
 }

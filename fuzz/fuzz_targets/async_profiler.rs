@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use softstep_entry::async_profiler::Options;
+use softstep_abi::async_profiler::Options;
 use softstep_formats::{async_profiler, folded};
 use softstep_profile::Profile;
 

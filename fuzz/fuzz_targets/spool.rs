@@ -4,7 +4,7 @@
 
 use std::sync::atomic::AtomicU64;
 
-use softstep_spool::{Author, Batch, Fact, MIN_BYTES, Reader, Spool};
+use softstep_spool::{Author, Batch, MIN_BYTES, Reader, Record, Spool};
 
 libfuzzer_sys::fuzz_target!(|scribbles: Vec<(u16, u64)>| {
     let mut words = vec![0; MIN_BYTES / 8];
@@ -22,6 +22,6 @@ libfuzzer_sys::fuzz_target!(|scribbles: Vec<(u16, u64)>| {
         reader.stage(spool, block);
         reader.release(spool);
         let author = Author { image: 1, time_ns: 0 };
-        spool.write_fact(author, Fact::LaunchFailed { pid: 1 }, [&b"text"[..]].into_iter());
+        spool.write_record(author, Record::LaunchFailed { pid: 1 }, [&b"text"[..]].into_iter());
     }
 });

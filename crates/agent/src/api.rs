@@ -6,7 +6,7 @@
 use core::ffi::{CStr, c_char, c_int, c_uint};
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use softstep_entry::table::{MAX_LABEL_BYTES, ScopeOptions, THIS_THREAD, Table, VERSION, WALL};
+use softstep_abi::table::{MAX_LABEL_BYTES, ScopeOptions, THIS_THREAD, Table, VERSION, WALL};
 use softstep_spool::Format;
 
 use crate::sys::{self, Errno};
@@ -15,7 +15,7 @@ use crate::{loader, scopes, start};
 
 static OWN: Table = Table {
     version: VERSION,
-    is_drop_in: cfg!(any(gperftools, async_profiler)),
+    is_drop_in: cfg!(any(feature = "gperftools", feature = "async-profiler")),
     start: start::start,
     connect,
     open_scope,
@@ -40,7 +40,7 @@ pub fn active() -> &'static Table {
 }
 
 /// Whether this copy is the one that takes the samples.
-#[cfg(any(gperftools, not(agent_library)))]
+#[cfg(feature = "gperftools")]
 pub fn is_own_copy_active() -> bool {
     core::ptr::eq(active(), &raw const OWN)
 }

@@ -6,8 +6,8 @@ use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU64};
 
-use softstep_entry::elf::{self, Segment};
-use softstep_entry::search::{MAX_PATH, join};
+use softstep_elf::{self as elf, Segment};
+use softstep_launch::search::{MAX_PATH, join};
 use softstep_unwind::DebugFrame;
 
 use crate::loader::Object;

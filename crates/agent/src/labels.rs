@@ -4,8 +4,8 @@
 use core::cell::Cell;
 use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
-use softstep_entry::table::MAX_LABEL_BYTES;
-use softstep_spool::Fact;
+use softstep_abi::table::MAX_LABEL_BYTES;
+use softstep_spool::Record;
 
 use crate::sys::{self, Errno};
 use crate::thread::Thread;
@@ -85,7 +85,7 @@ impl Labels {
         let text = self.text.get();
         let (_, value) =
             text.pairs().find(|&(other, _)| other == key).ok_or(Errno(libc::ENOENT))?;
-        softstep_entry::search::join(place, &[value]);
+        softstep_launch::search::join(place, &[value]);
         Ok(())
     }
 
@@ -99,8 +99,8 @@ impl Labels {
     #[inline(never)]
     fn announce_change(&self, thread: &Thread, key: u64) -> u64 {
         let text = if key == 0 { Text::default() } else { self.text.get() };
-        let fact = Fact::Labels { thread: thread.id(), key };
-        if !process::tell_with(fact, [text.as_bytes()].into_iter()) {
+        let record = Record::Labels { thread: thread.id(), key };
+        if !process::emit_with(record, [text.as_bytes()].into_iter()) {
             return 0;
         }
         self.announced_key.set(key);

@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use libc::pthread_t;
-use softstep_spool::{Fact, Limit};
+use softstep_spool::{Limit, Record};
 
 use crate::interpose::next;
 use crate::sys::file::{self, Descriptor};
@@ -93,7 +93,7 @@ pub fn watch(_: &Blocked) {
             next!(pthread_detach: fn(pthread_t) -> c_int)(id);
         } else {
             IS_WATCHING.store(false, SeqCst);
-            process::tell_limit(Limit::ThreadWithoutClock);
+            process::emit_limit(Limit::ThreadWithoutClock);
         }
     }
     sys::set_errno(errno);
@@ -172,7 +172,7 @@ fn look(has_looked_before: bool) -> sys::Result<bool> {
                 .is_err_and(|error| error.0 == libc::ENOENT)
         {
             slot.clocks.close();
-            process::tell(Fact::ThreadEnded { thread: slot.id() });
+            process::emit(Record::ThreadEnded { thread: slot.id() });
             // SAFETY: its thread has ended.
             unsafe { Thread::in_slot(slot).release() };
         }
@@ -186,7 +186,7 @@ fn look(has_looked_before: bool) -> sys::Result<bool> {
 
 fn name_of<'a>(threads: &Descriptor, tid: u32, name: &'a mut [u8; 16]) -> sys::Result<&'a [u8]> {
     let (mut digits, mut path) = ([0; 20], [0; 32]);
-    let path = softstep_entry::search::join(
+    let path = softstep_launch::search::join(
         &mut path,
         &[crate::text::decimal(tid.into(), &mut digits), b"/comm"],
     );

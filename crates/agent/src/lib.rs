@@ -9,11 +9,11 @@
 #![cfg_attr(test, allow(dead_code))]
 
 mod api;
-#[cfg(any(async_profiler, not(agent_library)))]
+#[cfg(feature = "async-profiler")]
 mod async_profiler;
 mod clock;
 mod debug_frame;
-#[cfg(any(gperftools, not(agent_library)))]
+#[cfg(feature = "gperftools")]
 mod gperftools;
 mod handler;
 mod interpose;
@@ -40,8 +40,8 @@ mod thread;
 mod x86_64;
 
 /// A panic while sampling costs that sample, or the rest of its stack, and nothing else.
-#[cfg(agent_library)]
-#[panic_handler]
+#[cfg_attr(feature = "standalone", panic_handler)]
+#[cfg_attr(not(feature = "standalone"), allow(dead_code))]
 fn panic(_: &core::panic::PanicInfo) -> ! {
     if let Some(thread) = thread::Thread::current() {
         thread.abandon_attempt();

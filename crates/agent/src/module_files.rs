@@ -7,8 +7,8 @@ use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-use softstep_entry::elf::{self, Segment};
-use softstep_spool::{Control, Fact};
+use softstep_elf::{self as elf, Segment};
+use softstep_spool::{Control, Record};
 
 use crate::loader::Object;
 use crate::sys::file::{self, Descriptor, Inherit};
@@ -46,7 +46,7 @@ impl FileMapping {
     }
 }
 
-/// Runs `announce`, which says whether the module's fact was stored, for a module that may be
+/// Runs `announce`, which says whether the module's record was stored, for a module that may be
 /// about to go. The calling thread must be running its code, so that it stays loaded.
 pub fn hand_over(object: &Object, key: u64, path: &CStr, announce: impl FnOnce() -> bool) -> bool {
     let Some(control) = process::control() else { return announce() };
@@ -54,7 +54,7 @@ pub fn hand_over(object: &Object, key: u64, path: &CStr, announce: impl FnOnce()
     let mapping = (!object.entry.is_program() && may_lose_its_path(path)).then(|| map_file(object));
     let mapping = mapping.flatten();
     if let Some(mapping) = mapping {
-        process::tell(Fact::ModuleFile { key, address: mapping.address.load(Relaxed) as u64 });
+        process::emit(Record::ModuleFile { key, address: mapping.address.load(Relaxed) as u64 });
     }
     let is_stored = announce();
     let request = control.opening.asked.fetch_add(1, SeqCst).wrapping_add(1).max(1);

@@ -7,9 +7,9 @@
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use softstep_entry::elf::{self, Segment};
-use softstep_entry::search::{MAX_PATH, join};
-use softstep_spool::{Fact, is_transient};
+use softstep_elf::{self as elf, Segment};
+use softstep_launch::search::{MAX_PATH, join};
+use softstep_spool::{Record, is_transient};
 use softstep_unwind::Module;
 
 use crate::loader::{self, Object};
@@ -20,7 +20,7 @@ const RECENT_COUNT: usize = 16;
 const ANNOUNCED_COUNT: usize = 512;
 const ANNOUNCED_PROBES: usize = 16;
 
-/// Keys whose facts are in the spool. A forked child rightly inherits them. One that finds no
+/// Keys whose records are in the spool. A forked child rightly inherits them. One that finds no
 /// place here is merely announced again.
 #[unsafe(link_section = ".bss.tables")]
 static ANNOUNCED: [AtomicU64; ANNOUNCED_COUNT] = [const { AtomicU64::new(0) }; ANNOUNCED_COUNT];
@@ -132,20 +132,20 @@ fn announce(object: &Object) -> (u64, bool) {
     if places.clone().any(|place| place.load(Relaxed) == key) {
         return (key, true);
     }
-    let fact = Fact::Module {
+    let record = Record::Module {
         key,
         start: object.extent().start,
         loaded_by_ns: if object.is_permanent { process::loaded_ns() } else { sys::time::now_ns() },
         build_id_bytes: build_id.len() as u8,
         is_agent: object.entry.is_agent(),
     };
-    let tell = || process::tell_with(fact, [build_id].into_iter().chain(path));
+    let emit = || process::emit_with(record, [build_id].into_iter().chain(path));
     let is_urgent = !object.entry.is_agent()
         && is_transient(path.into_iter().find(|part| !part.is_empty()).unwrap_or_default())
         && process::control().is_some_and(|control| !control.opening.is_held(key));
     let is_stored = match is_urgent.then(|| join(&mut whole, &path)).flatten() {
-        Some(path) => module_files::hand_over(object, key, path, tell),
-        None => tell(),
+        Some(path) => module_files::hand_over(object, key, path, emit),
+        None => emit(),
     };
     if is_stored {
         places.into_iter().any(|place| place.compare_exchange(0, key, Relaxed, Relaxed).is_ok());

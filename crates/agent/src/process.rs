@@ -4,11 +4,13 @@ use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
-use softstep_entry::arguments::kept;
-use softstep_entry::calls::{MAP_OWN, READ_WRITE};
-use softstep_entry::environment::MAX_SPOOL_PATH;
-use softstep_entry::search::{MAX_PATH, join};
-use softstep_spool::{Author, Control, Fact, Limit, MAX_BYTES, Obstacle, Spool, UNNAMED_NAMESPACE};
+use softstep_launch::arguments::kept;
+use softstep_launch::environment::MAX_SPOOL_PATH;
+use softstep_launch::kernel::calls::{MAP_OWN, READ_WRITE};
+use softstep_launch::search::{MAX_PATH, join};
+use softstep_spool::{
+    Author, Control, Limit, MAX_BYTES, Obstacle, Record, Spool, UNNAMED_NAMESPACE,
+};
 
 use crate::launch::Strings;
 use crate::path::Path;
@@ -213,8 +215,8 @@ fn announce<'a>(
     }
     LIMITS_TOLD.store(0, Relaxed);
     let (namespace, cpu_ns) = (NAMESPACE.load(Relaxed), sys::time::process_cpu_ns());
-    let fact = Fact::Entered { pid, namespace, parent_pid, forked_from, cpu_ns };
-    write_fact(spool, sys::time::now_ns(), fact, kept(arguments, control.options().arguments));
+    let record = Record::Entered { pid, namespace, parent_pid, forked_from, cpu_ns };
+    write_record(spool, sys::time::now_ns(), record, kept(arguments, control.options().arguments));
     if control.options().wall {
         allow_observer(control);
     }
@@ -243,7 +245,7 @@ fn decline_if_not_asked(spool: Spool, is_new_program: bool) {
 /// Stops sampling this image, and its forked copies, for good.
 pub fn decline(obstacle: Obstacle) {
     if DECLINED.compare_exchange(0, obstacle as u8 + 1, Relaxed, Relaxed).is_ok() {
-        tell(Fact::Declined { obstacle });
+        emit(Record::Declined { obstacle });
         if obstacle != Obstacle::NotAsked {
             recorder::wake();
         }
@@ -260,40 +262,40 @@ pub fn author(time_ns: u64) -> Author {
     Author { image: IMAGE.load(Relaxed), time_ns }
 }
 
-pub fn tell(fact: Fact) -> bool {
-    tell_with(fact, core::iter::empty())
+pub fn emit(record: Record) -> bool {
+    emit_with(record, core::iter::empty())
 }
 
-pub fn tell_with<'a>(fact: Fact, text: impl Iterator<Item = &'a [u8]> + Clone) -> bool {
-    spool().is_some_and(|spool| write_fact(spool, sys::time::now_ns(), fact, text))
+pub fn emit_with<'a>(record: Record, text: impl Iterator<Item = &'a [u8]> + Clone) -> bool {
+    spool().is_some_and(|spool| write_record(spool, sys::time::now_ns(), record, text))
 }
 
-pub fn write_fact<'a>(
+pub fn write_record<'a>(
     spool: Spool,
     time_ns: u64,
-    fact: Fact,
+    record: Record,
     text: impl Iterator<Item = &'a [u8]> + Clone,
 ) -> bool {
-    let is_stored = spool.write_fact(author(time_ns), fact, text);
+    let is_stored = spool.write_record(author(time_ns), record, text);
     recorder::rouse(spool.control());
     is_stored
 }
 
 /// Says, once for each image, that sampling falls short in some way.
-pub fn tell_limit(limit: Limit) {
+pub fn emit_limit(limit: Limit) {
     let bit = 1 << limit as u32;
-    if LIMITS_TOLD.load(Relaxed) & bit == 0 && tell(Fact::Limited { limit }) {
+    if LIMITS_TOLD.load(Relaxed) & bit == 0 && emit(Record::Limited { limit }) {
         LIMITS_TOLD.fetch_or(bit, Relaxed);
     }
 }
 
 /// Says that the process is about to exit.
-pub fn tell_exit(status: libc::c_int) {
+pub fn emit_exit(status: libc::c_int) {
     crate::pgo::before_exit();
     if spool().is_some() && is_caller() {
         Thread::current().inspect(|thread| thread.mark_if_watched());
         sys::filters::look();
-        tell(Fact::Exiting {
+        emit(Record::Exiting {
             status: status as u8,
             cpu_ns: sys::time::process_cpu_ns(),
             children_cpu_ns: sys::time::children_cpu_ns(),

@@ -4,10 +4,10 @@ use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicU8};
 
-use softstep_entry::calls::CLONE_STARTER;
-use softstep_entry::environment::value_in;
-use softstep_entry::search::{self, MAX_PATH};
-use softstep_entry::table::{RECORDER_PATH_BYTES, RECORDER_PLACEHOLDER, SERVE};
+use softstep_abi::table::{RECORDER_PATH_BYTES, RECORDER_PLACEHOLDER, SERVE};
+use softstep_launch::environment::value_in;
+use softstep_launch::kernel::calls::CLONE_STARTER;
+use softstep_launch::search::{self, MAX_PATH};
 use softstep_spool::Control;
 
 use crate::sys::gate::{Permit, call_permitted};
@@ -175,7 +175,7 @@ pub fn wake() {
 /// Wakes the recorder only if it is dozing.
 #[inline]
 pub fn rouse(control: &Control) {
-    if control.is_dozing.load(SeqCst) != 0 && control.is_dozing.swap(0, SeqCst) != 0 {
+    if control.is_idle.load(SeqCst) != 0 && control.is_idle.swap(0, SeqCst) != 0 {
         ring(control);
     }
 }

@@ -1,6 +1,6 @@
 //! Turns a tick into a sample: weighs it, walks the stack and stores both.
 
-use softstep_spool::{End, Limit, SampleHeader, StackBuffer};
+use softstep_spool::{End, Limit, Measure, SampleHeader, StackBuffer};
 use softstep_unwind::{DebugFrame, Extent, Memory, Module, Registers, RuleCache, Target};
 
 use crate::clock::Tick;
@@ -116,12 +116,19 @@ pub fn on_tick(
             thread.attempt(|| walk(&Interrupted { thread, context, own: &own }, registers, stack));
         let end = end.unwrap_or(End::Unreadable);
         let (labels, refused) = (thread.labels.announce(thread), !scopes::count_sample(weight_ns));
-        let header = SampleHeader { thread: thread.id(), weight_ns, labels, refused, end };
+        let header = SampleHeader {
+            thread: thread.id(),
+            measure: Measure::Time,
+            value: weight_ns,
+            labels,
+            refused,
+            end,
+        };
         spool.write_sample(process::author(time_ns), header, stack);
         crate::module_files::tidy(spool.control());
         throttle.spent(sys::time::now_ns().saturating_sub(time_ns));
     } else {
-        process::tell_limit(Limit::Throttled);
+        process::emit_limit(Limit::Throttled);
     }
     thread.clocks.throttle.set(throttle);
 }

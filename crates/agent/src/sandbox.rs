@@ -2,9 +2,9 @@
 
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use softstep_entry::calls::TIME_STAMP_COUNTER;
-use softstep_entry::search::join;
-use softstep_entry::seccomp;
+use softstep_launch::kernel::calls::TIME_STAMP_COUNTER;
+use softstep_launch::kernel::seccomp;
+use softstep_launch::search::join;
 use softstep_spool::Obstacle;
 
 use crate::memory::Reader;

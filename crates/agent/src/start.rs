@@ -3,9 +3,9 @@
 use core::ffi::{c_char, c_int, c_void};
 use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
-use softstep_entry::calls::word_from_text;
-use softstep_entry::environment::{self, REFUSED, SCOPE, SPOOL};
-use softstep_spool::{Fact, Obstacle};
+use softstep_launch::environment::{self, REFUSED, SCOPE, SPOOL};
+use softstep_launch::kernel::calls::word_from_text;
+use softstep_spool::{Obstacle, Record};
 
 use crate::launch::{self, Array, Strings};
 use crate::loader::{self, Symbol};
@@ -40,7 +40,7 @@ unsafe extern "C" fn construct(count: c_int, arguments: Array) {
         locate(count, arguments);
         (active.start)(count, arguments, recorder::own_program().as_ptr());
     }
-    #[cfg(any(gperftools, not(agent_library)))]
+    #[cfg(feature = "gperftools")]
     crate::gperftools::start_from_environment();
 }
 
@@ -200,7 +200,7 @@ fn look_at_program() {
         process::decline(Obstacle::Static);
     } else if program.is_go() {
         sys::file::note_raw_system_calls();
-        if process::tell(Fact::Secretive {}) {
+        if process::emit(Record::SpawnsWithoutLibc {}) {
             recorder::wake();
         }
     }
@@ -219,7 +219,7 @@ fn register_hooks() {
         [Symbol::next("__register_atfork"), Symbol::next("pthread_atfork")];
     static ON_EXIT: Symbol = Symbol::next("on_exit");
     extern "C" fn exiting(status: c_int, _: *mut c_void) {
-        process::tell_exit(status);
+        process::emit_exit(status);
     }
     // SAFETY: those symbols have these signatures, and the library is never unloaded.
     unsafe {

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use softstep_entry::table::{RECORDER_PATH_BYTES, RECORDER_PLACEHOLDER};
+use softstep_abi::table::{RECORDER_PATH_BYTES, RECORDER_PLACEHOLDER};
 
 use crate::{AGENT, Shelf, digest};
 

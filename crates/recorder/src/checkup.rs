@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use softstep_spool::{Batch, Fact, Options, Reader};
+use softstep_spool::{Batch, Options, Reader, Record};
 
 use crate::machine::{Machine, kernel_version};
 use crate::spool_folder::{Owner, SpoolFolder};
@@ -122,7 +122,7 @@ fn agent(machine: &Machine, folder: Option<&SpoolFolder>) -> (Verdict, String) {
     let mut batch = Batch::default();
     Reader::new(spool, 0).read(spool, &mut batch);
     let path = path.display();
-    match batch.facts.iter().any(|record| matches!(record.fact, Fact::Entered { .. })) {
+    match batch.records.iter().any(|record| matches!(record.body, Record::Entered { .. })) {
         true => (Verdict::Works, format!("{path} starts in /bin/sh")),
         false if ran.is_err() => {
             (Verdict::Limited, format!("{path} is written, but there is no /bin/sh to try it in"))

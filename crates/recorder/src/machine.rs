@@ -4,8 +4,8 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 
-use softstep_entry::calls::{Call, FILTER_TALLY, word_from_text};
-use softstep_entry::environment::REFUSED;
+use softstep_launch::environment::REFUSED;
+use softstep_launch::kernel::calls::{Call, FILTER_TALLY, word_from_text};
 use softstep_spool::{Control, Options};
 
 use crate::procfs;

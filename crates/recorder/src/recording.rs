@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use softstep_profile::file::event::{Event, Notice, State, Totals};
-use softstep_spool::{Batch, FactRecord, Reader};
+use softstep_spool::{Batch, Reader, RecordEntry};
 
 use crate::journal::Journal;
 use crate::outside::Outside;
@@ -126,8 +126,8 @@ impl<'a> Recording<'a> {
     }
 
     /// Takes in a fact that an earlier recorder has had.
-    pub fn recall(&mut self, record: &FactRecord) {
-        self.observer.note_fact(record, &self.transcript);
+    pub fn recall(&mut self, record: &RecordEntry) {
+        self.observer.note_record(record, &self.transcript);
         let period_ns = self.outlets.wall_period_ns.unwrap_or(MILLISECOND);
         self.observer.set_period(period_ns, self.origin.elapsed_ns());
     }
@@ -184,10 +184,10 @@ impl<'a> Recording<'a> {
         }
         let request = spool.control().asked.load(SeqCst);
         // Said before the read, so that no fact falls between the two.
-        let was_quiet = self.batch.facts.is_empty() && self.observer.next_ns() == u64::MAX;
-        spool.control().is_dozing.store(was_quiet.into(), SeqCst);
+        let was_quiet = self.batch.records.is_empty() && self.observer.next_ns() == u64::MAX;
+        spool.control().is_idle.store(was_quiet.into(), SeqCst);
         let is_quiet = !self.read() && was_quiet && !self.reader.holds_much(spool);
-        spool.control().is_dozing.fetch_and(is_quiet.into(), SeqCst);
+        spool.control().is_idle.fetch_and(is_quiet.into(), SeqCst);
         self.pause_ns = if is_quiet { DOZE_NS } else { READ_NS };
         for errand in self.silent_threads.judge(&mut self.transcript, spool) {
             self.outside.inspect(|outside| outside.run_errand(errand));
@@ -226,26 +226,26 @@ impl<'a> Recording<'a> {
 
         // Marks and ticks are taken in the order in which they happened.
         let Self { batch, transcript, observer, outlets, .. } = self;
-        let mut facts = batch.facts.iter().filter(|_| self.heeds_requests).peekable();
+        let mut records = batch.records.iter().filter(|_| self.heeds_requests).peekable();
         for sample in batch.samples.iter().map(Some).chain([None]) {
-            while let Some(record) = facts.next_if(|fact| {
-                sample.is_none_or(|sample| fact.author.time_ns <= sample.author.time_ns)
+            while let Some(record) = records.next_if(|record| {
+                sample.is_none_or(|sample| record.author.time_ns <= sample.author.time_ns)
             }) {
-                observer.note_fact(record, transcript);
-                outlets.scopes.note_fact(record, transcript);
+                observer.note_record(record, transcript);
+                outlets.scopes.note_record(record, transcript);
             }
             if let Some(tick) = sample.map(|record| Stretch::of(batch, record, self.origin)) {
                 observer.note_tick(&tick);
                 outlets.take(&tick, transcript);
             }
         }
-        if !batch.facts.is_empty() {
+        if !batch.records.is_empty() {
             let periods = outlets.wall_period_ns.into_iter().chain(outlets.scopes.wall_period_ns());
             observer.set_period(periods.min().unwrap_or(MILLISECOND), self.origin.elapsed_ns());
         }
         observer.drop_ended(transcript);
         self.take_waits();
-        !self.batch.facts.is_empty()
+        !self.batch.records.is_empty()
     }
 
     /// The same, with all that the outside engine has yet to put there.
@@ -257,7 +257,7 @@ impl<'a> Recording<'a> {
     fn hand_to_outside(&mut self) {
         let (Some(outside), tree) = (self.outside, &mut self.transcript.tree) else { return };
         let launches = tree.take_errands(self.origin.elapsed_ns());
-        let others = self.batch.facts.iter().filter_map(|record| tree.errand_from(record));
+        let others = self.batch.records.iter().filter_map(|record| tree.errand_from(record));
         launches.into_iter().chain(others).for_each(|errand| outside.run_errand(errand));
     }
 
@@ -332,7 +332,7 @@ impl<'a> Recording<'a> {
             cpu_ns: cpu_ns.or(self.totals.cpu_ns),
             dropped_samples: control.dropped_samples.load(Relaxed),
             dropped_ns: control.dropped_ns.load(Relaxed),
-            dropped_records: control.dropped_facts.load(Relaxed).saturating_add(self.malformed),
+            dropped_records: control.dropped_records.load(Relaxed).saturating_add(self.malformed),
         };
         if std::mem::replace(&mut self.totals, totals) != totals {
             self.transcript.events.push(Event::Totals(totals));

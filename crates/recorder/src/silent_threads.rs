@@ -7,7 +7,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use softstep_spool::{Author, Batch, Fact, Spool};
+use softstep_spool::{Author, Batch, Record, Spool};
 
 use crate::time::{MILLISECOND, cost_ns, monotonic_ns};
 use crate::transcript::{Errand, ErrandKind, Transcript};
@@ -121,8 +121,8 @@ impl SilentThreads {
 
     /// Notes which threads have been heard from, and leaves no time in the batch twice.
     pub fn reconcile(&mut self, batch: &mut Batch, spool: Spool) {
-        for record in &batch.facts {
-            if let Fact::Thread { thread, tid } = record.fact
+        for record in &batch.records {
+            if let Record::Thread { thread, tid } = record.body
                 && let Some(process) = self.processes.get_mut(&record.author.image)
                 && process.threads.contains_key(&tid)
             {
@@ -130,7 +130,7 @@ impl SilentThreads {
             }
         }
         batch.samples.retain_mut(|sample| {
-            let (id, weight_ns) = (sample.header.thread, &mut sample.header.weight_ns);
+            let (id, weight_ns) = (sample.header.thread, &mut sample.header.value);
             let process = self.processes.get_mut(&sample.author.image);
             let Some(thread) = process.and_then(|it| it.threads.get_mut(it.tids.get(&id)?)) else {
                 return true;
@@ -224,9 +224,9 @@ fn announce(image: u64, (pid, tid): (u32, u32), is_watched: bool, spool: Spool) 
         return None;
     }
     let (author, thread) = (Author { image, time_ns: monotonic_ns() }, spool.control().new_id());
-    spool.write_fact(author, Fact::Thread { thread, tid }, [&name[..]].into_iter());
+    spool.write_record(author, Record::Thread { thread, tid }, [&name[..]].into_iter());
     if is_watched {
-        spool.write_fact(author, Fact::Mark { thread, cpu_ns: None }, std::iter::empty());
+        spool.write_record(author, Record::Mark { thread, cpu_ns: None }, std::iter::empty());
     }
     Some(thread)
 }

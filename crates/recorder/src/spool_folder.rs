@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{FallocateFlags, FlockOperation, fallocate, fcntl_lock, statvfs};
 use rustix::process::{Resource, geteuid, getrlimit};
 use rustix::thread::futex;
-use softstep_entry::environment::MAX_SPOOL_PATH;
+use softstep_launch::environment::MAX_SPOOL_PATH;
 use softstep_spool::{MAX_BYTES, MIN_BYTES, Spool};
 
 use crate::Threads;

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
-use softstep_entry::gvisor;
+use softstep_launch::kernel::gvisor;
 
 pub const MILLISECOND: u64 = 1_000_000;
 pub const SECOND: u64 = 1_000_000_000;

@@ -15,7 +15,6 @@ pub mod pypy;
 mod read;
 pub mod ruby;
 
-pub use elf::dynamic_symbol;
 pub use memo::{Memo, mix};
 pub use names::Names;
 pub use read::is_thread;

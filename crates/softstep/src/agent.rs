@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use softstep_entry::table::{self, Finder, MAX_LABEL_BYTES, ScopeOptions, Table};
+use softstep_abi::table::{self, Finder, MAX_LABEL_BYTES, ScopeOptions, Table};
 use softstep_recorder::Server;
 use softstep_spool::Format;
 

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::{fs, io};
 
-use softstep_entry::table::{THIS_THREAD, WALL};
+use softstep_abi::table::{THIS_THREAD, WALL};
 
 use crate::{Profile, agent};
 

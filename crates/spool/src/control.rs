@@ -2,8 +2,8 @@
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-/// Changes with every change to the layout or the records, so that unlike builds never talk.
-const MAGIC: u64 = u64::from_le_bytes(*b"sspool06");
+/// Changes with every change to the layout or the entries, so that unlike builds never talk.
+const MAGIC: u64 = u64::from_le_bytes(*b"sspool07");
 
 /// The control page. Any process in the tree can write any of it, so no value may be trusted
 /// further than a wrong profile.
@@ -23,7 +23,7 @@ pub struct Control {
     pub namespace: AtomicU64,
     /// The process that each agent must allow to look at it, or 0 where none has to be named.
     pub observer_pid: AtomicU64,
-    /// The recorder's own process id. It holds a record lock on the spool.
+    /// The recorder's own process id. It holds an record lock on the spool.
     pub recorder_pid: AtomicU64,
     /// Non-zero once the recorder has gone for good: agents stop, and follow no more programs.
     pub finished: AtomicU64,
@@ -34,16 +34,16 @@ pub struct Control {
     pub dropped_samples: AtomicU64,
     /// The time that those samples stood for.
     pub dropped_ns: AtomicU64,
-    /// Facts that found no room.
-    pub dropped_facts: AtomicU64,
+    /// Records that found no room.
+    pub dropped_records: AtomicU64,
     /// The time up to which the tree has spent its allowance for opening perf events.
     pub perf_allowance_ns: AtomicU64,
-    /// One more than the number of the file block that holds the staged records, or 0.
+    /// One more than the number of the file block that holds the staged entries, or 0.
     pub(crate) staged_block: AtomicU64,
     /// A futex on which the recorder sleeps.
     pub doorbell: AtomicU32,
-    /// Non-zero while the recorder reads seldom, so that the next fact has to wake it.
-    pub is_dozing: AtomicU32,
+    /// Non-zero while the recorder reads seldom, so that the next record has to wake it.
+    pub is_idle: AtomicU32,
     /// What `softstep pgo` needs.
     pub counting: crate::Counting,
     /// Counts the requests to write all that has been asked for.

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-/// The most memory that one [`Fact::Piece`](crate::Fact::Piece) carries.
+/// The most memory that one [`Record::Piece`](crate::Record::Piece) carries.
 pub const PIECE_BYTES: usize = 1024;
 
 /// What the kernel leaves in a robust futex whose owner has died.
@@ -15,7 +15,7 @@ pub struct Counting {
     pub lifeline: AtomicU32,
     /// A futex that counts the recorder's passes over the spool.
     pub passes: AtomicU32,
-    /// How many more pieces may be sent before the next pass. It keeps room for other facts.
+    /// How many more pieces may be sent before the next pass. It keeps room for other records.
     pub allowance: AtomicU32,
 }
 

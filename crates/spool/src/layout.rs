@@ -17,7 +17,7 @@ const CONTROL_WORDS: usize = 128;
 const CURSOR_WORDS: usize = size_of::<Cursors>() / 8;
 /// Room for three of the deepest stacks.
 const LONGEST_LANE_WORDS: usize = 8 << 10;
-/// One lane in this many is for facts.
+/// One lane in this many is for records.
 const GROUP: usize = 4;
 
 const _: () = assert!(size_of::<Control>() <= CONTROL_WORDS * 8);
@@ -27,7 +27,7 @@ const _: () = assert!(size_of::<Control>() <= CONTROL_WORDS * 8);
 pub(crate) struct Cursors {
     /// The id of the image that is writing, or 0.
     pub holder: AtomicU64,
-    /// The end of the last whole record. Storing it is what makes a record count.
+    /// The end of the last whole entry. Storing it is what makes an entry count.
     pub head: AtomicU64,
     /// The end of what is safely in the file. Room before it may be written again.
     pub tail: AtomicU64,
@@ -53,10 +53,10 @@ impl Lane<'_> {
     }
 }
 
-/// Samples have lanes apart from facts, so that a flood of them never costs a name or a process.
+/// Samples have lanes apart from records, so that a flood of them never costs a name or a process.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Class {
-    Fact,
+    Record,
     Sample,
 }
 
@@ -109,14 +109,15 @@ impl<'a> Spool<'a> {
     }
 
     pub(crate) fn lanes(&self, class: Class) -> Range<usize> {
-        let (all_for_facts, usable_for_facts) = (self.cursors.len() / GROUP, self.usable / GROUP);
+        let (all_for_records, usable_for_records) =
+            (self.cursors.len() / GROUP, self.usable / GROUP);
         let usable_for_samples = match self.usable == self.cursors.len() {
-            true => self.usable - all_for_facts,
-            false => usable_for_facts * (GROUP - 1),
+            true => self.usable - all_for_records,
+            false => usable_for_records * (GROUP - 1),
         };
         match class {
-            Class::Fact => 0..usable_for_facts,
-            Class::Sample => all_for_facts..all_for_facts + usable_for_samples,
+            Class::Record => 0..usable_for_records,
+            Class::Sample => all_for_records..all_for_records + usable_for_samples,
         }
     }
 

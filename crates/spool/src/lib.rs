@@ -1,18 +1,18 @@
 //! Internal to softstep: the shared memory between the agent and the recorder.
 //!
 //! A spool is a [`Control`] page and a row of lanes, each a ring of 64-bit words. A writer holds
-//! a lane only while it copies one record in, and tries the next lane rather than wait, so idle
+//! a lane only while it copies one entry in, and tries the next lane rather than wait, so idle
 //! threads and dead processes hold no room. `docs/spool.md` describes the layout and the protocol.
 
 #![cfg_attr(not(test), no_std)]
 
 mod control;
 mod counting;
-mod fact;
 mod layout;
 mod opening;
 #[cfg(feature = "reader")]
 mod reader;
+mod record;
 mod sample;
 mod writer;
 
@@ -21,10 +21,10 @@ extern crate alloc;
 
 pub use control::{Arguments, Control, Options};
 pub use counting::{Counting, PIECE_BYTES};
-pub use fact::{Fact, Format, Language, Limit, MAX_TEXT_BYTES, Obstacle, UNNAMED_NAMESPACE};
 pub use layout::{MAX_BYTES, MIN_BYTES, Spool};
 pub use opening::{Opening, is_transient};
 #[cfg(feature = "reader")]
-pub use reader::{Batch, FactRecord, Reader, SampleRecord};
-pub use sample::{End, Frame, MAX_FRAMES, MAX_MODULES, SampleHeader, StackBuffer, Tier};
+pub use reader::{Batch, Reader, RecordEntry, SampleEntry};
+pub use record::{Format, Language, Limit, MAX_TEXT_BYTES, Obstacle, Record, UNNAMED_NAMESPACE};
+pub use sample::{End, Frame, MAX_FRAMES, MAX_MODULES, Measure, SampleHeader, StackBuffer, Tier};
 pub use writer::Author;

@@ -1,32 +1,32 @@
-//! Takes records out of a spool that anyone may have scribbled on. Words are copied out before
+//! Takes entries out of a spool that anyone may have scribbled on. Words are copied out before
 //! they are looked at, every length and index is checked, and nonsense is counted and skipped.
 
 use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use crate::fact::Word;
 use crate::layout::Class;
+use crate::record::Word;
 use crate::writer::PREFIX_WORDS;
-use crate::{Author, End, Fact, Frame, MAX_FRAMES, SampleHeader, Spool};
+use crate::{Author, End, Frame, MAX_FRAMES, Measure, Record, SampleHeader, Spool};
 
-/// How often to look for a moment at which no fact is being added.
+/// How often to look for a moment at which no record is being added.
 const SNAPSHOT_TRIES: usize = 64;
 
-/// A fact, as read.
+/// A record, as read.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FactRecord {
+pub struct RecordEntry {
     /// Who wrote it, and when.
     pub author: Author,
     /// What it says.
-    pub fact: Fact,
+    pub body: Record,
     /// Its text.
     pub text: Vec<u8>,
 }
 
 /// A sample, as read.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SampleRecord {
+pub struct SampleEntry {
     /// Who wrote it, and when.
     pub author: Author,
     /// What it says apart from its stack.
@@ -34,43 +34,45 @@ pub struct SampleRecord {
     frames: Range<usize>,
 }
 
-/// What one pass over the spool found. A fact that was written before a record in the batch is in
+/// What one pass over the spool found. A record that was written before an entry in the batch is in
 /// this batch or an earlier one.
 #[derive(Debug, Default)]
 pub struct Batch {
-    /// How many modules had been handed over when the pass began. It has all their facts.
+    /// How many modules had been handed over when the pass began. It has all their records.
     pub modules_asked: u32,
-    /// The facts, oldest first.
-    pub facts: Vec<FactRecord>,
+    /// The records, oldest first.
+    pub records: Vec<RecordEntry>,
     /// The samples, oldest first.
-    pub samples: Vec<SampleRecord>,
-    /// How many records, or runs of records, made no sense.
+    pub samples: Vec<SampleEntry>,
+    /// How many entries, or runs of entries, made no sense.
     pub malformed: u64,
     frames: Vec<Frame>,
 }
 
 impl Batch {
     /// The stack of one of this batch's samples, leaf first.
-    pub fn stack(&self, sample: &SampleRecord) -> &[Frame] {
+    pub fn stack(&self, sample: &SampleEntry) -> &[Frame] {
         &self.frames[sample.frames.clone()]
     }
 
-    fn add_fact(&mut self, author: Author, body: &[u64]) -> Option<()> {
+    fn add_record(&mut self, author: Author, body: &[u64]) -> Option<()> {
         let mut words = body.iter().copied();
-        let fact = Fact::decode(&mut words)?;
+        let record = Record::decode(&mut words)?;
         let length = usize::try_from(words.next()?).ok()?;
         if length.div_ceil(8) != words.len() {
             return None;
         }
         let text = words.flat_map(u64::to_le_bytes).take(length).collect();
-        self.facts.push(FactRecord { author, fact, text });
+        self.records.push(RecordEntry { author, body: record, text });
         Some(())
     }
 
     fn add_sample(&mut self, author: Author, body: &[u64]) -> Option<()> {
-        let (&[thread, weight_ns, labels, shape], rest) = body.split_first_chunk()?;
+        let (&[thread, value, labels, shape], rest) = body.split_first_chunk()?;
         let end = End::from_word(shape & 0xff)?;
-        let (modules, words) = rest.split_at_checked(usize::try_from(shape >> 9).ok()?)?;
+        let measure = Measure::from_word(shape >> 16 & 0xff)?;
+        let refused = bool::from_word(shape >> 8 & 0xff)?;
+        let (modules, words) = rest.split_at_checked(usize::try_from(shape >> 24).ok()?)?;
         if words.len() > MAX_FRAMES + 1 {
             return None;
         }
@@ -78,8 +80,8 @@ impl Batch {
         for &word in words {
             self.frames.push(Frame::decode(word, modules)?);
         }
-        let header = SampleHeader { thread, weight_ns, labels, refused: shape >> 8 & 1 == 1, end };
-        self.samples.push(SampleRecord { author, header, frames: start..self.frames.len() });
+        let header = SampleHeader { thread, measure, value, labels, refused, end };
+        self.samples.push(SampleEntry { author, header, frames: start..self.frames.len() });
         Some(())
     }
 }
@@ -106,9 +108,9 @@ impl Reader {
         reader
     }
 
-    /// Replaces the contents of `batch` with every record that has not been read yet.
+    /// Replaces the contents of `batch` with every entry that has not been read yet.
     pub fn read(&mut self, spool: Spool, batch: &mut Batch) {
-        batch.facts.clear();
+        batch.records.clear();
         batch.samples.clear();
         batch.frames.clear();
         batch.malformed = 0;
@@ -117,23 +119,23 @@ impl Reader {
         let heads = |class| -> Vec<u64> {
             spool.lanes(class).map(|index| spool.lane(index).cursors.head.load(Acquire)).collect()
         };
-        // Samples first, so that the facts which they depend on are in view too.
+        // Samples first, so that the records which they depend on are in view too.
         let sample_heads = heads(Class::Sample);
-        let mut fact_heads = heads(Class::Fact);
+        let mut record_heads = heads(Class::Record);
         for _ in 0..SNAPSHOT_TRIES {
-            if core::mem::replace(&mut fact_heads, heads(Class::Fact)) == fact_heads {
+            if core::mem::replace(&mut record_heads, heads(Class::Record)) == record_heads {
                 break;
             }
         }
-        for (class, heads) in [(Class::Fact, fact_heads), (Class::Sample, sample_heads)] {
+        for (class, heads) in [(Class::Record, record_heads), (Class::Sample, sample_heads)] {
             for (index, head) in spool.lanes(class).zip(heads) {
                 if self.read_lane(spool, class, index, head, batch).is_none() {
                     batch.malformed += 1;
                 }
             }
         }
-        batch.facts.sort_by_key(|record| record.author.time_ns);
-        batch.samples.sort_by_key(|record| record.author.time_ns);
+        batch.records.sort_by_key(|entry| entry.author.time_ns);
+        batch.samples.sort_by_key(|entry| entry.author.time_ns);
     }
 
     fn read_lane(
@@ -152,12 +154,12 @@ impl Reader {
 
         let mut rest = &self.words[..];
         while let Some(&length) = rest.first() {
-            let record;
-            (record, rest) = rest.split_at_checked(usize::try_from(length).ok()?)?;
-            let (&[_, time_ns, image], body) = record.split_first_chunk::<PREFIX_WORDS>()?;
+            let entry;
+            (entry, rest) = rest.split_at_checked(usize::try_from(length).ok()?)?;
+            let (&[_, time_ns, image], body) = entry.split_first_chunk::<PREFIX_WORDS>()?;
             let author = Author { image, time_ns };
             let added = match class {
-                Class::Fact => batch.add_fact(author, body),
+                Class::Record => batch.add_record(author, body),
                 Class::Sample => batch.add_sample(author, body),
             };
             batch.malformed += u64::from(added.is_none());
@@ -167,7 +169,7 @@ impl Reader {
 
     /// Whether so much has been read and not released that writers may soon lack room.
     pub fn holds_much(&self, spool: Spool) -> bool {
-        [Class::Fact, Class::Sample].into_iter().any(|class| {
+        [Class::Record, Class::Sample].into_iter().any(|class| {
             let lanes = spool.lanes(class);
             let capacity = spool.lane(0).capacity() * lanes.len() as u64;
             let held = lanes.map(|index| {
@@ -193,7 +195,7 @@ impl Reader {
         }
     }
 
-    /// Frees the lanes whose holders were killed in the middle of a record.
+    /// Frees the lanes whose holders were killed in the middle of an entry.
     pub fn free_lanes_of_the_dead(&self, spool: Spool, has_ended: impl Fn(u64) -> bool) {
         for index in 0..self.positions.len() {
             let holder = &spool.lane(index).cursors.holder;

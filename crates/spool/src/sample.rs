@@ -1,6 +1,6 @@
 //! The layout of a sample, and the buffer in which a handler gathers its stack.
 
-use crate::fact::word_enum;
+use crate::record::word_enum;
 
 /// A stack is whole up to this depth. A deeper one keeps half as many frames at each end.
 pub const MAX_FRAMES: usize = 2048;
@@ -75,13 +75,23 @@ impl Tier {
     }
 }
 
+word_enum! {
+    /// What a sample's value counts.
+    Measure {
+        /// Nanoseconds of CPU time.
+        Time,
+    }
+}
+
 /// What a sample says apart from its stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SampleHeader {
     /// The thread's id.
     pub thread: u64,
-    /// The CPU time that it stands for.
-    pub weight_ns: u64,
+    /// What it measures.
+    pub measure: Measure,
+    /// How much of that measure it stands for.
+    pub value: u64,
     /// The key of the thread's labels, or 0.
     pub labels: u64,
     /// Whether the process's filter refused it.
@@ -104,7 +114,7 @@ pub enum Frame {
     Generated(u64),
     /// A frame of an interpreter or a virtual machine.
     Runtime {
-        /// The id that a [`Fact::Function`](crate::Fact::Function) names, sooner or later. It has
+        /// The id that a [`Record::Function`](crate::Record::Function) names, sooner or later. It has
         /// 36 bits.
         function: u64,
         /// The line, or 0. One past 20 bits is stored as 0.

@@ -1,16 +1,16 @@
-//! Puts records into a spool. It takes no lock that it would wait for, makes no system call, and
+//! Puts entries into a spool. It takes no lock that it would wait for, makes no system call, and
 //! may interrupt itself, so it is fit for a signal handler.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::fact::Word;
 use crate::layout::{Class, Lane};
-use crate::{Fact, MAX_TEXT_BYTES, SampleHeader, Spool, StackBuffer};
+use crate::record::Word;
+use crate::{MAX_TEXT_BYTES, Measure, Record, SampleHeader, Spool, StackBuffer};
 
-/// Every record starts with its length in words, its time and its image.
+/// Every entry starts with its length in words, its time and its image.
 pub(crate) const PREFIX_WORDS: usize = 3;
 
-/// Who writes a record, and when.
+/// Who writes an entry, and when.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Author {
     /// The image's id, which is never 0.
@@ -19,7 +19,7 @@ pub struct Author {
     pub time_ns: u64,
 }
 
-/// A lane that is held, with room for the record that is being written.
+/// A lane that is held, with room for the entry that is being written.
 struct Claim<'a> {
     lane: Lane<'a>,
     position: u64,
@@ -44,12 +44,14 @@ impl Spool<'_> {
     /// Stores a sample, or counts it as dropped and returns false.
     pub fn write_sample(&self, author: Author, header: SampleHeader, stack: &StackBuffer) -> bool {
         let (modules, runs) = (stack.modules(), stack.runs());
-        let shape =
-            (modules.len() as u64) << 9 | header.refused.to_word() << 8 | header.end.to_word();
-        let fields = [header.thread, header.weight_ns, header.labels, shape];
+        let shape = (modules.len() as u64) << 24
+            | header.measure.to_word() << 16
+            | header.refused.to_word() << 8
+            | header.end.to_word();
+        let fields = [header.thread, header.value, header.labels, shape];
         let words = fields.len() + modules.len() + runs.iter().map(|run| run.len()).sum::<usize>();
         let Some(mut claim) = self.claim(Class::Sample, author, header.thread, words) else {
-            self.count_dropped_sample(header.weight_ns);
+            self.count_dropped_sample(header.measure, header.value);
             return false;
         };
         claim.put(&fields);
@@ -60,27 +62,30 @@ impl Spool<'_> {
     }
 
     /// Counts a sample that could not be stored.
-    pub fn count_dropped_sample(&self, weight_ns: u64) {
+    pub fn count_dropped_sample(&self, measure: Measure, value: u64) {
         self.control().dropped_samples.fetch_add(1, Relaxed);
-        self.control().dropped_ns.fetch_add(weight_ns, Relaxed);
+        let total = match measure {
+            Measure::Time => &self.control().dropped_ns,
+        };
+        total.fetch_add(value, Relaxed);
     }
 
-    /// Stores a fact whose text is `parts` joined, or counts it as dropped and returns false.
-    pub fn write_fact<'t>(
+    /// Stores a record whose text is `parts` joined, or counts it as dropped and returns false.
+    pub fn write_record<'t>(
         &self,
         author: Author,
-        fact: Fact,
+        record: Record,
         parts: impl Iterator<Item = &'t [u8]> + Clone,
     ) -> bool {
         // Half a lane at most, so that a long text is cut rather than dropped in a small spool.
         let longest = MAX_TEXT_BYTES.min(self.lane(0).capacity() as usize * 4);
         let mut bytes = parts.flatten().copied().take(longest);
         let length = bytes.clone().count();
-        fact.encode(|fields| {
+        record.encode(|fields| {
             let words = fields.len() + 1 + length.div_ceil(8);
             // The first lane is beside the control page, so a brief process touches little else.
-            let Some(mut claim) = self.claim(Class::Fact, author, 0, words) else {
-                self.control().dropped_facts.fetch_add(1, Relaxed);
+            let Some(mut claim) = self.claim(Class::Record, author, 0, words) else {
+                self.control().dropped_records.fetch_add(1, Relaxed);
                 return false;
             };
             claim.put(fields);

@@ -8,8 +8,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use softstep_spool::{
-    Author, Batch, End, Fact, Frame, MAX_FRAMES, MAX_MODULES, MAX_TEXT_BYTES, MIN_BYTES, Reader,
-    SampleHeader, Spool, StackBuffer,
+    Author, Batch, End, Frame, MAX_FRAMES, MAX_MODULES, MAX_TEXT_BYTES, MIN_BYTES, Measure, Reader,
+    Record, SampleHeader, Spool, StackBuffer,
 };
 
 fn memory(bytes: usize) -> Vec<AtomicU64> {
@@ -23,7 +23,14 @@ fn buffer(frames: impl IntoIterator<Item = Frame>) -> StackBuffer {
 }
 
 fn header(thread: u64, weight_ns: u64) -> SampleHeader {
-    SampleHeader { thread, weight_ns, labels: 0, refused: false, end: End::Root }
+    SampleHeader {
+        thread,
+        measure: Measure::Time,
+        value: weight_ns,
+        labels: 0,
+        refused: false,
+        end: End::Root,
+    }
 }
 
 fn read(reader: &mut Reader, spool: Spool) -> Batch {
@@ -32,38 +39,38 @@ fn read(reader: &mut Reader, spool: Spool) -> Batch {
     batch
 }
 
-/// The stack that goes with a serial number, so that a torn record shows.
+/// The stack that goes with a serial number, so that a torn entry shows.
 fn stack_for(serial: u64) -> impl Iterator<Item = Frame> {
     (0..serial % 40).map(move |depth| Frame::Native { module: serial + depth % 3, address: depth })
 }
 
-/// Writes a fact or a sample whose time is `serial`, and says whether it found room.
+/// Writes a record or a sample whose time is `serial`, and says whether it found room.
 fn write(spool: Spool, image: u64, serial: u64) -> bool {
     let author = Author { image, time_ns: serial };
     if serial.is_multiple_of(4) {
-        let fact = Fact::Thread { thread: serial, tid: 1 };
-        spool.write_fact(author, fact, iter::once(serial.to_string().as_bytes()))
+        let record = Record::Thread { thread: serial, tid: 1 };
+        spool.write_record(author, record, iter::once(serial.to_string().as_bytes()))
     } else {
         spool.write_sample(author, header(image, 10), &buffer(stack_for(serial)))
     }
 }
 
-/// The serial numbers in a batch of records from `write`, each checked to be whole.
+/// The serial numbers in a batch of entries from `write`, each checked to be whole.
 fn serials(batch: &Batch) -> Vec<u64> {
     assert_eq!(batch.malformed, 0);
-    let facts = batch.facts.iter().map(|record| {
-        assert_eq!(record.text, record.author.time_ns.to_string().as_bytes());
-        record.author.time_ns
+    let records = batch.records.iter().map(|entry| {
+        assert_eq!(entry.text, entry.author.time_ns.to_string().as_bytes());
+        entry.author.time_ns
     });
-    let samples = batch.samples.iter().map(|record| {
-        assert!(stack_for(record.author.time_ns).eq(batch.stack(record).iter().copied()));
-        record.author.time_ns
+    let samples = batch.samples.iter().map(|entry| {
+        assert!(stack_for(entry.author.time_ns).eq(batch.stack(entry).iter().copied()));
+        entry.author.time_ns
     });
-    facts.chain(samples).collect()
+    records.chain(samples).collect()
 }
 
 fn dropped(spool: Spool) -> u64 {
-    spool.control().dropped_facts.load(Relaxed) + spool.control().dropped_samples.load(Relaxed)
+    spool.control().dropped_records.load(Relaxed) + spool.control().dropped_samples.load(Relaxed)
 }
 
 fn frame() -> impl Strategy<Value = Frame> {
@@ -118,7 +125,7 @@ proptest! {
         let mut reader = Reader::new(spool, 0);
         for ([image, time_ns, thread, weight_ns, labels], end, frames) in samples {
             let author = Author { image: image.max(1), time_ns };
-            let header = SampleHeader { thread, weight_ns, labels, refused: labels % 2 == 1, end: End::from_index(end).unwrap() };
+            let header = SampleHeader { thread, measure: Measure::Time, value: weight_ns, labels, refused: labels % 2 == 1, end: End::from_index(end).unwrap() };
             prop_assert!(spool.write_sample(author, header, &buffer(frames.clone())));
             let batch = read(&mut reader, spool);
             reader.release(spool);
@@ -128,21 +135,21 @@ proptest! {
     }
 
     #[test]
-    fn facts_come_back_as_written(
+    fn records_come_back_as_written(
         status: u8,
         cpu_ns in proptest::option::of(0..u64::MAX),
         parts in vec(vec(any::<u8>(), 0..3000), 0..5),
     ) {
         let memory = memory(1 << 20);
         let spool = Spool::over(&memory).unwrap();
-        let fact = Fact::Exiting { status, cpu_ns, children_cpu_ns: None };
+        let record = Record::Exiting { status, cpu_ns, children_cpu_ns: None };
         let author = Author { image: 3, time_ns: 4 };
-        prop_assert!(spool.write_fact(author, fact, parts.iter().map(Vec::as_slice)));
+        prop_assert!(spool.write_record(author, record, parts.iter().map(Vec::as_slice)));
         let batch = read(&mut Reader::new(spool, 0), spool);
         let mut text = parts.concat();
         text.truncate(MAX_TEXT_BYTES);
-        let [record] = &batch.facts[..] else { panic!("{batch:?}") };
-        prop_assert_eq!((record.author, record.fact, &record.text), (author, fact, &text));
+        let [entry] = &batch.records[..] else { panic!("{batch:?}") };
+        prop_assert_eq!((entry.author, entry.body, &entry.text), (author, record, &text));
     }
 
     #[test]
@@ -225,7 +232,7 @@ proptest! {
             }
             let batch = read(&mut reader, spool);
             let frames = batch.samples.iter().map(|sample| batch.stack(sample).len() * 8);
-            let texts = batch.facts.iter().map(|record| record.text.len());
+            let texts = batch.records.iter().map(|entry| entry.text.len());
             prop_assert!(frames.chain(texts).sum::<usize>() <= MIN_BYTES);
             reader.holds_much(spool);
             reader.stage(spool, round);
@@ -272,7 +279,7 @@ fn concurrent_writers_are_each_read_once_or_counted_as_dropped() {
 }
 
 #[test]
-fn a_fact_is_never_read_after_a_record_that_followed_it() {
+fn a_record_is_never_read_after_an_entry_that_followed_it() {
     let memory = memory(4 << 20);
     let spool = Spool::over(&memory).unwrap();
     let mut reader = Reader::new(spool, 0);
@@ -288,17 +295,17 @@ fn a_fact_is_never_read_after_a_record_that_followed_it() {
         }
     });
     assert_eq!(batch_of.len(), 6000);
-    let mut latest_fact = 0;
+    let mut latest_record = 0;
     for (serial, number) in batch_of {
-        assert!(number >= latest_fact, "record {serial} overtook a fact");
+        assert!(number >= latest_record, "entry {serial} overtook a record");
         if serial.is_multiple_of(4) {
-            latest_fact = number;
+            latest_record = number;
         }
     }
 }
 
 #[test]
-fn a_flood_of_samples_is_counted_and_costs_no_fact() {
+fn a_flood_of_samples_is_counted_and_costs_no_record() {
     let memory = memory(MIN_BYTES);
     let spool = Spool::over(&memory).unwrap();
     let refused = (0..1000).filter(|_| !write(spool, 1, 1)).count() as u64;
@@ -308,18 +315,19 @@ fn a_flood_of_samples_is_counted_and_costs_no_fact() {
 }
 
 #[test]
-fn a_writer_that_dies_in_a_record_leaves_none_of_it_and_its_lane_is_freed() {
+fn a_writer_that_dies_in_an_entry_leaves_none_of_it_and_its_lane_is_freed() {
     let memory = memory(MIN_BYTES);
     let spool = Spool::over(&memory).unwrap();
     let mut reader = Reader::new(spool, 0);
     // The text is gone through twice: to measure it, and then to copy it while the lane is held.
     let passes = AtomicU64::new(0);
     let text = iter::once(&b"lost"[..]).inspect(|_| assert_eq!(passes.fetch_add(1, Relaxed), 0));
-    let (author, fact) = (Author { image: 7, time_ns: 0 }, Fact::LaunchFailed { pid: 1 });
-    thread::scope(|scope| scope.spawn(|| spool.write_fact(author, fact, text)).join()).unwrap_err();
+    let (author, record) = (Author { image: 7, time_ns: 0 }, Record::LaunchFailed { pid: 1 });
+    thread::scope(|scope| scope.spawn(|| spool.write_record(author, record, text)).join())
+        .unwrap_err();
 
     reader.free_lanes_of_the_dead(spool, |image| image != 7);
-    assert!(!write(spool, 1, 4), "the smallest spool has one lane for facts");
+    assert!(!write(spool, 1, 4), "the smallest spool has one lane for records");
     reader.free_lanes_of_the_dead(spool, |image| image == 7);
     assert!(write(spool, 1, 8));
     assert_eq!(serials(&read(&mut reader, spool)), [8]);

@@ -14,6 +14,7 @@ mod x86_64;
 
 pub use cache::RuleCache;
 pub use debug_frame::DebugFrame;
-pub use target::{Extent, Memory, Module, Target};
+pub use softstep_elf::Memory;
+pub use target::{Extent, Module, Target};
 pub use walk::{walk, walk_with_registers};
 pub use x86_64::{Registers, interrupted_by_signal, is_signal_return, system_call_number};

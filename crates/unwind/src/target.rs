@@ -1,14 +1,9 @@
 //! What the walker needs to know about the program.
 
+use softstep_elf::Memory;
 use softstep_spool::{End, Frame};
 
 use crate::{DebugFrame, Registers};
-
-/// Memory that may not be readable.
-pub trait Memory {
-    /// The eight bytes at `address`, which need not be aligned.
-    fn word(&self, address: u64) -> Option<u64>;
-}
 
 /// An ELF file as it is loaded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

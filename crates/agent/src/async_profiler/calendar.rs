@@ -2,7 +2,7 @@
 
 use core::ffi::c_char;
 
-use softstep_entry::async_profiler::Time;
+use softstep_abi::async_profiler::Time;
 
 use crate::interpose::next;
 use crate::sys;

@@ -2,7 +2,7 @@
 
 use core::ffi::CStr;
 
-use softstep_entry::search::{MAX_PATH, join};
+use softstep_launch::search::{MAX_PATH, join};
 
 use super::calendar;
 use super::failure::{Failure, Kind, Result};

@@ -2,8 +2,8 @@
 
 use core::ffi::{CStr, c_char, c_int};
 
-use softstep_entry::async_profiler::Options;
-use softstep_entry::search::{MAX_PATH, join};
+use softstep_abi::async_profiler::Options;
+use softstep_launch::search::{MAX_PATH, join};
 
 use super::bytes::Bytes;
 use crate::interpose::next;

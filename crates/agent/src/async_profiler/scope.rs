@@ -2,9 +2,9 @@
 
 use core::ffi::{CStr, c_int};
 
-use softstep_entry::async_profiler::{Event, Options, Output};
-use softstep_entry::search::MAX_PATH;
-use softstep_entry::table::{CHOSEN_THREADS, NO_FILE, RESUME, ScopeOptions, WALL};
+use softstep_abi::async_profiler::{Event, Options, Output};
+use softstep_abi::table::{CHOSEN_THREADS, NO_FILE, RESUME, ScopeOptions, WALL};
+use softstep_launch::search::MAX_PATH;
 use softstep_spool::Format;
 
 use super::bytes::Bytes;

@@ -5,9 +5,9 @@ use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use libc::pthread_t;
-use softstep_entry::async_profiler::{Action, Options, Output};
-use softstep_entry::search::{MAX_PATH, join};
-use softstep_entry::table::VERSION;
+use softstep_abi::async_profiler::{Action, Options, Output};
+use softstep_abi::table::VERSION;
+use softstep_launch::search::{MAX_PATH, join};
 
 use super::bytes::{Bytes, c_text};
 use super::failure::{Failure, Kind, Result};

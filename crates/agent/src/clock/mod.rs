@@ -231,9 +231,9 @@ impl Clocks {
         }
         if !has_timer && self.perf.get() == Perf::Off {
             self.period_ns.set(0);
-            return process::tell_limit(Limit::ThreadWithoutClock);
+            return process::emit_limit(Limit::ThreadWithoutClock);
         } else if !has_timer {
-            process::tell_limit(Limit::ThreadWithoutTimer);
+            process::emit_limit(Limit::ThreadWithoutTimer);
         }
         self.origin_ns.set(precise_cpu_ns());
         self.last_timer_tick_ns.set(now_ns);
@@ -260,7 +260,7 @@ impl Clocks {
         let is_kernel_old = control.options().user_time_only;
         let for_io_uring = self.waits_in_io_uring.get() || USES_IO_URING.load(Relaxed);
         if for_io_uring && !is_kernel_old {
-            process::tell_limit(Limit::UserTimeOnly);
+            process::emit_limit(Limit::UserTimeOnly);
         }
         self.user_time_only.set(for_io_uring || is_kernel_old);
         let counts = match self.user_time_only.get() {
@@ -282,7 +282,7 @@ impl Clocks {
             Ok(number) => self.descriptors.set([Some(number), self.descriptors.get()[0]]),
             Err(error) => {
                 PERF_IS_DENIED.fetch_or(error == Errno(libc::EACCES), Relaxed);
-                process::tell_limit(match handles(thread).timer.exists() {
+                process::emit_limit(match handles(thread).timer.exists() {
                     true => Limit::ThreadWithoutPerf,
                     false => Limit::ThreadWithoutClock,
                 });
@@ -317,7 +317,7 @@ impl Clocks {
         self.stop(thread);
         let result = request();
         if result == 0 {
-            process::tell_limit(Limit::Traced);
+            process::emit_limit(Limit::Traced);
         } else {
             self.traced_tid.set(before);
             if was_listening && let Some(blocked) = Blocked::all() {

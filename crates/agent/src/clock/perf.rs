@@ -4,8 +4,8 @@
 use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use libc::{c_int, siginfo_t};
-use softstep_entry::calls::{F_SETOWN_EX, F_SETSIG};
-use softstep_entry::perf::{CLOSE_ON_EXEC, TaskClock};
+use softstep_launch::kernel::calls::{F_SETOWN_EX, F_SETSIG};
+use softstep_launch::kernel::perf::{CLOSE_ON_EXEC, TaskClock};
 
 use crate::signals::TICK_SIGNAL;
 use crate::sys::file::{self, Descriptor, Inherit};

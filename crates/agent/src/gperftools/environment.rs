@@ -4,7 +4,7 @@ use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_int};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use softstep_entry::search::{MAX_PATH, join};
+use softstep_launch::search::{MAX_PATH, join};
 
 use super::{NO_OPTIONS, with_profiler};
 use crate::api::active;

@@ -10,7 +10,7 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::AtomicI32;
 
 pub use environment::start_from_environment;
-use softstep_entry::table::{ACROSS_EXEC, ACROSS_FORK, Filter, ScopeOptions, WALL};
+use softstep_abi::table::{ACROSS_EXEC, ACROSS_FORK, Filter, ScopeOptions, WALL};
 use softstep_spool::Format;
 
 use crate::api::{active, is_own_copy_active};

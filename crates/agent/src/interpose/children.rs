@@ -1,17 +1,17 @@
 //! How processes end: what a parent learns by waiting, and exits that skip the exit hooks.
 
 use libc::{c_int, id_t, idtype_t, pid_t, rusage, siginfo_t};
-use softstep_spool::Fact;
+use softstep_spool::Record;
 
 use super::{interpose, next};
 use crate::loader::Symbol;
 use crate::{module_files, process, sys};
 
-fn tell_reaped(pid: pid_t, status: c_int, usage: Option<&rusage>) {
+fn emit_reaped(pid: pid_t, status: c_int, usage: Option<&rusage>) {
     if pid > 0 && (libc::WIFEXITED(status) || libc::WIFSIGNALED(status)) {
         let cpu_ns = usage.map(sys::time::cpu_ns).filter(|&cpu_ns| cpu_ns != 0);
         let kernel_ns = usage.map(sys::time::kernel_ns);
-        process::tell(Fact::Reaped { pid: pid as u32, status: status as u32, cpu_ns, kernel_ns });
+        process::emit(Record::Reaped { pid: pid as u32, status: status as u32, cpu_ns, kernel_ns });
         module_files::await_recorder_for_child();
     }
 }
@@ -32,7 +32,7 @@ unsafe fn wait_with_usage(
     let pid = real(status, usage);
     if pid > 0 {
         // SAFETY: as the caller promises.
-        unsafe { tell_reaped(pid, *status, Some(&*usage)) };
+        unsafe { emit_reaped(pid, *status, Some(&*usage)) };
     }
     pid
 }
@@ -58,12 +58,12 @@ unsafe fn wait_for(pid: pid_t, status: *mut c_int, options: c_int) -> pid_t {
     }
 }
 
-fn tell_reaped_by_info(info: &siginfo_t) {
+fn emit_reaped_by_info(info: &siginfo_t) {
     // SAFETY: `waitid` fills in these fields, with zeroes if no child had changed.
     let (pid, status) = unsafe { (info.si_pid(), info.si_status()) };
     match info.si_code {
-        libc::CLD_EXITED => tell_reaped(pid, (status & 0xff) << 8, None),
-        libc::CLD_KILLED | libc::CLD_DUMPED => tell_reaped(pid, status, None),
+        libc::CLD_EXITED => emit_reaped(pid, (status & 0xff) << 8, None),
+        libc::CLD_KILLED | libc::CLD_DUMPED => emit_reaped(pid, status, None),
         _ => {}
     }
 }
@@ -82,18 +82,18 @@ interpose! {
     fn waitid(kind: idtype_t, id: id_t, info: *mut siginfo_t, options: c_int) -> c_int = |real| {
         let result = real(kind, id, info, options);
         if result == 0 && !info.is_null() {
-            tell_reaped_by_info(&*info);
+            emit_reaped_by_info(&*info);
         }
         result
     };
 
     fn _exit(status: c_int) -> () = |real| {
-        process::tell_exit(status);
+        process::emit_exit(status);
         real(status)
     };
 
     fn _Exit(status: c_int) -> () = |real| {
-        process::tell_exit(status);
+        process::emit_exit(status);
         real(status)
     };
 }

@@ -179,5 +179,5 @@ unsafe extern "C" fn execle() {
 /// a call that no wrapper saw.
 #[cfg_attr(not(test), unsafe(no_mangle))]
 extern "C" fn __asan_default_options() -> *const c_char {
-    softstep_entry::environment::ASAN_ANY_ORDER.as_ptr()
+    softstep_launch::environment::ASAN_ANY_ORDER.as_ptr()
 }

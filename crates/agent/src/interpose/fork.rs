@@ -1,7 +1,7 @@
 //! The ways of making a process that skip `pthread_atfork` hooks.
 
 use libc::{c_int, c_long, pid_t};
-use softstep_spool::{Control, Fact};
+use softstep_spool::{Control, Record};
 
 use super::{interpose, next};
 use crate::signals::gvisor;
@@ -34,7 +34,7 @@ impl Copying {
     pub fn finish(self, pid: c_long) {
         match (pid, self.nested_image) {
             (0, image) => start::in_copy(image),
-            (1.., Some(image)) => _ = process::tell(Fact::Nested { pid: pid as u32, image }),
+            (1.., Some(image)) => _ = process::emit(Record::Nested { pid: pid as u32, image }),
             _ => {}
         }
         if pid > 0 {

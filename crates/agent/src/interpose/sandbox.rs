@@ -1,7 +1,7 @@
 //! The calls by which a program restricts itself.
 
 use libc::{c_int, c_long, c_uint};
-use softstep_entry::calls::TIME_STAMP_COUNTER;
+use softstep_launch::kernel::calls::TIME_STAMP_COUNTER;
 
 use super::interpose;
 use crate::sys::signal::Blocked;

@@ -109,7 +109,7 @@ fn begin(thread: &'static Thread, stack_bytes: u64, first: u64) {
     match Blocked::all() {
         Some(mut blocked) => thread.begin(&mut blocked, StackExtent { low, high, first }),
         None => {
-            process::tell_limit(softstep_spool::Limit::ThreadWithoutClock);
+            process::emit_limit(softstep_spool::Limit::ThreadWithoutClock);
             // SAFETY: the state was never installed, and `run` has copied what it needs.
             unsafe { thread.release() };
         }

@@ -8,12 +8,12 @@ use core::cell::Cell;
 use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use softstep_entry::arguments::kept;
-use softstep_entry::calls::word_to_text;
-use softstep_entry::environment::{self, Change, Wanted};
-use softstep_entry::program::Kind;
-use softstep_entry::search::join;
-use softstep_spool::{Fact, Obstacle};
+use softstep_launch::arguments::kept;
+use softstep_launch::environment::{self, Change, Wanted};
+use softstep_launch::kernel::calls::word_to_text;
+use softstep_launch::program::Kind;
+use softstep_launch::search::join;
+use softstep_spool::{Obstacle, Record};
 pub use strings::{Array, Strings};
 use target::{Buffers, Findings};
 pub use target::{Target, pid_behind, remember_agent_file};
@@ -235,11 +235,11 @@ impl Request {
                 // A `vfork` child has had no clock.
                 let cpu_ns =
                     if pid == process::pid() { sys::time::process_cpu_ns() } else { Some(0) };
-                announcement.tell(pid, sys::time::now_ns(), cpu_ns);
+                announcement.emit(pid, sys::time::now_ns(), cpu_ns);
             }
             real(variables);
             if let Some((_, pid)) = announced {
-                process::tell(Fact::LaunchFailed { pid });
+                process::emit(Record::LaunchFailed { pid });
             }
             sys::errno()
         };
@@ -260,7 +260,7 @@ impl Request {
             let before_ns = sys::time::now_ns();
             let spawned = real(variables);
             if let (Ok(Some(pid)), Some(announcement)) = (spawned, announcement) {
-                announcement.tell(pid, before_ns, Some(0));
+                announcement.emit(pid, before_ns, Some(0));
             }
             spawned.err().unwrap_or(0)
         };
@@ -277,13 +277,13 @@ struct Announcement {
 }
 
 impl Announcement {
-    fn tell(self, pid: u32, time_ns: u64, cpu_ns: Option<u64>) {
+    fn emit(self, pid: u32, time_ns: u64, cpu_ns: Option<u64>) {
         if let Some(spool) = process::spool() {
             let text = kept(self.arguments.bytes(), spool.control().options().arguments);
-            process::write_fact(
+            process::write_record(
                 spool,
                 time_ns,
-                Fact::Launching { pid, obstacle: self.obstacle, cpu_ns },
+                Record::Launching { pid, obstacle: self.obstacle, cpu_ns },
                 text,
             );
             // The recorder may sample it from outside.

@@ -4,8 +4,8 @@ use core::ffi::CStr;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use libc::{AT_FDCWD, c_int};
-use softstep_entry::program::{self, Executable, Kind};
-use softstep_entry::search::{self, MAX_PATH};
+use softstep_launch::program::{self, Executable, Kind};
+use softstep_launch::search::{self, MAX_PATH};
 use softstep_spool::Obstacle;
 
 use crate::sys::file::{self, Descriptor, Inherit};

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use softstep_entry::elf::{self, Header, Note, Segment};
+use softstep_elf::{self as elf, Header, Note, Segment};
 
 use super::{LinkMap, auxiliary};
 use crate::memory::Reader;

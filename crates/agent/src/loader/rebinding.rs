@@ -6,7 +6,7 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use softstep_entry::calls::READ_WRITE;
+use softstep_launch::kernel::calls::READ_WRITE;
 
 use super::{LinkMap, Object, next_definition, permanent};
 use crate::sys::gate::Permit;

@@ -8,8 +8,8 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicIsize, AtomicU8, AtomicU32, AtomicUsize};
 
 use libc::c_long;
-use softstep_entry::calls::CLONE_KEEPER;
-use softstep_spool::Fact;
+use softstep_launch::kernel::calls::CLONE_KEEPER;
+use softstep_spool::Record;
 
 use super::rights::Rights;
 use super::{is_wanted, modules, transfer};
@@ -113,7 +113,7 @@ pub fn start(_: &Blocked) {
         return;
     }
     match spawn() {
-        Some(pid) => transfer::tell(Fact::Kept { keeper: pid }, b""),
+        Some(pid) => transfer::emit(Record::KeeperStarted { keeper: pid }, b""),
         None => STATE.store(NONE, SeqCst),
     }
 }
@@ -221,8 +221,8 @@ extern "C" fn keep() {
         && !HAS_EXITED.load(Relaxed)
         && let Some(status) = status_of(descriptor)
     {
-        transfer::tell(
-            Fact::Reaped { pid: process::pid(), status, cpu_ns: None, kernel_ns: None },
+        transfer::emit(
+            Record::Reaped { pid: process::pid(), status, cpu_ns: None, kernel_ns: None },
             b"",
         );
     }

@@ -13,7 +13,7 @@ use core::ffi::{CStr, c_void};
 use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 use modules::Slot;
-use softstep_spool::{Fact, Obstacle};
+use softstep_spool::{Obstacle, Record};
 
 use crate::memory::Reader;
 use crate::sys::signal::Blocked;
@@ -111,7 +111,7 @@ fn is_own_process() -> bool {
     let is_own = process::is_caller();
     if let (false, Some(pid)) = (is_own, sys::pid()) {
         let shares_memory = mark().is_some_and(|mark| mark.load(Relaxed) == 1);
-        process::tell(Fact::Stranger { pid, shares_memory });
+        process::emit(Record::UnknownChild { pid, shares_memory });
     }
     is_own
 }

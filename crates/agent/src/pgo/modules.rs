@@ -4,8 +4,8 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 
-use softstep_entry::search::{MAX_PATH, join};
-use softstep_spool::Fact;
+use softstep_launch::search::{MAX_PATH, join};
+use softstep_spool::Record;
 
 use super::sections::Sections;
 use super::transfer::{self, Transfer};
@@ -79,14 +79,17 @@ fn enter(
         return None;
     }
     let Some(slot) = vacant.or_else(|| SLOTS.get(USED.fetch_add(1, Relaxed))) else {
-        transfer::tell(Fact::Unreadable {}, path.to_bytes());
+        transfer::emit(Record::Unreadable {}, path.to_bytes());
         return None;
     };
     let mut records = Transfer::new(bias)?;
     // SAFETY: the file is the one that is loaded there, so its sections are mapped.
     unsafe { records.send(&sections.records) };
     let (load, inode) = (records.id, sections.inode);
-    transfer::tell(Fact::Instrumented { load, bytes: records.bytes, bias, inode }, path.to_bytes());
+    transfer::emit(
+        Record::Instrumented { load, bytes: records.bytes, bias, inode },
+        path.to_bytes(),
+    );
     // The recorder reads the file too, and it may be deleted as soon as the program has run.
     transfer::await_recorder();
 
@@ -123,7 +126,7 @@ pub fn expect_exit_handler(blocked: &Blocked, object: &Object, reader: &Reader) 
         Some(index) => EXPECTED.store(index + 1, Relaxed),
         // A library with the runtime and no instrumented code has nothing to lose.
         None if has_no_counters(blocked, entry) => {}
-        None => transfer::tell(Fact::Unreadable {}, entry.path().to_bytes()),
+        None => transfer::emit(Record::Unreadable {}, entry.path().to_bytes()),
     }
 }
 
@@ -172,7 +175,7 @@ impl Slot {
     /// Tells the recorder to expect counts, so that it can say if none come.
     pub fn announce_held(&self) {
         let since = process::spool().map_or(0, |spool| spool.control().new_id());
-        transfer::tell(Fact::Holding { load: self.module().load, since }, b"");
+        transfer::emit(Record::Holding { load: self.module().load, since }, b"");
     }
 
     /// Forgets what the parent counted. The module must be mapped, and the caller alone.
@@ -206,7 +209,7 @@ impl Slot {
             unsafe { counts.send(section) };
         }
         let Transfer { id: transfer, bytes, .. } = counts;
-        transfer::tell(Fact::Counted { load: *load, transfer, bytes, is_final }, b"");
+        transfer::emit(Record::Counted { load: *load, transfer, bytes, is_final }, b"");
     }
 
     /// If the process is killed before this is done, the keeper does it again.

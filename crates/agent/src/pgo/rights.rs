@@ -1,8 +1,8 @@
 //! What a keeper can see of its process's rights. It is for changes that no wrapper saw.
 
 use libc::c_int;
-use softstep_entry::calls::OPEN_READ;
-use softstep_entry::search::join;
+use softstep_launch::kernel::calls::OPEN_READ;
+use softstep_launch::search::join;
 
 use super::keeper::raw;
 use crate::{modules, process, text};

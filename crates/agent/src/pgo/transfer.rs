@@ -4,7 +4,7 @@
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use softstep_spool::{Control, Fact, PIECE_BYTES};
+use softstep_spool::{Control, PIECE_BYTES, Record};
 
 use crate::{process, recorder, sys};
 
@@ -43,7 +43,7 @@ impl Transfer {
             persist(|control| {
                 control.counting.allowance.fetch_update(Relaxed, Relaxed, take).is_ok()
             });
-            tell(Fact::Piece { transfer: self.id, address }, &copy[..length]);
+            emit(Record::Piece { transfer: self.id, address }, &copy[..length]);
             self.bytes += length as u64;
         }
     }
@@ -66,12 +66,12 @@ pub fn is_all(bytes: &[u8], blank: u8) -> bool {
     bytes.iter().fold(0, |differences, byte| differences | byte ^ blank) == 0
 }
 
-/// Stores a fact, however long that takes.
-pub fn tell(fact: Fact, text: &[u8]) {
+/// Stores a record, however long that takes.
+pub fn emit(record: Record, text: &[u8]) {
     persist(|control| {
-        let is_stored = process::tell_with(fact, core::iter::once(text));
+        let is_stored = process::emit_with(record, core::iter::once(text));
         // It is not lost, so it must not count as dropped.
-        control.dropped_facts.fetch_sub((!is_stored).into(), Relaxed);
+        control.dropped_records.fetch_sub((!is_stored).into(), Relaxed);
         is_stored
     });
 }

@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use softstep_entry::elf::{self, Segment};
+use softstep_elf::{self as elf, Segment};
 use softstep_runtimes::go::{Module, Table};
 
 use crate::loader::Object;

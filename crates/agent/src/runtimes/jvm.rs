@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use softstep_runtimes::jvm::{CodeCache, Layout, MAX_NAME_BYTES, Machine, Memos};
-use softstep_spool::{End, Fact, Frame, Language, StackBuffer};
+use softstep_spool::{End, Frame, Language, Record, StackBuffer};
 use softstep_unwind::{DebugFrame, Memory, Module, Registers, Target};
 
 use super::Interrupted;
@@ -179,7 +179,7 @@ pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
     let target = JavaThread { machine, has_java_frames: Cell::new(false) };
     let end =
         softstep_unwind::walk(&target, &RULES, context.registers(), |frame| stack.push(frame));
-    tell_name(thread, &target.machine);
+    emit_name(thread, &target.machine);
     if !target.has_java_frames.get() {
         stack.clear();
         return None;
@@ -194,13 +194,13 @@ pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
 }
 
 /// The name may not be there yet, so it is looked for after 1, 2, 4 and so on samples.
-fn tell_name(thread: &Thread, machine: &Machine<WithCode>) {
+fn emit_name(thread: &Thread, machine: &Machine<WithCode>) {
     let samples = thread.samples_without_full_name.get().saturating_add(1);
     thread.samples_without_full_name.set(samples);
     if samples.is_power_of_two()
         && let Some(name) = machine.thread_name(&mut [0; MAX_NAME_BYTES])
     {
-        process::tell_with(Fact::FullName { thread: thread.id() }, [name].into_iter());
+        process::emit_with(Record::FullName { thread: thread.id() }, [name].into_iter());
         thread.samples_without_full_name.set(u16::MAX);
     }
 }

@@ -10,7 +10,7 @@ pub mod ruby;
 
 use core::sync::atomic::{AtomicBool, Ordering::Acquire, Ordering::Release};
 
-use softstep_spool::{End, Fact, Frame, Language, StackBuffer};
+use softstep_spool::{End, Frame, Language, Record, StackBuffer};
 
 use crate::loader::Object;
 use crate::process;
@@ -69,11 +69,11 @@ pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
 /// Gives a function a new id, and tells the recorder its name.
 fn name_function(language: Language, first_line: u32, text: &[u8]) -> Option<u64> {
     let function = process::control()?.new_id();
-    let fact = Fact::Function { function, language, first_line };
-    process::tell_with(fact, [text].into_iter()).then_some(function)
+    let record = Record::Function { function, language, first_line };
+    process::emit_with(record, [text].into_iter()).then_some(function)
 }
 
 /// Warns the user, with a sentence in parts.
 pub fn warn(parts: &[&[u8]]) {
-    process::tell_with(Fact::Notice { warning: true }, parts.iter().copied());
+    process::emit_with(Record::Notice { warning: true }, parts.iter().copied());
 }

@@ -3,9 +3,9 @@
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use libc::c_int;
-use softstep_entry::calls::{word_from_text, word_to_text};
-use softstep_entry::table::{ACROSS_EXEC, ACROSS_FORK, WALL};
-use softstep_spool::Fact;
+use softstep_abi::table::{ACROSS_EXEC, ACROSS_FORK, WALL};
+use softstep_launch::kernel::calls::{word_from_text, word_to_text};
+use softstep_spool::Record;
 
 use super::{FILTERS_RUNNING, OF_PROCESS, Place, Scope, THREAD_FLAGS, open, refresh_process};
 use crate::thread::Thread;
@@ -15,7 +15,7 @@ use crate::{process, recorder};
 static CLAIMED_NAME: AtomicU64 = AtomicU64::new(0);
 
 fn join(scope: Scope, thread: Option<&Thread>) {
-    process::tell(Fact::ScopeJoined { scope: scope.id, thread: thread.map(Thread::id) });
+    process::emit(Record::ScopeJoined { scope: scope.id, thread: thread.map(Thread::id) });
     if let Some(spool) = process::spool().filter(|_| scope.flags & WALL != 0) {
         process::allow_observer(spool.control());
         recorder::wake();

@@ -15,8 +15,8 @@ pub use inheritance::{
     claim_name, has_legacy, inherit, legacy_to_text, rejoin_process, rejoin_thread,
 };
 pub use open::{await_at_exit, caller, choose_thread, close, connect, dump, flush, open, stop};
-use softstep_entry::table::{Filter, MAX_SCOPES, WALL};
-use softstep_spool::Fact;
+use softstep_abi::table::{Filter, MAX_SCOPES, WALL};
+use softstep_spool::Record;
 
 use crate::process;
 use crate::sys::lock::Lock;
@@ -158,8 +158,8 @@ pub fn point_out(slot: &registry::Slot) {
     if let tid @ 1.. = slot.tid.load(SeqCst)
         && (IS_WALL.load(SeqCst) || tree_is_wall())
     {
-        process::tell(Fact::Thread { thread: slot.id(), tid });
-        process::tell(Fact::Mark { thread: slot.id(), cpu_ns: None });
+        process::emit(Record::Thread { thread: slot.id(), tid });
+        process::emit(Record::Mark { thread: slot.id(), cpu_ns: None });
     }
 }
 
@@ -171,7 +171,7 @@ pub fn count_sample(weight_ns: u64) -> bool {
     }
     let is_let_through = FILTERED_SCOPE.load(Relaxed) == 0 || run_filter();
     SAMPLED_NS.fetch_add(if is_let_through { weight_ns } else { 0 }, Relaxed);
-    #[cfg(any(gperftools, not(agent_library)))]
+    #[cfg(feature = "gperftools")]
     crate::gperftools::SAMPLE_COUNT.fetch_add(is_let_through.into(), Relaxed);
     is_let_through
 }

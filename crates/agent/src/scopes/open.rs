@@ -3,11 +3,11 @@
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use softstep_entry::search::MAX_PATH;
-use softstep_entry::table::{
+use softstep_abi::table::{
     ACROSS_EXEC, ACROSS_FORK, CHOSEN_THREADS, NO_FILE, RESUME, ScopeOptions, THIS_THREAD, WALL,
 };
-use softstep_spool::{Fact, Format};
+use softstep_launch::search::MAX_PATH;
+use softstep_spool::{Format, Record};
 
 use super::{
     FILTER, FILTERED_SCOPE, FILTERS_RUNNING, OF_PROCESS, Place, SET_UP, Scope, THREAD_FLAGS,
@@ -94,7 +94,7 @@ pub unsafe fn open(options: &ScopeOptions, style: &CStr) -> Result<u64> {
 
     let control = process::control().ok_or(UNSUPPORTED)?;
     let id = control.new_id();
-    let fact = Fact::ScopeOpened {
+    let record = Record::ScopeOpened {
         scope: id,
         thread: own.map(Thread::id),
         period_ns,
@@ -116,7 +116,7 @@ pub unsafe fn open(options: &ScopeOptions, style: &CStr) -> Result<u64> {
         thread.announce();
         thread.mark_if_watched();
     }
-    if !process::tell_with(fact, [path.to_bytes_with_nul(), style.to_bytes()].into_iter()) {
+    if !process::emit_with(record, [path.to_bytes_with_nul(), style.to_bytes()].into_iter()) {
         drop_filter(id);
         return Err(Errno(libc::ENOBUFS));
     }
@@ -171,15 +171,15 @@ pub(super) fn drop_filter(id: u64) {
 }
 
 pub fn flush(id: u64) -> Result<()> {
-    ask_for_file(id, false, Fact::ScopeWanted { scope: id, closes: false })
+    ask_for_file(id, false, Record::ScopeWanted { scope: id, closes: false })
 }
 
 pub fn close(id: u64) -> Result<()> {
-    ask_for_file(id, true, Fact::ScopeWanted { scope: id, closes: true })
+    ask_for_file(id, true, Record::ScopeWanted { scope: id, closes: true })
 }
 
 pub fn stop(id: u64, writes: bool) -> Result<()> {
-    ask_for_file(id, true, Fact::ScopeStopped { scope: id, writes })
+    ask_for_file(id, true, Record::ScopeStopped { scope: id, writes })
 }
 
 pub fn dump(id: u64, path: &CStr, style: &CStr) -> Result<()> {
@@ -187,9 +187,9 @@ pub fn dump(id: u64, path: &CStr, style: &CStr) -> Result<()> {
     let path = output::resolve(path, &mut buffer)?;
     {
         let _blocked = block()?;
-        let fact = Fact::ScopeDumped { scope: id, ticket: output::make_ticket(path, id)? };
+        let record = Record::ScopeDumped { scope: id, ticket: output::make_ticket(path, id)? };
         Thread::current().inspect(|thread| thread.mark_if_watched());
-        if !process::tell_with(fact, [path.to_bytes_with_nul(), style.to_bytes()].into_iter()) {
+        if !process::emit_with(record, [path.to_bytes_with_nul(), style.to_bytes()].into_iter()) {
             return Err(Errno(libc::ENOBUFS));
         }
     }
@@ -197,10 +197,10 @@ pub fn dump(id: u64, path: &CStr, style: &CStr) -> Result<()> {
 }
 
 pub extern "C" fn choose_thread(id: u64, tid: u32, is_chosen: bool) {
-    process::tell(Fact::ThreadChosen { scope: id, tid, is_chosen });
+    process::emit(Record::ThreadChosen { scope: id, tid, is_chosen });
 }
 
-fn ask_for_file(id: u64, closes: bool, request: Fact) -> Result<()> {
+fn ask_for_file(id: u64, closes: bool, request: Record) -> Result<()> {
     {
         let (thread, blocked) = (Thread::current(), block()?);
         let own = thread.and_then(|thread| find(Some(thread), id));
@@ -208,7 +208,7 @@ fn ask_for_file(id: u64, closes: bool, request: Fact) -> Result<()> {
         let place =
             own.or_else(|| find(None, id)).filter(|_| id != 0).ok_or(Errno(libc::EINVAL))?;
         thread.inspect(|thread| thread.mark_if_watched());
-        process::tell(request);
+        process::emit(request);
         if closes {
             place.set(Scope::default());
             drop_filter(id);

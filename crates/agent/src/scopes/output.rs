@@ -3,7 +3,7 @@
 
 use core::ffi::CStr;
 
-use softstep_entry::search::{MAX_PATH, join};
+use softstep_launch::search::{MAX_PATH, join};
 
 use crate::sys::{self, Errno, Result, call, file};
 use crate::{modules, text};

@@ -60,7 +60,7 @@ pub struct Calls {
 pub fn is_present() -> bool {
     if IS_PRESENT.load(Relaxed) == UNKNOWN {
         let is_present =
-            sys::time::claimed_tick_ns().is_some_and(softstep_entry::gvisor::is_gvisor);
+            sys::time::claimed_tick_ns().is_some_and(softstep_launch::kernel::gvisor::is_gvisor);
         IS_PRESENT.store(is_present.into(), Relaxed);
     }
     IS_PRESENT.load(Relaxed) == 1

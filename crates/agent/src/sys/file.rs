@@ -4,7 +4,7 @@ use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use libc::c_int;
-use softstep_entry::calls::{
+use softstep_launch::kernel::calls::{
     CLONE_COPYING_HELPER, CLONE_HELPER, CLONE_HELPER_PROCESS, OPEN_READ, OPEN_WRITE, set_of,
 };
 

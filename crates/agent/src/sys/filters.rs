@@ -5,7 +5,7 @@
 
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use softstep_entry::calls::{COMMONLY_DENIED, DISPENSABLE, FILTER_TALLY};
+use softstep_launch::kernel::calls::{COMMONLY_DENIED, DISPENSABLE, FILTER_TALLY};
 
 use super::{Call, Errno, call, file, gate};
 

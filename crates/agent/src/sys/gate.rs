@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
-use softstep_entry::calls::COMMONLY_DENIED;
+use softstep_launch::kernel::calls::COMMONLY_DENIED;
 
 use super::{Call, Errno, Result, filters};
 use crate::x86_64;

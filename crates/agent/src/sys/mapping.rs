@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 
-use softstep_entry::calls::{MAP_OWN, READ_WRITE};
+use softstep_launch::kernel::calls::{MAP_OWN, READ_WRITE};
 
 use super::file::Descriptor;
 use super::{Result, call};

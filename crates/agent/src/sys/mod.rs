@@ -10,7 +10,7 @@ pub mod signal;
 pub mod time;
 
 use libc::c_int;
-pub use softstep_entry::calls::Call;
+pub use softstep_launch::kernel::calls::Call;
 
 /// An error number. A call that a sandbox refuses gives `ENOSYS`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

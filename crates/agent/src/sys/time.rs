@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicU32;
 
 use libc::{c_int, clockid_t, timespec};
-use softstep_entry::calls::TIME_STAMP_COUNTER;
+use softstep_launch::kernel::calls::TIME_STAMP_COUNTER;
 
 use super::{Errno, call, gate};
 use crate::loader::Symbol;

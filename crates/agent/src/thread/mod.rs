@@ -8,7 +8,7 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use libc::pthread_key_t;
-use softstep_spool::{Fact, Limit, StackBuffer};
+use softstep_spool::{Limit, Record, StackBuffer};
 
 use crate::clock::Clocks;
 use crate::interpose::next;
@@ -87,7 +87,7 @@ pub struct Thread {
 /// Fresh state, for the calling thread or one that it is about to create.
 pub fn claim() -> Option<&'static Thread> {
     let Some((index, region)) = registry::claim() else {
-        process::tell_limit(Limit::ThreadWithoutClock);
+        process::emit_limit(Limit::ThreadWithoutClock);
         return None;
     };
     let place = (region + registry::THREAD_OFFSET) as *mut Thread;
@@ -130,7 +130,7 @@ pub fn note_renaming() {
     RENAMINGS.fetch_add(1, Relaxed);
     // A sleeper takes no sample, and so never announces its new name.
     if scopes::any_is_wall() {
-        process::tell(Fact::Renamed {});
+        process::emit(Record::Renamed {});
     }
 }
 
@@ -198,7 +198,7 @@ impl Thread {
         if scopes::is_watched(self) {
             self.announce();
             let cpu_ns = sys::time::read(libc::CLOCK_THREAD_CPUTIME_ID);
-            process::tell(Fact::Mark { thread: self.id(), cpu_ns });
+            process::emit(Record::Mark { thread: self.id(), cpu_ns });
             self.labels.announce(self);
             recorder::hint();
         }
@@ -209,7 +209,7 @@ impl Thread {
         self.clocks.end(self);
         self.mark_if_watched();
         if self.name.get().is_some() {
-            process::tell(Fact::ThreadEnded { thread: self.id() });
+            process::emit(Record::ThreadEnded { thread: self.id() });
         }
         signals::mask::reveal_block(self, &mut blocked);
         if signals::stack::remove(self) {
@@ -241,9 +241,9 @@ impl Thread {
             return false;
         }
         let name = sys::thread_name();
-        let fact = Fact::Thread { thread: self.id(), tid: self.tid.get() };
+        let record = Record::Thread { thread: self.id(), tid: self.tid.get() };
         let text = name.split(|&byte| byte == 0).take(1);
-        if self.name.get() == Some(name) || process::tell_with(fact, text) {
+        if self.name.get() == Some(name) || process::emit_with(record, text) {
             if self.name.replace(Some(name)) != Some(name) {
                 self.samples_without_full_name.set(0);
             }
@@ -275,7 +275,8 @@ impl Thread {
         // SAFETY: both are this thread's own, and with signals blocked nothing else is using them.
         // The buffer began as zeroes, which are valid.
         if !unsafe { self.attempt_on(top, &mut || work(&mut *buffer)) } {
-            process::spool().inspect(|spool| spool.count_dropped_sample(0));
+            process::spool()
+                .inspect(|spool| spool.count_dropped_sample(softstep_spool::Measure::Time, 0));
         }
     }
 
@@ -304,7 +305,6 @@ impl Thread {
     }
 
     /// Ends the innermost attempt at once, if the thread is inside one.
-    #[cfg(agent_library)]
     pub fn abandon_attempt(&self) {
         if let escape @ 1.. = self.escape.get() {
             // SAFETY: the value is non-zero only while that call is in progress.

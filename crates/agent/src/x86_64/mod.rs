@@ -1,7 +1,7 @@
 //! All that is particular to x86-64.
 
 mod context;
-#[cfg(agent_library)]
+#[cfg(not(test))]
 mod string;
 mod task;
 
@@ -61,11 +61,11 @@ pub fn stack_pointer() -> u64 {
 }
 
 /// How the code begins that a signal handler returns to: `mov rax, 15; syscall`.
-#[cfg(any(gperftools, not(agent_library)))]
+#[cfg(feature = "gperftools")]
 pub const SIGNAL_RETURN_CODE: u64 = 0x0f00_0000_0fc0_c748;
 
 /// The registers that a walk from the calling function needs.
-#[cfg(any(gperftools, not(agent_library)))]
+#[cfg(feature = "gperftools")]
 #[inline(always)]
 pub fn own_registers() -> softstep_unwind::Registers {
     let mut values = [0u64; 17];
@@ -212,7 +212,7 @@ pub unsafe extern "C" fn leave_stack(escape: usize) -> ! {
 const ALIGNMENT_CHECK_BIT: u32 = 18;
 
 /// For a handler that is not entered through [`signal_entry`]. Its return restores the flag.
-#[cfg(any(gperftools, not(agent_library)))]
+#[cfg(feature = "gperftools")]
 #[inline(always)]
 pub fn turn_alignment_check_off() {
     // SAFETY: clears a flag that no compiled code relies on, and leaves the stack as it was.
@@ -364,7 +364,6 @@ macro_rules! gather_arguments {
 }
 pub(crate) use gather_arguments;
 
-#[cfg(agent_library)]
 pub fn trap() -> ! {
     // SAFETY: raises SIGILL and never returns.
     unsafe { asm!("ud2", options(noreturn)) }

@@ -5,7 +5,7 @@ mod text;
 
 use std::io::{self, Write};
 
-use softstep_entry::async_profiler::{Event, Options, Output};
+use softstep_abi::async_profiler::{Event, Options, Output};
 use softstep_profile::Profile;
 
 use crate::{Part, folded, html, jfr, otlp, svg};

@@ -1,7 +1,7 @@
 //! Cuts, renames and filters stacks as the options ask.
 
 use rustc_hash::FxHashMap;
-use softstep_entry::async_profiler::{NativeFrames, Options, Output};
+use softstep_abi::async_profiler::{NativeFrames, Options, Output};
 use softstep_profile::Profile;
 use softstep_profile::model::{
     Function, FunctionId, FunctionKind, Interner, Line, Location, LocationId, Place, Stack, StackId,

@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::Read;
 
 pub use read::{read, recognises};
-use softstep_entry::elf::{self, Header, Segment};
+use softstep_elf::{self as elf, Header, Segment};
 pub use write::{why_unfit, write};
 
 /// Where a binary's parts lie in its file and in memory.

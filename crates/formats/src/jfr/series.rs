@@ -1,6 +1,6 @@
 //! What a file's events measure. A recording holds many kinds of event, and a profile one measure.
 
-use softstep_entry::async_profiler::{DEFAULT_CPU_NS, DEFAULT_WALL_NS};
+use softstep_abi::async_profiler::{DEFAULT_CPU_NS, DEFAULT_WALL_NS};
 use softstep_profile::file::event::{Measure, Mode, Unit};
 
 use super::state;

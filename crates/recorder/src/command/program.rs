@@ -8,10 +8,10 @@ use std::path::Path;
 
 use rustix::fs::Access;
 use rustix::process::{getegid, geteuid, getgid, getuid};
-use softstep_entry::calls::word_to_text;
-use softstep_entry::environment::{self, Change, PRELOAD, Wanted};
-use softstep_entry::program::{self, Executable, Kind};
-use softstep_entry::search::{self, MAX_PATH};
+use softstep_launch::environment::{self, Change, PRELOAD, Wanted};
+use softstep_launch::kernel::calls::word_to_text;
+use softstep_launch::program::{self, Executable, Kind};
+use softstep_launch::search::{self, MAX_PATH};
 use softstep_spool::Obstacle;
 
 /// The way into a program.

@@ -59,7 +59,7 @@ impl Engine {
         let probes = Probes::new(scribe.policy.period_ns, scribe.policy.follows_children)?;
         if let Some(kernel) = &probes.kernel {
             let author = Author { image: scribe.new_id(), time_ns: monotonic_ns() };
-            scribe.tell_module(author, KERNEL_KEY, 0, &kernel.build_id, KERNEL.as_bytes());
+            scribe.emit_module(author, KERNEL_KEY, 0, &kernel.build_id, KERNEL.as_bytes());
         }
         scribe.lacks_kernel_time.store(!probes.sees_kernel_time, Relaxed);
         let family = Family { kernel: probes.kernel.clone(), ..Family::default() };

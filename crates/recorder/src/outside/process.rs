@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
-use softstep_spool::{Author, Fact, Obstacle};
+use softstep_spool::{Author, Obstacle, Record};
 
 use super::ceiling::Ceiling;
 use super::probes::Line;
@@ -201,8 +201,8 @@ impl Process {
     fn announce(&mut self, forked_from: Option<u64>, scribe: &Scribe) -> u64 {
         let image = self.promised.take().map_or_else(|| scribe.new_id(), |(image, _)| image);
         let Self { pid, parent_pid, earlier_cpu_ns, .. } = *self;
-        let fact = Fact::Seen { pid, parent_pid, forked_from, earlier_cpu_ns };
-        scribe.tell(Author { image, time_ns: self.since_ns }, fact, &[&self.command]);
+        let record = Record::FoundFromOutside { pid, parent_pid, forked_from, earlier_cpu_ns };
+        scribe.emit(Author { image, time_ns: self.since_ns }, record, &[&self.command]);
         image
     }
 
@@ -210,7 +210,7 @@ impl Process {
     pub fn cover(&mut self, image: u64, time_ns: u64, scribe: &Scribe) {
         self.standing = Standing::Covered { image };
         scribe.note_coverage(image);
-        scribe.tell(Author { image, time_ns }, Fact::Covered {}, &[]);
+        scribe.emit(Author { image, time_ns }, Record::SampledFromOutside {}, &[]);
         for tid in Vec::from_iter(self.threads.keys().copied()) {
             self.watch(tid, None, scribe);
         }
@@ -218,7 +218,7 @@ impl Process {
 
     pub fn refuse(&mut self, image: u64, obstacle: Obstacle, scribe: &Scribe) {
         self.standing = Standing::Refused { image };
-        scribe.tell(Author { image, time_ns: monotonic_ns() }, Fact::Declined { obstacle }, &[]);
+        scribe.emit(Author { image, time_ns: monotonic_ns() }, Record::Declined { obstacle }, &[]);
     }
 
     /// Lists a process that has no events, unless the tree has it already.
@@ -244,7 +244,7 @@ impl Process {
         let Thread { ids, name, .. } = self.threads.get_mut(&tid)?;
         Some(*ids.get_or_insert_with(|| {
             let thread = scribe.new_id();
-            scribe.tell(Author { image, time_ns }, Fact::Thread { thread, tid }, &[name]);
+            scribe.emit(Author { image, time_ns }, Record::Thread { thread, tid }, &[name]);
             (thread, procfs::innermost_id(&tid.to_string()).unwrap_or(tid))
         }))
     }
@@ -255,7 +255,7 @@ impl Process {
         let (thread, _) = self.identify(tid, born_ns.unwrap_or(self.since_ns), scribe)?;
         let cpu_ns = born_ns.map(|_| 0).or_else(|| procfs::thread_cpu_ns(self.pid, tid));
         let author = Author { image, time_ns: born_ns.unwrap_or_else(monotonic_ns) };
-        scribe.tell(author, Fact::Mark { thread, cpu_ns }, &[]);
+        scribe.emit(author, Record::Mark { thread, cpu_ns }, &[]);
         Some(())
     }
 
@@ -263,14 +263,14 @@ impl Process {
         let thread = self.threads.get_mut(&tid)?;
         (thread.name, thread.samples_without_full_name) = (name.into(), 0);
         let ((thread, _), image) = (thread.ids?, self.image()?);
-        scribe.tell(Author { image, time_ns }, Fact::Thread { thread, tid }, &[name]);
+        scribe.emit(Author { image, time_ns }, Record::Thread { thread, tid }, &[name]);
         Some(())
     }
 
     pub fn end_thread(&mut self, tid: u32, time_ns: u64, scribe: &Scribe) -> Option<()> {
         self.space.snapshots().inspect(|snapshots| snapshots.forget_thread(tid));
         let ((thread, _), image) = (self.threads.remove(&tid)?.ids?, self.image()?);
-        scribe.tell(Author { image, time_ns }, Fact::ThreadEnded { thread }, &[]);
+        scribe.emit(Author { image, time_ns }, Record::ThreadEnded { thread }, &[]);
         Some(())
     }
 
@@ -282,7 +282,7 @@ impl Process {
             // Until its parent waits for it, the kernel still has its figure.
             let used_ns = sys::process::cpu_ns(self.pid).unwrap_or(0);
             let cpu_ns = used_ns.saturating_sub(self.earlier_cpu_ns).max(self.sampled_ns);
-            scribe.tell(Author { image, time_ns }, Fact::Ended { cpu_ns }, &[]);
+            scribe.emit(Author { image, time_ns }, Record::Ended { cpu_ns }, &[]);
         }
     }
 }

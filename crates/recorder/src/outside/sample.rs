@@ -1,6 +1,6 @@
 //! Turns the kernel's sample into one of the spool's.
 
-use softstep_spool::{Author, End, Fact, Frame, Obstacle};
+use softstep_spool::{Author, End, Frame, Obstacle, Record};
 use softstep_symbols::Kernel;
 
 use super::late::LateSamples;
@@ -67,7 +67,7 @@ impl Process {
         };
 
         if let Some(name) = walker.java.name.take() {
-            scribe.tell(author, Fact::FullName { thread }, &[&name]);
+            scribe.emit(author, Record::FullName { thread }, &[&name]);
             self.threads.get_mut(&tid)?.samples_without_full_name = u16::MAX;
         }
         // The flag is no help for code that is compiled already, and an attach leaves no trace.
@@ -77,14 +77,14 @@ impl Process {
             scribe.remark(COARSE_INLINING);
         }
         for (object, start) in walker.library.sightings.drain(..) {
-            scribe.tell_object(author, &object, start);
+            scribe.emit_object(author, &object, start);
             if self.space.is_secret() {
                 scribe.remark(SECRET_MEMORY);
             }
         }
         for new in walker.functions.new.drain(..) {
             let (function, language, first_line) = (new.id, new.language, new.first_line);
-            scribe.tell(author, Fact::Function { function, language, first_line }, &[&new.text]);
+            scribe.emit(author, Record::Function { function, language, first_line }, &[&new.text]);
         }
         // In the kernel it depends on the work whether a copier has to wait.
         match (sample.is_in_kernel, is_late) {

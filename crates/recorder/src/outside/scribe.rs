@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
-use softstep_entry::arguments::kept;
-use softstep_spool::{Author, End, Fact, Limit, SampleHeader, StackBuffer};
+use softstep_launch::arguments::kept;
+use softstep_spool::{Author, End, Limit, Measure, Record, SampleHeader, StackBuffer};
 
 use crate::remote::Object;
 use crate::spool_folder::SpoolFolder;
@@ -39,48 +39,48 @@ impl<'a> Scribe<'a> {
         self.folder.spool().control().new_id()
     }
 
-    pub fn tell(&self, author: Author, fact: Fact, text: &[&[u8]]) {
+    pub fn emit(&self, author: Author, record: Record, text: &[&[u8]]) {
         let spool = self.folder.spool();
-        if let Fact::Seen { .. } = fact {
+        if let Record::FoundFromOutside { .. } = record {
             let words = text.iter().flat_map(|command| command.split_inclusive(|&byte| byte == 0));
             let words = words.map(|word| word.strip_suffix(b"\0").unwrap_or(word));
-            spool.write_fact(author, fact, kept(words, spool.control().options().arguments));
+            spool.write_record(author, record, kept(words, spool.control().options().arguments));
         } else {
-            spool.write_fact(author, fact, text.iter().copied());
+            spool.write_record(author, record, text.iter().copied());
         }
-        if let Fact::Mark { .. } = fact {
+        if let Record::Mark { .. } = record {
             self.folder.ring();
         }
     }
 
     pub fn remark(&self, text: &str) {
         let author = Author { image: self.new_id(), time_ns: monotonic_ns() };
-        self.tell(author, Fact::Notice { warning: false }, &[text.as_bytes()]);
+        self.emit(author, Record::Notice { warning: false }, &[text.as_bytes()]);
     }
 
     /// Says what the samples of an image will lack.
     pub fn note_coverage(&self, image: u64) {
         if self.lacks_kernel_time.load(Relaxed) {
             let author = Author { image, time_ns: monotonic_ns() };
-            self.tell(author, Fact::Limited { limit: Limit::KernelHidden }, &[]);
+            self.emit(author, Record::Limited { limit: Limit::KernelHidden }, &[]);
         }
     }
 
-    pub fn tell_module(&self, author: Author, key: u64, start: u64, build_id: &[u8], path: &[u8]) {
+    pub fn emit_module(&self, author: Author, key: u64, start: u64, build_id: &[u8], path: &[u8]) {
         let build_id = &build_id[..build_id.len().min(u8::MAX.into())];
         let (loaded_by_ns, build_id_bytes) = (author.time_ns, build_id.len() as u8);
-        let fact = Fact::Module { key, start, loaded_by_ns, build_id_bytes, is_agent: false };
-        self.tell(author, fact, &[build_id, path]);
+        let record = Record::Module { key, start, loaded_by_ns, build_id_bytes, is_agent: false };
+        self.emit(author, record, &[build_id, path]);
     }
 
     /// Its path may lead to another file by now, so its own is handed over too.
-    pub fn tell_object(&self, author: Author, object: &Object, start: u64) {
+    pub fn emit_object(&self, author: Author, object: &Object, start: u64) {
         let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
         if files.iter().all(|&(key, _)| key != object.key) {
             files.extend(object.file().map(|file| (object.key, file)));
         }
         let path = object.path.as_os_str().as_bytes();
-        self.tell_module(author, object.key, start, &object.build_id, path);
+        self.emit_module(author, object.key, start, &object.build_id, path);
     }
 
     pub fn take_files(&self) -> Vec<(u64, File)> {
@@ -95,7 +95,14 @@ impl<'a> Scribe<'a> {
         stack: &StackBuffer,
     ) {
         let weight_ns = periods * self.policy.period_ns;
-        let header = SampleHeader { thread, weight_ns, labels: 0, refused: false, end };
+        let header = SampleHeader {
+            thread,
+            measure: Measure::Time,
+            value: weight_ns,
+            labels: 0,
+            refused: false,
+            end,
+        };
         self.folder.spool().write_sample(author, header, stack);
     }
 

@@ -5,7 +5,7 @@ use std::fmt;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_profile::file::event::{Ending, Event, Image, Process, Unfollowed};
-use softstep_spool::{Control, Fact, FactRecord};
+use softstep_spool::{Control, Record, RecordEntry};
 
 use super::Collected;
 use super::ledger::Balance;
@@ -87,13 +87,13 @@ impl Census {
         Self { tree: Tree::new(origin), origin, events: Vec::new(), entered, strangers }
     }
 
-    pub fn add(&mut self, record: &FactRecord, control: &Control) {
+    pub fn add(&mut self, record: &RecordEntry, control: &Control) {
         let image = record.author.image;
-        match record.fact {
+        match record.body {
             // Every image declines to be sampled.
-            Fact::Declined { .. } | Fact::Piece { .. } => return,
-            Fact::Entered { .. } => _ = self.entered.insert(image),
-            Fact::Stranger { pid, shares_memory } => {
+            Record::Declined { .. } | Record::Piece { .. } => return,
+            Record::Entered { .. } => _ = self.entered.insert(image),
+            Record::UnknownChild { pid, shares_memory } => {
                 self.strangers.insert((image, pid), shares_memory);
             }
             _ => {}

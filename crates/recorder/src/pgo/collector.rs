@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use rustix::thread::futex;
-use softstep_spool::{Batch, Fact, Obstacle, PIECE_BYTES, Reader};
+use softstep_spool::{Batch, Obstacle, PIECE_BYTES, Reader, Record};
 
 use super::census::Census;
 use super::ledger::Ledger;
@@ -103,12 +103,12 @@ impl<'a> Collector<'a> {
         counting.allowance.store(allowance.max(1) as u32, Relaxed);
 
         self.malformed += self.batch.malformed;
-        let has_news = !self.batch.facts.is_empty();
-        for record in self.batch.facts.drain(..) {
+        let has_news = !self.batch.records.is_empty();
+        for record in self.batch.records.drain(..) {
             let image = record.author.image;
-            match record.fact {
-                Fact::Holding { .. } | Fact::Kept { .. } if self.is_closing => {}
-                Fact::Kept { keeper } => {
+            match record.body {
+                Record::Holding { .. } | Record::KeeperStarted { .. } if self.is_closing => {}
+                Record::KeeperStarted { keeper } => {
                     let started_by_ns = self.origin.since_boot(self.origin.elapsed_ns());
                     self.keepers.push(Keeper { image, pid: keeper, started_by_ns });
                     self.ledger.note_kept(image);
@@ -168,7 +168,7 @@ impl<'a> Collector<'a> {
         }
         let control = self.folder.spool().control();
         control.counting.lifeline.store(0, SeqCst);
-        let dropped = control.dropped_facts.load(Relaxed).saturating_add(self.malformed);
+        let dropped = control.dropped_records.load(Relaxed).saturating_add(self.malformed);
         self.census.conclude(self.ledger.close(), dropped)
     }
 }

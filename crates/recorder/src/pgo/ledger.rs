@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_llvm::{Counts, Instrumented, Layout, Memory};
-use softstep_spool::{Fact, FactRecord};
+use softstep_spool::{Record, RecordEntry};
 
 /// A file's device, inode, size and time of change.
 type FileVersion = (u64, u64, u64, i64, i64);
@@ -22,7 +22,7 @@ struct Transfer {
 
 /// The fact that closes a transfer. It may be read before the last of the pieces.
 struct Closing {
-    record: FactRecord,
+    record: RecordEntry,
     pid: Option<u32>,
 }
 
@@ -73,23 +73,23 @@ pub struct Balance {
 
 impl Ledger {
     /// `pid` is the id under which the recorder can look at the fact's author.
-    pub fn add(&mut self, record: FactRecord, pid: Option<u32>) {
+    pub fn add(&mut self, record: RecordEntry, pid: Option<u32>) {
         let image = record.author.image;
-        match record.fact {
-            Fact::Piece { transfer, address } => {
+        match record.body {
+            Record::Piece { transfer, address } => {
                 let transfer = self.transfers.entry(transfer).or_default();
                 transfer.bytes += record.text.len() as u64;
                 transfer.pieces.push((address, record.text));
                 self.active.insert(image);
             }
-            Fact::Instrumented { .. } | Fact::Counted { .. } => {
+            Record::Instrumented { .. } | Record::Counted { .. } => {
                 self.closings.push(Closing { record, pid });
             }
-            Fact::Holding { load, since } => {
+            Record::Holding { load, since } => {
                 self.accounts.entry((image, load)).or_default();
                 self.held_since.insert((image, load), since);
             }
-            Fact::Unreadable {} => {
+            Record::Unreadable {} => {
                 let name = if record.text.is_empty() { b"a program" } else { &record.text[..] };
                 let why = "its file or its section table cannot be read; make it readable to the \
                            program's user, do not use sstrip, and load at most 2,048 such files";
@@ -123,15 +123,15 @@ impl Ledger {
     }
 
     fn settle_one(&mut self, Closing { record, pid }: &Closing) -> Option<()> {
-        match record.fact {
-            Fact::Instrumented { load, bytes, bias, inode } => {
+        match record.body {
+            Record::Instrumented { load, bytes, bias, inode } => {
                 let records = self.take_whole(load, bytes)?;
                 let memory = Memory { bias, pieces: &records.pieces };
                 let path = Path::new(OsStr::from_bytes(&record.text));
                 let layout = self.layout_of(path, inode, *pid, &memory);
                 self.loads.insert(load, Load { bias, layout });
             }
-            Fact::Counted { load, transfer: id, bytes, is_final } => {
+            Record::Counted { load, transfer: id, bytes, is_final } => {
                 self.loads.get(&load)?;
                 let transfer = self.take_whole(id, bytes)?;
                 let account = self.accounts.entry((record.author.image, load)).or_default();

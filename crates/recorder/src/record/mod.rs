@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use attach::attach;
 pub use launch::record;
-use softstep_entry::arguments::kept;
+use softstep_launch::arguments::kept;
 use softstep_profile::Profile;
 use softstep_profile::file::event::{Begin, Clock, Event, Mode};
 use softstep_spool::Options;

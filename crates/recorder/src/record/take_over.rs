@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHashMap;
 use softstep_profile::file::event::{Clock, Event, Mode, State};
 use softstep_profile::file::{self, StoredRecording};
-use softstep_spool::{Author, Batch, Fact, FactRecord, Reader};
+use softstep_spool::{Author, Batch, Reader, Record, RecordEntry};
 
 use super::attach::take_quit_signals;
 use super::{Audience, Run};
@@ -119,8 +119,10 @@ impl Run<'_> {
             let cpu_ns = cpu_ns.map(|cpu_ns| cpu_ns.saturating_sub(ran_since_ns));
             if !tree.has_ended(image) {
                 let author = Author { image, time_ns: self.owner.origin.monotonic_ns + time_ns };
-                for fact in [Fact::Mark { thread, cpu_ns }, Fact::Labels { thread, key: labels }] {
-                    recording.recall(&FactRecord { author, fact, text: Vec::new() });
+                for body in
+                    [Record::Mark { thread, cpu_ns }, Record::Labels { thread, key: labels }]
+                {
+                    recording.recall(&RecordEntry { author, body, text: Vec::new() });
                 }
             }
         }

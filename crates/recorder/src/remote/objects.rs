@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use rustc_hash::FxBuildHasher;
-use softstep_entry::elf::{self, Header, Segment};
+use softstep_elf::{self as elf, EhFrameHeader, Header, Segment};
 use softstep_runtimes::go;
 use softstep_symbols::GoProgram;
 use softstep_unwind::DebugFrame;
@@ -169,10 +169,8 @@ impl Object {
                 let found = elf::find_eh_frame(&self.copy(at, segment.address, u64::MAX)?);
                 return Some(found.map_or(0, |offset| segment.address + offset as u64));
             }
-            // Every linker gives the table's place as four bytes, relative to themselves.
-            let pointer = self.eh_frame_hdr.wrapping_add(4);
-            let distance = i32::from_le_bytes(self.copy(at, pointer, 4)?.try_into().ok()?);
-            Some(pointer.wrapping_add_signed(distance.into()))
+            let bytes = self.copy(at, self.eh_frame_hdr, EhFrameHeader::BYTES as u64)?;
+            Some(EhFrameHeader::parse(self.eh_frame_hdr, &bytes).map_or(0, |it| it.eh_frame))
         };
         get_or_try(&self.eh_frame, find).copied().unwrap_or(0)
     }

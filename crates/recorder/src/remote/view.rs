@@ -279,12 +279,8 @@ impl Inspected for View<'_> {
 
     fn symbol(&self, module: &Module, name: &str) -> Option<u64> {
         let dynamic = Some(self.object_at(module.start)?.0.dynamic).filter(|&it| it != 0)?;
-        softstep_runtimes::dynamic_symbol(
-            self,
-            module.bias,
-            dynamic.wrapping_add(module.bias),
-            name,
-        )
+        softstep_elf::Dynamic::new(self, module.bias, dynamic.wrapping_add(module.bias))
+            .symbol(name)
     }
 
     fn agents(&self) -> Vec<Module> {

@@ -18,7 +18,7 @@ use destination::Destination;
 use member::{Due, Dump, Member};
 use rustc_hash::FxHashMap;
 use softstep_profile::file::event::{Begin, Mode};
-use softstep_spool::{Fact, FactRecord, Format};
+use softstep_spool::{Format, Record, RecordEntry};
 pub use writer::{Done, Writer};
 
 use crate::procfs;
@@ -60,14 +60,14 @@ impl Scopes {
         self.members.values().flatten()
     }
 
-    pub fn note_fact(&mut self, record: &FactRecord, transcript: &Transcript) -> Option<()> {
+    pub fn note_record(&mut self, record: &RecordEntry, transcript: &Transcript) -> Option<()> {
         let (image, time_ns) =
             (record.author.image, transcript.origin.since(record.author.time_ns));
         let process = transcript.tree.process_record(image)?.id;
         let mut members = self.members.get_mut(&process).into_iter().flatten();
         let mut open = members.by_ref().filter(|member| member.close_ns.is_none());
-        match record.fact {
-            Fact::ScopeOpened {
+        match record.body {
+            Record::ScopeOpened {
                 scope: id,
                 thread,
                 period_ns,
@@ -107,7 +107,7 @@ impl Scopes {
                 }
                 member.chosen_threads = chooses_threads.then(|| chosen_threads.unwrap_or_default());
             }
-            Fact::ScopeJoined { scope: id, thread } => {
+            Record::ScopeJoined { scope: id, thread } => {
                 match open.find(|member| member.scope.id == id) {
                     Some(member) => member.image = image,
                     None => {
@@ -121,7 +121,7 @@ impl Scopes {
                     }
                 }
             }
-            Fact::ScopeWanted { scope: id, closes } => {
+            Record::ScopeWanted { scope: id, closes } => {
                 let Some(member) = open.find(|member| member.scope.id == id) else {
                     // A later scope has been closed already, and its file is written.
                     if self.first_id.is_none_or(|first| id < first) {
@@ -134,7 +134,7 @@ impl Scopes {
                 }
                 (member.due, member.wants_own_file) = (Due::Soon, true);
             }
-            Fact::ScopeStopped { scope: id, writes } => match open.find(|it| it.scope.id == id) {
+            Record::ScopeStopped { scope: id, writes } => match open.find(|it| it.scope.id == id) {
                 Some(member) => {
                     member.close(time_ns);
                     (member.is_kept, member.wants_own_file) = (true, writes);
@@ -144,7 +144,7 @@ impl Scopes {
                 }
                 None => self.writer.report(Done::Failed { scope: id }),
             },
-            Fact::ScopeDumped { scope: id, ticket } => {
+            Record::ScopeDumped { scope: id, ticket } => {
                 let (destination, style) = claim_named(record, ticket, transcript);
                 match members.find(|member| member.scope.id == id) {
                     Some(member) => {
@@ -154,11 +154,11 @@ impl Scopes {
                     None => self.writer.report(Done::Failed { scope: id }),
                 }
             }
-            Fact::ThreadChosen { scope: id, tid, is_chosen } => {
+            Record::ThreadChosen { scope: id, tid, is_chosen } => {
                 let member = members.find(|member| member.scope.id == id)?;
                 member.chosen_threads.as_mut()?.set(tid, is_chosen, time_ns);
             }
-            Fact::ThreadEnded { thread } => {
+            Record::ThreadEnded { thread } => {
                 let tid = transcript.threads.record(thread).map(|record| record.tid);
                 for member in members {
                     if member.thread == Some(thread) {
@@ -169,7 +169,7 @@ impl Scopes {
                     }
                 }
             }
-            Fact::Exiting { .. } => open.for_each(|member| member.close(time_ns)),
+            Record::Exiting { .. } => open.for_each(|member| member.close(time_ns)),
             _ => {}
         }
         Some(())
@@ -320,7 +320,7 @@ impl Scopes {
 }
 
 /// The destination and the style that are in a fact's text.
-fn claim_named(record: &FactRecord, ticket: u64, transcript: &Transcript) -> (Claim, String) {
+fn claim_named(record: &RecordEntry, ticket: u64, transcript: &Transcript) -> (Claim, String) {
     let mut texts = record.text.split(|&byte| byte == 0);
     let [path, style] = [(); 2].map(|()| texts.next().unwrap_or_default());
     let pid = transcript.tree.visible_pid(record.author.image);

@@ -3,8 +3,8 @@
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
-use softstep_entry::calls::Call;
-use softstep_entry::perf::{CLOSE_ON_EXEC, TaskClock};
+use softstep_launch::kernel::calls::Call;
+use softstep_launch::kernel::perf::{CLOSE_ON_EXEC, TaskClock};
 
 use super::check;
 

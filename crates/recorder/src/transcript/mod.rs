@@ -24,7 +24,7 @@ pub use names::{Namer, Progress};
 use notices::Notices;
 use softstep_profile::file::StoredRecording;
 use softstep_profile::file::event::Event;
-use softstep_spool::{Batch, Control, Fact, FactRecord};
+use softstep_spool::{Batch, Control, Record, RecordEntry};
 pub use stacks::{Code, Stacks, Unnamed};
 pub use stretch::{Stretch, root_marker};
 use threads::ThreadTable;
@@ -82,53 +82,55 @@ impl Transcript {
     pub fn learn(&mut self, batch: &Batch, control: &Control) {
         self.threads.forget_ended(&self.tree);
         self.labels.forget_unused(self.threads.label_keys());
-        let is_module = |record: &&FactRecord| matches!(record.fact, Fact::Module { .. });
-        for record in batch.facts.iter().filter(|record| !is_module(record)) {
-            self.add_fact(record, control);
+        let is_module = |record: &&RecordEntry| matches!(record.body, Record::Module { .. });
+        for record in batch.records.iter().filter(|record| !is_module(record)) {
+            self.add_record(record, control);
         }
-        for record in batch.facts.iter().filter(is_module) {
+        for record in batch.records.iter().filter(is_module) {
             let pid = self.tree.visible_pid(record.author.image);
             self.modules.add(record, pid, &mut self.events);
         }
         self.modules.publish(&control.opening, batch.modules_asked);
         for record in &batch.samples {
-            self.tree.count_sample(record.author.image, record.header.weight_ns);
+            self.tree.count_sample(record.author.image, record.header.value);
         }
         self.tree.flush(&mut self.events);
         let last = [
-            batch.facts.last().map(|last| last.author),
+            batch.records.last().map(|last| last.author),
             batch.samples.last().map(|last| last.author),
         ];
         let times = last.into_iter().flatten().map(|author| self.origin.since(author.time_ns));
         self.latest_ns = times.fold(self.latest_ns, u64::max);
     }
 
-    fn add_fact(&mut self, record: &FactRecord, control: &Control) {
+    fn add_record(&mut self, record: &RecordEntry, control: &Control) {
         let (image, time_ns) = (record.author.image, self.origin.since(record.author.time_ns));
-        match record.fact {
-            Fact::Thread { thread, tid } => {
+        match record.body {
+            Record::Thread { thread, tid } => {
                 let is_main = self.tree.address_of(image).is_none_or(|(_, pid)| pid == tid);
                 self.threads.add(thread, image, tid, is_main);
                 self.threads.rename(thread, time_ns, &record.text, &mut self.events);
             }
-            Fact::FullName { thread } => {
+            Record::FullName { thread } => {
                 self.threads.complete_name(thread, time_ns, &record.text, &mut self.events)
             }
-            Fact::ModuleFile { key, address } => {
+            Record::ModuleFile { key, address } => {
                 let pid = self.tree.visible_pid(image);
                 self.modules.file_addresses.extend(pid.map(|pid| ((key, pid), address)));
             }
-            Fact::ThreadEnded { thread } => self.threads.end(thread),
-            Fact::Labels { thread, key } => {
+            Record::ThreadEnded { thread } => self.threads.end(thread),
+            Record::Labels { thread, key } => {
                 self.labels.add(key, &record.text, &mut self.events);
                 self.threads.set_labels(thread, key);
             }
-            Fact::Function { function, language, first_line } => {
+            Record::Function { function, language, first_line } => {
                 self.functions.add(function, language, first_line, &record.text, &mut self.events);
             }
-            Fact::Notice { warning } => self.notices.tell(warning, &record.text, &mut self.events),
-            Fact::Limited { limit } => {
-                self.notices.tell_limit(limit, &mut self.events);
+            Record::Notice { warning } => {
+                self.notices.emit(warning, &record.text, &mut self.events)
+            }
+            Record::Limited { limit } => {
+                self.notices.emit_limit(limit, &mut self.events);
                 self.tree.add(record, control, &mut self.events);
             }
             _ => self.tree.add(record, control, &mut self.events),

@@ -13,7 +13,7 @@ use rustix::process::{Resource, getrlimit};
 use rustix::thread::futex;
 use softstep_profile::file::StoredRecording;
 use softstep_profile::file::event::{self, Event};
-use softstep_spool::{Fact, FactRecord, Opening};
+use softstep_spool::{Opening, Record, RecordEntry};
 use softstep_symbols::{Binary, Identity};
 
 use super::module_files::{Loaded, open};
@@ -99,11 +99,11 @@ impl Modules {
     /// Takes in a module's fact. `pid` is that of its author, if the recorder can see it.
     pub fn add(
         &mut self,
-        record: &FactRecord,
+        record: &RecordEntry,
         pid: Option<u32>,
         events: &mut Vec<Event>,
     ) -> Option<()> {
-        let Fact::Module { key, start, loaded_by_ns, build_id_bytes, is_agent } = record.fact
+        let Record::Module { key, start, loaded_by_ns, build_id_bytes, is_agent } = record.body
         else {
             return None;
         };

@@ -13,7 +13,7 @@ pub struct Notices {
 }
 
 impl Notices {
-    pub fn tell(&mut self, warning: bool, text: &[u8], events: &mut Vec<Event>) {
+    pub fn emit(&mut self, warning: bool, text: &[u8], events: &mut Vec<Event>) {
         const MAX_NOTICES: usize = 32;
         if self.said.len() < MAX_NOTICES && self.said.insert(text.to_vec()) {
             events.push(Event::Notice(Notice {
@@ -23,7 +23,7 @@ impl Notices {
         }
     }
 
-    pub fn tell_limit(&mut self, limit: Limit, events: &mut Vec<Event>) {
+    pub fn emit_limit(&mut self, limit: Limit, events: &mut Vec<Event>) {
         if !self.told.insert(limit) {
             return;
         }

@@ -1,7 +1,7 @@
 //! A sample before it is stored.
 
 use softstep_profile::file::event::{Marker, Sample, State};
-use softstep_spool::{Batch, End, Frame, SampleRecord};
+use softstep_spool::{Batch, End, Frame, SampleEntry};
 
 use crate::time::Origin;
 
@@ -39,13 +39,13 @@ pub fn root_marker(end: End) -> Option<Marker> {
 
 impl<'a> Stretch<'a> {
     /// The running time that one of an agent's ticks stands for.
-    pub fn of(batch: &'a Batch, record: &SampleRecord, origin: Origin) -> Self {
+    pub fn of(batch: &'a Batch, record: &SampleEntry, origin: Origin) -> Self {
         let header = record.header;
         Self {
             image: record.author.image,
             thread: header.thread,
             time_ns: origin.since(record.author.time_ns),
-            weight_ns: header.weight_ns,
+            weight_ns: header.value,
             state: State::Running,
             labels: header.labels,
             refused: header.refused,

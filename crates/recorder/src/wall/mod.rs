@@ -14,7 +14,7 @@ use std::ops::RangeInclusive;
 
 use process::{Looking, Owned, Process};
 use rustc_hash::{FxHashMap, FxHashSet};
-use softstep_spool::{Fact, FactRecord};
+use softstep_spool::{Record, RecordEntry};
 
 use crate::outside::sees_kernel_time;
 use crate::remote::Walker;
@@ -69,11 +69,11 @@ impl Observer {
         }
     }
 
-    pub fn note_fact(&mut self, record: &FactRecord, transcript: &Transcript) -> Option<()> {
+    pub fn note_record(&mut self, record: &RecordEntry, transcript: &Transcript) -> Option<()> {
         let (image, time_ns) =
             (record.author.image, transcript.origin.since(record.author.time_ns));
-        match record.fact {
-            Fact::Mark { thread, cpu_ns } => {
+        match record.body {
+            Record::Mark { thread, cpu_ns } => {
                 let tid =
                     transcript.threads.record(thread).filter(|known| known.image == image)?.tid;
                 let process = match self.processes.entry(image) {
@@ -85,16 +85,16 @@ impl Observer {
                 };
                 process.mark(thread, tid, time_ns, cpu_ns, &mut self.shares);
             }
-            Fact::Labels { thread, key } => {
+            Record::Labels { thread, key } => {
                 self.processes.get_mut(&image)?.thread(thread)?.ledger.labels = key
             }
-            Fact::Renamed {} => self.processes.get_mut(&image)?.note_renaming(),
-            Fact::ThreadEnded { thread } => {
+            Record::Renamed {} => self.processes.get_mut(&image)?.note_renaming(),
+            Record::ThreadEnded { thread } => {
                 self.processes.get_mut(&image)?.drop_thread(thread, time_ns, &mut self.shares)
             }
             // The outside engine announces the threads anew.
-            Fact::Exiting { .. } | Fact::Ended { .. } | Fact::Covered {} => {
-                if let Fact::Covered {} = record.fact {
+            Record::Exiting { .. } | Record::Ended { .. } | Record::SampledFromOutside {} => {
+                if let Record::SampledFromOutside {} = record.body {
                     self.covered.insert(image);
                 }
                 self.processes

@@ -55,7 +55,7 @@ impl<I: Iterator<Item = u8>> Numbers<I> {
     }
 }
 
-/// The text of a [`Fact::Function`](softstep_spool::Fact::Function).
+/// The text of a [`Record::Function`](softstep_spool::Record::Function).
 struct Text {
     bytes: [u8; 8 * PART_BYTES as usize],
     length: usize,

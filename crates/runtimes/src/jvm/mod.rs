@@ -23,7 +23,7 @@ use crate::Memo;
 const MAX_HEAPS: usize = 4;
 
 /// Gives a function its id. It is passed the first line and the text of a
-/// [`Fact::Function`](softstep_spool::Fact::Function).
+/// [`Record::Function`](softstep_spool::Record::Function).
 pub type Namer<'a> = &'a dyn Fn(u32, &[u8]) -> Option<u64>;
 
 /// What the walks of one namer remember.

@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use softstep_entry::elf::Segment;
+use softstep_elf::Segment;
 use softstep_runtimes::cpython::{Interpreter, States, TELLTALE, UNKNOWN_VERSION};
 use softstep_spool::{End, Frame, StackBuffer};
 use softstep_unwind::{Module, Target};

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use softstep_entry::elf::{self, Segment};
+use softstep_elf::{self as elf, Segment};
 
 use crate::loader::Object;
 

@@ -4,8 +4,8 @@
 
 use core::ffi::{CStr, c_int};
 
-use softstep_entry::table::{ScopeOptions, THIS_THREAD, WALL};
-use softstep_spool::{Fact, Format};
+use softstep_abi::table::{ScopeOptions, THIS_THREAD, WALL};
+use softstep_spool::{Format, Record};
 
 use super::api::{Api, FALSE, TRUE, Value};
 use super::{Vm, allocations, attach, gvl};
@@ -148,9 +148,9 @@ unsafe extern "C" fn close_foreign_scope(
         if let cpu_ns @ Some(_) = sys::time::read(!(tid as c_int) << 3 | THREAD_CPU_CLOCK)
             && scopes::any_is_wall()
         {
-            process::tell(Fact::Mark { thread, cpu_ns });
+            process::emit(Record::Mark { thread, cpu_ns });
         }
-        process::tell(Fact::ScopeWanted { scope, closes: true });
+        process::emit(Record::ScopeWanted { scope, closes: true });
         await_file(vm, &mut || recorder::await_outputs().err().map_or(0, |error| error.0))
     })
 }

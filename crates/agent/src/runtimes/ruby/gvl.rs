@@ -5,10 +5,10 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use softstep_entry::calls::READ_WRITE;
-use softstep_entry::elf::Segment;
+use softstep_elf::Segment;
+use softstep_launch::kernel::calls::READ_WRITE;
 use softstep_runtimes::ruby::{HOLDING, RELEASED, UNKNOWN, WANTING};
-use softstep_spool::Fact;
+use softstep_spool::Record;
 use softstep_unwind::Memory;
 
 use super::api::{Value, word};
@@ -147,7 +147,7 @@ fn note_woken(note: &Note) {
         && slept_ns > LONG_SLEEP_NS
         && note.heading.count.load(Relaxed) != 0
     {
-        process::tell(Fact::Mark { thread, cpu_ns: None });
+        process::emit(Record::Mark { thread, cpu_ns: None });
         recorder::hint();
     }
 }

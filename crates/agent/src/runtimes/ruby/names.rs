@@ -8,7 +8,7 @@
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use softstep_spool::{Fact, Language};
+use softstep_spool::{Language, Record};
 
 use super::api::{CLASS, INCLUDED_MODULE, INTERNAL, MODULE, TRUE, Value, word};
 use super::{Vm, stack};
@@ -39,9 +39,9 @@ pub struct Names {
     known: [[AtomicU64; WAYS]; SETS],
 }
 
-fn tell(function: u64, first_line: u32, text: &[&[u8]]) -> bool {
-    let fact = Fact::Function { function, language: Language::Ruby, first_line };
-    process::tell_with(fact, text.iter().copied())
+fn emit(function: u64, first_line: u32, text: &[&[u8]]) -> bool {
+    let record = Record::Function { function, language: Language::Ruby, first_line };
+    process::emit_with(record, text.iter().copied())
 }
 
 #[inline]
@@ -66,7 +66,7 @@ impl Names {
     }
 
     pub fn of_text(&self, name: &str) -> Option<u64> {
-        self.id(modules::hash(&[name.as_bytes()]), |id| tell(id, 0, &[name.as_bytes()]))
+        self.id(modules::hash(&[name.as_bytes()]), |id| emit(id, 0, &[name.as_bytes()]))
     }
 
     /// The id of a method entry or a code object, which `traits` tell from any other.
@@ -170,7 +170,7 @@ unsafe fn describe(vm: &Vm, handle: Value, id: u64) -> bool {
             .map(|path| api.bytes((api.rb_profile_frame_absolute_path)(handle)).unwrap_or(path));
         let line = Some((api.rb_profile_frame_first_lineno)(handle)).filter(|line| line & 1 == 1);
         let line = line.and_then(|line| u32::try_from(line >> 1).ok()).unwrap_or(0);
-        tell(
+        emit(
             id,
             line,
             &[

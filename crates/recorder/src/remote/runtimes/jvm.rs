@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use softstep_runtimes::dynamic_symbol;
+use softstep_elf::Dynamic;
 use softstep_runtimes::jvm::{CodeCache, Layout, MAX_NAME_BYTES, Machine, Memos};
 use softstep_spool::{End, Frame, Language};
 use softstep_unwind::{Memory, Registers};
@@ -40,7 +40,7 @@ pub struct VirtualMachine {
 impl VirtualMachine {
     /// The one in a file that is loaded with this bias and has its dynamic section there.
     pub fn find(memory: &impl Memory, bias: u64, dynamic: u64) -> Option<Self> {
-        let symbol = |name: &str| dynamic_symbol(memory, bias, dynamic, name);
+        let symbol = |name: &str| Dynamic::new(memory, bias, dynamic).symbol(name);
         symbol(Layout::SYMBOL)?;
         let layout = Layout::read(memory, symbol).filter(|layout| layout.has_started(memory))?;
         Some(Self { layout, salt: crate::spool_folder::random_id() as u64 })

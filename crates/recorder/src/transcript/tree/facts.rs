@@ -5,7 +5,7 @@ use std::process::ExitStatus;
 use std::sync::atomic::Ordering::Relaxed;
 
 use softstep_profile::file::event::{self, Ending, Event, Unfollowed};
-use softstep_spool::{Control, Fact, FactRecord, Obstacle, UNNAMED_NAMESPACE};
+use softstep_spool::{Control, Obstacle, Record, RecordEntry, UNNAMED_NAMESPACE};
 
 use super::launch::{Launch, reason};
 use super::{Address, Process, Tree};
@@ -21,7 +21,7 @@ const LONGEST_LOADING_NS: u64 = 50 * MILLISECOND;
 const MAX_LINEAGE: usize = 8;
 
 impl Tree {
-    pub fn add(&mut self, record: &FactRecord, control: &Control, events: &mut Vec<Event>) {
+    pub fn add(&mut self, record: &RecordEntry, control: &Control, events: &mut Vec<Event>) {
         let (image, time_ns) = (record.author.image, self.origin.since(record.author.time_ns));
         let author = self.by_image.get(&image).copied();
         let namespace = self.process_of(image).map_or(0, |process| process.record.namespace);
@@ -33,8 +33,8 @@ impl Tree {
             command: arguments(&record.text),
             unfollowed: None,
         };
-        match record.fact {
-            Fact::Entered { pid, namespace, parent_pid, forked_from, cpu_ns } => {
+        match record.body {
+            Record::Entered { pid, namespace, parent_pid, forked_from, cpu_ns } => {
                 let image = described(forked_from.is_some());
                 let namespace = match namespace {
                     _ if namespace == control.namespace.load(Relaxed) => 0,
@@ -63,22 +63,22 @@ impl Tree {
                     process.causes.hides_kernel |= control.options().user_time_only;
                 }
             }
-            Fact::Limited { limit } => {
+            Record::Limited { limit } => {
                 if let Some(process) = author.and_then(|id| self.change(id)) {
                     process.causes.note_limit(limit);
                 }
             }
-            Fact::Seen { pid, parent_pid, forked_from, earlier_cpu_ns } => {
+            Record::FoundFromOutside { pid, parent_pid, forked_from, earlier_cpu_ns } => {
                 let image = described(forked_from.is_some());
                 self.see(image, (pid, parent_pid), forked_from, earlier_cpu_ns, events);
             }
-            Fact::Nested { pid, image } => {
+            Record::Nested { pid, image } => {
                 _ = author.map(|id| self.nested.insert((id, pid), image))
             }
-            Fact::Covered {} => self.cover(image, events),
-            Fact::Ended { cpu_ns } => _ = author.map(|id| self.see_end(id, time_ns, cpu_ns)),
-            Fact::Declined { obstacle } => _ = self.decline(image, obstacle, events),
-            Fact::Launching { pid, obstacle, cpu_ns } => {
+            Record::SampledFromOutside {} => self.cover(image, events),
+            Record::Ended { cpu_ns } => _ = author.map(|id| self.see_end(id, time_ns, cpu_ns)),
+            Record::Declined { obstacle } => _ = self.decline(image, obstacle, events),
+            Record::Launching { pid, obstacle, cpu_ns } => {
                 let launch = Launch {
                     image: control.new_id(),
                     time_ns,
@@ -89,13 +89,13 @@ impl Tree {
                 };
                 self.expect(launch, (namespace, pid), author, events);
             }
-            Fact::LaunchFailed { pid } => {
+            Record::LaunchFailed { pid } => {
                 self.by_address.get(&(namespace, pid)).inspect(|id| _ = self.launches.remove(id));
             }
-            Fact::Exiting { status, cpu_ns, children_cpu_ns } => {
+            Record::Exiting { status, cpu_ns, children_cpu_ns } => {
                 author.inspect(|&id| _ = self.exit(id, time_ns, status, cpu_ns, children_cpu_ns));
             }
-            Fact::Reaped { pid, status, cpu_ns, kernel_ns } => {
+            Record::Reaped { pid, status, cpu_ns, kernel_ns } => {
                 let id = self.child_of(author, (namespace, pid)).unwrap_or_else(|| {
                     self.add_unannounced(
                         control.new_id(),

@@ -3,7 +3,7 @@
 //! The engine is some milliseconds behind the agents, so its news may come after what followed it.
 
 use softstep_profile::file::event::{self, Event, Unfollowed};
-use softstep_spool::{Fact, FactRecord, Obstacle};
+use softstep_spool::{Obstacle, Record, RecordEntry};
 
 use super::launch::{DOUBTFUL_NS, reason};
 use super::{Address, Tree};
@@ -55,12 +55,12 @@ impl Tree {
     }
 
     /// What an agent's fact leaves to the engine.
-    pub fn errand_from(&self, record: &FactRecord) -> Option<Errand> {
-        let kind = match record.fact {
+    pub fn errand_from(&self, record: &RecordEntry) -> Option<Errand> {
+        let kind = match record.body {
             // Only the engine says that of an image which is running.
-            Fact::Declined { obstacle: Obstacle::Privileged } => return None,
-            Fact::Declined { obstacle } if is_for_outside(obstacle) => ErrandKind::Declined,
-            Fact::Secretive {} => ErrandKind::Secretive,
+            Record::Declined { obstacle: Obstacle::Privileged } => return None,
+            Record::Declined { obstacle } if is_for_outside(obstacle) => ErrandKind::Declined,
+            Record::SpawnsWithoutLibc {} => ErrandKind::Secretive,
             _ => return None,
         };
         self.errand(kind, record.author.image, self.origin.since(record.author.time_ns))

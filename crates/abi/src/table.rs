@@ -53,7 +53,7 @@ pub struct ScopeOptions {
     pub period_ns: u64,
     /// Any of the flags from [`THIS_THREAD`] to [`NO_FILE`].
     pub flags: u32,
-    /// A [`softstep_spool::Format`].
+    /// The index of one of the spool's `Format`s.
     pub format: u8,
     /// What goes between `path` and a child's process id.
     pub separator: u8,

@@ -6,13 +6,7 @@
 #![cfg_attr(not(test), no_std)]
 
 pub mod arguments;
-pub mod async_profiler;
-pub mod calls;
-pub mod elf;
 pub mod environment;
-pub mod gvisor;
-pub mod perf;
+pub mod kernel;
 pub mod program;
 pub mod search;
-pub mod seccomp;
-pub mod table;

@@ -7,9 +7,8 @@ use libc::{
     sock_filter,
 };
 
-use crate::calls::Call;
+use super::calls::Call;
 
-const ARCHITECTURE_X86_64: u32 = 0xc000_003e;
 /// Past either limit a call counts as refused. Real filters fork a few times at most.
 const MAX_STEPS: u32 = 1 << 16;
 const MAX_FORK_DEPTH: u32 = 16;
@@ -41,7 +40,7 @@ impl Run<'_> {
     fn input(&self, offset: u32) -> Option<u32> {
         match offset {
             0 => Some(self.call.number()),
-            4 => Some(ARCHITECTURE_X86_64),
+            4 => Some(softstep_arch::system_call::AUDIT_ARCH),
             16..64 => {
                 let argument = self.call.argument((offset as usize - 16) / 8)?;
                 Some((argument >> (offset % 8 * 8)) as u32)

@@ -1,4 +1,8 @@
-//! The few parts of 64-bit ELF that the agent reads, from plain bytes.
+//! The file header, the program headers, notes and section headers, from plain bytes.
+
+use softstep_arch::elf::MACHINE;
+
+use crate::bytes::field;
 
 /// The length of the file header.
 pub const HEADER_BYTES: usize = 64;
@@ -7,12 +11,6 @@ pub const SEGMENT_BYTES: usize = 56;
 
 const MAGIC: &[u8] = b"\x7fELF";
 const CLASS_64_LITTLE_ENDIAN: &[u8] = &[2, 1];
-const MACHINE_X86_64: u64 = 62;
-
-fn field(bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
-    let bytes = bytes.get(offset..)?.get(..size)?;
-    Some(bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)))
-}
 
 /// Whether a file is ELF, for any machine.
 pub fn is_elf(start: &[u8]) -> bool {
@@ -33,21 +31,12 @@ impl Header {
     pub fn parse(start: &[u8]) -> Option<Self> {
         let is_native = is_elf(start)
             && start.get(4..6)? == CLASS_64_LITTLE_ENDIAN
-            && field(start, 18, 2)? == MACHINE_X86_64;
+            && field(start, 18, 2)? == MACHINE.into();
         is_native.then_some(Self {
             segments_offset: field(start, 32, 8)?,
             segments_bytes: field(start, 56, 2)? as usize * SEGMENT_BYTES,
         })
     }
-}
-
-/// The segment in which linkers put `.eh_frame`: the last that is read-only, unless that is too
-/// large to search.
-pub fn segment_with_tables(table: &[u8]) -> Option<Segment> {
-    const MAX_SEARCHED_BYTES: u64 = 32 << 20;
-    let read_only =
-        segments(table).filter(|segment| segment.kind == Segment::LOAD && !segment.writable);
-    read_only.last().filter(|segment| segment.file_bytes <= MAX_SEARCHED_BYTES)
 }
 
 /// One program header.
@@ -82,8 +71,6 @@ impl Segment {
     pub const INTERPRETER: u32 = 3;
     /// Notes, such as the build id.
     pub const NOTE: u32 = 4;
-    /// The program headers themselves.
-    pub const HEADERS: u32 = 6;
     /// `.eh_frame_hdr`.
     pub const EH_FRAME_HDR: u32 = 0x6474_e550;
     /// What the loader makes read-only once it has relocated it.
@@ -111,16 +98,6 @@ pub fn segments(table: &[u8]) -> impl Iterator<Item = Segment> + Clone {
             alignment: field(entry, 48, 8)?,
         })
     })
-}
-
-/// The tag of an entry that names a library to load.
-pub const NEEDED: u64 = 1;
-
-/// The tags and values of a dynamic section.
-pub fn dynamic_entries(section: &[u8]) -> impl Iterator<Item = (u64, u64)> + Clone {
-    let entries = section.chunks_exact(16);
-    entries
-        .map_while(|entry| Some((field(entry, 0, 8).filter(|&tag| tag != 0)?, field(entry, 8, 8)?)))
 }
 
 /// One note.
@@ -156,22 +133,6 @@ pub fn notes(mut bytes: &[u8], alignment: u64) -> impl Iterator<Item = Note<'_>>
         bytes = bytes.get(data_end.next_multiple_of(alignment)..).unwrap_or_default();
         Some(note)
     })
-}
-
-/// Where `.eh_frame` starts in the bytes of a read-only segment. Some linkers are not asked to
-/// write the index that says so, and section headers are not loaded.
-pub fn find_eh_frame(segment: &[u8]) -> Option<usize> {
-    /// What follows the length of the usual first entry: a common entry of version 1, "zR", with
-    /// the alignments and the return column of x86-64.
-    const FIRST_ENTRY: &[u8] = b"\0\0\0\0\x01zR\0\x01\x78\x10";
-    let is_start = |&offset: &usize| {
-        let rest = &segment[offset..];
-        // The second entry describes a function, and points back at the first.
-        let points_back = |length: u64| field(rest, length as usize + 8, 4) == Some(length + 8);
-        rest.get(4..).is_some_and(|entry| entry.starts_with(FIRST_ENTRY))
-            && field(rest, 0, 4).is_some_and(points_back)
-    };
-    (0..segment.len()).step_by(4).find(is_start)
 }
 
 /// Where in a file the section of this name lies, if it is there and not compressed. `read` fills a

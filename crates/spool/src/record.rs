@@ -1,6 +1,6 @@
-//! Every record that is not a sample. A fact is a few words and a text.
+//! Records: the entries of a spool that are not samples. Each is a few words and a text.
 
-/// A fact's text is cut at this length.
+/// A record's text is cut at this length.
 pub const MAX_TEXT_BYTES: usize = 8 << 10;
 
 /// Stands in a PID namespace's number, with the id of an image, where its inode cannot be read.
@@ -58,7 +58,7 @@ macro_rules! word_enum {
             }
         }
 
-        impl $crate::fact::Word for $name {
+        impl $crate::record::Word for $name {
             fn to_word(self) -> u64 {
                 self as u64
             }
@@ -75,7 +75,7 @@ word_enum! {
     Obstacle {
         /// Nothing can be preloaded into a static program.
         Static,
-        /// The program is not for x86-64.
+        /// The program is not for the agent's processor.
         OtherArchitecture,
         /// The program gains privileges, so its loader ignores preloads.
         Privileged,
@@ -152,18 +152,18 @@ word_enum! {
     }
 }
 
-macro_rules! facts {
+macro_rules! records {
     ($($(#[$doc:meta])* $name:ident = $kind:literal {
         $($(#[$field_doc:meta])* $field:ident: $type:ty,)*
     })*) => {
         /// Something that happened in an image. Process ids are as that image sees them.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Fact {
+        pub enum Record {
             $($(#[$doc])* $name { $($(#[$field_doc])* $field: $type,)* },)*
         }
 
-        impl Fact {
-            /// Passes the fact's kind, and then its fields, to `write`.
+        impl Record {
+            /// Passes the record's kind, and then its fields, to `write`.
             pub(crate) fn encode<T>(self, write: impl FnOnce(&[u64]) -> T) -> T {
                 let mut words = [0; 12];
                 let mut length = 0;
@@ -191,7 +191,7 @@ macro_rules! facts {
     };
 }
 
-facts! {
+records! {
     /// The agent started in this image. After `exec` the text is its arguments, each ended by NUL.
     Entered = 1 {
         /// The process id.
@@ -244,7 +244,7 @@ facts! {
         /// The part of that which was spent in the kernel.
         kernel_ns: Option<u64>,
     }
-    /// A thread exists. The text is its name, and the fact is repeated when that changes.
+    /// A thread exists. The text is its name, and the record is repeated when that changes.
     Thread = 7 {
         /// The id that its samples carry.
         thread: u64,
@@ -281,7 +281,7 @@ facts! {
     }
     /// A file with LLVM's counters is loaded. The text is its path.
     Instrumented = 101 {
-        /// Names this loading, and the transfer that holds the file's records.
+        /// Names this loading, and the transfer that holds the file's entries.
         load: u64,
         /// The length of that transfer's pieces together.
         bytes: u64,
@@ -311,12 +311,12 @@ facts! {
         is_final: bool,
     }
     /// A task has been started that sends this image's counters when it ends.
-    Kept = 105 {
+    KeeperStarted = 105 {
         /// Its process id.
         keeper: u32,
     }
     /// A child that this image's agent was not told of is about to exit or run a program.
-    Stranger = 106 {
+    UnknownChild = 106 {
         /// The child.
         pid: u32,
         /// Whether it counts in its parent's counters, as after `vfork`.
@@ -421,7 +421,7 @@ facts! {
     }
     /// The outside engine has met this image, which no agent announces. The text is its arguments,
     /// and process ids are the recorder's.
-    Seen = 60 {
+    FoundFromOutside = 60 {
         /// The process id.
         pid: u32,
         /// The parent's process id.
@@ -432,7 +432,7 @@ facts! {
         earlier_cpu_ns: u64,
     }
     /// The outside engine samples this image from now on.
-    Covered = 61 {}
+    SampledFromOutside = 61 {}
     /// The outside engine has seen the process end, though not how.
     Ended = 62 {
         /// The least CPU time that it has used.
@@ -446,7 +446,7 @@ facts! {
         image: u64,
     }
     /// This image starts programs by raw system calls, so only the outside engine can see them.
-    Secretive = 63 {}
+    SpawnsWithoutLibc = 63 {}
     /// A function that runtime frames refer to. The text is its name, its file and perhaps the
     /// name by which its runtime links it, with a NUL between each.
     Function = 26 {

@@ -4,8 +4,8 @@
 
 use std::ffi::CStr;
 
-use softstep_entry::elf;
-use softstep_entry::program::{Executable, inspect};
+use softstep_elf as elf;
+use softstep_launch::program::{Executable, inspect};
 
 struct File<'a>(&'a [u8]);
 

@@ -2,15 +2,14 @@
 
 use core::ffi::CStr;
 
+use softstep_elf::{self as elf, Header, Segment};
 use softstep_spool::Obstacle;
 
-use crate::elf::{self, Header, Segment};
 use crate::search::join;
 
 /// The kernel reads this much of a `#!` line, and follows this many of them.
 const SCRIPT_LINE_BYTES: usize = 256;
 const SCRIPT_DEPTH: usize = 5;
-const STRING_TABLE: u64 = 5;
 
 /// Room for the reads that an inspection makes.
 pub type Buffer = [u8; 8192];
@@ -94,7 +93,7 @@ fn inspect_elf(file: &impl Executable, head: &[u8], buffer: &mut [u8]) -> Option
     // The runtime has to be the first library, so no other is looked at.
     let entries = elf::dynamic_entries(file.read_at(find(Segment::DYNAMIC)?.offset, buffer));
     let value_of = |wanted| entries.clone().find(|&(tag, _)| tag == wanted).map(|(_, value)| value);
-    let address = value_of(STRING_TABLE)?.checked_add(value_of(elf::NEEDED)?)?;
+    let address = value_of(elf::STRING_TABLE)?.checked_add(value_of(elf::NEEDED)?)?;
     let offset =
         segments.clone().find_map(|load| load.offset.checked_add(load.locate(address)?))?;
     let mut name = [0; 16];
