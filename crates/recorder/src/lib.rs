@@ -12,6 +12,7 @@ mod continuous;
 mod error;
 mod journal;
 pub mod machine;
+mod mapped_file;
 mod output;
 mod outside;
 pub mod pgo;

@@ -2,14 +2,16 @@
 
 use std::collections::hash_map::Entry;
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_llvm::{Counts, Instrumented, Layout, Memory};
 use softstep_spool::{Record, RecordEntry};
+
+use crate::mapped_file::MappedFile;
 
 /// A file's device, inode, size and time of change.
 type FileVersion = (u64, u64, u64, i64, i64);
@@ -224,21 +226,7 @@ impl Ledger {
 
 /// Opens the regular file with this inode that a process knows by this path.
 fn open(path: &Path, inode: u64, pid: Option<u32>) -> Option<(File, FileVersion)> {
-    let through_process = pid.into_iter().flat_map(|pid| {
-        let process = PathBuf::from(format!("/proc/{pid}"));
-        let as_it_sees = match (path.strip_prefix("/proc/self"), path.strip_prefix("/")) {
-            (Ok(rest), _) => process.join(rest),
-            (_, Ok(rest)) => process.join("root").join(rest),
-            _ => process.join("cwd").join(path),
-        };
-        [as_it_sees, process.join("exe")]
-    });
-    let is_it = |found: &fs::Metadata| found.is_file() && found.ino() == inode;
-    [path.to_owned()].into_iter().chain(through_process).find_map(|path| {
-        fs::metadata(&path).ok().filter(is_it)?;
-        let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-        let file = File::options().read(true).custom_flags(flags).open(path).ok()?;
-        let found = file.metadata().ok().filter(is_it)?;
-        Some((file, (found.dev(), inode, found.len(), found.ctime(), found.ctime_nsec())))
-    })
+    let file = MappedFile { pid, path, inode, addresses: None, mapped_ns: None }.open()?;
+    let found = file.metadata().ok()?;
+    Some((file, (found.dev(), inode, found.len(), found.ctime(), found.ctime_nsec())))
 }

@@ -2,15 +2,11 @@
 
 use std::cell::{Cell, OnceCell};
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::OFlags;
-
 use super::objects::{Object, Source};
+use crate::mapped_file::MappedFile;
 use crate::procfs::{self, Mapping};
-use crate::time::SECOND;
 
 /// An object, and what was added to its virtual addresses.
 pub type Loaded = (Arc<Object>, u64);
@@ -86,7 +82,9 @@ impl Region {
         if mapping.is_vdso() {
             return Object::read(Source::Vdso, None, mapping);
         }
-        if let Some(file) = self.open(pid) {
+        if let Some(file) =
+            (MappedFile { mapped_ns: self.mapped_ns, ..MappedFile::of(pid, mapping) }).open()
+        {
             return Object::read(Source::File(file), None, mapping);
         }
         let is_head = |found: &Mapping| {
@@ -95,26 +93,5 @@ impl Region {
         };
         let head = procfs::mappings(pid).into_iter().rfind(is_head)?;
         Object::read(Source::Memory, Some((memory()?, head.addresses.start)), &head)
-    }
-
-    /// The very file, in whichever root it lies. Once a mapping has gone its inode can be given
-    /// to another file, but that one is younger.
-    fn open(&self, pid: u32) -> Option<File> {
-        let Mapping { path, inode, addresses, .. } = &self.mapping;
-        let process = PathBuf::from(format!("/proc/{pid}"));
-        let open = |path: &Path, newest_ns: Option<u64>| {
-            let file = softstep_symbols::open_regular_file(path, OFlags::empty()).ok()?;
-            let found = file.metadata().ok()?;
-            let changed_ns =
-                i128::from(found.ctime()) * SECOND as i128 + found.ctime_nsec() as i128;
-            (found.ino() == *inode && newest_ns.is_none_or(|ns| changed_ns <= ns.into()))
-                .then_some(file)
-        };
-        let in_its_root = process.join("root").join(path.strip_prefix("/").ok()?);
-        let by_address = format!("map_files/{:x}-{:x}", addresses.start, addresses.end);
-        open(&in_its_root, self.mapped_ns)
-            .or_else(|| open(path, self.mapped_ns))
-            .or_else(|| open(&process.join("exe"), None))
-            .or_else(|| open(&process.join(by_address), None))
     }
 }

@@ -7,12 +7,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::OFlags;
 use softstep_spool::is_transient;
-use softstep_symbols::{Binary, Identity, open_regular_file};
+use softstep_symbols::{Binary, Identity};
 
-use crate::procfs::{self, Mapping};
-use crate::sys;
+use crate::mapped_file::MappedFile;
+use crate::{procfs, sys};
 
 /// The largest file that is read out of a process's memory.
 const MAX_MAPPED_BYTES: u64 = 512 << 20;
@@ -65,15 +64,14 @@ fn through_process(identity: &Identity, loaded: Loaded, is_doubtful: bool) -> Op
         |address| mappings.iter().find(|it| it.addresses.contains(&address) && it.inode != 0);
     let mapping = mapping_at(loaded.start);
     let by_other_path = || {
-        let Mapping { addresses, inode, path, .. } = mapping?;
-        let own = identity.path.strip_prefix("/proc/self").or(identity.path.strip_prefix("/dev"));
-        let in_map_files = format!("map_files/{:x}-{:x}", addresses.start, addresses.end);
-        let paths = [Path::new("exe"), own.unwrap_or(path), path, in_map_files.as_ref()];
-        paths.into_iter().find_map(|path| {
-            let file = open_regular_file(&process.join(path), OFlags::empty()).ok()?;
+        let mapped = MappedFile::of(loaded.pid, mapping?);
+        let renamed = mapped.candidates();
+        let mut candidates =
+            MappedFile { path: &identity.path, ..mapped }.candidates().chain(renamed);
+        candidates.find_map(|(file, has_its_inode)| {
             // With no build id, a file that could have been written to since is not believed.
-            let found = file.metadata().ok()?;
-            let is_unchanged = found.ino() == *inode && found.modified().ok()? <= identity.seen;
+            let is_unchanged =
+                has_its_inode && file.metadata().ok()?.modified().ok()? <= identity.seen;
             let binary = (is_unchanged || !identity.build_id.is_empty())
                 .then(|| Binary::from_file(identity, file));
             binary.filter(Binary::is_the_one_that_ran)
