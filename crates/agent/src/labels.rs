@@ -1,5 +1,5 @@
-//! A thread's labels. Setting one is a copy and a hash; the recorder hears of it with the next
-//! sample, or at once if it is watching the thread's waits.
+//! A thread's labels. Setting one is a copy and a hash. The recorder is told of them with the next
+//! sample, or at once if it is measuring the thread's waits.
 
 use core::cell::Cell;
 use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
@@ -7,9 +7,9 @@ use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
 use softstep_abi::table::MAX_LABEL_BYTES;
 use softstep_spool::Record;
 
+use crate::link;
+use crate::slots::Slot;
 use crate::sys::{self, Errno};
-use crate::thread::Thread;
-use crate::{modules, process, scopes};
 
 /// Each key and value, each ended by NUL.
 #[derive(Clone, Copy)]
@@ -53,21 +53,22 @@ pub struct Labels {
 }
 
 impl Labels {
-    /// Sets a label, or with no value removes it, or with no key removes all.
+    /// Sets a label, or with no value removes it, or with no key removes all. If that changes anything,
+    /// it calls `before_change` first, and gives true.
     pub fn set(
         &self,
-        thread: &Thread,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
-    ) -> sys::Result<()> {
+        before_change: impl FnOnce(),
+    ) -> sys::Result<bool> {
         let (before, mut text) = (self.text.get(), Text::default());
         let kept = before.pairs().filter(|&(other, _)| key.is_some_and(|key| key != other));
         kept.chain(key.zip(value)).try_for_each(|pair| text.push(pair))?;
-        let hash = if text.length == 0 { 0 } else { modules::hash(&[text.as_bytes()]).max(1) };
+        let hash = if text.length == 0 { 0 } else { sys::hash(&[text.as_bytes()]).max(1) };
         if hash == self.key.get() {
-            return Ok(());
+            return Ok(false);
         }
-        thread.mark_if_watched();
+        before_change();
         // A tick may come between any two of these.
         self.key.set(0);
         compiler_fence(SeqCst);
@@ -75,10 +76,7 @@ impl Labels {
         compiler_fence(SeqCst);
         self.key.set(hash);
         compiler_fence(SeqCst);
-        if scopes::is_watched(thread) {
-            self.announce(thread);
-        }
-        Ok(())
+        Ok(true)
     }
 
     pub fn get(&self, key: &[u8], place: &mut [u8; MAX_LABEL_BYTES]) -> sys::Result<()> {
@@ -91,16 +89,16 @@ impl Labels {
 
     /// Tells the recorder of the labels if they have changed, and gives the key for a sample.
     #[inline]
-    pub fn announce(&self, thread: &Thread) -> u64 {
+    pub fn announce(&self, slot: &Slot) -> u64 {
         let key = self.key.get();
-        if key == self.announced_key.get() { key } else { self.announce_change(thread, key) }
+        if key == self.announced_key.get() { key } else { self.announce_change(slot, key) }
     }
 
     #[inline(never)]
-    fn announce_change(&self, thread: &Thread, key: u64) -> u64 {
+    fn announce_change(&self, slot: &Slot, key: u64) -> u64 {
         let text = if key == 0 { Text::default() } else { self.text.get() };
-        let record = Record::Labels { thread: thread.id(), key };
-        if !process::emit_with(record, [text.as_bytes()].into_iter()) {
+        let record = Record::Labels { thread: slot.id(), key };
+        if !link::emit_with(record, &[text.as_bytes()]) {
             return 0;
         }
         self.announced_key.set(key);

@@ -136,17 +136,17 @@ pub fn notes(mut bytes: &[u8], alignment: u64) -> impl Iterator<Item = Note<'_>>
 }
 
 /// Where in a file the section of this name lies, if it is there and not compressed. `read` fills a
-/// buffer from an offset.
+/// buffer from an offset, and says whether it could.
 pub fn find_section(
     name: &str,
-    read: impl Fn(u64, &mut [u8]) -> Option<()>,
+    read: impl Fn(u64, &mut [u8]) -> bool,
 ) -> Option<core::ops::Range<u64>> {
     const SECTION_BYTES: usize = 64;
     const HAS_CONTENTS: u64 = 1;
     const IS_LOADED_OR_COMPRESSED: u64 = 0x802;
     let block_at = |offset| {
         let mut block = [0; SECTION_BYTES];
-        read(offset, &mut block).map(|()| block)
+        read(offset, &mut block).then_some(block)
     };
     let header = block_at(0).filter(|header| Header::parse(header).is_some())?;
     let table = field(&header, 40, 8)?;
@@ -158,9 +158,9 @@ pub fn find_section(
         (kind == HAS_CONTENTS && flags & IS_LOADED_OR_COMPRESSED == 0).then_some(())?;
         let mut found = [0; SECTION_BYTES];
         let found = found.get_mut(..=name.len())?;
-        read(names.checked_add(field(&section, 0, 4)?)?, found)?;
+        let is_read = read(names.checked_add(field(&section, 0, 4)?)?, found);
         let start = field(&section, 24, 8)
-            .filter(|_| found.strip_suffix(b"\0") == Some(name.as_bytes()))?;
+            .filter(|_| is_read && found.strip_suffix(b"\0") == Some(name.as_bytes()))?;
         Some(start..start.checked_add(field(&section, 32, 8)?)?)
     })
 }

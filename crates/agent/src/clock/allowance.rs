@@ -7,8 +7,8 @@ use softstep_spool::Control;
 /// The tree may open one event for every `COST_NS` that passes, and save up for `BURST`.
 const COST_NS: u64 = 10_000_000;
 const BURST: u64 = 64;
-/// The bound on lifetimes shrinks by this part with each thread that stays below it.
-const DECAY: u64 = 32;
+/// The bound on lifetimes shrinks by itself divided by this with each thread that stays below it.
+const DECAY_DIVISOR: u64 = 32;
 
 /// A bound on the CPU time that this process's threads have lately used in their whole lives.
 static LIFETIME_NS: AtomicU64 = AtomicU64::new(u64::MAX);
@@ -30,5 +30,5 @@ pub fn may_last(cpu_ns: u64) -> bool {
 
 pub fn note_lifetime(cpu_ns: u64, period_ns: u64) {
     let before_ns = LIFETIME_NS.load(Relaxed).min(4 * period_ns);
-    LIFETIME_NS.store((before_ns - before_ns / DECAY).max(cpu_ns + cpu_ns / 4), Relaxed);
+    LIFETIME_NS.store((before_ns - before_ns / DECAY_DIVISOR).max(cpu_ns + cpu_ns / 4), Relaxed);
 }

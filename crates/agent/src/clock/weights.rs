@@ -5,18 +5,19 @@
 //! that finds the thread leaving the kernel, unless there is too much of it for too long.
 
 /// The precise time needs a system call, so with no other cause it is read after this many ticks.
-const PATIENCE_TICKS: u8 = 8;
-/// So many steps are kept back for a system call. That leaves the rarest ones 95% of their time.
-const KEPT_STEPS: u64 = 3;
+const CHECK_INTERVAL_TICKS: u8 = 8;
+/// This many timer periods are reserved for the next sample that is taken in a system call, so that
+/// even rare calls get 95% of their time.
+const RESERVED_STEPS: u64 = 3;
 
-/// A thread's account since its clocks were started.
+/// A thread's account of CPU time since its clocks were started.
 #[derive(Clone, Copy, Default)]
 pub struct Weights {
     /// What the timer has counted.
     due_ns: u64,
     /// What ticks have been given.
     given_ns: u64,
-    /// Timer ticks since the account was last held to the precise time.
+    /// Timer ticks since the account was last compared with the precise time.
     unchecked_ticks: u8,
     /// What was given beyond the precise time. A perf event counts on while a hypervisor has taken
     /// the CPU away.
@@ -49,18 +50,18 @@ impl Weights {
     }
 
     pub fn is_check_due(&self) -> bool {
-        self.unchecked_ticks >= PATIENCE_TICKS
+        self.unchecked_ticks >= CHECK_INTERVAL_TICKS
     }
 
-    /// For a timer that is alone. The time after a thread's last tick is never seen, so the first
-    /// stands for a whole tick of the kernel, however early it came.
+    /// For a thread that has no perf event. The time after its last timer tick is never sampled, so to
+    /// make up for that its first stands for a whole kernel tick, however early it came.
     pub fn count_at_least(&mut self, tick_ns: u64) {
         self.due_ns = self.due_ns.max(tick_ns);
     }
 
-    /// Gives out all that is due. The timer is far off for a thread that works in step with the
-    /// kernel's tick or shares its CPU, so it is held to the precise time, with the slack of one
-    /// step that keeps brief threads in proportion.
+    /// Gives this tick all the time that is due. The timer's count is far off for a thread that works in
+    /// step with the kernel's tick or shares its CPU, so it is clamped to the precise time. It may exceed
+    /// that by one step (a timer period), which keeps brief threads in proportion.
     pub fn settle(&mut self, precise_ns: Option<u64>, step_ns: u64) -> u64 {
         if let Some(precise_ns) = precise_ns {
             self.due_ns = self.due_ns.clamp(precise_ns, precise_ns.saturating_add(step_ns));
@@ -69,27 +70,29 @@ impl Weights {
         self.give_up_to(self.due_ns)
     }
 
-    /// For a timer tick in the thread's own code. Perf ticks also miss interrupts, switches and
-    /// stalls of a virtual machine, which belong to that code and not to a call made long after.
+    /// For a timer tick in the thread's own code: gives it the time that exceeds the reserve. Besides
+    /// system calls, perf ticks miss interrupts, switches and stalls of a virtual machine. That time
+    /// belongs to the interrupted code, and not to a system call that is made long after.
     #[inline]
     pub fn spill(&mut self, precise_ns: impl FnOnce() -> Option<u64>, step_ns: u64) -> u64 {
         let Some(precise_ns) = self.is_check_due().then(precise_ns).flatten() else { return 0 };
         self.note_check(precise_ns, step_ns);
-        self.give_up_to(precise_ns.saturating_sub(step_ns.saturating_mul(KEPT_STEPS)))
+        self.give_up_to(precise_ns.saturating_sub(step_ns.saturating_mul(RESERVED_STEPS)))
     }
 
-    /// The same for a timer that is alone. It gets more slack, so that chance is seldom corrected.
+    /// As [`Self::settle`], for a thread that has no perf event. The clamp is wider, so that it seldom
+    /// corrects what is only chance.
     pub fn settle_loosely(&mut self, precise_ns: Option<u64>, step_ns: u64) -> u64 {
         self.settle(precise_ns.map(|precise_ns| precise_ns.saturating_sub(step_ns)), 3 * step_ns)
     }
 }
 
-/// Samples may take up this part of a thread's time, at most.
-const COST_SHARE: u64 = 20;
+/// Samples may take up a thread's time divided by this, at most.
+const COST_DIVISOR: u64 = 20;
 /// What samples may cost beyond that share. The first few in a process fill its caches.
 const OVERDRAFT_NS: u64 = 2_000_000;
 
-/// Skips ticks while samples are dear, and passes their weight on to the next that is taken.
+/// Skips ticks while samples are expensive, and passes their weight on to the next that is taken.
 #[derive(Clone, Copy, Default)]
 pub struct Throttle {
     carried_ns: u64,
@@ -107,7 +110,7 @@ impl Throttle {
     #[inline]
     pub fn admit(&mut self, weight_ns: u64) -> Option<u64> {
         self.carried_ns += weight_ns;
-        self.debt_ns = self.debt_ns.saturating_sub(weight_ns / COST_SHARE);
+        self.debt_ns = self.debt_ns.saturating_sub(weight_ns / COST_DIVISOR);
         (self.debt_ns <= OVERDRAFT_NS).then(|| core::mem::take(&mut self.carried_ns))
     }
 
@@ -209,7 +212,7 @@ mod tests {
     }
 
     #[test]
-    fn dear_samples_become_rarer_and_heavier() {
+    fn expensive_samples_become_rarer_and_heavier() {
         let mut throttle = Throttle::default();
         let mut taken = Vec::new();
         for _ in 0..1003 {

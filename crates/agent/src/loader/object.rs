@@ -4,31 +4,45 @@ use core::ops::Range;
 
 use softstep_elf::{self as elf, Header, Note, Segment};
 
-use super::{LinkMap, auxiliary};
-use crate::memory::Reader;
+use super::list::{LinkMap, permanent};
+use crate::sys::auxiliary;
+use crate::sys::memory::Reader;
 
-/// A loaded object. It is good only while the object stays loaded.
+/// An object that stays loaded for `'a`.
 #[derive(Clone, Copy)]
-pub struct Object {
-    pub entry: &'static LinkMap,
-    pub is_permanent: bool,
+pub struct Object<'a> {
+    pub entry: &'a LinkMap,
+    is_permanent: bool,
     /// The program headers.
-    pub table: &'static [u8],
+    pub table: &'a [u8],
 }
 
 /// # Safety
 /// The bytes must be readable for as long as they are used.
-unsafe fn bytes(address: u64, length: usize) -> &'static [u8] {
+unsafe fn bytes<'a>(address: u64, length: usize) -> &'a [u8] {
     // SAFETY: as the caller promises.
     unsafe { core::slice::from_raw_parts(address as *const u8, length) }
 }
 
-impl Object {
+pub fn program() -> Option<Object<'static>> {
+    // SAFETY: the program's headers are found through the kernel's vector, and stay mapped.
+    unsafe { Object::new(permanent().next()?, 0, true, None) }
+}
+
+impl Object<'static> {
+    /// The object of an entry that is never freed.
+    pub fn permanent(entry: &'static LinkMap) -> Option<Self> {
+        // SAFETY: every read is checked.
+        unsafe { Self::new(entry, entry.listing().start(), true, Some(&Reader::default())) }
+    }
+}
+
+impl<'a> Object<'a> {
     /// # Safety
     /// Unless there is a `check`, the object's file header and program headers must be mapped at
-    /// `header`.
+    /// `header`. With `is_permanent`, the object must never be unloaded.
     pub(super) unsafe fn new(
-        entry: &'static LinkMap,
+        entry: &'a LinkMap,
         header: u64,
         is_permanent: bool,
         check: Option<&Reader>,
@@ -45,21 +59,26 @@ impl Object {
             let parsed = Header::parse(read(header, elf::HEADER_BYTES)?)?;
             let (offset, length) = (parsed.segments_offset, parsed.segments_bytes);
             // Tools that edit a library may move the table to where it is not mapped alongside.
-            let in_first_page = offset + length as u64 <= crate::x86_64::PAGE_BYTES as u64;
+            let in_first_page = offset + length as u64 <= softstep_arch::page::MIN_BYTES as u64;
             if !in_first_page && !Reader::default().can_read(header + offset, length) {
                 return None;
             }
             read(header + offset, length)?
         };
         let object = Self { entry, is_permanent, table };
-        let dynamic = object.segment(Segment::DYNAMIC)?.address.wrapping_add(entry.bias);
-        (dynamic == entry.dynamic as u64).then_some(object)
+        let dynamic = object.segment(Segment::DYNAMIC)?.address.wrapping_add(entry.bias());
+        (dynamic == entry.dynamic()).then_some(object)
     }
 
-    /// A library that was loaded at start-up.
-    pub(super) fn permanent(entry: &'static LinkMap) -> Option<Self> {
-        // SAFETY: every read is checked.
-        unsafe { Self::new(entry, entry.start(), true, Some(&Reader::default())) }
+    /// Whether it was loaded at start-up, and so is never unloaded.
+    pub fn is_permanent(&self) -> bool {
+        self.is_permanent
+    }
+
+    /// The same object for good, if it is permanent.
+    pub fn to_permanent(self) -> Option<Object<'static>> {
+        // SAFETY: only the lifetime changes, and a permanent object is never unloaded.
+        self.is_permanent.then(|| unsafe { core::mem::transmute::<Self, Object<'static>>(self) })
     }
 
     /// Whether both ends of a range lie in one segment that is neither written nor run.
@@ -70,7 +89,7 @@ impl Object {
     }
 
     pub fn bias(&self) -> u64 {
-        self.entry.bias
+        self.entry.bias()
     }
 
     pub fn segment(&self, kind: u32) -> Option<Segment> {
@@ -87,7 +106,7 @@ impl Object {
     }
 
     /// The bytes from a virtual address of the file to the end of that segment.
-    pub fn bytes_from(&self, file_address: u64) -> Option<&'static [u8]> {
+    pub fn bytes_from(&self, file_address: u64) -> Option<&'a [u8]> {
         elf::segments(self.table).filter(|segment| segment.readable).find_map(|segment| {
             let length = segment.file_bytes - segment.locate(file_address)?;
             // SAFETY: the loader mapped this segment readable.
@@ -95,7 +114,7 @@ impl Object {
         })
     }
 
-    pub fn notes(&self) -> impl Iterator<Item = Note<'static>> {
+    pub fn notes(&self) -> impl Iterator<Item = Note<'a>> {
         let segments = elf::segments(self.table).filter(|segment| segment.kind == Segment::NOTE);
         segments.flat_map(|segment| {
             let bytes = self.bytes_from(segment.address).unwrap_or_default();
@@ -107,7 +126,7 @@ impl Object {
     }
 
     /// The GNU build id; empty if there is none.
-    pub fn build_id(&self) -> &'static [u8] {
+    pub fn build_id(&self) -> &'a [u8] {
         let note = self.notes().find(|note| note.is_build_id() && note.data.len() <= 255);
         note.map_or(&[], |note| note.data)
     }

@@ -1,43 +1,30 @@
 //! Java frames, where the process has HotSpot in it.
 
-use core::cell::{Cell, UnsafeCell};
+use core::cell::Cell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 use softstep_runtimes::jvm::{CodeCache, Layout, MAX_NAME_BYTES, Machine, Memos};
 use softstep_spool::{End, Frame, Language, Record, StackBuffer};
 use softstep_unwind::{DebugFrame, Memory, Module, Registers, Target};
 
 use super::Interrupted;
-use crate::loader::{LinkMap, Object};
-use crate::process;
-use crate::sample::{OwnThread, RULES};
-use crate::thread::Thread;
+use crate::link;
+use crate::loader::{self, LinkMap, Object};
+use crate::sys::once::OnceCell;
+use crate::walk::{OwnThread, RULES};
 
 /// The tables are ready within a few samples of the library's first, or never.
 const MAX_ATTEMPTS: u32 = 50;
 
 /// HotSpot is never unloaded once it has started.
 static LIBRARY: AtomicPtr<LinkMap> = AtomicPtr::new(core::ptr::null_mut());
-static LAYOUT: Once = Once {
-    layout: UnsafeCell::new(Layout([0; _])),
-    is_taken: AtomicBool::new(false),
-    is_ready: AtomicBool::new(false),
-};
+static LAYOUT: OnceCell<Layout> = OnceCell::new();
 static ATTEMPTS: AtomicU32 = AtomicU32::new(0);
 #[unsafe(link_section = ".bss.tables")]
 static MEMOS: Memos = Memos::new();
 
-struct Once {
-    layout: UnsafeCell<Layout>,
-    is_taken: AtomicBool,
-    is_ready: AtomicBool,
-}
-
-// SAFETY: only the thread that has taken it writes it, and it is read only once it is ready.
-unsafe impl Sync for Once {}
-
-pub fn meet(object: &Object) {
+pub fn on_module(object: &Object) {
     if LIBRARY.load(Relaxed).is_null() && object.entry.symbol(Layout::SYMBOL).is_some() {
         LIBRARY.store(core::ptr::from_ref(object.entry).cast_mut(), Release);
         super::note_presence();
@@ -45,35 +32,26 @@ pub fn meet(object: &Object) {
 }
 
 fn layout(own: &OwnThread) -> Option<&'static Layout> {
-    if !LAYOUT.is_ready.load(Acquire) {
-        read_layout(own, Some(LIBRARY.load(Acquire)).filter(|library| !library.is_null())?)?;
-    }
-    // SAFETY: it is ready.
-    Some(unsafe { &*LAYOUT.layout.get() })
-}
-
-#[cold]
-fn read_layout(own: &OwnThread, library: *const LinkMap) -> Option<()> {
-    if ATTEMPTS.load(Relaxed) >= MAX_ATTEMPTS || LAYOUT.is_taken.swap(true, Acquire) {
-        return None;
-    }
-    // SAFETY: this thread has taken it, and it is not ready.
-    let is_ready = prepare(own, library, unsafe { &mut *LAYOUT.layout.get() });
-    LAYOUT.is_ready.store(is_ready.is_some(), Release);
-    LAYOUT.is_taken.store(is_ready.is_some(), Release);
-    is_ready
+    LAYOUT.get().or_else(|| {
+        let library = Some(LIBRARY.load(Acquire)).filter(|library| !library.is_null())?;
+        let fill = |layout: &mut Layout| prepare(own, library, layout).is_some();
+        // SAFETY: a layout is an array of integers.
+        (ATTEMPTS.load(Relaxed) < MAX_ATTEMPTS).then(|| unsafe { LAYOUT.get_or_fill(fill) })?
+    })
 }
 
 /// Reads the tables once to learn when the machine has started, and again then.
+#[cold]
 fn prepare(own: &OwnThread, library: *const LinkMap, layout: &mut Layout) -> Option<()> {
     const DYNAMIC_SECTION: u64 = 16;
     if layout.0 != [0; _] && !layout.has_started(own) {
         return None;
     }
     // It may have been unloaded without ever having started, so the loader is asked again.
+    // SAFETY: a walk is an attempt.
     let object = own
         .word(library as u64 + DYNAMIC_SECTION)
-        .and_then(|address| crate::loader::object_at(address, &own.reader));
+        .and_then(|address| unsafe { loader::object_at(address, &own.reader) });
     let found = object.and_then(|object| {
         Layout::read(own, |name| object.entry.symbol(name).map(|address| address as u64))
     });
@@ -164,7 +142,7 @@ impl Target for JavaThread<'_> {
 
 /// `None` for a thread with no Java frames, which may be in another runtime.
 pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
-    let Interrupted { thread, context, own } = *interrupted;
+    let Interrupted { slot, registers, own, .. } = *interrupted;
     let layout = layout(own)?;
     let memory = WithCode { own, code: CodeCache::read(own, layout)? };
     let machine = Machine {
@@ -174,12 +152,11 @@ pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
         memos: &MEMOS,
         salt: 0,
         namer: &|first_line, text| super::name_function(Language::Java, first_line, text),
-        tid: thread.tid.get(),
+        tid: slot.tid(),
     };
     let target = JavaThread { machine, has_java_frames: Cell::new(false) };
-    let end =
-        softstep_unwind::walk(&target, &RULES, context.registers(), |frame| stack.push(frame));
-    emit_name(thread, &target.machine);
+    let end = softstep_unwind::walk(&target, &RULES, registers.clone(), |frame| stack.push(frame));
+    emit_name(interrupted, &target.machine);
     if !target.has_java_frames.get() {
         stack.clear();
         return None;
@@ -187,20 +164,21 @@ pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
     // HotSpot's hand-written routines have no unwind information. A guess that has led from one
     // through checked Java frames to the root was right. One in a JNI library may skip frames.
     let is_hotspots = |pc| {
-        let object = crate::loader::object_at(pc, &own.reader);
+        // SAFETY: the thread is running that code.
+        let object = unsafe { loader::object_at(pc, &own.reader) };
         object.is_none_or(|object| core::ptr::eq(object.entry, LIBRARY.load(Relaxed)))
     };
-    Some(if end == End::Guessed && is_hotspots(context.registers().pc()) { End::Root } else { end })
+    Some(if end == End::Guessed && is_hotspots(registers.pc()) { End::Root } else { end })
 }
 
 /// The name may not be there yet, so it is looked for after 1, 2, 4 and so on samples.
-fn emit_name(thread: &Thread, machine: &Machine<WithCode>) {
-    let samples = thread.samples_without_full_name.get().saturating_add(1);
-    thread.samples_without_full_name.set(samples);
+fn emit_name(thread: &Interrupted, machine: &Machine<WithCode>) {
+    let samples = thread.name.samples_without_full_name.get().saturating_add(1);
+    thread.name.samples_without_full_name.set(samples);
     if samples.is_power_of_two()
         && let Some(name) = machine.thread_name(&mut [0; MAX_NAME_BYTES])
     {
-        process::emit_with(Record::FullName { thread: thread.id() }, [name].into_iter());
-        thread.samples_without_full_name.set(u16::MAX);
+        link::emit_with(Record::FullName { thread: thread.slot.id() }, &[name]);
+        thread.name.samples_without_full_name.set(u16::MAX);
     }
 }

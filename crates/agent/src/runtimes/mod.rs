@@ -3,7 +3,6 @@
 //! A runtime is found when a walk first meets its file, so a process that has none pays one load
 //! for each sample, and one that loads an interpreter late needs no hook in `dlopen`.
 
-pub mod go;
 pub mod jvm;
 pub mod python;
 pub mod ruby;
@@ -11,19 +10,31 @@ pub mod ruby;
 use core::sync::atomic::{AtomicBool, Ordering::Acquire, Ordering::Release};
 
 use softstep_spool::{End, Frame, Language, Record, StackBuffer};
+use softstep_unwind::Registers;
 
+use crate::arch::Context;
+use crate::link;
 use crate::loader::Object;
-use crate::process;
-use crate::sample::{OwnThread, RULES};
-use crate::thread::Thread;
-use crate::x86_64::Context;
+use crate::slots::{Slot, ThreadName};
+use crate::walk::{OwnThread, RULES};
 
 static IS_ANY_PRESENT: AtomicBool = AtomicBool::new(false);
 
-/// The thread that a tick has interrupted.
+/// What the runtimes keep for each thread.
+#[derive(Default)]
+pub struct ThreadState {
+    pub python: python::ThreadNotes,
+}
+
+/// The calling thread, while a sample of it is taken.
 pub struct Interrupted<'a> {
-    pub thread: &'a Thread,
-    pub context: &'a Context,
+    pub slot: &'a Slot,
+    pub name: &'a ThreadName,
+    pub state: &'a ThreadState,
+    /// Where the walk starts.
+    pub registers: &'a Registers,
+    /// The frame of the signal that caused the sample, if one did.
+    pub context: Option<&'a Context>,
     pub own: &'a OwnThread<'a>,
 }
 
@@ -33,7 +44,7 @@ impl Interrupted<'_> {
         softstep_unwind::walk_with_registers(
             self.own,
             &RULES,
-            self.context.registers(),
+            self.registers.clone(),
             |frame, at| visit(frame, at.sp()),
         )
     }
@@ -51,10 +62,10 @@ pub fn note_presence() {
 
 /// Each thread's walks call this, in the handler, for every file that they have not met lately.
 #[cold]
-pub fn meet(object: &Object, key: u64) {
-    jvm::meet(object);
-    python::meet(object, key);
-    ruby::meet(object);
+pub fn on_module(object: &Object, key: u64) {
+    jvm::on_module(object);
+    python::on_module(object, key);
+    ruby::on_module(object);
 }
 
 /// Fills an empty `stack` with all of the thread's frames. With `None` it is still empty, and the
@@ -68,12 +79,12 @@ pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
 
 /// Gives a function a new id, and tells the recorder its name.
 fn name_function(language: Language, first_line: u32, text: &[u8]) -> Option<u64> {
-    let function = process::control()?.new_id();
+    let function = link::control()?.new_id();
     let record = Record::Function { function, language, first_line };
-    process::emit_with(record, [text].into_iter()).then_some(function)
+    link::emit_with(record, &[text]).then_some(function)
 }
 
 /// Warns the user, with a sentence in parts.
 pub fn warn(parts: &[&[u8]]) {
-    process::emit_with(Record::Notice { warning: true }, parts.iter().copied());
+    link::emit_with(Record::Notice { warning: true }, parts);
 }

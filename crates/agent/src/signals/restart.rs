@@ -5,17 +5,16 @@
 use libc::{c_int, c_long};
 
 use super::action;
-use crate::sys::signal;
-use crate::x86_64::Context;
+use crate::arch::Context;
+use crate::sys::signal::{self, TICK};
 
 /// The calls that a handler without `SA_RESTART` makes fail, as `signal(7)` lists them.
-pub const INTERRUPTIBLE: &[c_long] = &[
+const INTERRUPTIBLE: &[c_long] = &[
     libc::SYS_read,
     libc::SYS_readv,
     libc::SYS_write,
     libc::SYS_writev,
     libc::SYS_ioctl,
-    libc::SYS_open,
     libc::SYS_openat,
     libc::SYS_wait4,
     libc::SYS_waitid,
@@ -36,25 +35,31 @@ pub const INTERRUPTIBLE: &[c_long] = &[
     libc::SYS_getrandom,
 ];
 
+pub(super) fn is_always_interruptible(number: c_long) -> bool {
+    INTERRUPTIBLE.contains(&number) || Some(number) == softstep_arch::system_call::OPEN
+}
+
 fn is_interruptible(number: c_long, command: c_int) -> bool {
     match number {
         libc::SYS_futex => {
             [libc::FUTEX_WAIT, libc::FUTEX_WAIT_BITSET].contains(&(command & libc::FUTEX_CMD_MASK))
         }
         libc::SYS_fcntl => [libc::F_SETLKW, libc::F_OFD_SETLKW].contains(&command),
-        _ => INTERRUPTIBLE.contains(&number),
+        _ => is_always_interruptible(number),
     }
 }
 
+/// Makes a call that the kernel is about to restart fail with `EINTR`, if the next handler of the
+/// program's would have made it fail.
 #[inline]
-pub fn undo_if_not_ours_to_decide(context: &mut Context) {
+pub fn undo_wrong_restart(context: &mut Context) {
     let Some((number, command)) = context.restarted_call() else { return };
     if !is_interruptible(number, command as c_int) {
         return;
     }
-    let deliverable = signal::pending() & !context.mask & !super::TICK;
+    let deliverable = signal::pending() & !context.mask & !TICK;
     let actions = (1..=64).filter(|&number| deliverable & signal::bit(number) != 0);
-    let mut actions = actions.filter_map(|number| action::exchange_real(number, None));
+    let mut actions = actions.filter_map(|number| action::exchange_real(number, None).ok());
     if actions
         .find(|action| action.has_handler())
         .is_some_and(|first| first.flags & libc::SA_RESTART == 0)

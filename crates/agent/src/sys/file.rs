@@ -4,34 +4,44 @@ use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use libc::c_int;
+use softstep_arch::system_call::read_link_arguments;
 use softstep_launch::kernel::calls::{
     CLONE_COPYING_HELPER, CLONE_HELPER, CLONE_HELPER_PROCESS, OPEN_READ, OPEN_WRITE, set_of,
 };
 
-use super::gate::Permit;
+use super::gate::{self, Permit};
 use super::signal::Blocked;
-use super::{Call, Errno, Result, call, filters};
-use crate::x86_64;
+use super::{Call, Errno, Result, call};
+use crate::arch;
 
-/// Set once the program shares its descriptors with another process.
-static TABLE_IS_SHARED: AtomicBool = AtomicBool::new(false);
-/// Set for a program that may put a filter on all its threads at any instant, unseen.
-static NEEDS_HELPER_PROCESS: AtomicBool = AtomicBool::new(false);
-/// When a task of the agent's own last began or ended.
-static HELPED_NS: AtomicU64 = AtomicU64::new(0);
+/// What decides how [`unobserved`] hides the agent's descriptors.
+struct Helpers {
+    /// Set once the program shares its descriptors with another process.
+    table_is_shared: AtomicBool,
+    /// Set for a program that may put a filter on all its threads at any instant, unseen.
+    needs_process: AtomicBool,
+    /// When a helper task last began or ended.
+    last_active_ns: AtomicU64,
+}
+
+static HELPERS: Helpers = Helpers {
+    table_is_shared: AtomicBool::new(false),
+    needs_process: AtomicBool::new(false),
+    last_active_ns: AtomicU64::new(0),
+};
 
 pub fn note_shared_table() {
-    TABLE_IS_SHARED.store(true, Relaxed);
+    HELPERS.table_is_shared.store(true, Relaxed);
 }
 
 /// For a program that has many threads and makes its system calls without libc.
 pub fn note_raw_system_calls() {
-    NEEDS_HELPER_PROCESS.store(true, Relaxed);
+    HELPERS.needs_process.store(true, Relaxed);
 }
 
 /// Whether the calling thread is certain to be the only one.
 pub fn is_alone() -> bool {
-    if NEEDS_HELPER_PROCESS.load(Relaxed) || filters::look() {
+    if HELPERS.needs_process.load(Relaxed) || gate::check_for_filter() {
         // Slower, but no deny-list holds it. The folder has two links, and one for each thread.
         return status(c"/proc/self/task").is_ok_and(|folder| folder.st_nlink == 3);
     }
@@ -54,62 +64,64 @@ pub fn unobserved<T>(
     mut work: impl FnMut() -> Result<T>,
 ) -> Result<T> {
     let _permit = Permit::new(Call::Close.bit())?;
-    if !TABLE_IS_SHARED.load(Relaxed) && is_alone() {
+    if !HELPERS.table_is_shared.load(Relaxed) && is_alone() {
         match work() {
             Err(Errno(libc::EMFILE)) => {}
             result => return result,
         }
     }
     let _permit = Permit::new(set_of(&[Call::Helper, Call::HelperExit, Call::Futex]))?;
-    HELPED_NS.store(super::time::now_ns(), Relaxed);
-    let may_close_range = !(filters::are_untried() && filters::look());
+    HELPERS.last_active_ns.store(super::time::now_ns(), Relaxed);
+    let may_close_range = !(gate::are_filters_untried() && gate::check_for_filter());
     let mut result = None;
     if inherit == Inherit::Nothing && may_close_range {
-        in_helper(CLONE_HELPER, &mut || result = own_table().ok().map(|()| work()));
+        // SAFETY: the helper is a task of the agent's own.
+        in_helper(CLONE_HELPER, &mut || result = unsafe { own_table() }.ok().map(|()| work()));
     }
     if result.is_none() {
         // A copy holds the program's files open for a moment, so it is the second choice.
         in_helper(CLONE_COPYING_HELPER, &mut || result = Some(work()));
     }
-    HELPED_NS.store(super::time::now_ns(), Relaxed);
+    HELPERS.last_active_ns.store(super::time::now_ns(), Relaxed);
     result.unwrap_or(Err(Errno(libc::EAGAIN)))
 }
 
 /// Runs `work` in a thread that is made with these flags, if one can be made. The caller has blocked
 /// signals, and holds the permit.
 fn in_helper(flags: c_int, work: &mut dyn FnMut()) {
-    // A filter for all threads can arrive between a look for one and the call that it kills for.
-    // It cannot reach another process. The thread in between makes sure that this process is no
-    // PID namespace's first, since no thread can be made where it would be.
+    // A filter for all threads can arrive between the check for one and a call that it kills for.
+    // It cannot reach another process, so the work is done in one. That process is made by a helper
+    // thread: the kernel makes no thread where a child would be the first of a new PID namespace.
     let mut in_process = || {
         let Ok(_permit) = Permit::new(Call::HelperProcess.bit()) else { return };
         // SAFETY: as below. The wait takes no pointer, and is for the agent's own child.
         unsafe {
-            if let pid @ 1.. = x86_64::run_in_task(CLONE_HELPER_PROCESS, work) {
-                let _ = super::gate::call_permitted(
-                    Call::Wait,
-                    [pid as usize, 0, libc::__WCLONE as usize],
-                );
+            if let pid @ 1.. = arch::run_in_task(CLONE_HELPER_PROCESS, work) {
+                let _ =
+                    gate::call_permitted(Call::Wait, [pid as usize, 0, libc::__WCLONE as usize]);
             }
         }
     };
     // SAFETY: the flags share memory, the wait is permitted, and signals are blocked.
     unsafe {
-        match NEEDS_HELPER_PROCESS.load(Relaxed) {
-            true => x86_64::run_in_task(flags, &mut in_process),
-            false => x86_64::run_in_task(flags, work),
+        match HELPERS.needs_process.load(Relaxed) {
+            true => arch::run_in_task(flags, &mut in_process),
+            false => arch::run_in_task(flags, work),
         }
     };
 }
 
-/// Whether such a task may still be counting against a limit on tasks.
+/// Whether a helper task may still be counting against a limit on tasks.
 pub fn has_helper() -> bool {
     const LINGERING_NS: u64 = 50_000_000;
-    super::time::now_ns().saturating_sub(HELPED_NS.load(Relaxed)) < LINGERING_NS
+    super::time::now_ns().saturating_sub(HELPERS.last_active_ns.load(Relaxed)) < LINGERING_NS
 }
 
-/// Gives the calling task, which must be one of the agent's own, an empty table of descriptors.
-pub fn own_table() -> Result<()> {
+/// Gives the calling task an empty table of descriptors.
+///
+/// # Safety
+/// The task must be one of the agent's own, and hold no descriptor.
+pub unsafe fn own_table() -> Result<()> {
     // SAFETY: it parts this task from the program's table before it closes anything.
     unsafe { call!(CloseRange, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) }.map(drop)
 }
@@ -118,19 +130,20 @@ pub fn own_table() -> Result<()> {
 pub struct Descriptor(c_int);
 
 impl Descriptor {
-    /// Owns what a call has just opened.
-    pub fn new(number: usize) -> Self {
+    /// # Safety
+    /// The agent must have just opened it, and nothing else may close it.
+    pub unsafe fn own(number: usize) -> Self {
         Self(number as c_int)
     }
 
     pub fn open_to_read(folder: c_int, path: &CStr) -> Result<Self> {
-        // SAFETY: the path is a C string.
-        unsafe { call!(OpenRead, folder, path.as_ptr(), OPEN_READ) }.map(Self::new)
+        // SAFETY: the path is a C string, and the descriptor is new.
+        unsafe { Ok(Self::own(call!(OpenRead, folder, path.as_ptr(), OPEN_READ)?)) }
     }
 
     pub fn open_to_write(path: &CStr) -> Result<Self> {
-        // SAFETY: the path is a C string.
-        unsafe { call!(OpenWrite, libc::AT_FDCWD, path.as_ptr(), OPEN_WRITE) }.map(Self::new)
+        // SAFETY: the path is a C string, and the descriptor is new.
+        unsafe { Ok(Self::own(call!(OpenWrite, libc::AT_FDCWD, path.as_ptr(), OPEN_WRITE)?)) }
     }
 
     pub fn number(&self) -> c_int {
@@ -155,7 +168,7 @@ impl Descriptor {
 impl Drop for Descriptor {
     fn drop(&mut self) {
         // SAFETY: the descriptor is this value's own, and `unobserved` holds the permit.
-        let _ = unsafe { super::gate::call_permitted(Call::Close, [self.0 as usize]) };
+        let _ = unsafe { gate::call_permitted(Call::Close, [self.0 as usize]) };
     }
 }
 
@@ -208,8 +221,10 @@ pub fn number_after(path: &CStr, key: &[u8], radix: u32) -> Option<u64> {
 }
 
 pub fn read_link<'a>(path: &CStr, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
+    let arguments =
+        read_link_arguments(path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len());
     // SAFETY: the path is a C string, and the kernel writes at most the buffer's length.
-    let length = unsafe { call!(ReadLink, path.as_ptr(), buffer.as_mut_ptr(), buffer.len()) }?;
+    let length = unsafe { gate::call_checked(Call::ReadLink, arguments) }?;
     Ok(&buffer[..length])
 }
 

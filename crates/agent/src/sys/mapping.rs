@@ -1,12 +1,14 @@
 //! Memory that the agent maps for itself.
 
 use core::cell::Cell;
+use core::ops::Range;
 
+use softstep_arch::page;
 use softstep_launch::kernel::calls::{MAP_OWN, READ_WRITE};
 
 use super::file::Descriptor;
-use super::{Result, call};
-use crate::x86_64::PAGE_BYTES;
+use super::gate::{self, Permit};
+use super::{Call, Result, call};
 
 /// New private memory, all zeroes.
 pub fn map_private(bytes: usize) -> Result<usize> {
@@ -27,6 +29,24 @@ pub unsafe fn unmap(address: usize, bytes: usize) -> Result<()> {
     unsafe { call!(Unmap, address, bytes) }.map(drop)
 }
 
+/// Runs `write` with the pages that hold a range made writable.
+///
+/// # Safety
+/// Those pages must be mapped read-only, and nothing else may change their protection meanwhile.
+pub unsafe fn while_writable<T>(range: Range<usize>, write: impl FnOnce() -> T) -> Result<T> {
+    let start = range.start & !(page::bytes() - 1);
+    // Held throughout, so that no sandbox comes between the two calls.
+    let _permit = Permit::new(Call::Unseal.bit() | Call::Seal.bit())?;
+    // SAFETY: the pages stay readable, and get back the protection that the caller says they have.
+    unsafe {
+        call!(Unseal, start, range.end - start, READ_WRITE)?;
+        let result = write();
+        let _ =
+            gate::call_permitted(Call::Seal, [start, range.end - start, libc::PROT_READ as usize]);
+        Ok(result)
+    }
+}
+
 /// Working memory that grows on demand, for jobs too large for a stack of unknown size.
 #[derive(Default)]
 pub struct Scratch {
@@ -42,7 +62,7 @@ impl Scratch {
     #[allow(clippy::mut_from_ref)]
     pub unsafe fn take(&self, bytes: usize) -> Option<&mut [u8]> {
         if bytes > self.bytes.get() {
-            let bytes = bytes.next_multiple_of(PAGE_BYTES);
+            let bytes = bytes.next_multiple_of(page::bytes());
             let address = map_private(bytes).ok()?;
             // SAFETY: as the caller promises.
             unsafe { self.release() };

@@ -3,7 +3,7 @@
 use core::mem::{ManuallyDrop, zeroed};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use libc::{c_int, siginfo_t, stack_t};
+use libc::{c_int, siginfo_t, sigset_t, stack_t};
 
 use super::gate::{self, Permit};
 use super::{Call, Result, call};
@@ -12,12 +12,34 @@ pub const fn bit(signal: c_int) -> u64 {
     1 << (signal - 1)
 }
 
+/// The signal that the agent's clocks send. Its default action is to be ignored, so a stray tick
+/// kills nobody.
+pub const TICK_SIGNAL: c_int = libc::SIGURG;
+pub const TICK: u64 = bit(TICK_SIGNAL);
+
+/// The signals in a libc set. The kernel has only 64.
+pub fn word(set: &sigset_t) -> u64 {
+    // SAFETY: a set is an array of words.
+    unsafe { *core::ptr::from_ref(set).cast() }
+}
+
+pub fn to_set(signals: u64) -> sigset_t {
+    let mut words = [0u64; size_of::<sigset_t>() / 8];
+    words[0] = signals;
+    // SAFETY: a set is an array of words.
+    unsafe { core::mem::transmute(words) }
+}
+
 /// The signals that an access of memory raises.
 pub const FAULTS: u64 = bit(libc::SIGSEGV) | bit(libc::SIGBUS);
 
 static ADMITS_FAULTS: AtomicBool = AtomicBool::new(false);
 
-/// Says whether the agent's handler gets those signals.
+pub fn is_fault(signal: c_int) -> bool {
+    matches!(signal, libc::SIGSEGV | libc::SIGBUS)
+}
+
+/// Says whether the agent's handler gets the signals for faults.
 pub fn admit_faults(admits: bool) {
     ADMITS_FAULTS.store(admits, Relaxed);
 }
@@ -58,8 +80,9 @@ impl Blocked {
         Some(Self { mask: set_mask(agent_mask()).ok()?, permit: Some(permit) })
     }
 
-    /// For the agent's handler, which the kernel enters with everything blocked.
-    pub fn in_handler() -> ManuallyDrop<Self> {
+    /// # Safety
+    /// Signals must be blocked for as long as the result is used, as they are in the agent's handler.
+    pub unsafe fn assume() -> ManuallyDrop<Self> {
         ManuallyDrop::new(Self { mask: u64::MAX, permit: None })
     }
 }

@@ -5,10 +5,18 @@ use core::sync::atomic::AtomicU32;
 use libc::{c_int, clockid_t, timespec};
 use softstep_launch::kernel::calls::TIME_STAMP_COUNTER;
 
-use super::{Errno, call, gate};
-use crate::loader::Symbol;
+use super::once::CachedWord;
+use super::{Errno, call, gate, vdso};
 
 const NANOSECONDS: u64 = 1_000_000_000;
+
+/// What has been found out about the kernel's clocks.
+struct Kernel {
+    vdso_clock: CachedWord,
+    is_gvisor: CachedWord,
+}
+
+static KERNEL: Kernel = Kernel { vdso_clock: CachedWord::new(), is_gvisor: CachedWord::new() };
 
 fn nanoseconds(time: timespec) -> u64 {
     (time.tv_sec as u64).wrapping_mul(NANOSECONDS).wrapping_add(time.tv_nsec as u64)
@@ -25,8 +33,8 @@ pub fn to_timespec(nanoseconds: u64) -> timespec {
 /// library that fakes the time.
 #[inline]
 pub fn now_ns() -> u64 {
-    static READ: Symbol = Symbol::in_vdso("__vdso_clock_gettime");
-    let Some(address) = READ.address() else {
+    let find = || vdso::symbol(softstep_arch::elf::VDSO_CLOCK_GETTIME).unwrap_or(0);
+    let address @ 1.. = KERNEL.vdso_clock.get_or(find) else {
         return read(libc::CLOCK_MONOTONIC).unwrap_or(0);
     };
     let has_counter = gate::refused() & TIME_STAMP_COUNTER == 0;
@@ -53,8 +61,21 @@ pub fn process_cpu_ns() -> Option<u64> {
     read(libc::CLOCK_PROCESS_CPUTIME_ID)
 }
 
+/// Whether the kernel is gVisor, whose CPU timers can fire inside a system call.
+#[inline]
+pub fn is_gvisor() -> bool {
+    let ask = || claimed_tick_ns().is_some_and(softstep_launch::kernel::gvisor::is_gvisor).into();
+    KERNEL.is_gvisor.get_or(ask) == 1
+}
+
+/// The same, but false until the question has been asked, so that it makes no system call.
+#[inline]
+pub fn is_known_to_be_gvisor() -> bool {
+    KERNEL.is_gvisor.get() == Some(1)
+}
+
 /// The resolution that the kernel claims for its tick.
-pub fn claimed_tick_ns() -> Option<u64> {
+fn claimed_tick_ns() -> Option<u64> {
     let mut time = to_timespec(0);
     // SAFETY: the kernel writes one `timespec`.
     unsafe { call!(Resolution, libc::CLOCK_MONOTONIC_COARSE, &raw mut time) }.ok()?;
@@ -92,11 +113,10 @@ pub fn switches() -> Option<u64> {
 }
 
 /// Sleeps while `word` holds `value`, for this long at most. False if sleeping is not allowed.
-pub fn sleep_on(word: &AtomicU32, value: u32, patience_ns: u64) -> bool {
-    let patience = to_timespec(patience_ns);
+pub fn sleep_on(word: &AtomicU32, value: u32, timeout_ns: u64) -> bool {
+    let timeout = to_timespec(timeout_ns);
     // SAFETY: the kernel reads the word and the time.
-    let slept =
-        unsafe { call!(Futex, word.as_ptr(), libc::FUTEX_WAIT, value, &raw const patience) };
+    let slept = unsafe { call!(Futex, word.as_ptr(), libc::FUTEX_WAIT, value, &raw const timeout) };
     matches!(slept, Ok(_) | Err(Errno(libc::EAGAIN | libc::EINTR | libc::ETIMEDOUT)))
 }
 

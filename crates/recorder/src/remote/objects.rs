@@ -183,7 +183,7 @@ impl Object {
         let copy = || {
             // Go's own table also tells where its code changes stacks.
             let (Source::File(file), None) = (&self.source, self.go_table()) else { return None };
-            let read_at = |offset, buffer: &mut [u8]| file.read_exact_at(buffer, offset).ok();
+            let read_at = |offset, buffer: &mut [u8]| file.read_exact_at(buffer, offset).is_ok();
             let section = elf::find_section(DebugFrame::NAME, read_at)?;
             let length =
                 Some(section.end - section.start).filter(|&it| it <= DebugFrame::MAX_BYTES);

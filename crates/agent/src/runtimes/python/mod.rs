@@ -1,28 +1,24 @@
 //! Python's frames, for the thread that a tick has interrupted.
 
 mod cpython;
-mod imports;
-mod listener;
-mod pypy;
+pub mod pypy;
 
 use core::cell::Cell;
 
-pub use cpython::meet;
-pub use listener::{listen as listen_to_pypy, prepare};
+pub use cpython::on_module;
 use softstep_runtimes::{Memo, Names};
 use softstep_spool::{End, Language, StackBuffer};
 use softstep_unwind::Memory;
 
 use super::Interrupted;
-use crate::memory::Reader;
-use crate::x86_64::PAGE_BYTES;
+use crate::sys::memory::Reader;
 
 /// What is kept for each thread.
 #[derive(Default)]
 pub struct ThreadNotes {
     /// The state that CPython had for it, when it last had to be searched for.
     state: Cell<u64>,
-    question: pypy::Question,
+    pub question: pypy::Question,
 }
 
 pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
@@ -55,7 +51,7 @@ impl<'a> Heap<'a> {
 impl Memory for Heap<'_> {
     #[inline]
     fn word(&self, address: u64) -> Option<u64> {
-        let page = address / PAGE_BYTES as u64;
+        let page = address / softstep_arch::page::MIN_BYTES as u64;
         let known = &self.pages[page as usize % self.pages.len()];
         if known.get() == page && address.is_multiple_of(8) {
             // SAFETY: the word is aligned, and its page was found readable a moment ago.

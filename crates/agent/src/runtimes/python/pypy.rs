@@ -3,19 +3,17 @@
 
 use core::cell::Cell;
 use core::ffi::{c_int, c_void};
-use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
-use softstep_runtimes::pypy::{COMPILED, Callees, INTERPRETED};
+use softstep_runtimes::pypy::{COMPILED, Callees, Directory, INTERPRETED};
 use softstep_spool::{End, Frame, StackBuffer};
 use softstep_unwind::Target;
 
-use super::listener::{self, HANDLER};
 use super::{Heap, with_names};
-use crate::interpose::next;
-use crate::process;
+use crate::link;
+use crate::loader::next;
 use crate::runtimes::Interrupted;
-use crate::thread::Thread;
 
 /// Another thread's turn at the handler is over within this many spins, unless it has lost its CPU.
 const PATIENCE: usize = 1000;
@@ -23,6 +21,17 @@ const PATIENCE: usize = 1000;
 const MACHINE_CODE: u64 = 6;
 /// An answer with this many entries may have run out of room.
 const FULL_ANSWER: usize = 500;
+
+/// Readers in other processes find it by its name.
+#[cfg_attr(not(test), unsafe(export_name = "softstep_pypy_directory"))]
+pub static DIRECTORY: AtomicPtr<Directory> = AtomicPtr::new(core::ptr::null_mut());
+/// The profiler's signal handler, while the agent may call it.
+pub static HANDLER: AtomicUsize = AtomicUsize::new(0);
+
+fn directory() -> Option<&'static Directory> {
+    // SAFETY: it is null, or points to memory that is never changed or unmapped.
+    unsafe { DIRECTORY.load(Acquire).as_ref() }
+}
 
 /// The id of the process in which a thread is in the handler, or 0. So a forked copy finds it free.
 static ASKING: AtomicU32 = AtomicU32::new(0);
@@ -36,8 +45,8 @@ pub struct Question(Cell<usize>);
 
 /// A sample is a count, a depth, and that many words. One that nobody is waiting for was held up
 /// behind another thread's names, and has been made up for.
-pub fn take_sample(sample: &[u8]) {
-    let taker = Thread::current().map_or(0, |thread| thread.python.question.0.take());
+pub fn take_sample(question: &Question, sample: &[u8]) {
+    let taker = question.0.take();
     // SAFETY: it is null, or `ask` put it there and is still waiting on this thread.
     if let Some(taker) = unsafe { (taker as *mut Taker).as_mut() }
         && let ([_, depth, words @ ..], _) = sample.as_chunks()
@@ -48,12 +57,11 @@ pub fn take_sample(sample: &[u8]) {
 
 fn ask(interrupted: &Interrupted, is_in_compiled_code: bool, mut taker: Taker) -> Option<()> {
     let handler = Some(HANDLER.load(Relaxed)).filter(|&handler| handler != 0)?;
-    let pid = process::pid();
+    let (context, pid) = (interrupted.context?, link::pid());
     (0..PATIENCE)
         .inspect(|_| core::hint::spin_loop())
         .find(|_| ASKING.swap(pid, Acquire) != pid)?;
-    let (question, registers) =
-        (&interrupted.thread.python.question.0, interrupted.context.registers());
+    let (question, registers) = (&interrupted.state.python.question.0, interrupted.registers);
     question.set(&raw mut taker as usize);
     // SAFETY: it is a signal handler, and is given a signal's context. It finds compiled code by the
     // return address of that code's last call, so one is put there: in the red zone, which the
@@ -63,7 +71,7 @@ fn ask(interrupted: &Interrupted, is_in_compiled_code: bool, mut taker: Taker) -
         let before = is_in_compiled_code.then(|| below.replace(registers.pc()));
         let handler: extern "C" fn(c_int, *const c_void, *const c_void) =
             core::mem::transmute(handler);
-        handler(libc::SIGPROF, core::ptr::null(), core::ptr::from_ref(interrupted.context).cast());
+        handler(libc::SIGPROF, core::ptr::null(), core::ptr::from_ref(context).cast());
         before.inspect(|&word| below.write(word));
     }
     question.set(0);
@@ -72,14 +80,14 @@ fn ask(interrupted: &Interrupted, is_in_compiled_code: bool, mut taker: Taker) -
 }
 
 pub fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> Option<End> {
-    let directory = listener::directory()?;
+    let directory = directory()?;
     let heap = Heap::new(&interrupted.own.reader);
     // SAFETY: it only reads the thread pointer.
     let pthread = unsafe { next!(pthread_self: fn() -> u64)() };
     directory.stack(&heap, pthread).next()?;
 
     // PyPy's own native frames have no names, and bear no relation to the Python ones.
-    let pc = interrupted.context.registers().pc();
+    let pc = interrupted.registers.pc();
     let leaf = interrupted.own.module(pc);
     let mut end = End::Root;
     if leaf.is_some() && !(directory.start..directory.end).contains(&pc) {

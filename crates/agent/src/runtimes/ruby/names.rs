@@ -12,7 +12,7 @@ use softstep_spool::{Language, Record};
 
 use super::api::{CLASS, INCLUDED_MODULE, INTERNAL, MODULE, TRUE, Value, word};
 use super::{Vm, stack};
-use crate::{modules, process, sys};
+use crate::{link, sys};
 
 const SETS: usize = 1 << 13;
 const WAYS: usize = 4;
@@ -41,12 +41,12 @@ pub struct Names {
 
 fn emit(function: u64, first_line: u32, text: &[&[u8]]) -> bool {
     let record = Record::Function { function, language: Language::Ruby, first_line };
-    process::emit_with(record, text.iter().copied())
+    link::emit_with(record, text)
 }
 
 #[inline]
 pub fn hash(words: [u64; 5]) -> u64 {
-    words.into_iter().fold(0, modules::mix)
+    words.into_iter().fold(0, sys::mix)
 }
 
 impl Names {
@@ -58,7 +58,7 @@ impl Names {
         {
             return Some(known % (1 << ID_BITS));
         }
-        let id = Some(process::control()?.new_id() % (1 << ID_BITS))
+        let id = Some(link::control()?.new_id() % (1 << ID_BITS))
             .filter(|&id| id != 0 && introduce(id))?;
         let free = set.iter().find(|way| way.load(Relaxed) == 0);
         free.unwrap_or(&set[id as usize % WAYS]).store(tag << ID_BITS | id, Relaxed);
@@ -66,7 +66,7 @@ impl Names {
     }
 
     pub fn of_text(&self, name: &str) -> Option<u64> {
-        self.id(modules::hash(&[name.as_bytes()]), |id| emit(id, 0, &[name.as_bytes()]))
+        self.id(sys::hash(&[name.as_bytes()]), |id| emit(id, 0, &[name.as_bytes()]))
     }
 
     /// The id of a method entry or a code object, which `traits` tell from any other.

@@ -8,9 +8,8 @@ use softstep_runtimes::ruby::{Entry, Heading, MAX_ENTRIES, Root, UNKNOWN};
 
 use super::Vm;
 use super::api::Value;
+use crate::slots::{self, MAX_THREADS, Slot};
 use crate::sys::{self, mapping};
-use crate::thread::Thread;
-use crate::thread::registry::{self, MAX_THREADS};
 
 /// The collector waits for a reader this often, this long.
 const READER_PATIENCE: u32 = 10_000;
@@ -66,14 +65,18 @@ impl Notes {
     }
 
     pub fn of_ruby_thread(&self, owner: Value) -> Option<&'static Note> {
-        self.get(registry::in_use().find(|&index| self.owners[index].load(Relaxed) == owner)?)
+        self.get(
+            slots::in_use()
+                .map(Slot::index)
+                .find(|&index| self.owners[index].load(Relaxed) == owner)?,
+        )
     }
 
     /// Compaction moves objects and protects pages, so the collector first lets every reader that
     /// has not seen it finish.
     pub fn await_readers(&self) {
         fence(SeqCst);
-        for note in registry::in_use().filter_map(|index| self.get(index)) {
+        for note in slots::in_use().map(Slot::index).filter_map(|index| self.get(index)) {
             for _ in 0..READER_PATIENCE {
                 let readers @ 1.. = note.readers.load(SeqCst) else { break };
                 sys::time::sleep_on(&note.readers, readers, READER_PAUSE_NS);
@@ -84,9 +87,9 @@ impl Notes {
 
 impl Note {
     /// The calling thread's.
-    pub fn of(vm: &Vm, thread: &Thread) -> Option<&'static Self> {
-        let note = vm.notes.get(thread.index).or_else(|| Self::map(vm, thread.index))?;
-        let (known_tid, tid) = (&vm.notes.notes[thread.index].tid, thread.tid.get().into());
+    pub fn of(vm: &Vm, slot: &Slot) -> Option<&'static Self> {
+        let note = vm.notes.get(slot.index()).or_else(|| Self::map(vm, slot.index()))?;
+        let (known_tid, tid) = (&vm.notes.notes[slot.index()].tid, slot.tid().into());
         if known_tid.load(Relaxed) != tid {
             note.set_lock(UNKNOWN);
             note.heading.count.store(0, Relaxed);

@@ -6,15 +6,16 @@
 use core::ops::Range;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use softstep_runtimes::ruby::{Entry, MAX_ENTRIES};
+use softstep_arch::page;
+use softstep_runtimes::ruby::{Entry, HOLDING, MAX_ENTRIES};
 use softstep_unwind::Memory;
 
 use super::api::{INTERNAL, TYPE_MASK, Value, word};
 use super::note::Note;
-use super::{RACTOR_OFFSET, Vm, gvl, names};
-use crate::memory::Reader;
-use crate::thread::Thread;
-use crate::{process, x86_64};
+use super::{RACTOR_OFFSET, Vm, names};
+use crate::arch;
+use crate::slots::{Slot, StackExtent};
+use crate::sys::memory::Reader;
 
 /// In an execution context.
 pub const THREAD_OFFSET: u64 = 48;
@@ -49,6 +50,18 @@ const MAX_NESTED_BLOCKS: usize = 256;
 /// Room is kept for a gap, the collector's two frames and the last entry.
 const FRAMES_AT_EACH_END: u64 = (MAX_ENTRIES as u64 - 4) / 2;
 
+/// In 3.1, the word that names the lock's owner. The mutex that guards it comes next.
+pub static OWNER: AtomicU64 = AtomicU64::new(0);
+
+/// Whether the calling thread has the GVL.
+pub fn is_held(context: &Context, note: &Note) -> bool {
+    match OWNER.load(Relaxed) {
+        0 => note.lock() == HOLDING,
+        // SAFETY: the word is the main Ractor's, which lasts as long as the interpreter.
+        owner => context.thread == unsafe { word(owner) },
+    }
+}
+
 /// The fiber that the calling thread is running.
 pub struct Context {
     /// From the leaf's frame to the end of the interpreter's stack.
@@ -63,12 +76,12 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn current(vm: &Vm, thread: &Thread, sp: u64) -> Option<Self> {
-        let control_block = x86_64::thread_pointer();
+    pub fn current(vm: &Vm, slot: &Slot, stack: StackExtent, sp: u64) -> Option<Self> {
+        let control_block = arch::thread_pointer();
         // SAFETY: the interpreter was loaded at start-up, so each thread has the variable there.
         let context = unsafe { word(control_block - vm.context_distance) };
         // Other threads outlive their contexts, and the variable is left dangling.
-        let is_first = thread.tid.get() == process::pid();
+        let is_first = slot.is_main_thread();
         if context == 0
             || !is_first && !Reader::default().can_read(context, THREAD_OFFSET as usize + 8)
         {
@@ -79,7 +92,7 @@ impl Context {
             [0, 8, 16, 24, THREAD_OFFSET].map(|offset| unsafe { word(context + offset) });
         let end = start.checked_add(words.checked_mul(8)?)?;
         // Only a live context of this thread points into this thread's stack, above the pointer.
-        let extent = thread.stack.get().readable_from(sp);
+        let extent = stack.readable_from(sp);
         let is_own = sp <= innermost
             && !(sp..innermost).contains(&control_block)
             && (extent.is_empty() || extent.contains(&innermost));
@@ -89,7 +102,7 @@ impl Context {
             innermost,
             thread: ruby_thread,
             address: context,
-            thread_stack: thread.stack.get().low..thread.stack.get().high,
+            thread_stack: stack.low..stack.high,
         })
     }
 
@@ -150,7 +163,7 @@ impl Context {
                     // SAFETY: no collection can move anything meanwhile.
                     unsafe { vm.names.resolve_out_of_turn(vm) };
                 }
-            } else if is_tick && gvl::is_held(self, note) {
+            } else if is_tick && is_held(self, note) {
                 self.read(vm, note, collector_entries(vm, note), true, true);
                 note.place.set(0);
             } else if note.place.get() != place {
@@ -284,7 +297,7 @@ impl Heap<'_> {
         match self.check {
             Some(reader) => reader.word(address),
             // SAFETY: see `check`.
-            None => (address >= x86_64::PAGE_BYTES as u64).then(|| unsafe { word(address) }),
+            None => (address >= page::MIN_BYTES as u64).then(|| unsafe { word(address) }),
         }
     }
 

@@ -1,0 +1,114 @@
+//! Walks a stack from given registers, and writes the sample.
+
+use softstep_spool::{End, Measure, SampleHeader, Spool, StackBuffer};
+use softstep_unwind::Registers;
+
+use super::thread::Thread;
+use crate::arch::Context;
+use crate::link::{self, module_files};
+use crate::runtimes::{self, Interrupted};
+use crate::sys::memory::Reader;
+use crate::sys::signal::Blocked;
+use crate::walk::{OwnThread, RULES};
+use crate::{scopes, sys};
+
+/// Where and when a sample is taken.
+pub struct Origin<'a> {
+    /// The registers of the stack's innermost frame.
+    pub registers: Registers,
+    /// The frame of the signal that caused the sample, if one did.
+    pub context: Option<&'a Context>,
+    pub time_ns: u64,
+}
+
+/// The means to take samples. It exists only while a thread runs on its private stack with signals
+/// blocked, so one sample never interrupts another.
+pub struct Sampler<'a> {
+    pub thread: &'a Thread,
+    pub blocked: &'a Blocked,
+    stack: &'a mut StackBuffer,
+}
+
+impl Sampler<'_> {
+    /// Runs `work` on the thread's private stack. If it panics or faults outside a walk, a sample of
+    /// this measure is counted as dropped.
+    ///
+    /// # Safety
+    /// `thread` must be the calling thread's state, and that thread not be on its private stack already.
+    #[inline]
+    pub unsafe fn run(
+        thread: &Thread,
+        blocked: &Blocked,
+        measure: Measure,
+        mut work: impl FnMut(&mut Sampler),
+    ) {
+        // SAFETY: as the caller promises, and with signals blocked nothing else uses the stack or the
+        // buffer. The buffer began as zeroes, which are valid.
+        let is_done = unsafe {
+            let stack = thread.stack_buffer();
+            thread.private_stack.run(|| work(&mut Sampler { thread, blocked, stack: &mut *stack }))
+        };
+        if !is_done {
+            link::spool().inspect(|spool| spool.count_dropped_sample(measure, 0));
+        }
+    }
+
+    /// Writes one sample that stands for `value` of a measure, and gives the time that it bears.
+    ///
+    /// # Safety
+    /// The origin's registers must be those of a frame that is live on the calling thread's stack.
+    #[inline]
+    pub unsafe fn capture(
+        &mut self,
+        spool: Spool,
+        origin: &Origin,
+        measure: Measure,
+        value: u64,
+    ) -> u64 {
+        let Self { thread, blocked, ref mut stack } = *self;
+        // A sample must not be older than the record that names its thread.
+        let time_ns = if thread.announce() { sys::time::now_ns() } else { origin.time_ns };
+        let (extent, registers) = (thread.stack.get(), &origin.registers);
+        // SAFETY: a thread's stack is mapped from a live frame up, and the walk is an attempt.
+        let own = unsafe {
+            let reader = Reader::trusting(extent.readable_from(registers.sp()));
+            OwnThread::new(&thread.modules, reader, extent, Some(blocked), runtimes::on_module)
+        };
+        let interrupted = Interrupted {
+            slot: thread.slot,
+            name: &thread.name,
+            state: &thread.runtimes,
+            registers,
+            context: origin.context,
+            own: &own,
+        };
+        stack.clear();
+        let end =
+            thread.private_stack.attempt(|| walk(&interrupted, stack)).unwrap_or(End::Unreadable);
+        let labels = thread.labels.announce(thread.slot);
+        let refused = match measure {
+            Measure::Time => !scopes::count_sample(value),
+        };
+        let header =
+            SampleHeader { thread: thread.slot.id(), measure, value, labels, refused, end };
+        spool.write_sample(link::author(time_ns), header, stack);
+        module_files::unmap_finished(spool.control());
+        time_ns
+    }
+}
+
+#[inline]
+fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> End {
+    if !runtimes::is_any_present() {
+        let registers = interrupted.registers.clone();
+        let end =
+            softstep_unwind::walk(interrupted.own, &RULES, registers, |frame| stack.push(frame));
+        // That very walk may have found a runtime.
+        if !runtimes::is_any_present() {
+            return end;
+        }
+        stack.clear();
+    }
+    runtimes::walk(interrupted, stack)
+        .unwrap_or_else(|| interrupted.walk_native(|frame, _| stack.push(frame)))
+}

@@ -1,0 +1,6 @@
+//! What causes a sample, and the hooks that run inside interpreters.
+
+pub mod handler;
+pub mod pypy;
+pub mod ruby;
+mod tick;

@@ -1,0 +1,39 @@
+//! How processes end: the agent's own, and those that it waits for.
+
+use libc::{c_int, pid_t, rusage};
+use softstep_spool::Record;
+
+use super::pgo;
+use crate::capture::Thread;
+use crate::link::{self, module_files};
+use crate::scopes;
+use crate::sys::{self, gate};
+
+/// Reports that the process is about to exit, and waits for what the recorder still needs of it.
+pub fn before_exit(status: c_int) {
+    pgo::before_exit();
+    if link::spool().is_some() && link::is_caller() {
+        Thread::current().inspect(|thread| thread.mark_if_observed());
+        gate::check_for_filter();
+        link::emit(Record::Exiting {
+            status: status as u8,
+            cpu_ns: sys::time::process_cpu_ns(),
+            children_cpu_ns: sys::time::children_cpu_ns(),
+        });
+        module_files::await_recorder();
+        // An open scope's file is to be there once the process has gone.
+        if scopes::has_any() {
+            let _ = link::await_outputs();
+        }
+    }
+}
+
+/// Reports what a wait has returned, if that is a child's end.
+pub fn after_wait(pid: pid_t, status: c_int, usage: Option<&rusage>) {
+    if pid > 0 && (libc::WIFEXITED(status) || libc::WIFSIGNALED(status)) {
+        let cpu_ns = usage.map(sys::time::cpu_ns).filter(|&cpu_ns| cpu_ns != 0);
+        let kernel_ns = usage.map(sys::time::kernel_ns);
+        link::emit(Record::Reaped { pid: pid as u32, status: status as u32, cpu_ns, kernel_ns });
+        module_files::await_recorder_for_child();
+    }
+}

@@ -1,0 +1,49 @@
+//! Redirects the calls that one library makes to another's function, and nobody else's calls.
+
+use core::sync::atomic::{AtomicUsize, Ordering::Release};
+
+use softstep_arch::page;
+use softstep_elf::Segment;
+
+use super::object::Object;
+use crate::sys::{self, mapping};
+
+/// The word, in its global offset table, through which a library calls one function.
+#[derive(Clone, Copy)]
+pub struct Import {
+    slot: usize,
+    /// Whether the loader has made its page read-only (RELRO).
+    is_read_only: bool,
+}
+
+impl Import {
+    /// `None` if the object does not import that function.
+    pub fn find(object: &Object<'static>, name: &str) -> Option<Self> {
+        let slot = object.entry.symbols().import_slot(name)? as usize;
+        // The loader rounds both ends down to a page.
+        let page =
+            |address: u64| address.wrapping_add(object.bias()) as usize & !(page::bytes() - 1);
+        let is_read_only = object.segment(Segment::READ_ONLY_AFTER_RELOCATION).is_some_and(|it| {
+            (page(it.address)..page(it.address + it.memory_bytes)).contains(&slot)
+        });
+        Some(Self { slot, is_read_only })
+    }
+
+    /// Points the slot at `target`, and gives what it held. With lazy binding that may be a stub of
+    /// the loader's, which writes over the slot when it is called.
+    ///
+    /// # Safety
+    /// `target` must be a function that keeps the contract of the imported one. No other thread may
+    /// be redirecting an import of the same object.
+    pub unsafe fn redirect(self, target: usize) -> sys::Result<usize> {
+        // SAFETY: the slot is an aligned word of an object that is never unmapped. If it is
+        // read-only, so is the rest of its page.
+        unsafe {
+            let swap = || AtomicUsize::from_ptr(self.slot as *mut usize).swap(target, Release);
+            match self.is_read_only {
+                true => mapping::while_writable(self.slot..self.slot + size_of::<usize>(), swap),
+                false => Ok(swap()),
+            }
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Each thread's id and memory. A thread has a slot in one table, with a region of memory that is
+//! kept for the slot's next thread, so a program that starts and ends threads all the time maps nothing.
+
+mod name;
+pub mod region;
+mod scratch;
+mod stacks;
+mod table;
+
+pub use name::{ThreadName, note_renaming};
+pub use scratch::ExecScratch;
+pub use stacks::{PrivateStack, StackExtent};
+pub use table::{
+    ClockHandles, MAX_THREADS, Slot, after_fork, claim, has_unseen_threads, in_use,
+    note_unseen_threads,
+};
