@@ -8,13 +8,11 @@ mod profile;
 mod programs;
 
 pub use folder::{Folder, Setup};
-pub(crate) use machine::need;
-pub use machine::{
-    NOBODY, full_size, installed, is_root, mount_namespaces, perf_events, satisfied, sized,
-};
+pub use machine::{NOBODY, full_size, is_root, mount_namespaces, perf_events, sized};
 pub use process::{Finished, Running, send, status_kib, wait_until};
 pub use profile::{Profile, assert_near};
 pub use programs::{SOURCES, library, program, program_linked_to, program_with};
+pub use softstep_testing::{installed, need, satisfied};
 
 /// The binary under test.
 pub const SOFTSTEP: &str = env!("CARGO_BIN_EXE_softstep");

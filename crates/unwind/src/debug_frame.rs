@@ -7,7 +7,8 @@ use gimli::{
     BaseAddresses, CieOrFde, DebugFrameOffset, FrameDescriptionEntry, LittleEndian, UnwindSection,
 };
 
-use crate::eh_frame::Bytes;
+/// A section's bytes, as gimli reads them.
+pub(crate) type Bytes<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
 
 /// No function's entry is shorter: its length, its common entry, its address and its size.
 const LEAST_ENTRY_BYTES: usize = 24;

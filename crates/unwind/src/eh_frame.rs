@@ -2,16 +2,16 @@
 //! unusual to cache (signal frames, PLT stubs, realigned stacks).
 
 use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, Evaluation, EvaluationResult,
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, Evaluation, EvaluationResult,
     FrameDescriptionEntry, LittleEndian, Piece, Register, RegisterRule, UnwindContext,
     UnwindExpression, UnwindSection, UnwindTableRow, Value,
 };
+use softstep_arch::registers::{INSTRUCTION_POINTER, REGISTER_COUNT, STACK_POINTER};
 use softstep_spool::End;
 
-use crate::x86_64::{INSTRUCTION_POINTER, REGISTER_COUNT, STACK_POINTER};
+use crate::debug_frame::Bytes;
 use crate::{Memory, Module, Registers, Target};
 
-pub(crate) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 pub(crate) type Row = UnwindTableRow<usize, Storage>;
 pub(crate) type Context = UnwindContext<usize, Storage>;
 

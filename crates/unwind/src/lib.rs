@@ -5,16 +5,18 @@
 
 #![cfg_attr(not(test), no_std)]
 
+mod arch;
 mod cache;
 mod debug_frame;
 mod eh_frame;
+mod registers;
 mod target;
 mod walk;
-mod x86_64;
 
+pub use arch::{interrupted_by_signal, is_signal_return, system_call_number};
 pub use cache::RuleCache;
 pub use debug_frame::DebugFrame;
+pub use registers::Registers;
 pub use softstep_elf::Memory;
 pub use target::{Extent, Module, Target};
 pub use walk::{walk, walk_with_registers};
-pub use x86_64::{Registers, interrupted_by_signal, is_signal_return, system_call_number};

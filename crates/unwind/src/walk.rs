@@ -1,10 +1,11 @@
 //! The walk from a thread's registers to its first frame.
 
+use softstep_arch::registers::{INSTRUCTION_POINTER, STACK_POINTER};
 use softstep_spool::{End, Frame};
 
+use crate::arch::{self, Action, Recovery, Rule};
 use crate::cache::Key;
 use crate::eh_frame::{Context, Function};
-use crate::x86_64::{self, Action, INSTRUCTION_POINTER, Recovery, Rule, STACK_POINTER};
 use crate::{Extent, Module, Registers, RuleCache, Target};
 
 /// More frames than fit in a stack of 16 MiB.
@@ -78,9 +79,9 @@ pub fn walk_with_registers(
         let is_ordinary = rule.is_some_and(|rule| !matches!(rule.action(), Action::Unknown));
         let step = if let Some(callee) = callee.take()
             && !is_ordinary
-            && !x86_64::is_return_address(target, pc)
+            && !arch::is_return_address(target, pc)
         {
-            walker.retreat(callee)
+            walker.back_up(callee)
         } else if let Some(file_address) = file_address {
             visit(Frame::Native { module: module.key, address: file_address }, &walker.registers);
             let step = match walker.step(rule, &module, file_address) {
@@ -94,7 +95,7 @@ pub fn walk_with_registers(
                     Ok(Suspension::Calling)
                 }
                 Ok(Step::To(interrupted)) => Ok(interrupted),
-                Ok(Step::NoCaller) => walker.doubt_root(frame),
+                Ok(Step::NoCaller) => walker.check_root(frame),
                 Err(End::NoUnwindInfo) => walker.guess(suspension),
                 Err(end) => Err(end),
             }
@@ -172,7 +173,7 @@ impl<T: Target> Walker<'_, T> {
             Action::Switching => return self.switch_stack(module, file_address),
             Action::Unknown => return Err(End::NoUnwindInfo),
             Action::FramePointer => {
-                let caller = x86_64::by_frame_pointer(self.target, &self.registers);
+                let caller = arch::by_frame_pointer(self.target, &self.registers);
                 self.registers = caller.ok_or(End::NoUnwindInfo)?;
             }
         }
@@ -217,10 +218,10 @@ impl<T: Target> Walker<'_, T> {
     /// The rule for code that no unwind table describes, from its language or from its instructions.
     fn rule_without_table(&self, module: &Module, file_address: u64) -> Rule {
         let (target, address) = (self.target, file_address.wrapping_add(module.bias));
-        let in_prologue = || x86_64::depth_in_prologue(target, address).map(Extent::Bytes);
+        let in_prologue = || arch::depth_in_prologue(target, address).map(Extent::Bytes);
         match target.extent(module, file_address).or_else(in_prologue) {
             Some(extent) => Rule::of(extent),
-            None if x86_64::has_frame_pointer(target, address) => Rule::FRAME_POINTER,
+            None if arch::has_frame_pointer(target, address) => Rule::FRAME_POINTER,
             None => Rule::UNKNOWN,
         }
     }
@@ -230,8 +231,7 @@ impl<T: Target> Walker<'_, T> {
     #[inline(never)]
     fn step_recovering(&mut self, module: &Module, file_address: u64) -> Result<Step, End> {
         let Self { target, cache, registers, .. } = self;
-        let recovery =
-            x86_64::recover_frame_pointer(*target, cache, module, file_address, registers);
+        let recovery = arch::recover_frame_pointer(*target, cache, module, file_address, registers);
         self.guessed |= recovery.ok_or(End::BadUnwindInfo)? == Recovery::Guessed;
         self.step(self.cached(module, file_address), module, file_address)
     }
@@ -239,35 +239,35 @@ impl<T: Target> Walker<'_, T> {
     /// Goes back to a frame whose rules gave something that is no return address.
     #[cold]
     #[inline(never)]
-    fn retreat(&mut self, callee: Suspended) -> Result<Suspension, End> {
+    fn back_up(&mut self, callee: Suspended) -> Result<Suspension, End> {
         // Thread and coroutine libraries end a stack with null, or with a function to run next.
         let pc = self.registers.pc();
-        let is_end = pc == 0 || x86_64::is_described(self.target, pc);
+        let is_end = pc == 0 || arch::is_described(self.target, pc);
         self.registers.set(INSTRUCTION_POINTER, callee.pc);
         self.registers.set(STACK_POINTER, callee.sp);
-        if is_end { self.doubt_root(callee) } else { self.overrule(callee) }
+        if is_end { self.check_root(callee) } else { self.guess_despite_rules(callee) }
     }
 
     /// Ends the walk at a frame that claims to be the first, unless its stack goes on.
     #[inline(never)]
-    fn doubt_root(&mut self, frame: Suspended) -> Result<Suspension, End> {
+    fn check_root(&mut self, frame: Suspended) -> Result<Suspension, End> {
         let (target, sp) = (self.target, frame.sp);
         let is_root = match (target.stack_limit(), target.first_stack_pointer()) {
             // A thread's `first` may have been noted a few frames after its true start.
             (_, Some(first)) if sp.wrapping_sub(first) <= START_UP_BYTES => true,
             (Some(limit), Some(first)) if (limit..first).contains(&sp) => first - sp <= ENTRY_BYTES,
             _ => {
-                x86_64::is_outermost(target, frame.pc)
-                    || !x86_64::has_frames_above(target, sp, u64::MAX)
+                arch::is_outermost(target, frame.pc)
+                    || !arch::has_frames_above(target, sp, u64::MAX)
             }
         };
-        if is_root { Err(End::Root) } else { self.overrule(frame) }
+        if is_root { Err(End::Root) } else { self.guess_despite_rules(frame) }
     }
 
     /// Guesses the caller of a frame whose rules are wrong.
-    fn overrule(&mut self, frame: Suspended) -> Result<Suspension, End> {
+    fn guess_despite_rules(&mut self, frame: Suspended) -> Result<Suspension, End> {
         let interrupted = frame.suspension == Suspension::Interrupted;
-        self.registers = x86_64::guess_caller(self.target, &self.registers, interrupted)
+        self.registers = arch::guess_caller(self.target, &self.registers, interrupted)
             .map_err(|_| End::BadUnwindInfo)?;
         self.guessed = true;
         Ok(Suspension::Calling)
@@ -279,14 +279,12 @@ impl<T: Target> Walker<'_, T> {
         let (first, sp) = (self.target.first_stack_pointer(), self.registers.sp());
         let interrupted = suspension == Suspension::Interrupted;
         let is_at_start = |first: u64| {
-            first.abs_diff(sp) <= START_UP_BYTES
-                && !x86_64::has_frames_above(self.target, sp, first)
+            first.abs_diff(sp) <= START_UP_BYTES && !arch::has_frames_above(self.target, sp, first)
         };
-        if first.is_some_and(is_at_start) || !interrupted && x86_64::starts_thread(self.target, sp)
-        {
+        if first.is_some_and(is_at_start) || !interrupted && arch::starts_thread(self.target, sp) {
             return Err(End::Root);
         }
-        self.registers = x86_64::guess_caller(self.target, &self.registers, interrupted)?;
+        self.registers = arch::guess_caller(self.target, &self.registers, interrupted)?;
         self.guessed = true;
         Ok(Suspension::Calling)
     }

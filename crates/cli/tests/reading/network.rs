@@ -188,9 +188,8 @@ fn the_system_s_certificates_are_trusted() {
         return;
     }
     let scratch = Scratch::new();
-    if scratch.run(Command::new("unshare").args(["-rm", "true"])).code != Some(0) {
-        return eprintln!("skipped: no mount namespace can be made here");
-    }
+    let can_unshare = scratch.run(Command::new("unshare").args(["-rm", "true"])).code == Some(0);
+    softstep_testing::need!(softstep_testing::require(can_unshare, "user namespaces"));
     openssl(
         &scratch,
         "self_signed own localhost; self_signed other x; mkdir bundle hashed

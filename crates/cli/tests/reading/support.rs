@@ -85,18 +85,11 @@ pub fn in_repository(path: &str) -> PathBuf {
 
 /// Whether these programs, or paths in the repository, are missing. In CI that is a failure.
 pub fn lacks(needs: &[&str]) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let exists = |need: &str| match need.contains('/') {
-        true => in_repository(need).exists(),
-        false => std::env::split_paths(&path).any(|folder| folder.join(need).is_file()),
+    let requirement = |need: &&str| match need.contains('/') {
+        true => softstep_testing::require(in_repository(need).exists(), need),
+        false => softstep_testing::installed(need),
     };
-    let Some(missing) = needs.iter().find(|need| !exists(need)) else {
-        return false;
-    };
-    assert!(std::env::var_os("CI").is_none(), "{missing} is missing");
-    // Straight to the descriptor, since the test harness hides what a passing test prints.
-    let _ = writeln!(std::io::stderr(), "skipped: {missing} is missing; .ci/run installs it");
-    true
+    !needs.iter().map(requirement).all(softstep_testing::satisfied)
 }
 
 #[track_caller]

@@ -1,6 +1,7 @@
 //! What is kept of a command line. Credentials are masked before they reach the spool, which may
 //! outlive its recorder, so this runs in the agent too, and allocates nothing.
 
+mod lists;
 mod names;
 mod scanner;
 #[cfg(test)]

@@ -1,8 +1,6 @@
 //! The names of options, variables, headers and fields that hold credentials.
-//!
-//! Each list is one string, because a table of strings would have to be relocated in every process
-//! that loads the agent.
 
+use super::lists::{entries, is_listed};
 use super::values::Value;
 
 /// A name that holds one of these is of a secret, unless it ends with a [`DESCRIPTION`].
@@ -28,14 +26,6 @@ const PLAIN_KEY: &str = "sort primary foreign cache partition public pub hash gr
     message data input output text json meta join unique file";
 /// Passes that are no passwords.
 const PLAIN_PASS: &str = "first second last next after before debug llvm compiler render multi";
-
-pub fn is_listed(list: &str, word: &[u8]) -> bool {
-    entries(list).any(|entry| entry.eq_ignore_ascii_case(word))
-}
-
-pub fn entries(list: &str) -> impl Iterator<Item = &[u8]> {
-    list.as_bytes().split(|&byte| byte == b' ')
-}
 
 /// The parts of a name, which are set apart by punctuation or by a capital letter.
 fn parts(name: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> + Clone {
@@ -126,7 +116,7 @@ impl Tools {
     }
 
     /// Takes note of a word that may name a program. It need not be the first, as after `sudo`.
-    pub fn meet(&mut self, word: &[u8]) {
+    pub fn note_program(&mut self, word: &[u8]) {
         let found = Self::lines().find(|(_, (programs, _))| entries(programs).any(|it| it == word));
         self.0 |= found.map_or(0, |(bit, _)| bit);
     }
@@ -139,7 +129,7 @@ impl Tools {
         self.0 &= !tool;
     }
 
-    /// The options of all that have been met, each with the sign for what it takes.
+    /// The options of all that have been noted, each with the sign for what it takes.
     pub fn options(self) -> impl Iterator<Item = (u8, &'static [u8])> {
         let met = Self::lines().take_while(move |(bit, _)| *bit <= self.0);
         let options = met.filter(move |(bit, _)| self.has(*bit)).flat_map(|(_, it)| entries(it.1));

@@ -3,7 +3,8 @@
 
 use core::ops::Range;
 
-use super::names::{self, Tools, entries, is_listed};
+use super::lists::{entries, is_listed};
+use super::names::{self, Tools};
 use super::values::{self, Value, is_name_byte, is_number, is_quote, span};
 
 /// URLs whose path is the secret.
@@ -364,7 +365,7 @@ impl Scanner {
         // What `sshpass` runs has a `-p` of its own.
         self.tools.remove(Tools::SSHPASS);
         if !is_name && token.len() <= 16 && !token.contains(&b'.') {
-            self.tools.meet(token);
+            self.tools.note_program(token);
         }
         None
     }

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::names::{entries, is_listed};
+use super::lists::{entries, is_listed};
 
 /// How the tokens of well-known services begin.
 const PREFIXES: &str = "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- glrt- gldt- sk- sk_live_ \

@@ -13,13 +13,7 @@ pub const LIBC: &str = "/lib/x86_64-linux-gnu/libc.so.6";
 
 /// Whether a program or file is installed. In CI it must be.
 pub fn have(what: &str) -> bool {
-    let path = std::env::var_os("PATH").unwrap();
-    let found = std::env::split_paths(&path).any(|folder| folder.join(what).exists());
-    assert!(found || std::env::var_os("CI").is_none(), "{what} is missing");
-    if !found {
-        eprintln!("skipped: {what} is missing");
-    }
-    found
+    softstep_testing::satisfied(softstep_testing::installed(what))
 }
 
 /// A folder in which `script` has built a program called `app`.

@@ -98,14 +98,9 @@ struct Watch<'a> {
 
 thread_local!(static WATCH: Cell<*mut c_void> = const { Cell::new(ptr::null_mut()) });
 
-/// Whether a compiler is installed. In CI it must be.
-pub fn have(compiler: &str) -> bool {
-    let found = Command::new(compiler).arg("--version").output().is_ok();
-    assert!(found || std::env::var_os("CI").is_none(), "{compiler} is missing");
-    if !found {
-        eprintln!("skipped: {compiler} is missing");
-    }
-    found
+/// Whether a program or file is installed. In CI it must be.
+pub fn have(what: &str) -> bool {
+    softstep_testing::satisfied(softstep_testing::installed(what))
 }
 
 /// Builds `programs/NAME.c` as a library and calls its `run`. `on_trap` must not allocate.

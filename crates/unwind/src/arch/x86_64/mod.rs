@@ -6,7 +6,6 @@ mod frame_shape;
 mod guess;
 mod instruction;
 mod prologue;
-mod registers;
 mod rule;
 mod signal;
 mod system_call;
@@ -17,8 +16,6 @@ pub(crate) use guess::{
     is_return_address, starts_thread,
 };
 pub(crate) use prologue::{depth_in_prologue, has_frame_pointer};
-pub use registers::Registers;
-pub(crate) use registers::{INSTRUCTION_POINTER, REGISTER_COUNT, STACK_POINTER};
 pub(crate) use rule::{Action, Rule};
 pub use signal::{interrupted_by_signal, is_signal_return};
 pub use system_call::system_call_number;

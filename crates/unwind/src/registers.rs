@@ -1,16 +1,21 @@
 //! The registers of one frame, by their DWARF numbers.
 
+use softstep_arch::registers::{
+    CALLEE_SAVED, FRAME_POINTER, INSTRUCTION_POINTER, REGISTER_COUNT, STACK_POINTER,
+};
 use softstep_spool::End;
 
 use crate::Memory;
 
-pub(crate) const REGISTER_COUNT: usize = 17;
-pub(crate) const FRAME_POINTER: usize = 6;
-pub(crate) const STACK_POINTER: usize = 7;
-pub(crate) const INSTRUCTION_POINTER: usize = 16;
-/// rbx, rbp and r12 to r15.
-pub(crate) const CALLEE_SAVED: [usize; 6] = [3, FRAME_POINTER, 12, 13, 14, 15];
-const SURVIVE_A_CALL: u32 = 1 << 3 | 1 << FRAME_POINTER | 0xf << 12;
+/// A bit for each register that a callee preserves.
+const SURVIVE_A_CALL: u32 = {
+    let (mut bits, mut index) = (0, 0);
+    while index < CALLEE_SAVED.len() {
+        bits |= 1 << CALLEE_SAVED[index];
+        index += 1;
+    }
+    bits
+};
 
 /// What is known of a frame's registers. The stack and instruction pointers always are.
 #[derive(Clone, Debug)]
@@ -23,7 +28,7 @@ pub struct Registers {
 }
 
 impl Registers {
-    /// All registers, in DWARF order: rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8 to r15, rip.
+    /// All registers, in the order of their DWARF numbers.
     pub fn all(values: [u64; REGISTER_COUNT]) -> Self {
         Self { values, known: (1 << REGISTER_COUNT) - 1, saved: 0 }
     }

@@ -8,9 +8,9 @@
 //! ```
 
 use gimli::{CfaRule, Register, RegisterRule};
+use softstep_arch::registers::{CALLEE_SAVED, INSTRUCTION_POINTER, REGISTER_COUNT, STACK_POINTER};
 use softstep_spool::End;
 
-use super::registers::{CALLEE_SAVED, INSTRUCTION_POINTER, REGISTER_COUNT, STACK_POINTER};
 use crate::eh_frame::Row;
 use crate::{Extent, Memory, Registers};
 

@@ -4,10 +4,11 @@
 //! Stacks are full of stale frames that chain into live ones, so a search alone often finds a
 //! wrong stack that looks whole. The function's own code says where to look.
 
+use softstep_arch::registers::FRAME_POINTER;
+
 use super::call_site::{Call, call_before, stub_destination};
 use super::frame_shape::{FrameShape, Regularity};
 use super::guess::LARGEST_FRAME;
-use super::registers::FRAME_POINTER;
 use crate::cache::Key;
 use crate::eh_frame::Function;
 use crate::{Module, Registers, RuleCache, Target};

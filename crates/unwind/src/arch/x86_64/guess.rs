@@ -1,9 +1,9 @@
 //! Finds the caller of code that has no unwind information: JIT output, Go, musl, assembly.
 
+use softstep_arch::registers::FRAME_POINTER;
 use softstep_spool::End;
 
 use super::call_site::{Call, call_before};
-use super::registers::FRAME_POINTER;
 use super::signal::is_signal_return;
 use crate::eh_frame::Function;
 use crate::{Module, Registers, Target};
