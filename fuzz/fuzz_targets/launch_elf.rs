@@ -28,9 +28,8 @@ impl Executable for File<'_> {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     elf::find_section(".debug_frame", |offset, buffer| {
-        let found = bytes.get(offset as usize..)?.get(..buffer.len())?;
-        buffer.copy_from_slice(found);
-        Some(())
+        let found = bytes.get(offset as usize..).and_then(|rest| rest.get(..buffer.len()));
+        found.map(|found| buffer.copy_from_slice(found)).is_some()
     });
     inspect(File(bytes), &mut [0; _]);
     for alignment in [4, 8] {
