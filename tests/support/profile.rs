@@ -16,6 +16,12 @@ pub fn assert_near(what: &str, found: f64, expected: f64, percent: f64) {
     assert!(near, "{what}: {found:.1} is not within {percent}% of {expected:.1}");
 }
 
+/// A frame without the file or program that tells it from a namesake, as in `_start (sh)`.
+fn plain_name(frame: &str) -> String {
+    let split = frame.strip_suffix(')').and_then(|frame| frame.rsplit_once(" ("));
+    split.filter(|(_, place)| !place.contains(' ')).map_or(frame, |(name, _)| name).into()
+}
+
 impl Profile {
     #[track_caller]
     pub fn read(folder: &Folder, file: &str) -> Self {
@@ -33,7 +39,7 @@ impl Profile {
     pub fn parse_folded(text: &str) -> Vec<(Vec<String>, f64)> {
         let parse = |line: &str| {
             let (stack, count) = line.rsplit_once(' ').unwrap();
-            (stack.split(';').map(str::to_owned).collect(), count.parse().unwrap())
+            (stack.split(';').map(plain_name).collect(), count.parse().unwrap())
         };
         text.lines().map(parse).collect()
     }

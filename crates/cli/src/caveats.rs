@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use softstep_profile::Profile;
 use softstep_profile::analysis::{Coverage, Gap};
+use softstep_profile::load::list_measures;
 use softstep_profile::model::{Ending, ImageId, Unfollowed, Unsampled};
 
 use crate::units::{count, percent, time};
@@ -20,7 +21,7 @@ const PART_RATIO: u64 = 5;
 /// How many programs or modules a sentence names.
 const EXAMPLES: usize = 3;
 
-/// What makes every answer from this profile poorer than the user would assume.
+/// The faults that affect every answer from this profile.
 pub fn warnings(profile: &Profile, coverage: &Coverage<'_>) -> Vec<String> {
     let mut texts = profile.warnings.clone();
     let stored = coverage.notices.iter().filter(|notice| notice.warning);
@@ -41,7 +42,7 @@ pub fn warnings(profile: &Profile, coverage: &Coverage<'_>) -> Vec<String> {
         ));
     }
     texts.extend(killed_by_filter(profile));
-    if profile.samples.is_empty() {
+    if profile.is_empty() {
         texts.push(no_samples(profile, coverage));
     }
     texts
@@ -76,7 +77,7 @@ fn no_samples(profile: &Profile, coverage: &Coverage<'_>) -> String {
         _ if (coverage.unfollowed.iter()).any(|group| group.0 != Unfollowed::NotAsked) => {
             ": a program could not be followed".into()
         }
-        Some(cpu_ns) if cpu_ns < profile.period_ns().saturating_mul(20) => format!(
+        Some(cpu_ns) if cpu_ns < profile.measure.period.saturating_mul(20) => format!(
             ": the command used only {} of CPU time; give it more work, or see where it waits \
              with --mode wall",
             time(cpu_ns)
@@ -92,8 +93,21 @@ fn no_samples(profile: &Profile, coverage: &Coverage<'_>) -> String {
 
 /// What was not followed, cut or left unnamed, each with its remedy.
 pub fn notes(profile: &Profile, coverage: &Coverage<'_>) -> Vec<String> {
-    [unfollowed(profile, coverage), outside(profile, coverage), poor_stacks(profile, coverage)]
-        .concat()
+    let mut notes =
+        [unfollowed(profile, coverage), outside(profile, coverage), poor_stacks(profile, coverage)]
+            .concat();
+    notes.extend(other_measures(profile));
+    notes
+}
+
+/// What else the profile could show.
+pub fn other_measures(profile: &Profile) -> Option<String> {
+    let others = Some(&profile.other_measures).filter(|others| !others.is_empty())?;
+    Some(format!(
+        "this is the measure {:.80}; --measure also takes {}",
+        profile.measure.name,
+        list_measures(others)
+    ))
 }
 
 /// The programs that the agent left to the outside engine, by reason.
@@ -115,22 +129,22 @@ pub fn unfollowed(profile: &Profile, coverage: &Coverage<'_>) -> Vec<String> {
 /// What was cut or left unnamed.
 pub fn poor_stacks(profile: &Profile, coverage: &Coverage<'_>) -> Vec<String> {
     let mut texts = Vec::new();
-    let sampled_ns = coverage.sampled_ns;
-    let is_notable = |ns: u64| ns > 0 && ns >= sampled_ns / NOTABLE_RATIO;
-    let cut_ns = sampled_ns - coverage.whole_ns();
-    if is_notable(cut_ns) {
+    let sampled = coverage.sampled;
+    let is_notable = |value: u64| value > 0 && value >= sampled / NOTABLE_RATIO;
+    if is_notable(sampled - coverage.whole()) {
         let reasons: Vec<String> = (coverage.cut.iter())
-            .map(|&(marker, ns)| format!("{} {}", percent(ns, sampled_ns), marker.name()))
+            .map(|&(marker, value)| format!("{} {}", percent(value, sampled), marker.name()))
             .collect();
         texts.push(format!("stacks that are not whole: {}", reasons.join(", ")));
     }
-    let unnamed = coverage.unnamed.iter().filter(|&&(_, ns)| is_notable(ns));
-    for &(module, ns) in unnamed.take(EXAMPLES) {
+    let unnamed = coverage.unnamed.iter().filter(|&&(_, value)| is_notable(value));
+    for &(module, value) in unnamed.take(EXAMPLES) {
         let module = &profile.modules[module];
         let advice = module.advice.as_ref().map(|advice| format!(": {advice}"));
         texts.push(format!(
-            "{} of the time is in unnamed code of {}{}",
-            percent(ns, sampled_ns),
+            "{} of the {} is in unnamed code of {}{}",
+            percent(value, sampled),
+            if profile.measure.is_time() { "time" } else { "total" },
             module.name(),
             advice.unwrap_or_default()
         ));

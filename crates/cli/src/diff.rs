@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use anyhow::bail;
 use softstep_formats::{Format, svg};
 use softstep_profile::Profile;
-use softstep_profile::analysis::{Comparison, Difference, Shift, effective_samples};
-use softstep_profile::model::{Measure, Unit};
+use softstep_profile::analysis::{Comparison, Difference, Shift};
+use softstep_profile::model::Unit;
 
 use crate::filter_args::FilterArgs;
 use crate::input::{self, Input, PeriodArgs};
@@ -75,10 +75,9 @@ fn compare(args: &Args) -> anyhow::Result<Option<String>> {
     let graph = graph.transpose()?;
     let (before, after) = (load(&args.before, args)?, load(&args.after, args)?);
     let by = if args.shares { Comparison::Shares } else { Comparison::Amounts };
-    if before.measure() != after.measure() && !args.shares {
-        let measures = [before.measure(), after.measure()];
-        let [first, second] = measures.map(Measure::describe);
-        let remedy = input::period_remedy(measures);
+    let (first, second) = (&before.measure, &after.measure);
+    if !first.adds_to(second) && !args.shares {
+        let remedy = input::period_remedy([first, second]);
         bail!("one profile holds {first} and the other {second}; add --shares{remedy}");
     }
     if before.mode() != after.mode() {
@@ -87,6 +86,8 @@ fn compare(args: &Args) -> anyhow::Result<Option<String>> {
         );
     }
     let difference = Difference::of(&before, &after, by);
+    before.check_unchanged().and(after.check_unchanged())?;
+    let [old_samples, new_samples] = difference.effective_samples;
     let table = Table { difference, units: [before.unit(), after.unit()], by };
     let mut shown = Ok(());
     if let Some(graph) = graph {
@@ -94,8 +95,8 @@ fn compare(args: &Args) -> anyhow::Result<Option<String>> {
     }
     if args.svg.as_deref() != Some(Path::new("-")) {
         shown = shown.and(terminal::to_stdout(|page| {
-            total(page, "Before:", &args.before, &before)?;
-            total(page, "After:", &args.after, &after)?;
+            total(page, "Before:", &args.before, &before, old_samples)?;
+            total(page, "After:", &args.after, &after, new_samples)?;
             table.print(page, if args.limit == 0 { usize::MAX } else { args.limit })
         }));
     }
@@ -110,16 +111,22 @@ fn load(path: &Path, args: &Args) -> anyhow::Result<Profile> {
     for text in warnings {
         terminal::warning(&format!("{name}: {text}"));
     }
-    if profile.sampled_ns() == 0 {
+    if profile.total() == 0 {
         bail!("{name} has no samples to compare");
     }
     Ok(profile)
 }
 
-fn total(page: &mut Page<'_>, side: &str, path: &Path, profile: &Profile) -> io::Result<()> {
-    let (amount, name) = (profile.amount(profile.sampled_ns()), input::name_of(path));
-    let worth = format!(", worth {:.0} samples", effective_samples(profile));
-    let worth = if profile.measure().is_none() { &worth } else { "" };
+fn total(
+    page: &mut Page<'_>,
+    side: &str,
+    path: &Path,
+    profile: &Profile,
+    samples: f64,
+) -> io::Result<()> {
+    let (amount, name) = (profile.measure.amount(profile.total()), input::name_of(path));
+    let worth = format!(", worth {samples:.0} samples");
+    let worth = if profile.measure.is_time() { &worth } else { "" };
     page.line(format!("{side:<8}{amount}{worth}, in {name}"))
 }
 
@@ -135,11 +142,11 @@ fn is_visible(shift: Shift) -> bool {
 
 impl Table {
     fn amounts(&self, shift: Shift) -> [String; 2] {
-        [0, 1].map(|side| self.units[side].text(shift.weights[side]))
+        [0, 1].map(|side| self.units[side].text(shift.values[side]))
     }
 
     fn shares(&self, shift: Shift) -> [String; 2] {
-        [0, 1].map(|side| percent(shift.weights[side], self.difference.whole.weights[side]))
+        [0, 1].map(|side| percent(shift.values[side], self.difference.whole.values[side]))
     }
 
     fn print(&self, page: &mut Page<'_>, limit: usize) -> io::Result<()> {
@@ -147,7 +154,7 @@ impl Table {
             let mark = if shift.is_significant() && is_visible(shift) { '*' } else { ' ' };
             format!("{:>+7.1}{mark}", shift.growth * 1e2)
         };
-        let Difference { whole, changes } = &self.difference;
+        let Difference { whole, changes, .. } = &self.difference;
         if self.by == Comparison::Amounts {
             page.line(format!(
                 "Change: {:+.1}%, with noise of {:.1}%",
@@ -185,7 +192,7 @@ impl Table {
     }
 
     fn judge(&self, limit: f64) -> Option<String> {
-        let Difference { whole, changes } = &self.difference;
+        let Difference { whole, changes, .. } = &self.difference;
         let part = if self.by == Comparison::Shares { "share" } else { "cost" };
         // Of equals the last is taken, and a function's own cost is what tells most.
         let totals = changes.iter().rev().map(|it| (Some(("total", &it.name)), it.total));

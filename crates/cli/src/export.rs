@@ -62,17 +62,20 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let input = args.input.load()?;
     let profile = &input.profile;
     let target = Target::check(&args.output, format, &[&args.input.file], Some(profile))?;
+    let write = |produce: &dyn Fn(&mut dyn Write) -> std::io::Result<()>| {
+        target.write(|out| produce(out).and_then(|()| input.check_unchanged()))
+    };
     let check_is_time = || input::check_is_time(profile, &format!("the {} format", format.word()));
-    let write_time = |write: fn(&_, &mut dyn Write) -> _| {
+    let write_time = |format: fn(&_, &mut dyn Write) -> _| {
         check_is_time()?;
-        target.write(|out| write(profile, out))
+        write(&|out| format(profile, out))
     };
     match format {
-        Format::Folded => target.write(|out| folded::write(profile, out)),
-        Format::Pprof => target.write(|out| pprof::write(profile, out)),
-        Format::Html => target.write(|out| view::write_page(&input, out)),
-        Format::Svg => target.write(|out| svg::write(profile, out)),
-        Format::Speedscope => target.write(|out| speedscope::write(profile, out)),
+        Format::Folded => write(&|out| folded::write(profile, out)),
+        Format::Pprof => write(&|out| pprof::write(profile, out)),
+        Format::Html => write(&|out| view::write_page(&input, out)),
+        Format::Svg => write(&|out| svg::write(profile, out)),
+        Format::Speedscope => write(&|out| speedscope::write(profile, out)),
         Format::Firefox => write_time(firefox::write),
         Format::Gperftools => {
             gperftools::why_unfit(profile).map_or(Ok(()), |why| Err(anyhow!(why)))?;
@@ -88,7 +91,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             samples.why_empty().map_or(Ok(()), |why| Err(anyhow!(why)))?;
             check_is_time()?;
             samples.warnings().iter().for_each(|text| crate::terminal::warning(text));
-            target.write(|out| samples.write(out))
+            write(&|out| samples.write(out))
         }
         Format::Softstep | Format::Profdata => unreachable!("other commands write those"),
     }

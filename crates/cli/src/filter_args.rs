@@ -11,6 +11,10 @@ use crate::units::parse_duration;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters (repeat one to allow several values)")]
 pub struct FilterArgs {
+    /// What to show, of a profile that has several measures, such as alloc_space [default: time, or
+    /// an import's main measure]
+    #[arg(long, value_name = "NAME", help_heading = None)]
+    measure: Option<String>,
     /// Only this process id, or programs with this name
     #[arg(long, value_name = "PID|GLOB")]
     process: Vec<Selector>,
@@ -32,12 +36,16 @@ pub struct FilterArgs {
     /// Only samples with this label
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
     label: Vec<(String, String)>,
-    /// Show all frames, only those of Python, Ruby, Java and JIT code, or only native ones
+    /// Show all frames, only those of interpreters and JIT compilers, or only native ones
     #[arg(long, value_name = "all|runtime|native", value_parser = parse_frames)]
     frames: Option<Frames>,
 }
 
 impl FilterArgs {
+    pub fn measure(&self) -> Option<&str> {
+        self.measure.as_deref()
+    }
+
     pub fn frames(&self) -> Frames {
         self.frames.unwrap_or_default()
     }
@@ -58,11 +66,17 @@ impl FilterArgs {
 
 fn parse_state(text: &str) -> Result<State, &'static str> {
     let text = text.to_lowercase();
-    match text.split_once(':') {
-        Some((word, call)) => State::from_words(word, Some(call)),
-        None => State::from_words(&text, None),
-    }
-    .ok_or("expected running, queued, blocked, interpreter-lock, or the like of blocked:futex")
+    let is_known = |state: &State| match state {
+        State::Other(_) => false,
+        State::Blocked(Some(call)) => State::is_system_call(call.as_str()),
+        state => state.word() == text,
+    };
+    // A profile has a system call's name, if it has one.
+    let number = text.strip_prefix("blocked:").and_then(|number| number.parse().ok());
+    number
+        .map(State::blocked_in_number)
+        .or(Some(State::from_spelling(&text)).filter(is_known))
+        .ok_or("expected running, queued, blocked, interpreter-lock, or the like of blocked:futex")
 }
 
 fn parse_frames(text: &str) -> Result<Frames, &'static str> {

@@ -4,12 +4,13 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
+use softstep_formats::stream;
 use softstep_profile::Profile;
 use softstep_profile::analysis::Coverage;
-use softstep_profile::file::{Stored, StoredRecording};
+use softstep_profile::file::{DEFAULT_FILE, Stored, StoredRecording};
+use softstep_profile::load::{MeasureError, choose_measure};
 use softstep_profile::model::{Measure, Unit};
-pub use softstep_recorder::DEFAULT_FILE;
 
 use crate::caveats;
 use crate::filter_args::FilterArgs;
@@ -41,32 +42,29 @@ fn parse_period(text: &str) -> Result<u64, String> {
 }
 
 /// The end of a sentence that offers `--period`, if that would help.
-pub fn period_remedy<'a>(measures: impl IntoIterator<Item = Option<&'a Measure>>) -> &'static str {
-    match measures.into_iter().flatten().any(|measure| measure.unit == Unit::Samples) {
+pub fn period_remedy<'a>(measures: impl IntoIterator<Item = &'a Measure>) -> &'static str {
+    match measures.into_iter().any(|measure| measure.unit == Unit::Samples) {
         true => ", or give the length of a sample, as in --period 1ms",
         false => "",
     }
 }
 
-/// Refuses recordings whose weights cannot be added up.
-pub fn check_one_measure(recordings: &[StoredRecording]) -> anyhow::Result<()> {
-    let mut measures = recordings.iter().map(StoredRecording::measure);
-    let first = measures.next().flatten();
-    if let Some(other) = measures.find(|&measure| measure != first) {
-        let (remedy, [first, other]) =
-            (period_remedy([first, other]), [first, other].map(Measure::describe));
-        bail!("{first} cannot be added to {other}; keep them in separate files{remedy}");
-    }
-    Ok(())
+/// The measure with this name, or else the main one. Refuses values that cannot be added up.
+pub fn measure_of(recordings: &[StoredRecording], name: Option<&str>) -> anyhow::Result<Measure> {
+    choose_measure(recordings, name).map_err(|error| match &error {
+        MeasureError::Mixed(measures) => anyhow!("{error}{}", period_remedy(&**measures)),
+        MeasureError::Absent { .. } => error.into(),
+    })
 }
 
 /// Refuses a profile that is not of time, for something that would call it so.
 pub fn check_is_time(profile: &Profile, taker: &str) -> anyhow::Result<()> {
-    if let measure @ Some(_) = profile.measure() {
-        let (what, remedy) = (Measure::describe(measure), period_remedy([measure]));
+    let measure = &profile.measure;
+    if !measure.is_time() {
         bail!(
-            "{taker} takes only CPU or wall time, and this profile holds {what}; export it as \
-             pprof, folded, svg, html or speedscope{remedy}"
+            "{taker} takes only CPU or wall time, and this profile holds {measure}; export it as \
+             pprof, folded, svg, html or speedscope{}",
+            period_remedy([measure])
         );
     }
     Ok(())
@@ -75,14 +73,14 @@ pub fn check_is_time(profile: &Profile, taker: &str) -> anyhow::Result<()> {
 /// A profile, narrowed by the user's filters.
 pub struct Input {
     pub profile: Profile,
-    /// The weight before filtering, if there were filters.
-    pub unfiltered_ns: Option<u64>,
-    /// Whatever makes it less than it seems.
+    /// The total before filtering, if there were filters.
+    pub unfiltered_total: Option<u64>,
+    /// Sentences about what it lacks.
     pub warnings: Vec<String>,
 }
 
 impl InputArgs {
-    /// Loads and filters the profile, and warns of whatever makes it less than it seems.
+    /// Loads and filters the profile, and prints its warnings.
     pub fn load(&self) -> anyhow::Result<Input> {
         let input = Input::load(&self.file, &self.period, &self.filter)?;
         for text in &input.warnings {
@@ -96,14 +94,20 @@ impl Input {
     /// Loads and filters a profile. Its warnings are for the caller to print.
     pub fn load(path: &Path, period: &PeriodArgs, filters: &FilterArgs) -> anyhow::Result<Self> {
         let stored = read(path, period)?;
-        check_one_measure(&stored.recordings).with_context(|| name_of(path))?;
-        let mut profile = Profile::from_stored(stored);
+        let measure =
+            measure_of(&stored.recordings, filters.measure()).with_context(|| name_of(path))?;
+        let mut profile = Profile::with_measure(stored, measure);
         let mut warnings = caveats::warnings(&profile, &Coverage::of(&profile));
         let filter = filters.to_filter();
-        let unfiltered_ns = (!filter.is_empty()).then(|| profile.sampled_ns());
+        let unfiltered_total = (!filter.is_empty()).then(|| profile.total());
         warnings.extend(filter.apply(&mut profile).map(|why| why.to_string()));
         filters.frames().apply(&mut profile);
-        Ok(Self { profile, unfiltered_ns, warnings })
+        Ok(Self { profile, unfiltered_total, warnings })
+    }
+
+    /// Samples are read again for most outputs. Call this afterwards, before the output is kept.
+    pub fn check_unchanged(&self) -> io::Result<()> {
+        self.profile.check_unchanged().map_err(io::Error::other)
     }
 }
 
@@ -111,52 +115,47 @@ impl Input {
 pub fn read(path: &Path, period: &PeriodArgs) -> anyhow::Result<Stored> {
     let mut stored = read_as_it_is(path, period.period)?;
     for recording in &mut stored.recordings {
-        softstep_recorder::improve_names(recording);
-        period.period.inspect(|&period_ns| recording.assume_period(period_ns));
+        softstep_naming::improve_names(recording);
+        if let Some(period_ns) = period.period {
+            recording.assume_period(period_ns).with_context(|| name_of(path))?;
+        }
     }
     Ok(stored)
 }
 
 fn read_as_it_is(path: &Path, period_ns: Option<u64>) -> anyhow::Result<Stored> {
-    let name = || name_of(path);
-    let bytes = read_bytes(path).with_context(|| format!("cannot read {}", name()))?;
-    if path != "-" && path.is_file() && softstep_formats::is_softstep_file(&bytes) {
-        // It may be one that a recorder left unfinished.
-        softstep_recorder::open(path, &bytes).with_context(name)
+    let (name, cannot_read) = (|| name_of(path), || format!("cannot read {}", name_of(path)));
+    let mut bytes = Vec::new();
+    if path == "-" {
+        io::stdin().read_to_end(&mut bytes).with_context(cannot_read)?;
     } else {
-        let mut stored =
-            softstep_formats::read_with_period(&bytes, period_ns).with_context(name)?;
-        if softstep_formats::gperftools::recognises(&bytes) {
-            name_from_binaries(&mut stored, path);
+        let file = open(path).with_context(cannot_read)?;
+        if path.is_file()
+            && let Some(stored) = softstep_formats::read_own_file(&file).with_context(name)?
+        {
+            let is_finished = stored.recordings.iter().all(StoredRecording::is_finished);
+            return Ok(if is_finished { stored } else { softstep_recorder::recover(path, stored) });
         }
-        Ok(stored)
+        bytes = stream::read_to_end(file).with_context(cannot_read)?;
     }
-}
-
-/// For a format that holds only addresses. A binary that is newer than the profile is not used.
-fn name_from_binaries(stored: &mut Stored, path: &Path) {
-    let written =
-        path.metadata().and_then(|found| found.modified()).unwrap_or_else(|_| SystemTime::now());
-    let unix_ns = written.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
-    for recording in &mut stored.recordings {
-        softstep_recorder::name_frames(recording, unix_ns as u64);
+    let mut stored = softstep_formats::read_with_period(&bytes, period_ns).with_context(name)?;
+    if softstep_formats::gperftools::recognises(&bytes) {
+        let written =
+            path.metadata().and_then(|it| it.modified()).unwrap_or_else(|_| SystemTime::now());
+        stored.recordings.iter_mut().for_each(|it| softstep_naming::name_frames(it, written));
     }
+    Ok(stored)
 }
 
 pub fn name_of(path: &Path) -> String {
     if path == "-" { "standard input".into() } else { path.display().to_string() }
 }
 
-fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
-    if path == "-" {
-        let mut bytes = Vec::new();
-        io::stdin().read_to_end(&mut bytes)?;
-        return Ok(bytes);
-    }
-    match softstep_recorder::stream::read(path) {
+fn open(path: &Path) -> anyhow::Result<std::fs::File> {
+    match stream::open_to_read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound && path == DEFAULT_FILE => {
             bail!("there is none here; name a file, or make one with `softstep record -- COMMAND`")
         }
-        read => Ok(read?),
+        opened => Ok(opened?),
     }
 }

@@ -49,7 +49,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             ));
         }
     }
-    input::check_one_measure(merger.recordings())?;
+    input::measure_of(merger.recordings(), None)?;
     if merger.mixes_modes() {
         terminal::warning("the inputs mix CPU time with wall time");
     }

@@ -88,7 +88,7 @@ pub fn write(
         Some(target) => replace(&target, produce),
         // Appending keeps what a shell's `>>` has put behind a path like /dev/stdout.
         None => {
-            softstep_recorder::stream::open_to_write(path).and_then(|f| stream(f, kind, produce))
+            softstep_formats::stream::open_to_write(path).and_then(|f| stream(f, kind, produce))
         }
     }
     .with_context(|| format!("cannot write {}", path.display()))

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use softstep_formats::stream;
 use softstep_push::{Protocol, Sender, Store};
-use softstep_recorder::stream;
 
 use crate::filter_args::parse_label;
 use crate::input::{self, InputArgs};
@@ -83,6 +83,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let profile = args.input.load()?.profile;
     input::check_is_time(&profile, "push")?;
     let requests = sender.requests(&profile);
+    profile.check_unchanged()?;
     if requests.is_empty() {
         bail!("there are no samples to send");
     }
@@ -105,7 +106,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             Vec::from_iter(ranges).join(", ")
         );
     }
-    let (sampled, requests) = (time(profile.sampled_ns()), count(requests.len(), "request"));
+    let (sampled, requests) = (time(profile.total()), count(requests.len(), "request"));
     terminal::to_stderr(|page| {
         page.line(format!("softstep: sent {sampled} of samples to {} in {requests}", store.name))
     });

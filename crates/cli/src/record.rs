@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use clap::value_parser;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use softstep_profile::file::DEFAULT_FILE;
 use softstep_profile::file::event;
 use softstep_profile::printable::printable;
 use softstep_recorder::{
@@ -15,7 +16,6 @@ use softstep_recorder::{
 };
 
 use crate::continuous::{ContinuousArgs, Pusher};
-use crate::input::DEFAULT_FILE;
 use crate::units::parse_duration;
 use crate::{summary, terminal};
 

@@ -4,11 +4,11 @@ use std::io;
 use std::path::Path;
 
 use softstep_profile::Profile;
-use softstep_profile::analysis::{CallTree, Coverage, thread_groups, tree_without_idle_pools};
-use softstep_profile::model::Mode;
+use softstep_profile::analysis::{Coverage, FlatProfile, stacks_without_idle_pools, thread_groups};
+use softstep_profile::file::DEFAULT_FILE;
+use softstep_profile::names::FunctionNames;
 
 use crate::caveats;
-use crate::input::DEFAULT_FILE;
 use crate::terminal::{self, Page};
 use crate::units::{count, percent, quoted, time};
 
@@ -29,16 +29,17 @@ fn write(page: &mut Page<'_>, profile: &Profile, path: &Path) -> io::Result<()> 
         path.display()
     ))?;
     let account = caveats::cpu_account(&coverage);
-    let account = account.unwrap_or_else(|| format!("sampled {}", time(coverage.sampled_ns)));
+    let account = account.unwrap_or_else(|| format!("sampled {}", time(coverage.sampled)));
     page.line(format!("softstep: {account}"))?;
 
-    let tree = match profile.mode() {
-        Mode::Cpu => CallTree::of(profile),
-        Mode::Wall => tree_without_idle_pools(profile, &thread_groups(profile)),
-    };
-    let total_ns = tree.total_ns();
-    for cost in (tree.costs().iter().take(TOP_ROWS)).filter(|cost| cost.self_ns > 0) {
-        let share = percent(cost.self_ns, total_ns);
+    let names = FunctionNames::of(profile);
+    let busy = profile
+        .is_wall()
+        .then(|| stacks_without_idle_pools(profile, &thread_groups(profile, &names)));
+    let flat = FlatProfile::new(profile, &names, busy.as_ref().unwrap_or(&profile.sums().by_stack));
+    let total_ns = flat.total();
+    for cost in (flat.costs().iter().take(TOP_ROWS)).filter(|cost| cost.self_value > 0) {
+        let share = percent(cost.self_value, total_ns);
         page.line(format!("  {share:>6}  {:.120}", cost.name))?;
     }
 
@@ -52,7 +53,7 @@ fn write(page: &mut Page<'_>, profile: &Profile, path: &Path) -> io::Result<()> 
         page.line(format!("warning: {text}"))?;
     }
 
-    let command = if profile.samples.is_empty() { "info" } else { "report" };
+    let command = if profile.is_empty() { "info" } else { "report" };
     let file = if path == DEFAULT_FILE { String::new() } else { quoted(&path.to_string_lossy()) };
     page.line(format!("softstep: next, try: softstep {command} {file}"))
 }

@@ -9,7 +9,7 @@ use clap::value_parser;
 use rustix::process::{Signal, getpid, kill_process};
 use rustix::termios::{self, LocalModes, OptionalActions, Termios};
 use softstep_profile::Profile;
-use softstep_profile::analysis::CallTree;
+use softstep_profile::analysis::FlatProfile;
 use softstep_recorder::command::is_in_foreground;
 use softstep_recorder::{
     Audience, Continuous, Engine, MAX_RATE_HZ, Progress, Settings, Summary, Threads,
@@ -119,7 +119,7 @@ struct Screen<'a> {
 impl Screen<'_> {
     fn table(&self, page: &mut Page<'_>, profile: &Profile, span_ns: u64) -> io::Result<()> {
         // Threads that hang look just like an idle pool, so none is left out.
-        let tree = CallTree::of(profile);
+        let flat = FlatProfile::of(profile);
         let what = match self.args.mode {
             Mode::Cpu => "of a CPU",
             Mode::Wall => "of a thread",
@@ -128,13 +128,13 @@ impl Screen<'_> {
             "process {}, the last {}: {} {what}, in {}{}",
             self.args.pid,
             time(span_ns),
-            percent(tree.total_ns(), span_ns),
+            percent(flat.total(), span_ns),
             count(profile.threads.len(), "thread"),
             if self.keys.is_some() { "; q quits" } else { "" },
         ))?;
         let lines = termios::tcgetwinsize(io::stdout()).map_or(0, |size| usize::from(size.ws_row));
         let fitting = lines.checked_sub(FRAME_LINES).unwrap_or(DEFAULT_ROWS);
-        functions::heaviest(page, &tree, self.args.limit.map_or(fitting, usize::from))?;
+        functions::heaviest(page, &flat, self.args.limit.map_or(fitting, usize::from))?;
         page.line("")
     }
 }

@@ -11,7 +11,6 @@ use anyhow::{Context, bail};
 use softstep_formats::Format;
 use softstep_formats::html::{self, Remarks};
 use softstep_profile::analysis::Coverage;
-use softstep_profile::model::Mode;
 
 use crate::input::{Input, InputArgs};
 use crate::output::Target;
@@ -45,7 +44,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             .context("cannot make a temporary file; name one with -o")?,
     };
     let target = Target::check(&path, Format::Html, &[&args.input.file], None)?;
-    target.write(|out| write_page(&input, out))?;
+    target.write(|out| write_page(&input, out).and_then(|()| input.check_unchanged()))?;
     terminal::to_stdout(|page| page.line(path.display()))?;
     if !args.no_open
         && let Err(why) = open(&path)
@@ -66,20 +65,21 @@ pub fn write_page(input: &Input, out: &mut dyn Write) -> io::Result<()> {
         facts.push(count(profile.processes.len(), "process"));
         facts.push(count(profile.threads.len(), "thread"));
     }
-    let account = match input.unfiltered_ns {
-        Some(all_ns) => Some(format!("filtered to {}", percent(coverage.sampled_ns, all_ns))),
+    let account = match input.unfiltered_total {
+        Some(all) => Some(format!("filtered to {}", percent(coverage.sampled, all))),
         None => caveats::cpu_account(&coverage),
     };
-    let sampled = time(coverage.sampled_ns);
-    match profile.mode() {
-        _ if profile.measure().is_some() => facts.push(profile.amount(coverage.sampled_ns)),
-        Mode::Cpu if account.is_some() && input.unfiltered_ns.is_none() => {}
-        Mode::Cpu => facts.push(format!("{sampled} of CPU time")),
-        Mode::Wall => facts.push(format!("{sampled} of wall time, summed over threads")),
+    let sampled = time(coverage.sampled);
+    if !profile.measure.is_time() {
+        facts.push(profile.measure.amount(coverage.sampled));
+    } else if profile.is_wall() {
+        facts.push(format!("{sampled} of wall time, summed over threads"));
+    } else if account.is_none() || input.unfiltered_total.is_some() {
+        facts.push(format!("{sampled} of CPU time"));
     }
     facts.extend(account);
     let mut notes = caveats::poor_stacks(profile, &coverage);
-    notes.extend(caveats::remarks(&coverage));
+    notes.extend(caveats::remarks(&coverage).chain(caveats::other_measures(profile)));
     let remarks = Remarks {
         summary: facts.join(" · "),
         warnings: input.warnings.clone(),

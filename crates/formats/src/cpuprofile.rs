@@ -3,11 +3,11 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Deserialize;
 use softstep_profile::file::Stored;
-use softstep_profile::file::event::{Function, FunctionKind, Measure, Mode, State, Unit};
+use softstep_profile::file::event::{Function, Language, Measure, Mode, State, Unit};
 use softstep_profile::model::MAX_STACK_DEPTH;
 
 use crate::Error;
-use crate::import::{Context, Import, Task, named};
+use crate::import::{Context, Import, Owner, named};
 use crate::json::{self, Keys};
 
 /// The old form nests its calls, and is parsed by recursion. V8 keeps 255 frames of a stack.
@@ -60,7 +60,7 @@ struct NestedNode {
     children: Vec<NestedNode>,
 }
 
-/// A stretch of time in one node.
+/// Some time that was spent in one node.
 struct Span {
     node: i64,
     /// 0 if it is unknown.
@@ -98,17 +98,17 @@ pub fn read(text: &str) -> Result<Stored, Error> {
     let sampled_ns = spans.iter().fold(0u64, |sum, span| sum.saturating_add(span.length_ns));
     let mut import = if count > 0 && sampled_ns == 0 {
         // A profile in the old form that took under a second may have no length.
-        spans = untimed(&file, &nodes, count.saturating_mul(Unit::Samples.weight()));
-        Import::measuring(Measure::samples(), 0)
+        spans = untimed(&file, &nodes, count.saturating_mul(Unit::Samples.scale()));
+        Import::new(Measure::samples(), 0)
     } else {
-        Import::new(Mode::Wall, sampled_ns / count.max(1), 0)
+        Import::new(Measure::time(Mode::Wall, sampled_ns / count.max(1)), 0)
     };
-    let thread = import.thread(Task::default());
+    let thread = import.thread(Owner::default());
     let stacks = stacks(&nodes, &mut import)?;
     for span in spans {
         let &(stack, state) = (stacks.get(&span.node))
             .ok_or_else(|| damaged("a sample is in a node that its tree does not hold"))?;
-        let context = Context { thread, state, labels: 0 };
+        let context = Context { state, ..Context::running(thread) };
         import.sample_at(span.end_ns, stack, span.length_ns, context)?;
     }
     Ok(import.finish(length_ns))
@@ -272,7 +272,7 @@ fn function(frame: &CallFrame) -> Function {
     let first_line =
         frame.line_number.and_then(|line| u32::try_from(line).ok()).map_or(0, |it| it + 1);
     let name = match (frame.function_name.as_deref().unwrap_or(""), file) {
-        // Reports join functions by name, so each of these needs one of its own.
+        // Those of one file would otherwise count as one function.
         ("" | "(anonymous)" | "(anonymous function)", Some(file)) => {
             format!("(anonymous {}:{first_line})", file.rsplit('/').next().unwrap_or(file))
         }
@@ -280,6 +280,6 @@ fn function(frame: &CallFrame) -> Function {
         (name, _) => name.into(),
     };
     let is_v8_s_own = ["(root)", "(program)", "(idle)", "(garbage collector)"].contains(&&*name);
-    let kind = if is_v8_s_own { FunctionKind::Native } else { FunctionKind::Jit };
-    Function { file: file.map(str::to_owned), first_line, ..named(&name, kind) }
+    let language = if is_v8_s_own { Language::NATIVE } else { Language::JIT };
+    Function { file: file.map(str::to_owned), first_line, ..named(&name, language) }
 }

@@ -5,8 +5,10 @@ use std::io::{self, Write};
 use fxprof_processed_profile as fx;
 use rustc_hash::FxHashMap;
 use softstep_profile::Profile;
-use softstep_profile::model::{FunctionId, FunctionKind, Sample, StackId, State, Table, ThreadId};
+use softstep_profile::model::{FunctionId, StackId, Table, ThreadId};
+use softstep_profile::names::FunctionNames;
 
+use crate::palette::{self, Hue};
 use crate::periods::PeriodCounter;
 
 /// Writes the file. A sample's weight is a count of periods.
@@ -15,35 +17,34 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut file = fx::Profile::new(
         &profile.title(),
         fx::ReferenceTimestamp::from_millis_since_unix_epoch(start_ms),
-        fx::SamplingInterval::from_nanos(profile.period_ns()),
+        fx::SamplingInterval::from_nanos(profile.measure.period),
     );
     file.set_os_name("Linux");
     file.set_symbolicated(true);
     let threads = add_threads(profile, &mut file);
     let frames = frames(profile, &mut file);
 
-    let mut counter = PeriodCounter::new(profile.period_ns());
-    let samples = profile.samples_by_thread();
-    let by_thread = || samples.chunk_by(|a, b| a.thread == b.thread);
-    for own in by_thread() {
-        let thread = threads[own[0].thread];
+    let mut counter = PeriodCounter::new(profile.measure.period);
+    let mut samples = profile.samples_by_thread().peekable();
+    while let Some(own) = samples.peek().map(|first| first.thread) {
+        let thread = threads[own];
         let mut stacks = Stacks { profile, frames: &frames, thread, known: FxHashMap::default() };
         // Imported samples have no times, and would hide each other. They go end to end.
         let mut laid_ns = 0u64;
-        for sample in own {
-            laid_ns += sample.weight_ns;
-            let time = at(if profile.has_time(sample) { sample.time_ns } else { laid_ns });
+        while let Some(sample) = samples.next_if(|sample| sample.thread == own) {
+            laid_ns += sample.value;
+            let time = at(if profile.has_time(&sample) { sample.time_ns } else { laid_ns });
             let stack = stacks.handle(sample.stack, &mut file);
-            let cpu_ns = if sample.state == State::Running { sample.weight_ns } else { 0 };
-            let weight = counter.count(sample.weight_ns).try_into().map_err(|_| {
+            let cpu_ns = if sample.is_running() { sample.value } else { 0 };
+            let weight = counter.count(sample.value).try_into().map_err(|_| {
                 io::Error::other("one sample is over the format's limit of 2^31 periods")
             })?;
             file.add_sample(thread, time, stack, fx::CpuDelta::from_nanos(cpu_ns), weight);
         }
     }
-    let weight = |own: &&[Sample]| own.iter().map(|sample| sample.weight_ns).sum::<u64>();
-    if let Some(own) = by_thread().max_by_key(weight) {
-        file.add_initial_selected_thread(threads[own[0].thread]);
+    let sampled = profile.sums().by_thread.iter().filter(|(_, tally)| tally.samples > 0);
+    if let Some((heaviest, _)) = sampled.max_by_key(|(_, tally)| tally.value) {
+        file.add_initial_selected_thread(threads[heaviest]);
     }
     crate::json::write(&file, out)
 }
@@ -89,29 +90,39 @@ fn add_threads(profile: &Profile, file: &mut fx::Profile) -> Table<ThreadId, fx:
 }
 
 fn frames(profile: &Profile, file: &mut fx::Profile) -> Table<FunctionId, fx::FrameInfo> {
+    let names = FunctionNames::of(profile);
     let mut categories = FxHashMap::default();
-    profile.functions.map(|function| {
-        let category = function.kind.map_or(fx::CategoryHandle::OTHER, |kind| {
-            *categories.entry(kind).or_insert_with(|| file.add_category(kind.word(), colour(kind)))
+    let frames = profile.functions.iter().map(|(id, function)| {
+        let category = function.language.map_or(fx::CategoryHandle::OTHER, |_| {
+            let name = function.category();
+            *categories.entry(name).or_insert_with(|| file.add_category(name, colour(name)))
         });
-        let is_runtime = function.kind.is_some_and(FunctionKind::is_runtime);
         fx::FrameInfo {
-            frame: fx::Frame::Label(file.intern_string(&function.name)),
+            frame: fx::Frame::Label(file.intern_string(names.text_of(id))),
             category_pair: category.into(),
             // The profiler's "JavaScript" switch then does what `--frames runtime` does.
-            flags: if is_runtime { fx::FrameFlags::IS_JS } else { fx::FrameFlags::empty() },
+            flags: if function.is_runtime() {
+                fx::FrameFlags::IS_JS
+            } else {
+                fx::FrameFlags::empty()
+            },
         }
-    })
+    });
+    frames.collect()
 }
 
-fn colour(kind: FunctionKind) -> fx::CategoryColor {
-    match kind {
-        FunctionKind::Native => fx::CategoryColor::Orange,
-        FunctionKind::Unnamed => fx::CategoryColor::Brown,
-        FunctionKind::Jit => fx::CategoryColor::Purple,
-        FunctionKind::Python => fx::CategoryColor::Blue,
-        FunctionKind::Ruby => fx::CategoryColor::Red,
-        FunctionKind::Java => fx::CategoryColor::Green,
+fn colour(category: &str) -> fx::CategoryColor {
+    match palette::hue(category) {
+        Hue::Grey => fx::CategoryColor::Gray,
+        Hue::Orange => fx::CategoryColor::Orange,
+        Hue::Brown => fx::CategoryColor::Brown,
+        Hue::Purple => fx::CategoryColor::Purple,
+        Hue::Blue => fx::CategoryColor::Blue,
+        Hue::Red => fx::CategoryColor::Red,
+        Hue::Green => fx::CategoryColor::Green,
+        Hue::Yellow => fx::CategoryColor::Yellow,
+        Hue::Cyan => fx::CategoryColor::LightBlue,
+        Hue::Magenta => fx::CategoryColor::Magenta,
     }
 }
 

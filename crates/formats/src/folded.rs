@@ -2,42 +2,63 @@
 
 use std::io::{self, Write};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_profile::Profile;
 use softstep_profile::analysis::CallTree;
 use softstep_profile::file::Stored;
 use softstep_profile::file::event::{Measure, Mode, Unit};
-use softstep_profile::model::DEFAULT_PERIOD_NS;
+use softstep_profile::model::{DEFAULT_PERIOD_NS, Table};
+use softstep_profile::names::NameId;
 use softstep_profile::printable::printable;
 
 use crate::Error;
-use crate::import::{Context, Import, Task, UNKNOWN, named};
+use crate::import::{Context, Import, Owner, UNKNOWN, named};
 use crate::language;
 use crate::periods::PeriodCounter;
 
 /// Writes each distinct stack once, in order of names. One count is one period.
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let tree = CallTree::of(profile);
-    let names = tree.names.map(|name| frame_text(name));
+    let names = frame_names(profile, &tree);
     // Neighbours in this order share callers, so rounding keeps every subtree within one count.
-    let mut counter = PeriodCounter::new(profile.period_ns());
+    let mut counter = PeriodCounter::new(profile.measure.period);
     let mut path = String::new();
     let mut ends = Vec::new();
-    for id in tree.depth_first(|node| &names[node.name]) {
-        let node = &tree.nodes[id];
-        ends.truncate(node.depth);
+    let name_of = |id| &names[tree.nodes[id].frame];
+    for (id, depth) in tree.depth_first(|id| Some(name_of(id))) {
+        ends.truncate(depth);
         path.truncate(ends.last().copied().unwrap_or(0));
-        if node.depth > 0 {
+        if depth > 0 {
             path.push(';');
         }
-        path.push_str(&names[node.name]);
+        path.push_str(name_of(id));
         ends.push(path.len());
-        match counter.count(node.self_ns) {
+        match counter.count(tree.self_value(id)) {
             0 => {}
             count => writeln!(out, "{path} {count}")?,
         }
     }
     Ok(())
+}
+
+/// Scripts look for plain names here. So a function is told from its namesakes only if one of them
+/// has the same caller, since their lines would otherwise be joined.
+fn frame_names(profile: &Profile, tree: &CallTree) -> Table<NameId, String> {
+    let plain = |name| profile.functions[tree.names.example(name)].name.as_str();
+    let extended = tree.names.texts().iter().filter(|&(id, text)| text != plain(id));
+    let shared = FxHashSet::from_iter(extended.map(|(id, _)| plain(id)));
+    let has_namesakes: Table<NameId, bool> =
+        tree.names.texts().ids().map(|id| shared.contains(plain(id))).collect();
+    let mut must_differ = tree.names.texts().map(|_| false);
+    let mut first_callees = FxHashMap::default();
+    for node in tree.nodes.values().filter(|node| has_namesakes[node.frame]) {
+        let first = *first_callees.entry((node.parent, plain(node.frame))).or_insert(node.frame);
+        if first != node.frame {
+            (must_differ[first], must_differ[node.frame]) = (true, true);
+        }
+    }
+    let names = tree.names.texts().iter();
+    names.map(|(id, text)| frame_text(if must_differ[id] { text } else { plain(id) })).collect()
 }
 
 /// The format has no escapes, so a name gives up whatever would be read as syntax.
@@ -78,7 +99,7 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     lines.enumerate().filter(|(_, line)| !line.is_empty())
 }
 
-/// An empty recording of what the text measures, and the weight of one count.
+/// An empty recording of what the text measures, and the value of one count.
 fn begin(text: &str, period_ns: Option<u64>) -> Result<(Import, u64), Error> {
     let header = |key: &str| {
         let mut pairs =
@@ -99,7 +120,7 @@ fn begin(text: &str, period_ns: Option<u64>) -> Result<(Import, u64), Error> {
             ));
         }
         let count_ns = period_ns.unwrap_or(DEFAULT_PERIOD_NS);
-        let mut import = Import::new(Mode::Cpu, count_ns, 0);
+        let mut import = Import::new(Measure::time(Mode::Cpu, count_ns), 0);
         if period_ns.is_none() {
             let text = "each count of the folded stacks was read as a millisecond; give their \
                         true length with --period";
@@ -111,9 +132,9 @@ fn begin(text: &str, period_ns: Option<u64>) -> Result<(Import, u64), Error> {
     let interval_us = header("interval").and_then(|text| text.parse::<u32>().ok());
     let period_ns = u64::from(interval_us.filter(|&us| us > 0).unwrap_or(100)) * 1000;
     let import = match header("mode").as_deref() {
-        Some("wall") => Import::new(Mode::Wall, period_ns, 0),
-        Some("cpu") => Import::new(Mode::Cpu, period_ns, 0),
-        None => Import::measuring(Measure { name: "time".into(), unit: Unit::Nanoseconds }, 0),
+        Some("wall") => Import::new(Measure::time(Mode::Wall, period_ns), 0),
+        Some("cpu") => Import::new(Measure::time(Mode::Cpu, period_ns), 0),
+        None => Import::new(Measure::new("time", Unit::Nanoseconds), 0),
         Some(_) => {
             return Err(Error::Unread(
                 "this file of Austin's holds changes in memory; record it without --memory and \
@@ -128,18 +149,18 @@ fn begin(text: &str, period_ns: Option<u64>) -> Result<(Import, u64), Error> {
 /// recording, so that what softstep exports reads back the same.
 pub fn read(text: &str, period_ns: Option<u64>) -> Result<Stored, Error> {
     let (mut import, unit) = begin(text, period_ns)?;
-    let context = Context::running(import.thread(Task::default()));
+    let context = Context::running(import.thread(Owner::default()));
     let mut ids: FxHashMap<&str, u64> = FxHashMap::default();
     let mut locations = Vec::new();
     for (index, line) in lines(text).filter(|(_, line)| !is_comment(line)) {
-        let (frames, weight) = split_count(line, unit).ok_or_else(|| bad_line(index, line))?;
+        let (frames, value) = split_count(line, unit).ok_or_else(|| bad_line(index, line))?;
         locations.clear();
         for name in frames.trim_end_matches(';').split(';').map(str::trim) {
             let define = || import.frame(named(name, language::of_folded_frame(name)));
             locations.push(*ids.entry(name).or_insert_with(define));
         }
         if let Some(stack) = import.stack(&locations)? {
-            import.sample(stack, weight, context)?;
+            import.sample(stack, value, context)?;
         }
     }
     Ok(import.finish(0))
@@ -148,14 +169,14 @@ pub fn read(text: &str, period_ns: Option<u64>) -> Result<Stored, Error> {
 /// The frames, and the count times `unit`.
 fn split_count(line: &str, unit: u64) -> Option<(&str, u64)> {
     let (frames, count) = line.rsplit_once(char::is_whitespace)?;
-    let weight = match count.parse::<u64>() {
+    let value = match count.parse::<u64>() {
         Ok(whole) => whole.saturating_mul(unit),
         Err(_) => {
             let count = count.parse::<f64>().ok();
             (count.filter(|n| n.is_finite() && *n >= 0.0)? * unit as f64).round() as u64
         }
     };
-    Some((frames.trim_end(), weight))
+    Some((frames.trim_end(), value))
 }
 
 fn bad_line(index: usize, line: &str) -> Error {

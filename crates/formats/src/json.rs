@@ -81,7 +81,12 @@ impl Formatter for Printable {
 pub fn write(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
     // The serializer writes a few bytes at a time, which is slow through a trait object.
     let mut out = BufWriter::new(out);
-    value.serialize(&mut Serializer::with_formatter(&mut out, Printable))?;
+    write_value(value, &mut out)?;
     writeln!(out)?;
     out.flush()
+}
+
+/// Writes `value` as part of a line. `out` should be buffered.
+pub fn write_value(value: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
+    Ok(value.serialize(&mut Serializer::with_formatter(out, Printable))?)
 }

@@ -11,22 +11,25 @@ mod format;
 pub mod gperftools;
 pub mod html;
 mod import;
-mod index;
 pub mod jfr;
 mod json;
 mod language;
 pub mod otlp;
+mod palette;
 mod part;
 pub mod perf_script;
 mod periods;
 pub mod pprof;
 pub mod speedscope;
 pub mod stackprof;
+pub mod stream;
 pub mod svg;
 mod unread;
 pub mod vmprof;
 
+use std::fs::File;
 use std::io::Read;
+use std::os::unix::fs::FileExt;
 
 use flate2::read::MultiGzDecoder;
 use softstep_profile::file::{self, Stored};
@@ -99,7 +102,7 @@ pub enum Error {
     /// A stack is too deep.
     #[error("a stack has more than the limit of {MAX_STACK_DEPTH} frames")]
     TooDeep,
-    /// The weights overflow.
+    /// The values overflow.
     #[error("the samples add up to more than the limit of 292 years, or 9 trillion samples")]
     TooHeavy,
 }
@@ -117,9 +120,17 @@ pub fn read_with_period(bytes: &[u8], period_ns: Option<u64>) -> Result<Stored, 
     }
 }
 
-/// Whether `bytes` are meant to be softstep's own file, as the recorder writes it.
-pub fn is_softstep_file(bytes: &[u8]) -> bool {
-    !bytes.starts_with(GZIP_MAGIC) && file::recognises(bytes)
+/// Reads a regular file if it is softstep's own, as the recorder writes it. The samples stay packed,
+/// or in the file. `None` if it is in any other format, or gzipped.
+pub fn read_own_file(file: &File) -> Result<Option<Stored>, Error> {
+    let mut start = [0; GZIP_MAGIC.len()];
+    if file.read_exact_at(&mut start, 0).is_ok() && start == GZIP_MAGIC {
+        return Ok(None);
+    }
+    match file::read_file(file) {
+        Err(file::Error::NotAProfile) => Ok(None),
+        read => Ok(Some(read?)),
+    }
 }
 
 fn read_plain(bytes: &[u8], period_ns: Option<u64>) -> Result<Stored, Error> {

@@ -1,25 +1,40 @@
 //! Some of a profile's samples, on their way to a profile store.
 
 use softstep_profile::Profile;
-use softstep_profile::model::{Mode, Sample};
+use softstep_profile::analysis::merge_samples;
+use softstep_profile::model::Sample;
 
 /// Pyroscope refuses a whole profile for one label value that is longer.
 const MAX_VALUE_BYTES: usize = 2048;
 
-/// Samples from one stretch of time.
+/// Samples from one period of a recording.
 #[derive(Clone, Copy)]
 pub struct Part<'a> {
     /// What the samples refer to.
     pub profile: &'a Profile,
     /// The samples.
     pub samples: &'a [Sample],
-    /// When the stretch began, in nanoseconds since 1970.
+    /// When the period began, in nanoseconds since 1970.
     pub unix_time_ns: u64,
     /// How long it lasted.
     pub duration_ns: u64,
 }
 
-impl Part<'_> {
+impl<'a> Part<'a> {
+    /// One sample for all those that differ only in their time, which is all that pprof can hold.
+    pub fn merged_samples(profile: &Profile) -> Vec<Sample> {
+        merge_samples(profile.samples(), |sample| {
+            let name = profile.threads[sample.thread].name_index_at(sample.time_ns);
+            (sample.stack, sample.thread, name, sample.state, sample.labels)
+        })
+    }
+
+    /// The whole of a profile's time.
+    pub fn whole(profile: &'a Profile, samples: &'a [Sample]) -> Self {
+        let (unix_time_ns, duration_ns) = (profile.unix_time_ns, profile.duration_ns());
+        Self { profile, samples, unix_time_ns, duration_ns }
+    }
+
     /// A sample's labels for a store, each key once. A store keeps a series for each distinct set,
     /// so process and thread ids are left out.
     pub(crate) fn labels(&self, sample: &Sample, program_key: &str) -> Vec<(String, String)> {
@@ -41,8 +56,8 @@ impl Part<'_> {
         if !image.command.is_empty() {
             add(program_key, image.program());
         }
-        if self.profile.mode() == Mode::Wall {
-            add("state", sample.state.word());
+        if self.profile.is_wall() {
+            add("state", self.profile.states[sample.state].word());
         }
         for (key, value) in &self.profile.label_sets[sample.labels] {
             add(key, value);

@@ -8,10 +8,12 @@ use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use softstep_profile::Profile;
 use softstep_profile::analysis::{CallTree, Comparison, NodeId};
-use softstep_profile::model::{FunctionKind, Table, Unit};
+use softstep_profile::model::{Table, Unit};
+use softstep_profile::names::FunctionNames;
 use softstep_profile::printable::printable;
 
 use crate::folded::frame_text;
+use crate::palette::{self, Hue};
 use crate::periods::PeriodCounter;
 
 /// A frame under one part in this many is too narrow to draw, so its caller keeps its time.
@@ -23,13 +25,15 @@ const LONG_NS: u64 = 10_000_000_000;
 /// Writes a flame graph, coloured by language.
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut palette = PaletteMap::default();
-    palette.insert("", colour("", None));
-    for function in profile.functions.values() {
-        palette.insert(name_for_inferno(&function.name), colour(&function.name, function.kind));
+    palette.insert("", colour("", "marker"));
+    let tree = CallTree::of(profile);
+    for (id, name) in tree.names.texts().iter() {
+        let category = profile.functions[tree.names.example(id)].category();
+        palette.insert(name_for_inferno(name), colour(name, category));
     }
     let mut options = options(profile);
     options.palette_map = Some(&mut palette);
-    draw(profile, &CallTree::of(profile), None, options, out)
+    draw(profile, &tree, None, options, out)
 }
 
 /// Writes the flame graph of `after`, red where a stack has grown since `before` and blue where it
@@ -40,30 +44,31 @@ pub fn write_difference(
     by: Comparison,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let [old, new] = [before, after].map(CallTree::of);
+    let [old, new] = FunctionNames::for_comparison([before, after]);
+    let (old, new) = (CallTree::with_names(before, old), CallTree::with_names(after, new));
     let (scale, grew) = match by {
         Comparison::Amounts => (1.0, "grew"),
         Comparison::Shares => {
-            (new.total_ns() as f64 / old.total_ns().max(1) as f64, "grew as a share")
+            (after.total() as f64 / before.total().max(1) as f64, "grew as a share")
         }
     };
     let old_nodes: FxHashMap<(Option<NodeId>, &str), NodeId> =
-        old.nodes.iter().map(|(id, node)| ((node.parent, &*old.names[node.name]), id)).collect();
+        old.nodes.iter().map(|(id, node)| ((node.parent, &old.names[node.frame]), id)).collect();
     let mut twins: Table<NodeId, Option<NodeId>> = Table::default();
     for node in new.nodes.values() {
         let parent = node.parent.map_or(Some(None), |parent| twins[parent].map(Some));
-        let twin = parent.and_then(|parent| old_nodes.get(&(parent, &*new.names[node.name])));
+        let twin = parent.and_then(|parent| old_nodes.get(&(parent, &new.names[node.frame])));
         twins.push(twin.copied());
     }
-    let growth_ns = (new.nodes.values().zip(twins.values())).map(|(node, twin)| {
-        node.self_ns as f64 - twin.map_or(0.0, |twin| old.nodes[twin].self_ns as f64 * scale)
+    let growth = twins.iter().map(|(id, twin)| {
+        new.self_value(id) as f64 - twin.map_or(0.0, |twin| old.self_value(twin) as f64 * scale)
     });
     let mut options = options(after);
     // Frames that did not change are white.
     options.bgcolors = Some(BackgroundColor::Flat(Color { r: 224, g: 226, b: 230 }));
     options.subtitle =
         Some(format!("Widths are the second profile's. Red {grew}, and blue shrank."));
-    draw(after, &new, Some(&growth_ns.collect()), options, out)
+    draw(after, &new, Some(&growth.collect()), options, out)
 }
 
 fn options<'a>(profile: &Profile) -> Options<'a> {
@@ -81,43 +86,44 @@ fn options<'a>(profile: &Profile) -> Options<'a> {
 fn draw(
     profile: &Profile,
     tree: &CallTree,
-    growth_ns: Option<&Table<NodeId, f64>>,
+    growth: Option<&Table<NodeId, f64>>,
     mut options: Options<'_>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let total_ns = tree.total_ns();
-    let (unit, unit_ns) = match (profile.unit(), profile.measure()) {
-        (Unit::Nanoseconds, _) if total_ns < LONG_NS => ("µs", 1_000),
-        (Unit::Nanoseconds, _) => ("ms", 1_000_000),
-        (Unit::Count, Some(measure)) => (measure.name.as_str(), 1),
-        (unit, _) => (unit.word(), unit.weight()),
+    let (total, measure) = (profile.total(), &profile.measure);
+    let (unit, scale) = match &measure.unit {
+        Unit::Nanoseconds if total < LONG_NS => ("µs", 1_000),
+        Unit::Nanoseconds => ("ms", 1_000_000),
+        Unit::Count => (measure.name.as_str(), 1),
+        unit => (unit.word(), unit.scale()),
     };
-    if total_ns < unit_ns {
+    if total < scale {
         return Err(io::Error::other("there are no samples to draw"));
     }
     options.count_name = printable(unit).into();
 
-    let is_wide = |id: NodeId| {
-        let node = &tree.nodes[id];
-        node.parent.is_none() || node.total_ns >= total_ns / NARROWEST_RATIO
-    };
-    let mut own_ns = tree.nodes.map(|node| node.total_ns);
-    for (_, node) in tree.nodes.iter().filter(|&(id, _)| is_wide(id)) {
-        if let Some(parent) = node.parent {
-            own_ns[parent] -= node.total_ns;
+    let totals = tree.totals();
+    let is_wide =
+        |id: NodeId| tree.nodes[id].parent.is_none() || totals[id] >= total / NARROWEST_RATIO;
+    let mut drawn =
+        FxHashMap::from_iter(totals.ids().filter(|&id| is_wide(id)).map(|id| (id, totals[id])));
+    for (id, node) in tree.nodes.iter().filter(|&(id, _)| is_wide(id)) {
+        if let Some(of_parent) = node.parent.and_then(|parent| drawn.get_mut(&parent)) {
+            *of_parent -= totals[id];
         }
     }
 
-    let names = tree.names.map(|name| name_for_inferno(name));
-    let mut counter = PeriodCounter::new(unit_ns);
+    let names = tree.names.texts().map(|name| name_for_inferno(name));
+    let name_of = |id| names[tree.nodes[id].frame].as_str();
+    let mut counter = PeriodCounter::new(scale);
     let mut path: Vec<&str> = Vec::new();
     let mut lines = Vec::new();
-    for id in tree.depth_first(|node| &names[node.name]).into_iter().filter(|&id| is_wide(id)) {
-        let node = &tree.nodes[id];
-        path.truncate(node.depth);
-        path.push(&names[node.name]);
-        let count = counter.count(own_ns[id]);
-        let earlier = growth_ns.map(|ns| (count as f64 - ns[id] / unit_ns as f64).round() as u64);
+    for (id, depth) in tree.depth_first(|id| is_wide(id).then(|| name_of(id))) {
+        path.truncate(depth);
+        path.push(name_of(id));
+        let count = counter.count(drawn[&id]);
+        let earlier =
+            growth.map(|growth| (count as f64 - growth[id] / scale as f64).round() as u64);
         match earlier {
             None | Some(0) if count == 0 => {}
             None => lines.push(format!("{} {count}", path.join(";"))),
@@ -138,15 +144,18 @@ fn name_for_inferno(name: &str) -> String {
     }
 }
 
-fn colour(name: &str, kind: Option<FunctionKind>) -> Color {
-    let base: [u8; 3] = match kind {
-        Some(FunctionKind::Native) => [250, 195, 125],
-        Some(FunctionKind::Unnamed) => [226, 206, 180],
-        Some(FunctionKind::Jit) => [205, 185, 245],
-        Some(FunctionKind::Python) => [145, 195, 250],
-        Some(FunctionKind::Ruby) => [250, 160, 170],
-        Some(FunctionKind::Java) => [150, 220, 165],
-        None => [215, 215, 215],
+fn colour(name: &str, category: &str) -> Color {
+    let base: [u8; 3] = match palette::hue(category) {
+        Hue::Grey => [215, 215, 215],
+        Hue::Orange => [250, 195, 125],
+        Hue::Brown => [226, 206, 180],
+        Hue::Purple => [205, 185, 245],
+        Hue::Blue => [145, 195, 250],
+        Hue::Red => [250, 160, 170],
+        Hue::Green => [150, 220, 165],
+        Hue::Yellow => [240, 225, 120],
+        Hue::Cyan => [135, 220, 225],
+        Hue::Magenta => [240, 170, 230],
     };
     let shade = (FxBuildHasher.hash_one(name) % 24) as u8;
     let [r, g, b] = base.map(|channel| channel - shade);

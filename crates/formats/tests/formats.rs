@@ -53,8 +53,8 @@ fn write_all_formats(profile: &Profile) {
     }
     let _ = svg::write_difference(profile, profile, Comparison::Amounts, &mut sink());
     html::write(profile, &html::Remarks::default(), &mut sink()).unwrap();
-    let part = Part { profile, samples: &profile.samples, unix_time_ns: 0, duration_ns: 0 };
-    assert!(!otlp::request(&part, &[], [1; 16]).is_empty());
+    let samples = Part::merged_samples(profile);
+    assert!(!otlp::request(&Part::whole(profile, &samples), &[], [1; 16]).is_empty());
 }
 
 proptest! {

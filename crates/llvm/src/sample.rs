@@ -14,8 +14,7 @@ use std::fmt;
 use std::io::{self, Write};
 
 use softstep_profile::Profile;
-use softstep_profile::file::event::State;
-use softstep_profile::model::{Line, Location, LocationId, Place};
+use softstep_profile::model::{Line, Location, LocationId, Place, Sample};
 
 /// Samples with deeper inlining are left out.
 const MAX_INLINE_DEPTH: usize = 1000;
@@ -68,10 +67,10 @@ impl<'a> SampleProfile<'a> {
     pub fn new(profile: &'a Profile) -> Self {
         let mut gathered = Self::default();
         let mut leaves = profile.stacks.map(|_| (0, 0u64));
-        for sample in profile.samples.iter().filter(|sample| sample.state == State::Running) {
+        for sample in profile.samples().filter(Sample::is_running) {
             let (count, ns) = &mut leaves[sample.stack];
             *count += 1;
-            *ns += sample.weight_ns;
+            *ns += sample.value;
         }
         // By the calling location and the callee: the callee's own time.
         let mut calls = BTreeMap::<(LocationId, &str), u64>::new();

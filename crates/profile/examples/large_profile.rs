@@ -22,15 +22,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     let samples = samples.parse::<u64>()?.max(PROGRAMS * SAMPLES_PER_PROCESS);
     let mut random = fastrand::Rng::with_seed(1);
-    let mut events = vec![Event::Begin(Begin {
-        command: vec!["make".into()],
-        host: String::new(),
-        unix_time_ns: 0,
-        period_ns: MS,
-        mode: Mode::Cpu,
-        clock: Some(Clock::Perf),
-        spool: None,
-    })];
+    let mut events = vec![
+        Event::Begin(Begin {
+            command: vec!["make".into()],
+            clock: Some(Clock::Perf),
+            ..Begin::default()
+        }),
+        Event::Measure(Measure::time(Mode::Cpu, MS)),
+    ];
     let locations = add_code(samples / 100, &mut events);
     let stacks = Vec::from_iter(
         (0..PROGRAMS)
@@ -52,10 +51,9 @@ fn main() -> Result<(), Box<dyn Error>> {
             events.push(Event::Sample(Sample {
                 time_ns: start_ns + tick * MS,
                 thread: id,
-                weight_ns: random.u64(MS * 99 / 100..MS * 101 / 100),
-                state: State::Running,
-                labels: 0,
+                value: random.u64(MS * 99 / 100..MS * 101 / 100),
                 stack: *own.get(turns[program]).unwrap_or(&own[hot]),
+                ..Sample::default()
             }));
             turns[program] += 1;
         }
@@ -65,11 +63,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (mut file, mut encoder) = (File::create(path)?, Encoder::new(1, 0));
     for event in &events {
         if encoder.pending_bytes() > FLUSH_BYTES {
-            file.write_all(&encoder.take_block().1)?;
+            file.write_all(&encoder.take_blocks().1)?;
         }
         encoder.push(event);
     }
-    Ok(file.write_all(&encoder.take_block().1)?)
+    Ok(file.write_all(&encoder.take_blocks().1)?)
 }
 
 /// Returns how many locations there are.
@@ -77,14 +75,14 @@ fn add_code(functions: u64, events: &mut Vec<Event>) -> u64 {
     for function in 0..functions {
         events.push(Event::Function(Function {
             id: function,
-            name: format!("module{}::function{function}", function / 50),
-            linkage_name: None,
             file: Some(format!("src/module{}.cc", function / 50)),
-            first_line: 0,
-            kind: FunctionKind::Native,
+            ..Function::named(
+                format!("module{}::function{function}", function / 50),
+                Language::NATIVE,
+            )
         }));
         for id in function * LINES_PER_FUNCTION..(function + 1) * LINES_PER_FUNCTION {
-            let lines = vec![Line { function, line: (id % 200) as u32 + 1, discriminator: 0 }];
+            let lines = vec![Line::new(function, (id % 200) as u32 + 1)];
             events.push(Event::Location { id, place: Place::Symbolic });
             events.push(Event::Name { location: id, lines });
         }
@@ -109,7 +107,7 @@ fn add_stacks(
             let is_new = |location: &u64| taken.insert((caller, location / LINES_PER_FUNCTION));
             let (id, location) =
                 (events.len() as u64, choices.find(is_new).expect("it has no end"));
-            events.push(Event::Stack { id, caller, location });
+            events.push(Event::Stack(Stack { id, caller, location }));
             caller = Some(id);
         }
         events.len() as u64 - 1

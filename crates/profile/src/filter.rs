@@ -2,10 +2,14 @@
 
 use std::convert::Infallible;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
-use crate::model::{Profile, Sample, StackId, State, Table};
+use crate::model::{
+    FunctionId, LabelSetId, Profile, Sample, StackId, State, StateId, Table, ThreadId, Unit,
+};
+use crate::names::FunctionNames;
 
 /// A pattern for a whole name, in which `*` is any text and `?` is any one character.
 /// Brackets are literal, since function names are full of them.
@@ -102,89 +106,145 @@ impl Filter {
         self.from_ns.is_some() || self.to_ns.is_some()
     }
 
-    /// Removes the samples that do not match, and trims those that straddle the time range.
-    /// If that removes them all, says why.
+    /// Leaves out the samples that do not match, and trims those that straddle the time range.
+    /// If that leaves none, says why.
     pub fn apply(&self, profile: &mut Profile) -> Option<NoMatch> {
-        if self.is_empty() || profile.samples.is_empty() {
+        if self.is_empty() || profile.is_empty() {
             return None;
         }
-        let images = profile.images.map(|image| {
-            let pid = profile.processes[image.process].pid;
-            any_or_none(&self.processes, |s| s.matches(pid, image.program()))
+        let predicate = Arc::new(Predicate::new(self, profile));
+        let (unfiltered, step) = (profile.stream.clone(), predicate.clone());
+        profile.map_samples(move |mut sample| {
+            (!step.test(&mut sample).contains(&false)).then_some(sample)
         });
-        let thread_names = profile.threads.map(|thread| {
-            let matches = |name| any_or_none(&self.threads, |s| s.matches(thread.tid, name));
-            match thread.names.as_slice() {
-                [] => vec![matches("")],
-                names => names.iter().map(|(_, name)| matches(name)).collect(),
+        profile.is_empty().then(|| predicate.explain(unfiltered.samples()))
+    }
+}
+
+/// The options, in the order of [`Predicate::test`].
+const OPTIONS: [&str; 6] =
+    ["--process", "--thread", "--function", "--state", "--label", "--from and --to"];
+
+/// A filter, worked out for everything that one profile's samples can refer to.
+struct Predicate {
+    threads: Table<ThreadId, ThreadVerdict>,
+    stacks: Table<StackId, bool>,
+    states: Table<StateId, bool>,
+    label_sets: Table<LabelSetId, bool>,
+    range_ns: Option<(u64, u64)>,
+    /// Whether a value is a length of time, which the range can cut.
+    are_values_lengths: bool,
+}
+
+struct ThreadVerdict {
+    process_matches: bool,
+    /// Whether each of its names matches, with the time from which that held; never empty.
+    names: Vec<(u64, bool)>,
+    recording_start_ns: u64,
+}
+
+impl Predicate {
+    fn new(filter: &Filter, profile: &Profile) -> Self {
+        let threads = profile.threads.map(|thread| {
+            let image = &profile.images[thread.image];
+            let process = &profile.processes[image.process];
+            let matches = |name| any_or_none(&filter.threads, |s| s.matches(thread.tid, name));
+            ThreadVerdict {
+                process_matches: any_or_none(&filter.processes, |s| {
+                    s.matches(process.pid, image.program())
+                }),
+                names: match thread.names.as_slice() {
+                    [] => vec![(0, matches(""))],
+                    names => {
+                        names.iter().map(|(from_ns, name)| (*from_ns, matches(name))).collect()
+                    }
+                },
+                recording_start_ns: profile.recordings[process.recording].start_ns,
             }
         });
         let label_sets = profile.label_sets.map(|set| {
-            self.labels.iter().all(|(key, _)| {
-                (self.labels.iter()).any(|wanted| wanted.0 == *key && set.contains(wanted))
+            filter.labels.iter().all(|(key, _)| {
+                (filter.labels.iter()).any(|wanted| wanted.0 == *key && set.contains(wanted))
             })
         });
-        let stacks = self.matching_stacks(profile);
-        let starts = profile.recordings.map(|recording| recording.start_ns);
-        let mut any_timed = false;
-
-        const OPTIONS: [&str; 6] =
-            ["--process", "--thread", "--function", "--state", "--label", "--from and --to"];
-        let mut ever_met = [false; OPTIONS.len()];
-        profile.samples.retain_mut(|sample| {
-            let thread = &profile.threads[sample.thread];
-            let process = &profile.processes[profile.images[thread.image].process];
-            // An imported sample sits at the very start of its recording, where no real one can end.
-            let has_time = sample.time_ns > starts[process.recording];
-            any_timed |= has_time;
-            let met = [
-                images[thread.image],
-                thread_names[sample.thread][thread.name_index_at(sample.time_ns)],
-                stacks[sample.stack],
-                any_or_none(&self.states, |&state| covers(state, sample.state)),
-                label_sets[sample.labels],
-                !self.has_range() || (has_time && self.trim(sample)),
-            ];
-            for (ever, now) in ever_met.iter_mut().zip(met) {
-                *ever |= now;
-            }
-            !met.contains(&false)
-        });
-
-        if !profile.samples.is_empty() {
-            None
-        } else if self.has_range() && !any_timed {
-            Some(NoMatch::NoTimes)
-        } else {
-            let unmet = ever_met.iter().position(|&met| !met);
-            Some(unmet.map_or(NoMatch::Combination, |at| NoMatch::Criterion(OPTIONS[at])))
+        let range_ns = (filter.from_ns.unwrap_or(0), filter.to_ns.unwrap_or(u64::MAX));
+        Self {
+            threads,
+            stacks: matching_stacks(&filter.functions, profile),
+            states: profile
+                .states
+                .map(|&state| any_or_none(&filter.states, |&it| covers(it, state))),
+            label_sets,
+            range_ns: filter.has_range().then_some(range_ns),
+            are_values_lengths: profile.unit() == Unit::Nanoseconds,
         }
     }
 
-    fn matching_stacks(&self, profile: &Profile) -> Table<StackId, bool> {
-        let functions = (profile.functions)
-            .map(|function| any_or_none(&self.functions, |glob| glob.matches(&function.name)));
-        let locations = (profile.locations)
-            .map(|location| location.lines.iter().any(|line| functions[line.function]));
-        let mut stacks: Table<StackId, bool> = Table::default();
-        for stack in profile.stacks.values() {
-            stacks.push(locations[stack.location] || stack.caller.is_some_and(|id| stacks[id]));
-        }
-        stacks
+    /// Whether the sample passes each of the [`OPTIONS`]. It is trimmed to the range.
+    fn test(&self, sample: &mut Sample) -> [bool; OPTIONS.len()] {
+        let thread = &self.threads[sample.thread];
+        let names_so_far = thread.names.partition_point(|&(from_ns, _)| from_ns <= sample.time_ns);
+        [
+            thread.process_matches,
+            thread.names[names_so_far.saturating_sub(1)].1,
+            self.stacks[sample.stack],
+            self.states[sample.state],
+            self.label_sets[sample.labels],
+            self.range_ns
+                .is_none_or(|range_ns| self.has_time(sample) && self.trim(sample, range_ns)),
+        ]
+    }
+
+    /// As [`Profile::has_time`].
+    fn has_time(&self, sample: &Sample) -> bool {
+        sample.time_ns > self.threads[sample.thread].recording_start_ns
     }
 
     /// Cuts a sample down to its part in the time range, and says whether it has one.
-    fn trim(&self, sample: &mut Sample) -> bool {
-        let end_ns = sample.time_ns.min(self.to_ns.unwrap_or(u64::MAX));
-        let before_end_ns = sample.weight_ns.saturating_sub(sample.time_ns - end_ns);
-        let room_ns = match self.from_ns {
-            None | Some(0) => u64::MAX,
-            Some(from_ns) => end_ns.saturating_sub(from_ns),
-        };
-        sample.time_ns = end_ns;
-        sample.weight_ns = before_end_ns.min(room_ns);
-        sample.weight_ns > 0
+    fn trim(&self, sample: &mut Sample, (from_ns, to_ns): (u64, u64)) -> bool {
+        if !self.are_values_lengths {
+            return from_ns < sample.time_ns && sample.time_ns <= to_ns;
+        }
+        let end_ns = sample.time_ns.min(to_ns);
+        let before_end_ns = sample.value.saturating_sub(sample.time_ns - end_ns);
+        let room_ns = if from_ns == 0 { u64::MAX } else { end_ns.saturating_sub(from_ns) };
+        (sample.time_ns, sample.value) = (end_ns, before_end_ns.min(room_ns));
+        sample.value > 0
     }
+
+    /// Why none of these samples passes.
+    fn explain(&self, samples: impl Iterator<Item = Sample>) -> NoMatch {
+        let (mut ever_met, mut is_any_timed) = ([false; OPTIONS.len()], false);
+        for mut sample in samples {
+            is_any_timed |= self.has_time(&sample);
+            ever_met.iter_mut().zip(self.test(&mut sample)).for_each(|(ever, now)| *ever |= now);
+        }
+        if self.range_ns.is_some() && !is_any_timed {
+            return NoMatch::NoTimes;
+        }
+        let unmet = ever_met.iter().position(|&met| !met);
+        unmet.map_or(NoMatch::Combination, |at| NoMatch::Criterion(OPTIONS[at]))
+    }
+}
+
+/// A glob may match a function's plain name, or the name that tells it from its namesakes.
+fn matching_stacks(globs: &[Glob], profile: &Profile) -> Table<StackId, bool> {
+    if globs.is_empty() {
+        return profile.stacks.map(|_| true);
+    }
+    let names = FunctionNames::of(profile);
+    let functions: Table<FunctionId, bool> = (profile.functions.iter())
+        .map(|(id, it)| {
+            globs.iter().any(|glob| glob.matches(&it.name) || glob.matches(names.text_of(id)))
+        })
+        .collect();
+    let locations = (profile.locations)
+        .map(|location| location.lines.iter().any(|line| functions[line.function]));
+    let mut stacks: Table<StackId, bool> = Table::default();
+    for stack in profile.stacks.values() {
+        stacks.push(locations[stack.location] || stack.caller.is_some_and(|id| stacks[id]));
+    }
+    stacks
 }
 
 fn any_or_none<T>(values: &[T], matches: impl FnMut(&T) -> bool) -> bool {

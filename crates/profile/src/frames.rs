@@ -1,9 +1,6 @@
-//! Shows only the frames of language runtimes, or only native ones. No time is lost by it.
+//! Shows only the frames of language runtimes, or only native ones. The total stays the same.
 
-use crate::model::{
-    Function, FunctionKind, Interner, Line, Location, LocationId, Place, Profile, Stack, StackId,
-    Table,
-};
+use crate::model::{Function, Interner, Location, Place, Profile, Stack, StackId, Table};
 
 /// Which frames to show.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -17,15 +14,8 @@ pub enum Frames {
     Native,
 }
 
-impl FunctionKind {
-    /// Whether an interpreter runs it or a JIT compiler made it.
-    pub fn is_runtime(self) -> bool {
-        !matches!(self, Self::Native | Self::Unnamed)
-    }
-}
-
 impl Frames {
-    /// Takes the other frames out of every stack, so that their time goes to the nearest caller
+    /// Takes the other frames out of every stack, so that their samples go to the nearest caller
     /// that is left. Markers stay, and a stack with nothing else left gets a frame that says so.
     pub fn apply(self, profile: &mut Profile) {
         let (wants_runtime, stand_in) = match self {
@@ -33,38 +23,32 @@ impl Frames {
             Self::Runtime => (true, "[no runtime frames]"),
             Self::Native => (false, "[no native frames]"),
         };
-        let stand_in = add_stand_in(profile, stand_in);
-        let mut stacks = Interner::<StackId, Stack>::default();
+        let stand_in = profile.functions.push(Function::marker(stand_in));
+        let stand_in = profile.locations.push(Location::of_function(Place::Symbolic, stand_in));
+        let originals = profile.stacks.ids();
+        let mut stacks = Interner::from(std::mem::take(&mut profile.stacks));
         // What is left of each stack, and whether any of that is code.
         let mut left: Table<StackId, (Option<StackId>, bool)> = Table::default();
-        for &Stack { caller, location } in profile.stacks.values() {
+        for id in originals {
+            let Stack { caller, location } = stacks.table()[id];
             let (caller, has_code) = caller.map_or((None, false), |caller| left[caller]);
             let function = profile.locations[location].lines[0].function;
-            left.push(match profile.functions[function].kind {
-                Some(kind) if kind.is_runtime() != wants_runtime => (caller, has_code),
-                kind => {
-                    (Some(stacks.intern(Stack { caller, location })), has_code || kind.is_some())
-                }
+            left.push(match profile.functions[function].language {
+                Some(language) if language.is_runtime() != wants_runtime => (caller, has_code),
+                language => (
+                    Some(stacks.intern(Stack { caller, location })),
+                    has_code || language.is_some(),
+                ),
             });
         }
-        for sample in &mut profile.samples {
-            sample.stack = match left[sample.stack] {
-                (Some(stack), true) => stack,
-                (caller, _) => stacks.intern(Stack { caller, location: stand_in }),
-            };
-        }
+        let shown: Table<StackId, StackId> = left.map(|&left| match left {
+            (Some(stack), true) => stack,
+            (caller, _) => stacks.intern(Stack { caller, location: stand_in }),
+        });
         profile.stacks = stacks.into_table();
+        profile.map_samples(move |mut sample| {
+            sample.stack = shown[sample.stack];
+            Some(sample)
+        });
     }
-}
-
-fn add_stand_in(profile: &mut Profile, name: &str) -> LocationId {
-    let function = profile.functions.push(Function {
-        name: name.into(),
-        linkage_name: None,
-        file: None,
-        first_line: 0,
-        kind: None,
-    });
-    let lines = vec![Line { function, line: 0, discriminator: 0 }];
-    profile.locations.push(Location { place: Place::Symbolic, lines })
 }

@@ -4,11 +4,16 @@
 //! and joins those into the one model, which [`filter`] narrows and [`analysis`] sums up.
 
 pub mod analysis;
+mod arch;
 pub mod file;
 pub mod filter;
 pub mod frames;
+pub mod load;
 pub mod merge;
 pub mod model;
+pub mod names;
 pub mod printable;
+pub mod table;
+mod word;
 
 pub use model::Profile;

@@ -43,14 +43,14 @@ impl Merger {
         repeats
     }
 
-    /// Those that have been added.
+    /// The recordings that have been added.
     pub fn recordings(&self) -> &[StoredRecording] {
         &self.recordings
     }
 
     /// Whether some recordings measure CPU time and others wall time.
     pub fn mixes_modes(&self) -> bool {
-        let mut modes = (self.recordings.iter()).filter_map(|r| Some(r.begin()?.mode));
+        let mut modes = self.recordings.iter().filter_map(|r| r.main_measure().mode);
         modes.next().is_some_and(|first| modes.any(|mode| mode != first))
     }
 
@@ -59,18 +59,18 @@ impl Merger {
     /// Every recording opens before any of them ends. So wherever the file is later cut, some
     /// recording lacks its end, and a reader notices.
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        for recording in &self.recordings {
-            let mut encoder = Encoder::new(recording.id, 0);
+        let mut encoders = Vec::from_iter(self.recordings.iter().map(|r| Encoder::new(r.id, 0)));
+        for (recording, encoder) in self.recordings.iter().zip(&mut encoders) {
             if let Some(begin) = recording.begin() {
                 // What is left in a spool belongs to the original file.
                 let mut begin = begin.clone();
                 begin.spool = None;
                 encoder.push(&Event::Begin(begin));
             }
-            out.write_all(&encoder.take_block().1)?;
+            out.write_all(&encoder.take_blocks().1)?;
         }
-        for recording in &self.recordings {
-            write_body(recording, out)?;
+        for (recording, encoder) in self.recordings.iter().zip(encoders) {
+            write_body(recording, encoder, out)?;
         }
         Ok(())
     }
@@ -81,28 +81,32 @@ pub fn why_irreplaceable(stored: &Stored) -> Option<&'static str> {
     let mut unfinished = stored.recordings.iter().filter(|r| !r.is_finished());
     if unfinished.any(|r| (r.begin().and_then(|b| b.spool.as_ref())).is_some_and(|s| s.exists())) {
         Some("it is still being recorded")
-    } else if (stored.damage.iter()).any(|damage| matches!(damage, Damage::UnknownEvents(_))) {
+    } else if stored.has_unknown_fields
+        || (stored.damage.iter()).any(|damage| matches!(damage, Damage::UnknownEvents(_)))
+    {
         Some("it holds events that only a newer softstep can copy")
     } else {
         None
     }
 }
 
-fn write_body(recording: &StoredRecording, out: &mut dyn Write) -> io::Result<()> {
+fn write_body(
+    recording: &StoredRecording,
+    mut encoder: Encoder,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let is_end = |event: &&Event| matches!(event, Event::End { .. });
     let definitions = (recording.events.iter())
         .filter(|event| !is_end(event) && !matches!(event, Event::Begin(_)));
     let events = (definitions.cloned())
-        .chain(recording.stacks.iter().map(|&stack| stack.into()))
-        .chain(recording.samples.iter().copied().map(Event::Sample))
+        .chain(recording.rows())
         .chain(recording.events.iter().rfind(is_end).cloned());
-
-    let mut encoder = Encoder::new(recording.id, 1);
     for event in events {
         if encoder.pending_bytes() > FLUSH_BYTES {
-            out.write_all(&encoder.take_block().1)?;
+            out.write_all(&encoder.take_blocks().1)?;
         }
         encoder.push(&event);
     }
-    out.write_all(&encoder.take_block().1)
+    recording.failures().next().map_or(Ok(()), |why| Err(io::Error::other(why)))?;
+    out.write_all(&encoder.take_blocks().1)
 }

@@ -10,12 +10,15 @@ use proptest::test_runner::RngSeed;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use softstep_profile::Profile;
 use softstep_profile::analysis::{
-    CallTree, Comparison, Coverage, Difference, by_process, thread_groups,
+    CallTree, Comparison, Coverage, Difference, FlatProfile, by_process, thread_groups,
 };
 use softstep_profile::file::event::*;
 use softstep_profile::file::{self, Catalog, Encoder, StoredRecording};
 use softstep_profile::frames::Frames;
 use softstep_profile::merge::Merger;
+use softstep_profile::names::FunctionNames;
+
+const MAGIC: &[u8] = b"\x89softstep\x1a";
 
 /// Mostly small, so that ids meet, and sometimes extreme.
 fn number() -> impl Strategy<Value = u64> {
@@ -24,7 +27,7 @@ fn number() -> impl Strategy<Value = u64> {
 
 fn event() -> impl Strategy<Value = Event> {
     let numbers = (number(), number(), number(), option::of(number()));
-    (0..16, numbers, ".{0,8}").prop_map(|(kind, (id, a, b, other), text)| match kind {
+    (0..20, numbers, ".{0,8}").prop_map(|(kind, (id, a, b, other), text)| match kind {
         0 => Event::Process(Process {
             id,
             pid: a as u32,
@@ -57,25 +60,43 @@ fn event() -> impl Strategy<Value = Event> {
         5 => Event::Location { id, place: Place::Native { module: a, address: b } },
         6 => Event::Function(Function {
             id,
-            name: text,
-            linkage_name: None,
-            file: None,
-            first_line: 0,
-            kind: if a % 2 == 0 { FunctionKind::Native } else { FunctionKind::Python },
+            linkage_name: other.map(|other| format!("_Z1f{other}")),
+            file: (b % 2 == 0).then_some(text.clone()),
+            ..Function::named(
+                ["f", "g"][b as usize % 2],
+                Language::new(if a % 2 == 0 { "native" } else { &text }),
+            )
         }),
         7 => {
-            let line = |function| Line { function, line: b as u32, discriminator: 0 };
+            let line = |function| Line {
+                file: other.map(|_| text.clone()),
+                tier: other.map(|_| Tier::Inlined),
+                ..Line::new(function, b as u32)
+            };
             Event::Name { location: id, lines: other.into_iter().chain([a]).map(line).collect() }
         }
         8 => Event::Labels { id, pairs: vec![(text.clone(), text)] },
-        9..=11 => Event::Stack { id, caller: other, location: a },
+        9..=11 => Event::Stack(Stack { id, caller: other, location: a }),
+        12 => Event::Task(Task { id, image: a, name: text, awaited_by: other }),
+        13 => Event::Lifetime(Lifetime { allocation: a, freed_ns: other }),
+        14 => Event::Wait(Wait {
+            thread: id,
+            start_ns: a,
+            end_ns: b,
+            state: State::blocked_in(&text),
+            object: b,
+            waker: other.map(|thread| Waker { thread, stack: a }),
+        }),
         _ => Event::Sample(Sample {
             time_ns: other.unwrap_or(0),
             thread: id,
-            weight_ns: a,
-            state: if b % 2 == 0 { State::Running } else { State::Blocked(Some(b as u16)) },
+            value: a,
+            state: if b % 2 == 0 { State::Running } else { State::blocked_in(&text) },
             labels: b,
             stack: b,
+            task: a,
+            id: b,
+            measure: 0,
         }),
     })
 }
@@ -84,7 +105,7 @@ fn blocks(id: u128, batches: &[Vec<Event>]) -> Vec<Vec<u8>> {
     let mut encoder = Encoder::new(id, 0);
     let mut block = |batch: &Vec<Event>| {
         batch.iter().for_each(|event| encoder.push(event));
-        encoder.take_block().1
+        encoder.take_blocks().1
     };
     batches.iter().map(&mut block).collect()
 }
@@ -92,7 +113,8 @@ fn blocks(id: u128, batches: &[Vec<Event>]) -> Vec<Vec<u8>> {
 fn recording(id: u128, batches: &[Vec<Event>]) -> StoredRecording {
     let mut recording = StoredRecording::new(id);
     batches.iter().flatten().for_each(|event| recording.push(event.clone()));
-    StoredRecording { next_sequence: batches.len() as u64, ..recording }
+    let count = |bytes: &Vec<u8>| memchr::memmem::find_iter(bytes, MAGIC).count() as u64;
+    StoredRecording { next_sequence: blocks(id, batches).iter().map(count).sum(), ..recording }
 }
 
 fn batches() -> impl Strategy<Value = Vec<Vec<Event>>> {
@@ -116,7 +138,8 @@ proptest! {
     #[test]
     fn a_torn_block_harms_no_other(own in batches(), other in batches(), cut: prop::sample::Index) {
         let torn = blocks(2, &other).remove(0);
-        let torn = &torn[..1 + cut.index(torn.len() - 1)];
+        let first_len = memchr::memmem::find(&torn[1..], MAGIC).map_or(torn.len(), |at| at + 1);
+        let torn = &torn[..1 + cut.index(first_len - 1)];
         let stored = file::read(&[torn, &blocks(1, &own).join(torn), torn].concat()).unwrap();
         prop_assert_eq!(stored.recordings, [recording(1, &own)]);
         prop_assert!(!stored.damage.is_empty());
@@ -125,21 +148,26 @@ proptest! {
     #[test]
     fn any_events_make_a_model_whose_sums_agree(batches in batches()) {
         let stored = recording(1, &batches);
-        let written = stored.samples.iter().map(|s| s.weight_ns).fold(0, u64::saturating_add);
+        let written = stored.samples.iter().map(|s| s.value).fold(0, u64::saturating_add);
+        let waits = stored.waits.len();
         let profile = Profile::from_stored(stored.into());
-        let total_ns = profile.sampled_ns();
+        let total_ns = profile.total();
         prop_assert_eq!(total_ns, written.min(i64::MAX as u64));
-        prop_assert_eq!(Coverage::of(&profile).sampled_ns, total_ns);
+        prop_assert_eq!(Coverage::of(&profile).sampled, total_ns);
         prop_assert_eq!(by_process(&profile).iter().map(|row| row.1).sum::<u64>(), total_ns);
-        prop_assert_eq!(thread_groups(&profile).iter().map(|g| g.total_ns).sum::<u64>(), total_ns);
+        prop_assert_eq!(profile.waits().count() as u64, waits);
+        let names = FunctionNames::of(&profile);
+        prop_assert_eq!(thread_groups(&profile, &names).iter().map(|g| g.total_ns).sum::<u64>(), total_ns);
         let difference = Difference::of(&profile, &profile, Comparison::Amounts);
         prop_assert!(difference.changes.iter().all(|c| !c.total.is_significant()));
         for frames in [Frames::All, Frames::Runtime, Frames::Native] {
             let mut profile = profile.clone();
             frames.apply(&mut profile);
-            let tree = CallTree::of(&profile);
-            prop_assert_eq!(tree.costs().iter().map(|cost| cost.self_ns).sum::<u64>(), total_ns);
-            prop_assert!(tree.costs().iter().all(|cost| cost.total_ns <= total_ns));
+            let calls = CallTree::of(&profile);
+            prop_assert_eq!(calls.nodes.ids().map(|id| calls.self_value(id)).sum::<u64>(), total_ns);
+            let tree = FlatProfile::of(&profile);
+            prop_assert_eq!(tree.costs().iter().map(|cost| cost.self_value).sum::<u64>(), total_ns);
+            prop_assert!(tree.costs().iter().all(|cost| cost.total <= total_ns));
         }
     }
 
@@ -149,7 +177,8 @@ proptest! {
         let (mut merger, mut merged) = (Merger::default(), Vec::new());
         prop_assert_eq!([merger.add(both.clone()), merger.add(both.clone())], [0, 2]);
         merger.write(&mut merged).unwrap();
-        prop_assert_eq!(Profile::from_stored(file::read(&merged).unwrap()), Profile::from_stored(both));
+        let described = |stored| format!("{:?}", Profile::from_stored(stored));
+        prop_assert_eq!(described(file::read(&merged).unwrap()), described(both));
     }
 }
 
@@ -157,14 +186,18 @@ proptest! {
 const VERSION_1: &[u8] = include_bytes!("version-1.softstep");
 
 fn self_times(profile: &Profile) -> Vec<(String, u64)> {
-    CallTree::of(profile).costs().iter().map(|cost| (cost.name.into(), cost.self_ns)).collect()
+    FlatProfile::of(profile)
+        .costs()
+        .iter()
+        .map(|cost| (cost.name.into(), cost.self_value))
+        .collect()
 }
 
 #[test]
 fn a_file_of_version_1_still_reads() {
     let profile = Profile::from_stored(file::read(VERSION_1).unwrap());
     assert_eq!(profile.warnings, [""; 0]);
-    assert_eq!((profile.samples.len(), profile.sampled_ns()), (61, 64_000_000));
+    assert_eq!((profile.samples().count(), profile.total()), (61, 64_000_000));
     assert_eq!(self_times(&profile)[0], ("burn".into(), 59_000_000));
     let last = |(id, _)| profile.last_image(id).map(|image| (image.program(), image.unfollowed));
     assert_eq!(
@@ -197,10 +230,7 @@ fn every_truncation_and_every_change_of_a_byte_is_noticed_within_2_gb() {
 #[test]
 fn six_appenders_lose_only_the_block_that_was_torn() {
     let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
-    let sample = |weight_ns| {
-        let state = State::Running;
-        Event::Sample(Sample { time_ns: 1, thread: 0, weight_ns, state, labels: 0, stack: 0 })
-    };
+    let sample = |value| Event::Sample(Sample { time_ns: 1, value, ..Sample::default() });
     let batches = Vec::from_iter((0..50).map(|block| vec![sample(block); 20]));
     let start = Barrier::new(6);
     std::thread::scope(|scope| {
@@ -228,10 +258,8 @@ fn six_appenders_lose_only_the_block_that_was_torn() {
 fn a_catalog_makes_samples_stand_alone_and_forgets_what_has_ended() {
     let original = file::read(VERSION_1).unwrap().recordings.remove(0);
     let mut catalog = Catalog::default();
-    let stacks = original.stacks.iter().map(|&stack| stack.into());
-    let samples = original.samples.iter().copied().map(Event::Sample);
-    original.events.iter().cloned().chain(stacks).chain(samples).for_each(|e| catalog.add(e));
-    let last = *original.samples.last().unwrap();
+    original.events.iter().cloned().chain(original.rows()).for_each(|event| catalog.add(event));
+    let last = original.samples.iter().last().unwrap();
 
     let taken = Profile::from_stored(catalog.take_samples(0).into());
     assert_eq!(taken.warnings, [""; 0]);
@@ -240,7 +268,10 @@ fn a_catalog_makes_samples_stand_alone_and_forgets_what_has_ended() {
     catalog.forget(u64::MAX, |thread| thread == last.thread, |_| false);
     catalog.add(Event::Sample(last));
     let sleeper = Profile::from_stored(catalog.take_samples(0).into());
-    assert_eq!((sleeper.warnings.len(), sleeper.samples.len()), (0, 1));
+    assert_eq!((sleeper.warnings.len(), sleeper.samples().count()), (0, 1));
     let left = catalog.forget(u64::MAX, |_| false, |_| false);
-    assert!(left.iter().all(|event| matches!(event, Event::Begin(_) | Event::Module(_))));
+    assert!(
+        left.iter()
+            .all(|event| matches!(event, Event::Begin(_) | Event::Measure(_) | Event::Module(_)))
+    );
 }

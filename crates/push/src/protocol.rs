@@ -2,7 +2,6 @@
 
 use prost::Message;
 use softstep_formats::{Part, otlp, pprof};
-use softstep_profile::model::Mode;
 use uuid::Uuid;
 
 /// How to talk to a store.
@@ -52,7 +51,7 @@ impl Protocol {
                 otlp::request(part, &labels(&[("service.name", service)]), id.into_bytes())
             }
             Self::Pyroscope => {
-                let is_cpu = part.profile.mode() == Mode::Cpu;
+                let is_cpu = !part.profile.is_wall();
                 let labels = labels(&[
                     ("__name__", if is_cpu { "process_cpu" } else { "wall" }),
                     ("service_name", service),

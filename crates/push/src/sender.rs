@@ -1,15 +1,15 @@
 //! Cuts a profile into requests that a store with default limits accepts.
 
-use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::io::Write;
 use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use rustc_hash::FxHashMap;
 use softstep_formats::Part;
 use softstep_profile::Profile;
+use softstep_profile::analysis::merge_samples;
 use softstep_profile::model::{Image, Sample};
 
 use crate::Protocol;
@@ -39,7 +39,7 @@ pub struct Sender {
 #[derive(Debug)]
 pub struct Request {
     pub(crate) body: Vec<u8>,
-    /// The stretch of the recording that it is from.
+    /// The part of the recording that it is from.
     pub span_ns: Range<u64>,
 }
 
@@ -47,27 +47,31 @@ impl Sender {
     /// The requests for a whole profile, oldest first.
     pub fn requests(&self, profile: &Profile) -> Vec<Request> {
         let end_ns = profile.duration_ns();
-        let mut slices: BTreeMap<(u64, u64), Vec<Sample>> = BTreeMap::new();
-        for sample in &profile.samples {
+        let span_of = |sample: &Sample| {
             let recording = profile.recording_of(sample);
-            let span_ns = if profile.has_time(sample) {
+            if profile.has_time(sample) {
                 let start_ns = (sample.time_ns - 1) / SLICE_NS * SLICE_NS;
                 (start_ns, end_ns.min(start_ns.saturating_add(SLICE_NS)))
             } else {
                 (recording.start_ns, recording.end_ns)
-            };
-            slices.entry(span_ns).or_default().push(*sample);
-        }
-        let slice =
-            |((start, end), samples): (_, Vec<_>)| self.slice(profile, &samples, start..end);
-        slices.into_iter().flat_map(slice).collect()
+            }
+        };
+        let mut samples =
+            merge_samples(profile.samples(), |it| (span_of(it), as_stored(profile, it)));
+        samples.sort_by_cached_key(span_of);
+        let slices = samples.chunk_by(|a, b| span_of(a) == span_of(b));
+        let requests = slices.flat_map(|slice| {
+            let (start_ns, end_ns) = span_of(&slice[0]);
+            self.slice(profile, slice.iter().copied(), start_ns..end_ns)
+        });
+        requests.collect()
     }
 
-    /// The requests for the samples of one stretch of time.
+    /// The requests for the samples of one span of time.
     pub fn slice(
         &self,
         profile: &Profile,
-        samples: &[Sample],
+        samples: impl Iterator<Item = Sample>,
         span_ns: Range<u64>,
     ) -> Vec<Request> {
         let command = profile.recordings.values().map(|r| &r.command).find(|c| !c.is_empty());
@@ -79,7 +83,8 @@ impl Sender {
             zero_ns => zero_ns.saturating_add(span_ns.start),
         };
 
-        let samples = summed(profile, samples);
+        let mut samples = merge_samples(samples, |sample| as_stored(profile, sample));
+        samples.sort_unstable_by_key(|sum| (sum.stack, sum.thread, sum.labels));
         let mut pending = Vec::from_iter(samples.chunks(MAX_SAMPLES));
         let mut requests = Vec::new();
         while let Some(samples) = pending.pop() {
@@ -101,17 +106,9 @@ impl Sender {
     }
 }
 
-/// One sample for all those that a store cannot tell apart, with like stacks together.
-fn summed(profile: &Profile, samples: &[Sample]) -> Vec<Sample> {
-    let mut sums: FxHashMap<_, Sample> = FxHashMap::default();
-    for sample in samples {
-        let program = profile.image_of(sample).program();
-        let sum = sums.entry((sample.stack, program, sample.state, sample.labels));
-        sum.or_insert(Sample { weight_ns: 0, ..*sample }).weight_ns += sample.weight_ns;
-    }
-    let mut sums = Vec::from_iter(sums.into_values());
-    sums.sort_unstable_by_key(|sum| (sum.stack, sum.thread, sum.labels));
-    sums
+/// All that a store can tell a sample by.
+fn as_stored<'a>(profile: &'a Profile, sample: &Sample) -> impl Eq + Hash + use<'a> {
+    (sample.stack, profile.image_of(sample).program(), sample.state, sample.labels)
 }
 
 fn now_ns() -> u64 {

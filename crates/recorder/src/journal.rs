@@ -1,11 +1,11 @@
 //! Stores one recording's events, and keeps what could not be stored for another try.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, Write};
 
 use rustix::process::{Resource, getrlimit};
 use softstep_profile::file::event::Event;
-use softstep_profile::file::{self, Encoder, FLUSH_BYTES, Stored, StoredRecording};
+use softstep_profile::file::{self, Encoder, FLUSH_BYTES, Reader, Stored, StoredRecording};
 
 /// A longer recording is not read back just for its summary.
 const MAX_READ_BACK_BYTES: u64 = 256 << 20;
@@ -67,10 +67,10 @@ impl Journal {
         !self.sealed.is_empty()
     }
 
-    /// Closes the open block, and gives the number of the last one that waits to be stored.
+    /// Closes the open blocks, and gives the number of the last one that waits to be stored.
     pub fn seal(&mut self) -> Option<u64> {
         if !self.encoder.is_empty() {
-            let (number, block) = self.encoder.take_block();
+            let (number, block) = self.encoder.take_blocks();
             self.sealed.extend(block);
             self.last_sealed = number;
         }
@@ -107,13 +107,15 @@ impl Journal {
 
     /// This recording, with the sealed blocks that could not be stored.
     pub fn read_back(&self) -> Option<StoredRecording> {
-        let mut source = self.copy.as_ref().unwrap_or(&self.file);
+        let source = self.copy.as_ref().unwrap_or(&self.file);
         let length = source.metadata().ok()?.len().checked_sub(self.start)?;
-        let mut bytes = Vec::new();
-        source.seek(SeekFrom::Start(self.start)).ok().filter(|_| length <= MAX_READ_BACK_BYTES)?;
-        source.take(length).read_to_end(&mut bytes).ok()?;
-        bytes.extend(&self.sealed);
-        let Stored { recordings, .. } = file::read(&bytes).ok()?;
+        if length > MAX_READ_BACK_BYTES {
+            return None;
+        }
+        let mut reader = Reader::default();
+        reader.add_file(source, self.start).ok()?;
+        reader.add_bytes(&self.sealed);
+        let Stored { recordings, .. } = reader.finish().ok()?;
         recordings.into_iter().find(|found| found.id == self.recording)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! [`record`] runs a [`command`] with the agent in it. A `Recording` moves what the agents put in
 //! the spool through the `transcript`, which turns it into events, to the `journal`, which stores
-//! those. [`open`] does the same for a spool whose recorder has died. The `wall` observer adds
+//! those. [`recover()`] does the same for a spool whose recorder has died. The `wall` observer adds
 //! the time that threads wait, the `outside` engine samples where there is no agent, and `scopes`
 //! writes the profiles that programs ask for themselves.
 
@@ -26,7 +26,6 @@ mod serve;
 mod settings;
 mod silent_threads;
 mod spool_folder;
-pub mod stream;
 mod sys;
 mod time;
 mod transcript;
@@ -34,10 +33,10 @@ mod wall;
 
 pub use continuous::Continuous;
 pub use error::Error;
-pub use output::{DEFAULT_FILE, make_way};
+pub use output::make_way;
 pub use record::{Audience, Summary, attach, record, take_over};
-pub use recover::{name_frames, open};
+pub use recover::recover;
 pub use serve::Server;
 pub use settings::{Engine, MAX_RATE_HZ, Settings, Threads};
 pub use softstep_spool::{Arguments, MAX_BYTES as MAX_SPOOL_BYTES, MIN_BYTES as MIN_SPOOL_BYTES};
-pub use transcript::{Progress, improve_names};
+pub use transcript::Progress;

@@ -7,13 +7,11 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use softstep_formats::Format;
+use softstep_formats::{Format, stream};
+use softstep_profile::file::DEFAULT_FILE;
 
+use crate::recover;
 use crate::spool_folder::{Owner, SpoolFolder};
-use crate::{recover, stream};
-
-/// Where `record` writes, and the other commands read, unless told otherwise.
-pub const DEFAULT_FILE: &str = "out.softstep";
 
 /// A file that is open for writing and has not been changed.
 pub struct Output {
@@ -142,7 +140,7 @@ fn prepare_to_keep(path: &Path) -> io::Result<()> {
     })?;
     // Its successor may be at work on it, and is then waited for.
     if SpoolFolder::folders().next().is_some() {
-        let _ = recover::open(path, &fs::read(path)?);
+        let _ = recover::read_path(path).map(|stored| recover::recover(path, stored));
     }
     Ok(())
 }

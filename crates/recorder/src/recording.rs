@@ -406,6 +406,8 @@ impl<'a> Recording<'a> {
     ) {
         self.note_totals(cpu_ns);
         self.store();
+        // Symbolizing and the summary need the memory that the table of stacks holds.
+        self.transcript.forget_stacks();
         self.transcript.name(progress);
         self.transcript.events.push(Event::End { time_ns: end_ns });
         self.store();

@@ -1,7 +1,6 @@
 //! Finishing a recording whose recorder did not.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,49 +20,47 @@ use crate::{Threads, output};
 /// A spool whose profile is not where it was is kept this long, in case that was only moved.
 const ORPHAN_LIFE: Duration = Duration::from_secs(3600);
 
-/// Reads the profile at `path`, whose contents are `bytes`, with all that its recorders had not
-/// stored yet: the samples in a dead recorder's spool, and the names of frames. What is recovered
-/// is added to the file, if that can be written.
-pub fn open(path: &Path, bytes: &[u8]) -> Result<Stored, file::Error> {
-    let mut stored = file::read(bytes)?;
+/// Adds to what was read from the profile at `path` all that its recorders had not stored yet: the
+/// samples in a dead recorder's spool, and the names of frames. What is recovered is added to the
+/// file too, if that can be written.
+pub fn recover(path: &Path, mut stored: Stored) -> Stored {
     let unfinished = stored.recordings.iter().filter(|recording| !recording.is_finished());
     let folders =
         unfinished.filter_map(|recording| Some((recording.id, recording.begin()?.spool.clone()?)));
     // In one order, since readers wait for each other.
     let folders = std::collections::BTreeMap::from_iter(folders.map(|(id, folder)| (folder, id)));
     if folders.is_empty() {
-        return Ok(stored);
+        return stored;
     }
     let adopted = folders.iter().filter_map(|(folder, &id)| {
         SpoolFolder::adopt(folder).filter(|(_, owner)| owner.recording == id)
     });
     let adopted: Vec<_> = adopted.collect();
     // Its recorder, or another reader, may have added to it since.
-    if fs::metadata(path).is_ok_and(|found| found.len() != bytes.len() as u64) {
-        stored = fs::read(path).ok().and_then(|bytes| file::read(&bytes).ok()).unwrap_or(stored);
-    }
+    stored = read_path(path).unwrap_or(stored);
     let is_damaged = !stored.damage.is_empty();
     for recording in stored.recordings.iter_mut().filter(|recording| !recording.is_finished()) {
         match adopted.iter().find(|(_, owner)| owner.recording == recording.id) {
-            Some((folder, owner)) => recover(folder, owner, path, recording),
+            Some((folder, owner)) => recover_spool(folder, owner, path, recording),
             None if is_damaged && !recording.begin().is_some_and(has_spool) => {}
             None => name_in_memory(recording),
         }
     }
-    Ok(stored)
+    stored
 }
 
 fn has_spool(begin: &file::event::Begin) -> bool {
     begin.spool.as_deref().is_some_and(Path::exists)
 }
 
-fn name_in_memory(stored: &mut StoredRecording) {
-    name_frames(stored, stored.begin().map_or(0, |begin| begin.unix_time_ns));
+/// Reads the regular file at `path`.
+pub fn read_path(path: &Path) -> Result<Stored, file::Error> {
+    file::read_file(&File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?)
 }
 
-/// Names the native frames that have no name, from this machine's files. `unix_ns` is the
-/// recording's time zero: a file with no build id that has changed since it was met is not used.
-pub fn name_frames(stored: &mut StoredRecording, unix_ns: u64) {
+/// Names the frames that have no name yet, from this machine's files.
+fn name_in_memory(stored: &mut StoredRecording) {
+    let unix_ns = stored.begin().map_or(0, |begin| begin.unix_time_ns);
     let mut transcript =
         Transcript::resume(Origin { monotonic_ns: 0, unix_ns }, Threads::All, stored);
     transcript.name(&|_| {});
@@ -78,7 +75,7 @@ fn open_original(path: &Path, owner: &Owner) -> Option<File> {
     (output::identity(&file) == owner.file).then_some(file)
 }
 
-fn recover(folder: &SpoolFolder, owner: &Owner, path: &Path, stored: &mut StoredRecording) {
+fn recover_spool(folder: &SpoolFolder, owner: &Owner, path: &Path, stored: &mut StoredRecording) {
     let mut transcript = Transcript::resume(owner.origin, owner.threads.clone(), stored);
     let Some(file) = open_original(path, owner) else {
         // The spool is left as it is, for whoever can write to the profile.
@@ -100,7 +97,7 @@ fn recover(folder: &SpoolFolder, owner: &Owner, path: &Path, stored: &mut Stored
     let is_stopped = control.finished.load(Relaxed) != 0 || control.options().outside_only;
     if is_stopped || recording.tree_has_ended() {
         recording.read();
-        let last_ns = stored.samples.iter().map(|sample| sample.time_ns).max().unwrap_or(0);
+        let last_ns = stored.samples.last_time_ns();
         let end_ns = last_ns.max(recording.transcript.latest_ns);
         recording.stop(end_ns);
         let text =
@@ -130,10 +127,9 @@ pub fn sweep(folders: &[PathBuf], replaced: (u64, u64)) {
         if folder.is_mapped() && owner.file != replaced {
             continue;
         }
-        let read = |mut file: File| {
-            let mut bytes = Vec::new();
-            file.read_to_end(&mut bytes).ok()?;
-            Some(file::read(&bytes).map(|stored| stored.recordings).unwrap_or_default())
+        let read = |file: File| match file::read_file(&file) {
+            Err(file::Error::Io(_)) => None,
+            read => Some(read.map(|stored| stored.recordings).unwrap_or_default()),
         };
         let is_needed = match open_original(&owner.path, &owner).and_then(read) {
             None if owner.path.as_os_str().is_empty() => false,
@@ -142,7 +138,7 @@ pub fn sweep(folders: &[PathBuf], replaced: (u64, u64)) {
                 let own = recordings
                     .iter_mut()
                     .find(|found| found.id == owner.recording && !found.is_finished());
-                own.map(|own| recover(&folder, &owner, &owner.path, own)).is_some()
+                own.map(|own| recover_spool(&folder, &owner, &owner.path, own)).is_some()
             }
         };
         if !is_needed {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fmt, fs};
 
 use softstep_formats::{folded, pprof, svg};
-use softstep_profile::analysis::CallTree;
+use softstep_profile::analysis::FlatProfile;
 use softstep_profile::file::{Stored, event::Event};
 use softstep_profile::merge::Merger;
 
@@ -20,7 +20,7 @@ pub struct Profile {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Function {
-    /// Its demangled name.
+    /// Its demangled name, with its file or parameters if another function has the same name.
     pub name: String,
     /// The time in it, and not in what it called.
     pub own_time: Duration,
@@ -51,17 +51,17 @@ impl Profile {
 
     /// The time of all samples.
     pub fn total(&self) -> Duration {
-        Duration::from_nanos(self.model().sampled_ns())
+        Duration::from_nanos(self.model().total())
     }
 
     /// Every function, the one with the most time of its own first.
     pub fn functions(&self) -> Vec<Function> {
         let model = self.model();
-        let tree = CallTree::of(&model);
-        let costs = tree.costs().into_iter().map(|cost| Function {
+        let flat = FlatProfile::of(&model);
+        let costs = flat.costs().into_iter().map(|cost| Function {
             name: cost.name.to_string(),
-            own_time: Duration::from_nanos(cost.self_ns),
-            total_time: Duration::from_nanos(cost.total_ns),
+            own_time: Duration::from_nanos(cost.self_value),
+            total_time: Duration::from_nanos(cost.total),
         });
         costs.collect()
     }
@@ -80,7 +80,8 @@ impl Profile {
                 _ => None,
             });
             let sets = std::collections::HashSet::<u64>::from_iter(sets);
-            recording.samples.retain(|sample| sets.contains(&sample.labels));
+            recording.samples =
+                recording.samples.iter().filter(|it| sets.contains(&it.labels)).collect();
         }
         Self { stored }
     }

@@ -46,7 +46,7 @@ impl End {
 }
 
 word_enum! {
-    /// How a Java frame was being run. A profile keeps it as the line's discriminator.
+    /// How a Java frame was being run.
     Tier {
         /// It is no method.
         Stub,

@@ -103,6 +103,20 @@ impl Binary {
         Self::from_source(identity, Source::Memory(Arc::new(bytes)))
     }
 
+    /// The vDSO of this process, if that is the module. Every process of a machine has the same.
+    pub fn own_vdso(identity: &Identity) -> Option<Self> {
+        const VDSO: &str = "[vdso]";
+        let maps =
+            (identity.path == Path::new(VDSO)).then(|| std::fs::read("/proc/self/maps"))?.ok()?;
+        let maps = String::from_utf8_lossy(&maps);
+        let (range, _) = maps.lines().find(|line| line.ends_with(VDSO))?.split_once(' ')?;
+        let (start, end) = range.split_once('-')?;
+        let [start, end] = [start, end].map(|address| u64::from_str_radix(address, 16).ok());
+        let mut bytes = vec![0; end?.checked_sub(start?)? as usize];
+        File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start?).ok()?;
+        Some(Self::from_bytes(identity, bytes)).filter(Self::is_the_one_that_ran)
+    }
+
     /// The exported names and the bounds of functions of a module that is loaded at `start` in a
     /// process's `memory`.
     pub fn from_memory(identity: &Identity, memory: &File, start: u64) -> Option<Self> {

@@ -61,6 +61,8 @@ fn frames_at(table: &Table, mut address: u64, inlining: &[u8]) -> Option<Vec<Fra
     let function = table.function_at(address)?;
     let frame = |name: &str, first_line, address| Frame {
         name: name.to_owned(),
+        // The table has no file of declaration, and only `//line` puts a function in two.
+        declared_in: function.file(address).map(str::to_owned),
         file: function.file(address).map(str::to_owned),
         line: function.line(address).unwrap_or(0),
         first_line,

@@ -24,6 +24,8 @@ pub struct Frame {
     pub name: String,
     /// The linker's name, where it differs.
     pub linkage_name: Option<String>,
+    /// The source file that declares the function.
+    pub declared_in: Option<String>,
     /// The source file that `line` is in.
     pub file: Option<String>,
     /// The line of the address, or of the call that was inlined here; 0 if unknown.

@@ -4,20 +4,20 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use softstep_profile::Profile;
-use softstep_profile::analysis::{Coverage, Gap, Tally};
+use softstep_profile::analysis::{Coverage, Gap};
 use softstep_profile::model::{
-    Clock, Ending, Id, Image, Measure, ProcessId, Recording, Unfollowed, Unit, Unsampled,
+    Ending, Id, Image, Measure, ProcessId, Recording, Tally, Unfollowed, Unit, Unsampled,
 };
 use softstep_profile::printable::is_unprintable;
 
-use super::listed_processes;
+use super::processes::listed_processes;
 use crate::caveats;
 use crate::input::Input;
 
 pub fn write(input: &Input, out: &mut dyn Write) -> io::Result<()> {
     let mut document = document(input);
-    if let Some(measure) = input.profile.measure() {
-        restate(&mut document, measure);
+    if !input.profile.measure.is_time() {
+        restate(&mut document, &input.profile.measure);
     }
     // JSON leaves some characters bare that a terminal would act on.
     let mut escaped = String::new();
@@ -37,8 +37,8 @@ fn restate(value: &mut Value, measure: &Measure) {
         Value::Array(items) => items.iter_mut().for_each(|item| restate(item, measure)),
         Value::Object(fields) => {
             fields.values_mut().for_each(|field| restate(field, measure));
-            if let Some(weight) = fields.get("sampled_ns").and_then(Value::as_u64) {
-                let sampled = weight as f64 / measure.unit.weight() as f64;
+            if let Some(sum) = fields.get("sampled_ns").and_then(Value::as_u64) {
+                let sampled = sum as f64 / measure.unit.scale() as f64;
                 fields.insert("sampled".into(), sampled.into());
             }
             if fields.contains_key("mode") {
@@ -62,23 +62,25 @@ fn document(input: &Input) -> Value {
     let coverage = Coverage::of(profile);
     let mut clocks = profile.recordings.values().map(|recording| recording.clock);
     let clock = clocks.next().flatten().filter(|&first| clocks.all(|c| c == Some(first)));
-    let whole_share = coverage.whole_ns() as f64 / coverage.sampled_ns as f64;
+    let whole_share = coverage.whole() as f64 / coverage.sampled as f64;
     let notices = (coverage.notices.iter()).map(|n| json!({"warning": n.warning, "text": n.text}));
     let cut = (coverage.cut.iter())
         .map(|(marker, ns)| json!({"marker": marker.name(), "sampled_ns": ns}));
+    let measures = [&profile.measure].into_iter().chain(&profile.other_measures);
     let processes = listed_processes(input).into_iter();
     json!({
         "mode": profile.mode().word(),
-        "clock": clock.map(Clock::word),
-        "period_ns": profile.period_ns(),
+        "measures": Value::from_iter(measures.map(|it| json!({"name": it.name, "unit": it.unit.word()}))),
+        "clock": clock.map(|clock| clock.word().to_owned()),
+        "period_ns": profile.measure.period,
         "finished": profile.recordings.values().all(|recording| recording.finished),
         "unix_time_ns": Some(profile.unix_time_ns).filter(|&ns| ns != 0),
         "duration_ns": profile.duration_ns(),
-        "samples": profile.samples.len(),
-        "sampled_ns": coverage.sampled_ns,
+        "samples": profile.sums().all.samples,
+        "sampled_ns": coverage.sampled,
         "running_ns": coverage.running_ns,
         "cpu_ns": coverage.totals.cpu_ns,
-        "whole_stack_share": (coverage.sampled_ns > 0).then_some(whole_share),
+        "whole_stack_share": (coverage.sampled > 0).then_some(whole_share),
         "cut_stacks": Value::from_iter(cut),
         "dropped_samples": coverage.totals.dropped_samples,
         "dropped_ns": coverage.totals.dropped_ns,
@@ -95,7 +97,7 @@ fn document(input: &Input) -> Value {
 fn gap(gap: &Gap) -> Value {
     let programs = gap.programs.iter().map(|(name, ns)| json!({"program": name, "cpu_ns": ns}));
     json!({
-        "cause": gap.cause.map_or("unexplained", Unsampled::word),
+        "cause": gap.cause.as_ref().map_or("unexplained", Unsampled::word),
         "cpu_ns": gap.cpu_ns,
         "programs": Value::from_iter(programs),
     })
@@ -105,9 +107,10 @@ fn recording(recording: &Recording) -> Value {
     json!({
         "command": recording.command,
         "host": recording.host,
-        "mode": recording.mode.word(),
-        "clock": recording.clock.map(Clock::word),
-        "period_ns": recording.period_ns,
+        "mode": recording.measure.mode.map(|mode| mode.word().to_owned()),
+        "clock": recording.clock.map(|clock| clock.word().to_owned()),
+        "architecture": recording.architecture.map(|name| name.to_string()),
+        "period_ns": recording.measure.period,
         "start_ns": recording.start_ns,
         "end_ns": recording.end_ns,
         "finished": recording.finished,
@@ -134,7 +137,7 @@ fn process(profile: &Profile, id: ProcessId, tally: Tally) -> Value {
         "start_ns": process.start_ns,
         "end_ns": process.end_ns,
         "samples": tally.samples,
-        "sampled_ns": tally.sampled_ns,
+        "sampled_ns": tally.value,
         "cpu_ns": process.cpu_ns,
         "exit_code": exit_code,
         "signal": signal,

@@ -1,14 +1,12 @@
 //! `softstep info`.
 
 mod json;
+mod processes;
 mod text;
 
 use std::path::Path;
 
-use softstep_profile::analysis::{Tally, process_tallies};
-use softstep_profile::model::ProcessId;
-
-use crate::input::{Input, InputArgs};
+use crate::input::InputArgs;
 use crate::output::{self, Kind};
 use crate::terminal;
 
@@ -31,12 +29,4 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
     let limit = if args.limit == 0 { usize::MAX } else { args.limit };
     terminal::to_stdout(|page| text::write(page, &input, limit))
-}
-
-/// Every process; or under filters, those with samples that match.
-fn listed_processes(input: &Input) -> Vec<(ProcessId, Tally)> {
-    (process_tallies(&input.profile).iter())
-        .filter(|(_, tally)| input.unfiltered_ns.is_none() || tally.samples > 0)
-        .map(|(id, &tally)| (id, tally))
-        .collect()
 }

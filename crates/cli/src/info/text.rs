@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::io;
 
 use softstep_profile::Profile;
-use softstep_profile::analysis::{Coverage, Tally};
-use softstep_profile::model::{Image, Measure, ProcessId, Recording};
+use softstep_profile::analysis::Coverage;
+use softstep_profile::model::{Image, ProcessId, Recording, Tally};
 
-use super::listed_processes;
+use super::processes::listed_processes;
 use crate::caveats;
 use crate::input::Input;
 use crate::terminal::Page;
@@ -20,21 +20,21 @@ pub fn write(page: &mut Page<'_>, input: &Input, limit: usize) -> io::Result<()>
     let recordings: Vec<&Recording> = profile.recordings.values().collect();
     page.rows(&recordings, limit, |page, recording| describe(page, recording))?;
 
-    let sampled_ns = coverage.sampled_ns;
-    let samples = count(profile.samples.len(), "sample");
-    let amount =
-        |weight| profile.measure().map_or_else(|| time(weight), |_| profile.amount(weight));
-    let samples = profile.measure().map_or(format!(" in {samples}"), |_| String::new());
-    field(page, "Sampled", &(amount(sampled_ns) + &samples))?;
-    if let Some(all_ns) = input.unfiltered_ns {
-        let share = percent(sampled_ns, all_ns);
-        field(page, "Filters", &format!("keep {share} of {}", amount(all_ns)))?;
+    let sampled = coverage.sampled;
+    let samples = count(profile.sums().all.samples as usize, "sample");
+    let is_time = profile.measure.is_time();
+    let amount = |value| if is_time { time(value) } else { profile.measure.amount(value) };
+    let samples = if is_time { format!(" in {samples}") } else { String::new() };
+    field(page, "Sampled", &(amount(sampled) + &samples))?;
+    if let Some(all) = input.unfiltered_total {
+        let share = percent(sampled, all);
+        field(page, "Filters", &format!("keep {share} of {}", amount(all)))?;
     } else if let Some(account) = caveats::cpu_account(&coverage) {
         field(page, "Coverage", &account)?;
     }
-    if sampled_ns > 0 {
-        let share = percent(coverage.whole_ns(), sampled_ns);
-        let whole = if profile.measure().is_some() { "total" } else { "time" };
+    if sampled > 0 {
+        let share = percent(coverage.whole(), sampled);
+        let whole = if is_time { "time" } else { "total" };
         field(page, "Stacks", &format!("whole for {share} of the {whole}"))?;
     }
     let dropped = count(coverage.totals.dropped_samples as usize, "sample");
@@ -50,7 +50,7 @@ pub fn write(page: &mut Page<'_>, input: &Input, limit: usize) -> io::Result<()>
         page.line("")?;
         programs(page, profile, &processes, limit)?;
         processes.sort_by_key(|&(id, tally)| {
-            Reverse(tally.sampled_ns.max(profile.processes[id].cpu_ns.unwrap_or(0)))
+            Reverse(tally.value.max(profile.processes[id].cpu_ns.unwrap_or(0)))
         });
     }
     page.line("")?;
@@ -64,12 +64,12 @@ fn field(page: &mut Page<'_>, name: &str, value: &str) -> io::Result<()> {
 
 fn describe(page: &mut Page<'_>, recording: &Recording) -> io::Result<()> {
     field(page, "Command", &command_line(&recording.command))?;
-    let mut facts = match recording.measure.as_ref() {
-        None => vec![
-            format!("{} time", recording.mode.word()),
-            format!("period {}", time(recording.period_ns)),
+    let mut facts = match recording.measure.mode.filter(|_| recording.measure.is_time()) {
+        Some(mode) => vec![
+            format!("{} time", mode.word()),
+            format!("period {}", time(recording.measure.period)),
         ],
-        measure => vec![Measure::describe(measure)],
+        None => vec![recording.measure.to_string()],
     };
     facts.extend(recording.clock.map(|clock| format!("{} clock", clock.word())));
     let length_ns = recording.end_ns - recording.start_ns;
@@ -89,15 +89,15 @@ fn programs(
     let mut sums: BTreeMap<&str, (u64, usize)> = BTreeMap::new();
     for &(id, tally) in processes {
         let program = profile.last_image(id).map_or("[unknown]", Image::program);
-        let (sampled_ns, runs) = sums.entry(program).or_default();
-        *sampled_ns += tally.sampled_ns;
+        let (sampled, runs) = sums.entry(program).or_default();
+        *sampled += tally.value;
         *runs += 1;
     }
     let mut rows = Vec::from_iter(sums);
     rows.sort_by_key(|&(_, sum)| Reverse(sum));
     page.line(format!("{:>15} {:>13}  program", "processes", "sampled"))?;
-    page.rows(&rows, limit, |page, &(program, (sampled_ns, runs))| {
-        page.line(format!("{runs:>15} {:>13}  {program}", profile.unit().text(sampled_ns)))
+    page.rows(&rows, limit, |page, &(program, (sampled, runs))| {
+        page.line(format!("{runs:>15} {:>13}  {program}", profile.unit().text(sampled)))
     })
 }
 
@@ -124,7 +124,7 @@ fn process(page: &mut Page<'_>, profile: &Profile, id: ProcessId, tally: Tally) 
     page.line(process_row([
         &process.pid.to_string(),
         &profile.parent_pid(id).map_or("-".into(), |pid| pid.to_string()),
-        &profile.unit().text(tally.sampled_ns),
+        &profile.unit().text(tally.value),
         &process.cpu_ns.map_or("-".into(), milliseconds),
         &ended,
         &command,

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use softstep_profile::analysis::{CallTree, Cost};
+use softstep_profile::Profile;
+use softstep_profile::analysis::{CallTree, Cost, FlatProfile};
 use softstep_profile::filter::Glob;
 use softstep_profile::model::Unit;
 
@@ -20,36 +21,39 @@ fn header(page: &mut Page<'_>, subject: &str) -> io::Result<()> {
     page.line(format!("{own:>CELL_WIDTH$} {total:>CELL_WIDTH$}  {subject}"))
 }
 
-fn row(page: &mut Page<'_>, cost: &Cost<'_>, (unit, whole_ns): (Unit, u64)) -> io::Result<()> {
-    let own = amount_and_share(unit, cost.self_ns, whole_ns);
-    let total = amount_and_share(unit, cost.total_ns, whole_ns);
+fn row(page: &mut Page<'_>, cost: &Cost<'_>, (unit, whole): (Unit, u64)) -> io::Result<()> {
+    let own = amount_and_share(unit, cost.self_value, whole);
+    let total = amount_and_share(unit, cost.total, whole);
     page.line(format!("{own} {total}  {}", cost.name))
 }
 
-pub fn table(page: &mut Page<'_>, tree: &CallTree, subject: &str, limit: usize) -> io::Result<()> {
-    let whole_ns = tree.total_ns();
+pub fn table(
+    page: &mut Page<'_>,
+    flat: &FlatProfile<'_>,
+    subject: &str,
+    limit: usize,
+) -> io::Result<()> {
+    let whole = flat.total();
     header(page, subject)?;
-    page.rows(&tree.costs(), limit, |page, cost| row(page, cost, (tree.unit, whole_ns)))
+    page.rows(&flat.costs(), limit, |page, cost| row(page, cost, (flat.unit(), whole)))
 }
 
 /// The first rows of that table, with no word of the rest.
-pub fn heaviest(page: &mut Page<'_>, tree: &CallTree, limit: usize) -> io::Result<()> {
+pub fn heaviest(page: &mut Page<'_>, flat: &FlatProfile<'_>, limit: usize) -> io::Result<()> {
+    let whole = flat.total();
     header(page, "function")?;
-    tree.costs()
-        .iter()
-        .take(limit)
-        .try_for_each(|cost| row(page, cost, (tree.unit, tree.total_ns())))
+    flat.costs().iter().take(limit).try_for_each(|cost| row(page, cost, (flat.unit(), whole)))
 }
 
 pub fn callers(
     page: &mut Page<'_>,
-    tree: &CallTree,
+    flat: &FlatProfile<'_>,
     function: &Glob,
     limit: usize,
 ) -> io::Result<()> {
-    let whole_ns = tree.total_ns();
-    let mut callees = tree.costs();
-    callees.retain(|cost| function.matches(cost.name));
+    let whole = flat.total();
+    let mut callees = flat.costs();
+    callees.retain(|cost| function.matches(cost.name) || function.matches(cost.plain_name));
     if callees.is_empty() {
         terminal::warning(
             "no sampled function matches --callers; for part of a name, use '*part*'",
@@ -57,33 +61,38 @@ pub fn callers(
         return Ok(());
     }
     header(page, "function")?;
-    page.rows(&callees, limit, |page, cost| row(page, cost, (tree.unit, whole_ns)))?;
+    page.rows(&callees, limit, |page, cost| row(page, cost, (flat.unit(), whole)))?;
     page.line("")?;
-    match tree.callers(|name| function.matches(name)).as_slice() {
+    match flat.callers(|name| function.matches(name)).as_slice() {
         [] => page.line("It has no callers: it is always the root of its stack."),
         callers => {
             header(page, "when called from")?;
-            page.rows(callers, limit, |page, cost| row(page, cost, (tree.unit, whole_ns)))
+            page.rows(callers, limit, |page, cost| row(page, cost, (flat.unit(), whole)))
         }
     }
 }
 
-pub fn tree(page: &mut Page<'_>, tree: &CallTree, limit: Option<usize>) -> io::Result<()> {
-    let whole_ns = tree.total_ns();
+pub fn tree(page: &mut Page<'_>, profile: &Profile, limit: Option<usize>) -> io::Result<()> {
+    let (tree, whole) = (CallTree::of(profile), profile.total());
+    let totals = tree.totals();
     let shown = match limit {
-        Some(limit) => tree.heaviest_nodes(0, limit),
-        None => tree.heaviest_nodes(whole_ns / TREE_RATIO, usize::MAX),
+        Some(limit) => tree.heaviest_nodes(&totals, 0, limit),
+        None => tree.heaviest_nodes(&totals, whole / TREE_RATIO, usize::MAX),
     };
     header(page, "function")?;
-    for &id in &shown {
-        let node = &tree.nodes[id];
-        let mut name = "  ".repeat(node.depth.min(MAX_INDENT));
-        if node.depth > MAX_INDENT {
-            name += &format!("({}) ", node.depth);
+    for &(id, depth) in &shown {
+        let mut name = "  ".repeat(depth.min(MAX_INDENT));
+        if depth > MAX_INDENT {
+            name += &format!("({depth}) ");
         }
-        name += &tree.names[node.name];
-        let cost = Cost { name: &name, self_ns: node.self_ns, total_ns: node.total_ns };
-        row(page, &cost, (tree.unit, whole_ns))?;
+        name += &tree.names[tree.nodes[id].frame];
+        let cost = Cost {
+            name: &name,
+            plain_name: "",
+            self_value: tree.self_value(id),
+            total: totals[id],
+        };
+        row(page, &cost, (profile.unit(), whole))?;
     }
     match tree.nodes.len() - shown.len() {
         0 => Ok(()),

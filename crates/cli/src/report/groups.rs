@@ -16,10 +16,10 @@ fn table<K>(
     limit: usize,
     describe: impl Fn(&K) -> String,
 ) -> io::Result<()> {
-    let whole_ns = rows.iter().map(|row| row.1).sum();
+    let whole = rows.iter().map(|row| row.1).sum();
     page.line(format!("{:>CELL_WIDTH$}  {subject}", "total"))?;
-    page.rows(rows, limit, |page, (key, ns)| {
-        page.line(format!("{}  {}", amount_and_share(profile.unit(), *ns, whole_ns), describe(key)))
+    page.rows(rows, limit, |page, (key, sum)| {
+        page.line(format!("{}  {}", amount_and_share(profile.unit(), *sum, whole), describe(key)))
     })
 }
 

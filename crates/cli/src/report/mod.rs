@@ -7,9 +7,8 @@ mod wall;
 use std::io;
 use std::str::FromStr;
 
-use softstep_profile::analysis::{CallTree, Coverage, Granularity};
+use softstep_profile::analysis::{Coverage, FlatProfile};
 use softstep_profile::filter::Glob;
-use softstep_profile::model::{Mode, State};
 
 use crate::caveats;
 use crate::input::{Input, InputArgs};
@@ -67,9 +66,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     terminal::to_stdout(|page| {
         let coverage = Coverage::of(profile);
         heading(page, &input, &coverage)?;
-        if !profile.samples.is_empty() {
+        if !profile.is_empty() {
             page.line("")?;
             body(page, &input, args)?;
+            input.check_unchanged()?;
         }
         let notes = caveats::notes(profile, &coverage);
         if !notes.is_empty() {
@@ -80,10 +80,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 fn heading(page: &mut Page<'_>, input: &Input, coverage: &Coverage<'_>) -> io::Result<()> {
-    page.line(format!("Total: {}", input.profile.amount(coverage.sampled_ns)))?;
-    if let Some(all_ns) = input.unfiltered_ns {
-        let (share, all) =
-            (percent(coverage.sampled_ns, all_ns), input.profile.unit().text(all_ns));
+    page.line(format!("Total: {}", input.profile.measure.amount(coverage.sampled)))?;
+    if let Some(all) = input.unfiltered_total {
+        let (share, all) = (percent(coverage.sampled, all), input.profile.unit().text(all));
         page.line(format!("The filters keep {share} of {all}"))
     } else if let Some(account) = caveats::cpu_account(coverage) {
         page.line(format!("Coverage: {account}"))
@@ -97,22 +96,21 @@ fn body(page: &mut Page<'_>, input: &Input, args: &Args) -> io::Result<()> {
     let limit = args.limit.map(|rows| if rows == 0 { usize::MAX } else { rows });
     let rows = limit.unwrap_or(DEFAULT_ROWS);
     if args.tree {
-        return functions::tree(page, &CallTree::of(profile), limit);
+        return functions::tree(page, profile, limit);
     }
     if let Some(function) = &args.callers {
-        return functions::callers(page, &CallTree::of(profile), function, rows);
+        return functions::callers(page, &FlatProfile::of(profile), function, rows);
     }
-    // Most imports do not, and would show all their time as one thread's, running.
+    // Most imports know nothing of threads, and would show all their time as one thread's, running.
     let knows_threads = profile.threads.values().any(|thread| thread.tid != 0)
-        || profile.samples.iter().any(|sample| sample.state != State::Running);
-    match (&args.by, profile.mode()) {
-        (None, Mode::Wall) if knows_threads => wall::overview(page, profile, rows),
+        || profile.sums().all.running < profile.total();
+    match (&args.by, profile.is_wall()) {
+        (None, true) if knows_threads => wall::overview(page, profile, rows),
         (None | Some(Grouping::Function), _) => {
-            functions::table(page, &CallTree::of(profile), "function", rows)
+            functions::table(page, &FlatProfile::of(profile), "function", rows)
         }
         (Some(Grouping::Line), _) => {
-            let tree = CallTree::new(profile, &profile.stack_weights(), Granularity::Line);
-            functions::table(page, &tree, "line", rows)
+            functions::table(page, &FlatProfile::by_line(profile), "line", rows)
         }
         (Some(Grouping::Process), _) => groups::processes(page, profile, rows),
         (Some(Grouping::Thread), _) => groups::threads(page, profile, rows),

@@ -3,7 +3,10 @@
 use std::io;
 
 use softstep_profile::Profile;
-use softstep_profile::analysis::{ThreadGroup, thread_groups, tree_without_idle_pools};
+use softstep_profile::analysis::{
+    FlatProfile, ThreadGroup, stacks_without_idle_pools, thread_groups,
+};
+use softstep_profile::names::FunctionNames;
 
 use super::functions;
 use crate::terminal::Page;
@@ -14,16 +17,18 @@ const IDLE_ROWS: usize = 3;
 const NAME_WIDTH: usize = 60;
 
 pub fn overview(page: &mut Page<'_>, profile: &Profile, limit: usize) -> io::Result<()> {
-    let groups = thread_groups(profile);
+    let names = FunctionNames::of(profile);
+    let groups = thread_groups(profile, &names);
     page.rows(&groups, limit, |page, group| thread(page, profile, group, limit))?;
-    let tree = tree_without_idle_pools(profile, &groups);
-    let scope = if tree.total_ns() < profile.sampled_ns() {
+    let busy = stacks_without_idle_pools(profile, &groups);
+    let flat = FlatProfile::new(profile, &names, &busy);
+    let scope = if flat.total() < profile.total() {
         "All threads but the idle pools"
     } else {
         "All threads"
     };
-    page.line(format!("{scope}: {}", milliseconds(tree.total_ns())))?;
-    functions::table(page, &tree, "function", limit)
+    page.line(format!("{scope}: {}", milliseconds(flat.total())))?;
+    functions::table(page, &flat, "function", limit)
 }
 
 fn thread(

@@ -97,8 +97,7 @@ fn over_otlp_cpu_time_is_a_count_of_periods() {
         script.run(1, (30, 40), "main;b", &[]);
         if odd_ns > 0 {
             let (time_ns, state) = (50_000_000, State::Running);
-            let sample =
-                Sample { time_ns, thread: 1, weight_ns: odd_ns, state, labels: 0, stack: 0 };
+            let sample = Sample { time_ns, thread: 1, value: odd_ns, state, ..Sample::default() };
             script.push(Event::Sample(sample));
         }
         scratch.write(name, script.finish());

@@ -82,10 +82,10 @@ fn an_idle_pool_does_not_drown_a_wall_report() {
     let mut script = Script::new("server", Mode::Wall);
     script.process(1, 0, "server", (0, 1000), Ending::Exited(0));
     script.run(1, (0, 400), "main;render", &[]);
-    script.wait(1, (400, 1000), "main;query", State::Blocked(Some(7)));
+    script.wait(1, (400, 1000), "main;query", State::blocked_in("poll"));
     for id in 2..502 {
         script.thread(id, 1, id as u32, &format!("pool-{id}"));
-        script.wait(id, (0, 1000), "start_thread;park", State::Blocked(Some(202)));
+        script.wait(id, (0, 1000), "start_thread;park", State::blocked_in("futex"));
     }
     let scratch = Scratch::new();
     scratch.write("out.softstep", script.finish());

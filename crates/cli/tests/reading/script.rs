@@ -33,11 +33,10 @@ impl Script {
             command: words(command),
             host: "test".into(),
             unix_time_ns: 1_700_000_000_000 * MS,
-            period_ns: MS,
-            mode,
             clock: Some(Clock::Perf),
-            spool: None,
+            ..Begin::default()
         }));
+        encoder.push(&Event::Measure(Measure::time(mode, MS)));
         Self { encoder, ids: HashMap::new(), next_id: 1_000_000, end_ms: 0 }
     }
 
@@ -103,7 +102,8 @@ impl Script {
         self.sample(thread, span_ms, &Vec::from_iter(stack.split(';')), state, &[]);
     }
 
-    /// A frame is a name, `NAME|FILE|LINE`, or the path of a module. One in a `.py` file is Python.
+    /// A frame is a name, `NAME|FILE|LINE[|LINKAGE]`, or the path of a module.
+    /// One in a `.py` file is Python.
     pub fn sample(
         &mut self,
         thread: u64,
@@ -116,12 +116,21 @@ impl Script {
         for frame in frames {
             let location = self.location(frame);
             let key = format!("stack {caller:?} {location}");
-            caller = Some(self.define(key, |id| vec![Event::Stack { id, caller, location }]));
+            caller =
+                Some(self.define(key, |id| vec![Event::Stack(Stack { id, caller, location })]));
         }
         let pairs = labels.iter().map(|&(key, value)| (key.into(), value.into())).collect();
         let labels = self.define(format!("{labels:?}"), |id| vec![Event::Labels { id, pairs }]);
-        let (time_ns, weight_ns, stack) = (to * MS, (to - from) * MS, caller.unwrap());
-        self.push(Event::Sample(Sample { time_ns, thread, weight_ns, state, labels, stack }));
+        let (time_ns, value, stack) = (to * MS, (to - from) * MS, caller.unwrap());
+        self.push(Event::Sample(Sample {
+            time_ns,
+            thread,
+            value,
+            state,
+            labels,
+            stack,
+            ..Sample::default()
+        }));
     }
 
     fn location(&mut self, frame: &str) -> u64 {
@@ -130,14 +139,15 @@ impl Script {
         self.define(format!("frame {frame}"), |id| {
             let function = Function {
                 id,
-                name: parts[0].into(),
-                linkage_name: None,
+                linkage_name: parts.get(3).map(|&symbol| symbol.into()),
                 file: parts.get(1).map(|&file| file.into()),
-                first_line: 0,
-                kind: if is_python { FunctionKind::Python } else { FunctionKind::Native },
+                ..Function::named(
+                    parts[0],
+                    if is_python { Language::PYTHON } else { Language::NATIVE },
+                )
             };
             let line = parts.get(2).map_or(0, |line| line.parse().unwrap());
-            let lines = vec![Line { function: id, line, discriminator: 0 }];
+            let lines = vec![Line::new(id, line)];
             let mut events = vec![Event::Function(function), Event::Name { location: id, lines }];
             let mut place = Place::Symbolic;
             if frame.starts_with('/') || frame == "[vdso]" {
@@ -160,7 +170,7 @@ impl Script {
 
     pub fn finish(mut self) -> Vec<u8> {
         self.push(Event::End { time_ns: self.end_ms * MS });
-        self.encoder.take_block().1
+        self.encoder.take_blocks().1
     }
 }
 
@@ -172,7 +182,7 @@ fn words(command: &str) -> Vec<String> {
 pub fn shop() -> Vec<u8> {
     let mut script = Script::new("sh start.sh", Mode::Wall);
     script.process(10, 0, "sh start.sh", (0, 1000), Ending::Exited(0));
-    script.wait(10, (0, 1000), "main;waitproc", State::Blocked(Some(61)));
+    script.wait(10, (0, 1000), "main;waitproc", State::blocked_in("wait4"));
 
     script.process(20, 10, "env", (50, 800), Ending::Killed(9));
     script.image(21, 20, "python3 shop.py", 100, None);
@@ -185,7 +195,7 @@ pub fn shop() -> Vec<u8> {
         &cart,
     );
     script.run(21, (400, 500), &format!("{serve};pack|shop.py|14"), &search);
-    script.wait(21, (500, 650), &format!("{serve};poll"), State::Blocked(Some(7)));
+    script.wait(21, (500, 650), &format!("{serve};poll"), State::blocked_in("poll"));
     script.wait(21, (650, 700), serve, State::Queued);
     script.thread(22, 21, 22, "logger");
     script.run(22, (500, 700), "start_thread;flush;flush;deflate|zlib/deflate.c|95", &[]);

@@ -31,22 +31,18 @@ pub fn write(
     if options.output() != Output::Metrics {
         style::apply(&mut profile, &options);
     }
-    let ids = Vec::from_iter(profile.recordings.iter().map(|(id, _)| id));
-    for id in ids {
-        let recording = &mut profile.recordings[id];
-        if let Some(title) = options.title {
-            recording.command = vec![unescape(title)];
-        }
-        if options.total && options.output() == Output::Collapsed {
-            recording.period_ns = 1;
-        }
+    if let Some(title) = options.title {
+        profile.recordings.values_mut().for_each(|it| it.command = vec![unescape(title)]);
+    }
+    if options.total && options.output() == Output::Collapsed {
+        profile.measure.period = 1;
     }
     match options.output() {
         Output::Collapsed => folded::write(&profile, out),
         Output::Jfr if start.has_both_events() => jfr::write_cpu_and_wall(&profile, out),
         Output::Jfr => jfr::write(&profile, out),
         // There is nothing to draw, but whoever asked for the file will look for it.
-        Output::Svg if profile.samples.is_empty() => writeln!(
+        Output::Svg if profile.is_empty() => writeln!(
             out,
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" height="40"><text x="10" y="25">{}</text></svg>"#,
             summary(&profile, &options)
@@ -54,14 +50,12 @@ pub fn write(
         Output::Svg => svg::write(&profile, out),
         Output::Text { flat, traces } => text::write(&profile, flat, traces, out),
         Output::Metrics => {
-            writeln!(out, "samples_total {}", text::samples(&profile, profile.sampled_ns()))
+            writeln!(out, "samples_total {}", text::samples(&profile, profile.total()))
         }
         Output::Otlp => {
-            let (unix_time_ns, duration_ns) = (profile.unix_time_ns, profile.duration_ns());
-            let whole =
-                Part { profile: &profile, samples: &profile.samples, unix_time_ns, duration_ns };
+            let samples = Part::merged_samples(&profile);
             // All zeroes is how the protocol says that a profile has no id.
-            out.write_all(&otlp::request(&whole, &[], [0; 16]))
+            out.write_all(&otlp::request(&Part::whole(&profile, &samples), &[], [0; 16]))
         }
         Output::Page => {
             let summary = summary(&profile, &options);
@@ -71,7 +65,7 @@ pub fn write(
 }
 
 fn summary(profile: &Profile, options: &Options) -> String {
-    let seconds = profile.sampled_ns() as f64 / 1e9;
+    let seconds = profile.total() as f64 / 1e9;
     match options.event() {
         Event::Cpu => format!("{seconds:.3} s of CPU time"),
         Event::Wall => format!("{seconds:.3} s of wall time"),

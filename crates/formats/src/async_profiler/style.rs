@@ -4,9 +4,8 @@ use rustc_hash::FxHashMap;
 use softstep_abi::async_profiler::{NativeFrames, Options, Output};
 use softstep_profile::Profile;
 use softstep_profile::model::{
-    Function, FunctionId, FunctionKind, Interner, Line, Location, LocationId, Place, Stack, StackId,
+    Function, Interner, Language, Line, Location, Place, Stack, StackId, ThreadId, Tier,
 };
-use softstep_spool::Tier;
 
 use crate::jfr::Method;
 
@@ -46,14 +45,13 @@ fn name(profile: &Profile, frame: Frame, options: &Options) -> String {
     let function = &profile.functions[frame.line.function];
     match (Method::of(function), frame.place) {
         (Some(method), _) => {
-            let suffix =
-                match Tier::from_index(frame.line.discriminator as u8).filter(|_| options.ann) {
-                    Some(Tier::Interpreted) => "_[0]",
-                    Some(Tier::Quick) => "_[1]",
-                    Some(Tier::Optimised | Tier::Native) => "_[j]",
-                    Some(Tier::Inlined) => "_[i]",
-                    _ => "",
-                };
+            let suffix = match frame.line.tier.filter(|_| options.ann) {
+                Some(Tier::Interpreted) => "_[0]",
+                Some(Tier::Baseline) => "_[1]",
+                Some(Tier::Optimised | Tier::Native) => "_[j]",
+                Some(Tier::Inlined) => "_[i]",
+                _ => "",
+            };
             java_name(method, options) + suffix
         }
         (None, Place::Native { module, .. }) if options.lib => {
@@ -70,7 +68,7 @@ fn frames(profile: &Profile, stack: StackId, options: &Options) -> (Vec<Frame>, 
         location.lines.iter().map(|&line| Frame { place: location.place, line })
     }));
     let is_java =
-        |frame: &Frame| profile.functions[frame.line.function].kind == Some(FunctionKind::Java);
+        |frame: &Frame| profile.functions[frame.line.function].language == Some(Language::JAVA);
     if let Some(innermost) = frames.iter().position(is_java) {
         let mut outer = frames.split_off(innermost);
         if options.native_frames != Some(NativeFrames::All) {
@@ -89,63 +87,70 @@ fn frames(profile: &Profile, stack: StackId, options: &Options) -> (Vec<Frame>, 
     (frames, kept < limit)
 }
 
-/// A frame that is only a remark.
-fn remark(name: String) -> (Function, Option<Frame>) {
-    (Function { name, linkage_name: None, file: None, first_line: 0, kind: None }, None)
+/// The frames of a stack as they are to be shown, root first, each with the original unless it is
+/// only a remark. `None` if the options leave the stack out.
+fn restyled(
+    profile: &Profile,
+    (stack, thread): (StackId, Option<ThreadId>),
+    options: &Options,
+    names: &mut FxHashMap<Frame, String>,
+) -> Option<Vec<(Function, Option<Frame>)>> {
+    let (frames, is_truncated) = frames(profile, stack, options);
+    let mut path = Vec::from_iter(frames.into_iter().map(|frame| {
+        let name = names.entry(frame).or_insert_with(|| name(profile, frame, options)).clone();
+        let original = &profile.functions[frame.line.function];
+        let function = match options.output() {
+            Output::Jfr | Output::Otlp => Function { name, ..original.clone() },
+            // async-profiler joins frames by their names alone.
+            _ => Function {
+                name,
+                language: original.language,
+                is_unnamed: original.is_unnamed,
+                ..Function::default()
+            },
+        };
+        (function, Some(frame))
+    }));
+    path.extend(is_truncated.then(|| (Function::marker("[truncated]"), None)));
+    if !(options.reverse && matches!(options.output(), Output::Page | Output::Svg)) {
+        path.reverse();
+    }
+    if let Some(thread) = thread.map(|id| &profile.threads[id]) {
+        let name = format!("[{} tid={}]", thread.name_at(u64::MAX), thread.tid);
+        path.insert(0, (Function::marker(name), None));
+    }
+    let is_hit = |pattern| path.iter().any(|(function, _)| matches(pattern, &function.name));
+    let is_included =
+        options.values_of("include").next().is_none() || options.values_of("include").any(is_hit);
+    (is_included && !options.values_of("exclude").any(is_hit)).then_some(path)
 }
 
 pub fn apply(profile: &mut Profile, options: &Options) {
-    let mut functions = Interner::<FunctionId, Function>::default();
-    let mut locations = Interner::<LocationId, Location>::default();
-    let mut stacks = Interner::<StackId, Stack>::default();
-    let mut names: FxHashMap<Frame, String> = FxHashMap::default();
-    let mut restyled = FxHashMap::default();
-    let mut samples = std::mem::take(&mut profile.samples);
-    samples.retain_mut(|sample| {
-        let thread =
-            Some(sample.thread).filter(|_| options.threads && options.output() != Output::Jfr);
-        let restyle = || {
-            let (frames, is_truncated) = frames(profile, sample.stack, options);
-            let renamed = frames.into_iter().map(|frame| {
-                let name =
-                    names.entry(frame).or_insert_with(|| name(profile, frame, options)).clone();
-                (Function { name, ..profile.functions[frame.line.function].clone() }, Some(frame))
-            });
-            let mut path = Vec::from_iter(renamed);
-            path.extend(is_truncated.then(|| remark("[truncated]".into())));
-            if !(options.reverse && matches!(options.output(), Output::Page | Output::Svg)) {
-                path.reverse();
+    let mut functions = Interner::from(profile.functions.clone());
+    let mut locations = Interner::from(profile.locations.clone());
+    let mut stacks = Interner::from(profile.stacks.clone());
+    let mut add_frame = |caller, (function, frame): (Function, Option<Frame>)| {
+        let function = functions.intern(function);
+        let location = locations.intern(match frame {
+            Some(Frame { place, line }) => {
+                Location { place, lines: vec![Line { function, ..line }] }
             }
-            if let Some(thread) = thread.map(|id| &profile.threads[id]) {
-                path.insert(
-                    0,
-                    remark(format!("[{} tid={}]", thread.name_at(u64::MAX), thread.tid)),
-                );
-            }
-            let is_hit =
-                |pattern| path.iter().any(|(function, _)| matches(pattern, &function.name));
-            let is_included = options.values_of("include").next().is_none()
-                || options.values_of("include").any(is_hit);
-            (is_included && !options.values_of("exclude").any(is_hit)).then_some(())?;
-            path.into_iter().fold(None, |caller, (function, frame)| {
-                let function = functions.intern(function);
-                let line = frame.map_or(Line { function, line: 0, discriminator: 0 }, |frame| {
-                    Line { function, ..frame.line }
-                });
-                let location = locations.intern(Location {
-                    place: frame.map_or(Place::Symbolic, |frame| frame.place),
-                    lines: vec![line],
-                });
-                Some(stacks.intern(Stack { caller, location }))
-            })
-        };
-        restyled
-            .entry((sample.stack, thread))
-            .or_insert_with(restyle)
-            .map(|stack| sample.stack = stack)
-            .is_some()
-    });
-    profile.samples = samples;
+            None => Location::of_function(Place::Symbolic, function),
+        });
+        Some(stacks.intern(Stack { caller, location }))
+    };
+    let shows_threads = options.threads && options.output() != Output::Jfr;
+    let (mut names, mut shown) = (FxHashMap::default(), FxHashMap::default());
+    for sample in profile.samples() {
+        let key = (sample.stack, shows_threads.then_some(sample.thread));
+        shown.entry(key).or_insert_with(|| {
+            restyled(profile, key, options, &mut names)?.into_iter().fold(None, &mut add_frame)
+        });
+    }
     (profile.functions, profile.locations, profile.stacks) =
         (functions.into_table(), locations.into_table(), stacks.into_table());
+    profile.map_samples(move |mut sample| {
+        sample.stack = (*shown.get(&(sample.stack, shows_threads.then_some(sample.thread)))?)?;
+        Some(sample)
+    });
 }

@@ -16,15 +16,15 @@ fn heaviest<K>(weights: BTreeMap<K, u64>, count: usize) -> Vec<(K, u64)> {
 
 /// How many samples some time stands for.
 pub fn samples(profile: &Profile, ns: u64) -> u64 {
-    (ns + profile.period_ns() / 2) / profile.period_ns()
+    (ns + profile.measure.period / 2) / profile.measure.period
 }
 
 pub fn write(profile: &Profile, flat: usize, traces: usize, out: &mut dyn Write) -> io::Result<()> {
-    let total_ns = profile.sampled_ns();
+    let total_ns = profile.total();
     let samples = |ns| samples(profile, ns);
     let percent = |ns: u64| 100.0 * ns as f64 / total_ns as f64;
     let (mut stacks, mut leaves) = (BTreeMap::new(), BTreeMap::new());
-    for (stack, &ns) in profile.stack_weights().iter().filter(|(_, ns)| **ns > 0) {
+    for (stack, &ns) in profile.sums().by_stack.iter().filter(|(_, ns)| **ns > 0) {
         let names = Vec::from_iter(
             profile.lines_of(stack).map(|line| profile.functions[line.function].name.as_str()),
         );

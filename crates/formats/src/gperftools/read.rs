@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use softstep_profile::file::Stored;
-use softstep_profile::file::event::{Event, Mode, Place};
+use softstep_profile::file::event::{Event, Measure, Mode, Place};
 
 use super::Layout;
 use crate::Error;
-use crate::import::{Context, Import, Task};
+use crate::import::{Context, Import, Owner};
 
 const HEADER_WORDS: usize = 5;
 
@@ -37,7 +37,7 @@ pub fn recognises(bytes: &[u8]) -> bool {
 pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
     let (size, period_us) = header(bytes).ok_or(Error::NotAProfile)?;
     let period_ns = period_us.checked_mul(1000).ok_or(Error::TooHeavy)?;
-    let mut import = Import::new(Mode::Cpu, period_ns, 0);
+    let mut import = Import::new(Measure::time(Mode::Cpu, period_ns), 0);
     let mut records = Vec::new();
     let mut rest = &bytes[HEADER_WORDS * size..];
     let maps = loop {
@@ -55,7 +55,7 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
     }
 
     let mut space = AddressSpace::parse(maps);
-    let thread = import.thread(Task::default());
+    let thread = import.thread(Owner::default());
     for (count, addresses) in records {
         let callers = words(addresses, size)
             .enumerate()
@@ -133,7 +133,7 @@ impl AddressSpace {
             return Place::Generated { image: u64::MAX, address };
         };
         let (module, layout) = (self.modules.entry(mapping.path.clone()))
-            .or_insert_with_key(|path| (import.module(path), Layout::of(path)));
+            .or_insert_with_key(|path| (import.module(path, &[]), Layout::of(path)));
         let offset = (address - start).wrapping_add(mapping.offset);
         let load =
             layout.loads.iter().find(|load| offset.wrapping_sub(load.offset) < load.file_bytes);

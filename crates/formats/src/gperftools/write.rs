@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use softstep_profile::Profile;
+use softstep_profile::analysis::process_tallies;
 use softstep_profile::model::{ModuleId, Place, StackId};
 use softstep_profile::printable::printable;
 
@@ -19,8 +20,8 @@ const NOWHERE: u64 = 1;
 
 /// Why a profile cannot be written, and the remedy.
 pub fn why_unfit(profile: &Profile) -> Option<String> {
-    let processes =
-        BTreeSet::from_iter(profile.samples.iter().map(|sample| profile.image_of(sample).process));
+    let tallies = process_tallies(profile);
+    let processes = Vec::from_iter(tallies.ids().filter(|&id| tallies[id].samples > 0));
     let has_addresses =
         profile.locations.values().any(|location| matches!(location.place, Place::Native { .. }));
     if processes.len() > 1 {
@@ -32,20 +33,20 @@ pub fn why_unfit(profile: &Profile) -> Option<String> {
             "this format holds one process, and {count} have samples; choose one with --process, such as {pids}"
         ));
     }
-    (!has_addresses && !profile.samples.is_empty()).then(|| {
+    (!has_addresses && !profile.is_empty()).then(|| {
         "this format holds only addresses, and the profile has none; export it as pprof".into()
     })
 }
 
 /// Writes the samples of a profile as if they were one process's.
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let period_us = (profile.period_ns() / 1000).max(1);
+    let period_us = (profile.measure.period / 1000).max(1);
     let placed = place_modules(profile);
     let biases = BTreeMap::from_iter(placed.iter().map(|(module, _, bias)| (*module, *bias)));
     let mut counter = PeriodCounter::new(period_us * 1000);
     let mut records: Vec<(u64, Vec<u64>)> = Vec::new();
     for (stack, &weight_ns) in
-        profile.stack_weights().iter().filter(|(_, weight_ns)| **weight_ns > 0)
+        profile.sums().by_stack.iter().filter(|(_, weight_ns)| **weight_ns > 0)
     {
         if let count @ 1.. = counter.count(weight_ns) {
             records.push((count, addresses(profile, stack, &biases)));
@@ -98,7 +99,7 @@ fn keep_callers(records: &mut Vec<(u64, Vec<u64>)>) {
 /// program for the main one, so the one that was last at the root of a stack comes first.
 fn place_modules(profile: &Profile) -> Vec<(ModuleId, Layout, u64)> {
     let mut latest = BTreeMap::new();
-    for sample in &profile.samples {
+    for sample in profile.samples() {
         let time_ns: &mut u64 = latest.entry(sample.stack).or_default();
         *time_ns = sample.time_ns.max(*time_ns);
     }

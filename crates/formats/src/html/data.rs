@@ -8,27 +8,53 @@ use flate2::write::GzEncoder;
 use prost::encoding::encode_varint;
 use serde_json::{Value, json};
 use softstep_profile::Profile;
-use softstep_profile::model::{Ending, Id, Interner, LabelSetId, Process, State, Thread};
+use softstep_profile::analysis::NodeId;
+use softstep_profile::model::{Ending, Id, Interner, LabelSetId, Process, StateId, Thread};
+use softstep_profile::names::FunctionNames;
 use softstep_profile::printable::printable;
 
 use super::trees::Trees;
-use crate::index::Index;
+
+/// One column, as it grows.
+#[derive(Default)]
+struct Column {
+    len: u64,
+    bytes: Vec<u8>,
+}
+
+impl Column {
+    fn push(&mut self, value: u64) {
+        self.len += 1;
+        encode_varint(value, &mut self.bytes);
+    }
+
+    fn of(values: impl Iterator<Item = usize>) -> Self {
+        let mut column = Self::default();
+        values.for_each(|value| column.push(value as u64));
+        column
+    }
+}
 
 pub fn pack(profile: &Profile) -> io::Result<Vec<u8>> {
-    let samples = profile.samples_by_thread();
-    let (trees, sample_sites) = Trees::of(profile, &samples);
-    let mut contexts = Interner::<Index, (State, LabelSetId)>::default();
+    let names = FunctionNames::of(profile);
+    let trees = Trees::of(profile, &names);
+    let mut contexts = Interner::<u32, (StateId, LabelSetId)>::default();
     let mut counts = profile.threads.map(|_| 0);
-    let (mut steps_us, mut sample_contexts) = (Vec::new(), Vec::new());
-    for own in samples.chunk_by(|a, b| a.thread == b.thread) {
-        counts[own[0].thread] = own.len() as u64;
-        let mut last_us = 0;
-        for sample in own {
-            // Zero stands for a sample without a time.
-            let time_us = if profile.has_time(sample) { sample.time_ns.div_ceil(1_000) } else { 0 };
-            steps_us.push(time_us - std::mem::replace(&mut last_us, time_us));
-            sample_contexts.push(contexts.intern((sample.state, sample.labels)));
+    let [mut steps_us, mut values, mut sample_contexts, mut sample_sites] =
+        [(); 4].map(|()| Column::default());
+    let mut last_us = 0;
+    for sample in profile.samples_by_thread() {
+        let Some(site) = trees.site_of(&sample) else { continue };
+        if counts[sample.thread] == 0 {
+            last_us = 0;
         }
+        counts[sample.thread] += 1;
+        // Zero stands for a sample without a time.
+        let time_us = if profile.has_time(&sample) { sample.time_ns.div_ceil(1_000) } else { 0 };
+        steps_us.push(time_us - std::mem::replace(&mut last_us, time_us));
+        values.push(sample.value);
+        sample_contexts.push(contexts.intern((sample.state, sample.labels)).into());
+        sample_sites.push(site.index() as u64);
     }
 
     let functions = trees.functions.table().values();
@@ -41,36 +67,36 @@ pub fn pack(profile: &Profile) -> io::Result<Vec<u8>> {
         "processes": Vec::from_iter(profile.processes.values().map(|p| process(profile, p))),
         "threads": Vec::from_iter(profile.threads.values().map(|t| thread(profile, t))),
         "contexts": Vec::from_iter(contexts.table().values().map(|&(state, labels)| json!({
-            "state": state.word(),
+            "state": profile.states[state].word(),
             "labels": profile.label_sets[labels],
         }))),
     }))?;
     bytes.push(b'\n');
 
-    let number = |index: Index| u64::from(index.0);
     // A parent is usually just before its child, so the distance is short. Zero is a root.
-    let back = |id: Index, parent: Option<Index>| parent.map_or(0, |p| u64::from(id.0 - p.0));
-    let mut column = |values: &mut dyn Iterator<Item = u64>| {
-        let values = Vec::from_iter(values);
-        encode_varint(values.len() as u64, &mut bytes);
-        values.into_iter().for_each(|value| encode_varint(value, &mut bytes));
-    };
-    let (lines, calls, sites) = (trees.lines.table(), trees.calls.table(), trees.sites.table());
-    column(&mut lines.values().map(|&(file, _)| number(file)));
-    column(&mut lines.values().map(|&(_, line)| line.into()));
-    column(&mut calls.iter().map(|(id, call)| back(id, call.parent)));
-    column(&mut calls.values().map(|call| number(call.function)));
-    column(&mut sites.iter().map(|(id, site)| back(id, site.parent)));
-    column(&mut sites.iter().map(|(id, site)| back(id, Some(site.call))));
-    column(&mut sites.values().map(|site| number(site.line)));
-    column(&mut counts.values().copied());
-    column(&mut steps_us.into_iter());
-    column(&mut samples.iter().map(|sample| sample.weight_ns));
-    column(&mut sample_contexts.into_iter().map(number));
-    column(&mut sample_sites.into_iter().map(number));
+    let back = |id: NodeId, parent: Option<NodeId>| parent.map_or(0, |it| id.index() - it.index());
+    let (lines, calls, sites) = (trees.lines.table(), trees.calls.table(), &trees.sites);
+    let columns = [
+        Column::of(lines.values().map(|&(file, _)| file.index())),
+        Column::of(lines.values().map(|&(_, line)| line as usize)),
+        Column::of(calls.iter().map(|(id, call)| back(id, call.parent))),
+        Column::of(calls.values().map(|call| call.frame.index())),
+        Column::of(sites.iter().map(|(id, site)| back(id, site.parent))),
+        Column::of(sites.iter().map(|(id, site)| back(id, Some(site.call)))),
+        Column::of(sites.values().map(|site| site.line.index())),
+        Column::of(counts.into_iter()),
+        steps_us,
+        values,
+        sample_contexts,
+        sample_sites,
+    ];
 
     let mut gzip = GzEncoder::new(Vec::new(), Compression::new(3));
     gzip.write_all(&bytes)?;
+    for column in columns {
+        gzip.write_all(&Column::of([column.len as usize].into_iter()).bytes)?;
+        gzip.write_all(&column.bytes)?;
+    }
     gzip.finish()
 }
 

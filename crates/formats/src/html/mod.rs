@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sha2::{Digest, Sha256};
 use softstep_profile::Profile;
-use softstep_profile::analysis::CallTree;
+use softstep_profile::analysis::FlatProfile;
 use softstep_profile::printable::printable;
 
 macro_rules! viewer_file {
@@ -114,14 +114,17 @@ fn list(remarks: &Remarks) -> String {
 }
 
 fn heaviest_functions(profile: &Profile) -> String {
-    let tree = CallTree::of(profile);
-    let whole = tree.total_ns() as f64;
-    let cells = |ns: u64| {
-        format!("<td>{}</td><td>{:.1}%</td>", profile.unit().text(ns), 100.0 * ns as f64 / whole)
+    let (flat, whole) = (FlatProfile::of(profile), profile.total() as f64);
+    let cells = |value: u64| {
+        format!(
+            "<td>{}</td><td>{:.1}%</td>",
+            profile.unit().text(value),
+            100.0 * value as f64 / whole
+        )
     };
     let mut rows = String::new();
-    for cost in tree.costs().iter().take(STATIC_ROWS) {
-        let (own, total, name) = (cells(cost.self_ns), cells(cost.total_ns), escape(cost.name));
+    for cost in flat.costs().iter().take(STATIC_ROWS) {
+        let (own, total, name) = (cells(cost.self_value), cells(cost.total), escape(cost.name));
         let _ = writeln!(rows, r#"<tr>{own}{total}<td class="name">{name}</td></tr>"#);
     }
     rows

@@ -1,96 +1,101 @@
-//! The two trees that the viewer sums over: *calls*, which merges frames by function, and *sites*,
-//! which keeps their lines apart. In both, a node follows its parent.
+//! The call tree at the two levels of detail that the viewer sums over: *sites*, which keeps the
+//! lines of a function apart, and *calls*, which merges them. In both, a node follows its parent.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_profile::Profile;
-use softstep_profile::model::{FunctionKind, Interner, Line, Sample, StackId};
-
-use crate::index::Index;
+use softstep_profile::analysis::{Node, NodeId, TreeBuilder};
+use softstep_profile::model::{FileId, Interner, Sample, StackId, Table, ThreadId};
+use softstep_profile::names::{FunctionNames, NameId};
 
 /// Under programs, stacks that several programs share are repeated. When that adds more than this
 /// many and more than doubles them, the flame graph does without programs.
 const REPEATS_ALLOWED: usize = 50_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Call {
-    pub parent: Option<Index>,
-    pub function: Index,
+enum Frame<'a> {
+    Program(&'a str),
+    Line(NameId, Option<FileId>, u32),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Site {
-    pub parent: Option<Index>,
-    pub call: Index,
-    pub line: Index,
+    pub parent: Option<NodeId>,
+    pub call: NodeId,
+    pub line: u32,
 }
-
-/// A function, and a line in it.
-type Frame = (Index, Index);
 
 #[derive(Default)]
 pub struct Trees<'a> {
-    /// Names, each with the word for its kind.
-    pub functions: Interner<Index, (&'a str, &'static str)>,
-    pub files: Interner<Index, &'a str>,
+    /// Names, each with its category.
+    pub functions: Interner<u32, (&'a str, &'a str)>,
+    pub files: Interner<u32, &'a str>,
     /// Files and line numbers.
-    pub lines: Interner<Index, (Index, u32)>,
-    pub calls: Interner<Index, Call>,
-    pub sites: Interner<Index, Site>,
+    pub lines: Interner<u32, (u32, u32)>,
+    /// A node's frame is an index into `functions`.
+    pub calls: Interner<NodeId, Node<u32>>,
+    pub sites: Table<NodeId, Site>,
+    /// The root of each thread's stacks, if they have one.
+    programs: Table<ThreadId, Option<&'a str>>,
+    leaves: FxHashMap<(Option<&'a str>, StackId), NodeId>,
 }
 
 impl<'a> Trees<'a> {
-    /// The trees, each program at a root of its own, and the site of each sample.
-    pub fn of(profile: &'a Profile, samples: &[Sample]) -> (Self, Vec<Index>) {
-        let mut trees = Self::default();
-        let programs = profile.images.map(|image| {
-            (!image.command.is_empty()).then(|| trees.frame(image.program(), "program", "", 0))
+    /// The trees, with each program at a root of its own.
+    pub fn of(profile: &'a Profile, names: &'a FunctionNames) -> Self {
+        let mut programs = profile.threads.map(|thread| {
+            let image = &profile.images[thread.image];
+            (!image.command.is_empty()).then(|| image.program())
         });
-        let program_of = |sample: &Sample| programs[profile.threads[sample.thread].image];
-        let pairs: FxHashSet<_> = samples.iter().map(|s| (program_of(s), s.stack)).collect();
-        let stacks = FxHashSet::from_iter(pairs.iter().map(|&(_, stack)| stack)).len();
-        let by_program = pairs.len() - stacks <= stacks.max(REPEATS_ALLOWED);
-
-        let mut frames = profile.locations.map(|_| Vec::new());
-        let mut known: FxHashMap<(Option<Frame>, StackId), Option<Index>> = FxHashMap::default();
-        let mut new = Vec::new();
-        let mut sites = Vec::with_capacity(samples.len());
-        for sample in samples {
-            let program = program_of(sample).filter(|_| by_program);
-            let shared = profile.callers_from(sample.stack).find_map(|stack| {
-                let site = known.get(&(program, stack)).copied();
-                new.extend(site.is_none().then_some(stack));
-                site
-            });
-            let mut site = shared.unwrap_or_else(|| program.map(|root| trees.site(None, root)));
-            while let Some(stack) = new.pop() {
-                let location = profile.stacks[stack].location;
-                if frames[location].is_empty() {
-                    let lines = profile.locations[location].lines.iter().rev();
-                    frames[location] = lines.map(|line| trees.frame_of(profile, line)).collect();
-                }
-                for &frame in &frames[location] {
-                    site = Some(trees.site(site, frame));
-                }
-                known.insert((program, stack), site);
-            }
-            sites.push(site.expect("every location has a line"));
+        let mut pairs =
+            FxHashSet::from_iter(profile.samples().map(|s| (programs[s.thread], s.stack)));
+        let stacks = FxHashSet::from_iter(pairs.iter().map(|&(_, stack)| (None, stack)));
+        if pairs.len() - stacks.len() > stacks.len().max(REPEATS_ALLOWED) {
+            (programs, pairs) = (programs.map(|_| None), stacks);
         }
-        (trees, sites)
+        let mut pairs = Vec::from_iter(pairs);
+        pairs.sort_unstable();
+
+        let frames = profile.locations.map(|location| {
+            let lines = location.lines.iter().rev();
+            lines
+                .map(|line| Frame::Line(names.id_of(line.function), line.file, line.line))
+                .collect()
+        });
+        let mut builder = TreeBuilder::new(profile, frames);
+        let mut trees = Self { programs, ..Self::default() };
+        for own in pairs.chunk_by(|a, b| a.0 == b.0) {
+            own[0].0.inspect(|program| builder.start_root(Frame::Program(program)));
+            trees.leaves.extend(own.iter().map(|&pair| (pair, builder.add(pair.1))));
+        }
+        let mut known = FxHashMap::default();
+        for Node { parent, frame } in builder.finish() {
+            let (function, line) =
+                *known.entry(frame).or_insert_with(|| trees.describe(frame, profile, names));
+            let caller = parent.map(|parent| trees.sites[parent].call);
+            let call = trees.calls.intern(Node { parent: caller, frame: function });
+            trees.sites.push(Site { parent, call, line });
+        }
+        trees
     }
 
-    fn frame_of(&mut self, profile: &'a Profile, line: &Line) -> Frame {
-        let function = &profile.functions[line.function];
-        let kind = function.kind.map_or("marker", FunctionKind::word);
-        self.frame(&function.name, kind, function.file.as_deref().unwrap_or(""), line.line)
+    /// The site that a sample's stack ends at. There is none only if the file has changed.
+    pub fn site_of(&self, sample: &Sample) -> Option<NodeId> {
+        self.leaves.get(&(self.programs[sample.thread], sample.stack)).copied()
     }
 
-    fn frame(&mut self, name: &'a str, kind: &'static str, file: &'a str, line: u32) -> Frame {
-        (self.functions.intern((name, kind)), self.lines.intern((self.files.intern(file), line)))
-    }
-
-    fn site(&mut self, parent: Option<Index>, (function, line): Frame) -> Index {
-        let caller = parent.map(|parent| self.sites.table()[parent].call);
-        let call = self.calls.intern(Call { parent: caller, function });
-        self.sites.intern(Site { parent, call, line })
+    /// The indices of a frame's function and line.
+    fn describe(
+        &mut self,
+        frame: Frame<'a>,
+        profile: &'a Profile,
+        names: &'a FunctionNames,
+    ) -> (u32, u32) {
+        let (function, file, line) = match frame {
+            Frame::Program(program) => ((program, "program"), None, 0),
+            Frame::Line(name, file, line) => {
+                ((&names[name], profile.functions[names.example(name)].category()), file, line)
+            }
+        };
+        let file = self.files.intern(profile.path_of(file).unwrap_or(""));
+        (self.functions.intern(function), self.lines.intern((file, line)))
     }
 }

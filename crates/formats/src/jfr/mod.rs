@@ -9,7 +9,7 @@ mod types;
 mod value;
 mod write;
 
-use softstep_profile::model::{Function, FunctionKind};
+use softstep_profile::model::{Function, Language};
 
 pub use read::{read, recognises};
 pub use write::{write, write_cpu_and_wall};
@@ -45,7 +45,7 @@ impl<'a> Method<'a> {
         let spelling = function
             .linkage_name
             .as_deref()
-            .filter(|_| function.kind == Some(FunctionKind::Java))?;
+            .filter(|_| function.language == Some(Language::JAVA))?;
         let (path, signature) = spelling.split_at(spelling.rfind('(')?);
         // The name of a hidden class may hold a dot, and that of a method never does.
         let (class, name) = path.rsplit_once('.')?;

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use softstep_profile::file::Stored;
-use softstep_profile::file::event::{Function, FunctionKind, Line, Marker, Place, State};
+use softstep_profile::file::event::{Function, Language, Line, Marker, Place, State, Tier};
 use softstep_profile::model::MAX_STACK_DEPTH;
-use softstep_spool::Tier;
 
 use super::series::{Series, Settings};
 use super::value::{File, Value};
 use super::{MAGIC, chunk, state};
 use crate::Error;
-use crate::import::{Context, Import, Task, named};
+use crate::import::{Context, Import, MAIN_MEASURE, Owner, named};
 
 /// Whether it starts as a Flight Recorder file does.
 pub fn recognises(bytes: &[u8]) -> bool {
@@ -21,13 +20,13 @@ pub fn recognises(bytes: &[u8]) -> bool {
 
 /// What is known of one series after a first pass.
 struct Tally<'a> {
-    events: u64,
     /// The least weight of a sample, if every one has a weight.
     period: Option<u64>,
     settings: &'a Settings,
 }
 
-/// Reads CPU samples, or else wall-clock samples, allocations or lock waits.
+/// Reads each kind of sample as a measure of its own. The main one is CPU samples, or else wall-clock
+/// samples, allocations or lock waits.
 pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
     let (chunks, unread_bytes) = chunk::split(bytes)?;
     let start_ns = chunks.iter().map(|chunk| chunk.start_ns).min().ok_or(Error::Jfr(
@@ -46,18 +45,31 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
     for (event, settings) in events() {
         if let Some(series) = settings.series_of(event)? {
             let period = settings.weight(series, event)?;
-            let tally = tallies.entry(series).or_insert(Tally { events: 0, period, settings });
-            tally.events += 1;
+            let tally = tallies.entry(series).or_insert(Tally { period, settings });
             tally.period = tally.period.zip(period).map(|(least, own)| least.min(own));
         } else if &*event.kind.name == "jdk.CPUTimeSamplesLost" {
             lost = lost.saturating_add(event.number("lostSamples")?.unwrap_or(0));
         }
     }
-    let (series, tally) = tallies.pop_first().ok_or(Error::Jfr(
+    let (main, tally) = tallies.pop_first().ok_or(Error::Jfr(
         "it has no samples, allocations or lock waits; record for longer, with settings=profile",
     ))?;
-    let (mut import, fixed_weight) = tally.settings.begin(series, tally.period, start_ns);
-    explain(&mut import, series, &tally, &tallies);
+    let (measure, fixed_weight) = tally.settings.measure(main, tally.period);
+    let mut import = Import::new(measure, start_ns);
+    let mut measures = BTreeMap::from([(main, (MAIN_MEASURE, fixed_weight))]);
+    for (series, tally) in tallies {
+        let (measure, fixed_weight) = tally.settings.measure(series, tally.period);
+        measures.extend(
+            import.add_measure(measure, series.name()).map(|id| (series, (id, fixed_weight))),
+        );
+    }
+    if main == Series::Execution && tally.settings.is_jdk_s() {
+        import.note(
+            "the JDK samples only threads in Java code, and only a few in each period, so the \
+             process used more CPU time than this"
+                .into(),
+        );
+    }
     if unread_bytes > 0 {
         import.warn(format!(
             "the last {unread_bytes} byte(s) of the file are no whole chunk, and were skipped with \
@@ -71,37 +83,14 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
 
     let mut reader = Reader::new(import, start_ns);
     for (event, settings) in events() {
-        if settings.series_of(event)? == Some(series) {
+        if let Some(series) = settings.series_of(event)?
+            && let Some(&(measure, fixed_weight)) = measures.get(&series)
+        {
             let weight = fixed_weight.or(settings.weight(series, event)?).unwrap_or(0);
-            reader.add(event, series, weight, settings.pid)?;
+            reader.add(event, (series, measure), weight, settings.pid)?;
         }
     }
     Ok(reader.import.finish(end_ns.unwrap_or(start_ns) - start_ns))
-}
-
-fn explain(
-    import: &mut Import,
-    read: Series,
-    tally: &Tally<'_>,
-    others: &BTreeMap<Series, Tally<'_>>,
-) {
-    if read == Series::Execution && tally.settings.is_jdk_s() {
-        import.note(
-            "the JDK samples only threads in Java code, and only a few in each period, so the \
-             process used more CPU time than this"
-                .into(),
-        );
-    }
-    if !others.is_empty() {
-        let others = others.iter().map(|(series, it)| format!("{} {}", it.events, series.words()));
-        import.note(format!(
-            "the file's {} {} were read, and not its {}; async-profiler's `jfrconv -o pprof` \
-             converts any one kind",
-            tally.events,
-            read.words(),
-            Vec::from_iter(others).join(", ")
-        ));
-    }
 }
 
 /// A constant's chunk and key.
@@ -140,7 +129,7 @@ impl Reader {
     fn add(
         &mut self,
         event: Value<'_>,
-        series: Series,
+        (series, measure): (Series, u32),
         weight: u64,
         pid: u32,
     ) -> Result<(), Error> {
@@ -161,7 +150,7 @@ impl Reader {
         };
         let began_ns = event.chunk().unix_time_ns(event.number("startTime")?.unwrap_or(0));
         let time_ns = began_ns.saturating_add(length_ns).saturating_sub(self.start_ns);
-        let context = Context { thread, state, labels: 0 };
+        let context = Context { measure, state, ..Context::running(thread) };
         self.import.sample_at(time_ns, stack, weight.saturating_mul(count), context)
     }
 
@@ -171,13 +160,13 @@ impl Reader {
             return Ok(id);
         }
         let program = if pid == 0 { "" } else { "java" }.into();
-        let mut task = Task { pid, program, ..Task::default() };
+        let mut owner = Owner { pid, program, ..Owner::default() };
         if let Some(thread) = thread {
             let name = thread.text("javaName")?;
-            task.thread_name = if name.is_empty() { thread.text("osName")? } else { name }.into();
-            task.tid = thread.number("osThreadId")?.and_then(|it| it.try_into().ok()).unwrap_or(0);
+            owner.thread_name = if name.is_empty() { thread.text("osName")? } else { name }.into();
+            owner.tid = thread.number("osThreadId")?.and_then(|it| it.try_into().ok()).unwrap_or(0);
         }
-        let id = self.import.thread(task);
+        let id = self.import.thread(owner);
         self.threads.insert((identity, pid), id);
         Ok(id)
     }
@@ -200,7 +189,7 @@ impl Reader {
     fn location(&mut self, frame: Value<'_>) -> Result<u64, Error> {
         let tier = match &*frame.text("type")? {
             "Interpreted" => Tier::Interpreted,
-            "C1 compiled" => Tier::Quick,
+            "C1 compiled" => Tier::Baseline,
             "JIT compiled" => Tier::Optimised,
             "Inlined" => Tier::Inlined,
             _ => Tier::Native,
@@ -216,8 +205,8 @@ impl Reader {
         };
         // A line that is unknown is -1.
         let line = frame.number("lineNumber")?.map_or(0, |line| (line as i32).max(0) as u32);
-        let discriminator = if known.is_java { tier as u32 } else { 0 };
-        Ok(self.import.location_of(Line { function: known.function, line, discriminator }))
+        let tier = known.is_java.then_some(tier);
+        Ok(self.import.location_of(Line { tier, ..Line::new(known.function, line) }))
     }
 
     fn method(&mut self, method: Option<Value<'_>>, tier: Tier) -> Result<KnownMethod, Error> {
@@ -231,10 +220,10 @@ impl Reader {
         let function = match is_java {
             true => Function {
                 linkage_name: Some(format!("{class}.{name}{signature}")),
-                ..named(&format!("{}.{name}", class.replace('/', ".")), FunctionKind::Java)
+                ..named(&format!("{}.{name}", class.replace('/', ".")), Language::JAVA)
             },
-            false if tier == Tier::Native => named(&name, FunctionKind::Native),
-            false => named(&name, FunctionKind::Jit),
+            false if tier == Tier::Native => named(&name, Language::NATIVE),
+            false => named(&name, Language::JIT),
         };
         Ok(KnownMethod { function: self.import.function(function), is_java })
     }

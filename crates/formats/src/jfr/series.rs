@@ -1,4 +1,4 @@
-//! What a file's events measure. A recording holds many kinds of event, and a profile one measure.
+//! What a file's events measure.
 
 use softstep_abi::async_profiler::{DEFAULT_CPU_NS, DEFAULT_WALL_NS};
 use softstep_profile::file::event::{Measure, Mode, Unit};
@@ -6,9 +6,8 @@ use softstep_profile::file::event::{Measure, Mode, Unit};
 use super::state;
 use super::value::{File, Value};
 use crate::Error;
-use crate::import::Import;
 
-/// Events whose weights can be added up. The first that a file has is the one that is read.
+/// Events whose weights can be added up. The first that a file has is its main measure.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Series {
     CpuTime,
@@ -140,57 +139,43 @@ impl Settings {
         }
     }
 
-    /// An empty recording, and the weight of every sample if the file does not give it.
-    pub fn begin(
-        &self,
-        series: Series,
-        period: Option<u64>,
-        unix_time_ns: u64,
-    ) -> (Import, Option<u64>) {
-        let measuring =
-            |name: &str, unit| Import::measuring(Measure { name: name.into(), unit }, unix_time_ns);
-        let Some(period) = period else {
-            return match series {
-                Series::Counter => {
-                    (measuring(&format!("samples of {}", self.event), Unit::Count), Some(1))
-                }
-                _ => (
-                    Import::measuring(Measure::samples(), unix_time_ns),
-                    Some(Unit::Samples.weight()),
-                ),
-            };
-        };
-        let import = match series {
-            Series::CpuTime | Series::Execution | Series::Datadog => {
-                Import::new(Mode::Cpu, period, unix_time_ns)
+    /// What a series measures, and the weight of every sample if the file does not give it.
+    pub fn measure(&self, series: Series, period: Option<u64>) -> (Measure, Option<u64>) {
+        let measure = match (series, period) {
+            (Series::Counter, None) => {
+                return (Measure::new(format!("samples of {}", self.event), Unit::Count), Some(1));
             }
-            Series::Wall => Import::new(Mode::Wall, period, unix_time_ns),
-            Series::Counter => measuring(&self.event, Unit::Count),
-            Series::NativeMethod => measuring("time in native methods", Unit::Nanoseconds),
-            Series::AllocationSamples | Series::TlabAllocations => {
-                measuring("allocations", Unit::Bytes)
+            (_, None) => return (Measure::samples(), Some(Unit::Samples.scale())),
+            (Series::CpuTime | Series::Execution | Series::Datadog, Some(period_ns)) => {
+                Measure::time(Mode::Cpu, period_ns)
             }
-            Series::Malloc => measuring("native allocations", Unit::Bytes),
-            Series::Locks => measuring("delay", Unit::Nanoseconds),
+            (Series::Wall, Some(period_ns)) => Measure::time(Mode::Wall, period_ns),
+            (Series::Counter, _) => Measure::new(&self.event, Unit::Count),
+            (Series::NativeMethod, _) => Measure::new("time in native methods", Unit::Nanoseconds),
+            (Series::AllocationSamples | Series::TlabAllocations, _) => {
+                Measure::new("allocations", Unit::Bytes)
+            }
+            (Series::Malloc, _) => Measure::new("native allocations", Unit::Bytes),
+            (Series::Locks, _) => Measure::new("delay", Unit::Nanoseconds),
         };
-        (import, None)
+        (measure, None)
     }
 }
 
 impl Series {
-    /// What its events are called in a sentence.
-    pub fn words(self) -> &'static str {
+    /// The name of its measure, where an earlier series has the usual one.
+    pub fn name(self) -> &'static str {
         match self {
-            Self::CpuTime => "CPU-time samples",
-            Self::Execution => "execution samples",
-            Self::Wall => "wall-clock samples",
-            Self::Counter => "counter samples",
-            Self::Datadog => "samples of Datadog's profiler",
-            Self::NativeMethod => "samples in native methods",
+            Self::CpuTime => "cpu",
+            Self::Execution => "execution",
+            Self::Wall => "wall",
+            Self::Counter => "counter",
+            Self::Datadog => "datadog",
+            Self::NativeMethod => "native methods",
             Self::AllocationSamples => "allocation samples",
             Self::TlabAllocations => "TLAB allocations",
-            Self::Malloc => "native allocations",
-            Self::Locks => "lock waits",
+            Self::Malloc => "malloc",
+            Self::Locks => "locks",
         }
     }
 }

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_profile::Profile;
-use softstep_profile::model::{FunctionKind, Line, Mode, Place, StackId, State};
-use softstep_spool::Tier;
+use softstep_profile::model::{Language, Line, Mode, Place, StackId, State, Tier};
+use softstep_profile::names::FunctionNames;
 
 use super::schema::{self, Bytes, Type};
 use super::{CHECKPOINT_EVENT, HEADER_BYTES, MAGIC, Method, NO_SIGNATURE, state};
@@ -22,6 +22,8 @@ const STATES: [&str; 3] = [state::ON_CPU, state::RUNNABLE, state::SLEEPING];
 /// In the order that async-profiler's readers assume.
 const FRAME_TYPES: [&str; 7] =
     ["Interpreted", "JIT compiled", "Inlined", "Native", "C++", "Kernel", "C1 compiled"];
+
+type Code<'a> = (&'a Profile, &'a FunctionNames);
 
 /// The values of one type that events refer to by key.
 struct Pool<K> {
@@ -86,16 +88,16 @@ impl<'a> Pools<'a> {
         self.methods.key(method, |out| out.numbers(&[class, name, signature, 0, 0]))
     }
 
-    fn frame(&mut self, profile: &'a Profile, place: Place, line: &Line) -> [u64; 4] {
+    fn frame(&mut self, (profile, names): Code<'a>, place: Place, line: &Line) -> [u64; 4] {
         let function = &profile.functions[line.function];
         let java = Method::of(function);
-        let kind = match (function.kind, Tier::from_index(line.discriminator as u8)) {
-            (Some(FunctionKind::Java), Some(Tier::Interpreted))
-            | (Some(FunctionKind::Python | FunctionKind::Ruby), _) => "Interpreted",
-            (Some(FunctionKind::Java), Some(Tier::Inlined)) => "Inlined",
-            (Some(FunctionKind::Java), Some(Tier::Quick)) => "C1 compiled",
+        let kind = match (function.language, line.tier) {
+            (_, Some(Tier::Interpreted)) => "Interpreted",
+            (_, Some(Tier::Inlined)) => "Inlined",
+            (_, Some(Tier::Baseline)) => "C1 compiled",
             // Java's native methods too, since `jfrconv` leaves out the class of a native frame.
-            (Some(FunctionKind::Java | FunctionKind::Jit), _) => "JIT compiled",
+            (_, Some(_)) | (Some(Language::JAVA | Language::JIT), _) => "JIT compiled",
+            _ if function.is_runtime() => "Interpreted",
             _ if function.name.contains("::") => "C++",
             _ => "Native",
         };
@@ -103,19 +105,19 @@ impl<'a> Pools<'a> {
             (Place::Native { module, .. }, "C++" | "Native") => profile.modules[module].name(),
             _ => "",
         };
-        let method =
-            java.unwrap_or(Method { class, name: &function.name, signature: NO_SIGNATURE });
+        let name = names.text_of(line.function);
+        let method = java.unwrap_or(Method { class, name, signature: NO_SIGNATURE });
         [self.method(method), line.line.into(), 0, fixed_key(&FRAME_TYPES, kind)]
     }
 
-    fn stack(&mut self, profile: &'a Profile, stack: StackId) -> u64 {
+    fn stack(&mut self, code @ (profile, _): Code<'a>, stack: StackId) -> u64 {
         if let Some(&key) = self.stacks.keys.get(&stack) {
             return key;
         }
         let locations = profile.locations_of(stack).map(|location| &profile.locations[location]);
         let lines =
             locations.flat_map(|location| location.lines.iter().map(|line| (location.place, line)));
-        let frames = Vec::from_iter(lines.map(|(place, line)| self.frame(profile, place, line)));
+        let frames = Vec::from_iter(lines.map(|(place, line)| self.frame(code, place, line)));
         self.stacks
             .key(stack, |out| out.numbers(&[0, frames.len() as u64]).numbers(frames.as_flattened()))
     }
@@ -134,8 +136,8 @@ fn fixed_pool(kind: Type, names: &[&str]) -> Vec<u8> {
 
 /// What the samples measure, in async-profiler's words. Pyroscope needs this before the samples.
 fn settings(profile: &Profile, event: Mode) -> Bytes {
-    let period_ns = profile.period_ns().to_string();
-    let wall = (profile.mode() == Mode::Wall).then_some(("wall", &*period_ns));
+    let period_ns = profile.measure.period.to_string();
+    let wall = (profile.is_wall()).then_some(("wall", &*period_ns));
     let mut events = Bytes::default();
     for (name, value) in [("event", event.word()), ("interval", &period_ns)].into_iter().chain(wall)
     {
@@ -159,28 +161,25 @@ pub fn write_cpu_and_wall(profile: &Profile, out: &mut dyn Write) -> io::Result<
 
 /// Adds an event of this type for each period of this kind of time.
 fn add_samples<'a>(
-    profile: &'a Profile,
+    code @ (profile, _): Code<'a>,
     (mode, kind): (Mode, Type),
     pools: &mut Pools<'a>,
     events: &mut Bytes,
 ) {
-    let period_ns = profile.period_ns();
+    let period_ns = profile.measure.period;
     let mut counter = PeriodCounter::new(period_ns);
     // Like samples are neighbours, so rounding keeps each thread's stacks within one event.
-    let mut samples = Vec::from_iter(&profile.samples);
-    samples.sort_by_key(|sample| (sample.thread, sample.stack));
-    for sample in samples {
-        let state = match (mode, sample.state) {
-            (Mode::Cpu, State::Running) => state::ON_CPU,
-            (Mode::Cpu, _) if profile.mode() == Mode::Cpu => state::ON_CPU,
-            (Mode::Cpu, _) => continue,
+    for sample in profile.samples_sorted_by(|sample| (sample.thread, sample.stack)) {
+        let state = match (mode, profile.states[sample.state]) {
             (Mode::Wall, State::Running | State::Queued) => state::RUNNABLE,
-            (Mode::Wall, State::Blocked(_) | State::InterpreterLock) => state::SLEEPING,
+            (Mode::Wall, _) => state::SLEEPING,
+            _ if sample.is_running() || !profile.is_wall() => state::ON_CPU,
+            _ => continue,
         };
-        let count @ 1.. = counter.count(sample.weight_ns) else { continue };
+        let count @ 1.. = counter.count(sample.value) else { continue };
         let thread = &profile.threads[sample.thread];
         let thread = pools.thread(thread.tid.into(), thread.name_at(u64::MAX));
-        let (stack, state) = (pools.stack(profile, sample.stack), fixed_key(&STATES, state));
+        let (stack, state) = (pools.stack(code, sample.stack), fixed_key(&STATES, state));
         // The number of samples that a wall-clock event stands for.
         let batch: &[u64] = if kind == Type::WallSample { &[1] } else { &[] };
         for earlier in (0..count).rev() {
@@ -193,14 +192,15 @@ fn add_samples<'a>(
 
 /// The first series is the file's `event`.
 fn write_series(profile: &Profile, series: &[(Mode, Type)], out: &mut dyn Write) -> io::Result<()> {
-    if profile.sampled_ns() / profile.period_ns() > MAX_EVENTS {
+    if profile.total() / profile.measure.period > MAX_EVENTS {
         let why = format!(
             "JFR would need over {MAX_EVENTS} events; narrow the profile with --state, --thread or --from"
         );
         return Err(io::Error::other(why));
     }
+    let names = FunctionNames::of(profile);
     let (mut pools, mut events) = (Pools::default(), settings(profile, series[0].0));
-    series.iter().for_each(|&one| add_samples(profile, one, &mut pools, &mut events));
+    series.iter().for_each(|&one| add_samples((profile, &names), one, &mut pools, &mut events));
 
     let Pools { symbols, packages, classes, methods, stacks, threads, .. } = pools;
     let mut pools =

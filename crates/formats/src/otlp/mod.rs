@@ -8,10 +8,9 @@ use std::hash::Hash;
 use prost::Message;
 use rustc_hash::FxHashMap;
 use softstep_profile::Profile;
-use softstep_profile::model::{Interner, LocationId, Mode, ModuleId, Place};
+use softstep_profile::model::{Interner, LocationId, ModuleId, Place};
 
 use crate::Part;
-use crate::index::Index;
 use crate::periods::PeriodCounter;
 
 /// Encodes an `ExportProfilesServiceRequest`. The resource's attributes say who sent it.
@@ -31,16 +30,15 @@ pub fn request(part: &Part<'_>, resource: &[(String, String)], id: [u8; 16]) -> 
             let labels = part.labels(sample, "process.executable.name");
             labels.iter().map(|(key, value)| tables.attribute(key, value)).collect()
         });
-        *sums.entry((tables.stacks.index(stack), attributes.clone())).or_default() +=
-            sample.weight_ns;
+        *sums.entry((tables.stacks.index(stack), attributes.clone())).or_default() += sample.value;
     }
 
     // Pyroscope files a profile as `process_cpu` only if it counts samples.
     let time = tables.value_type(profile.mode().word(), "nanoseconds");
-    let period_ns = profile.period_ns().max(1);
-    let (sample_type, unit_ns) = match profile.mode() {
-        Mode::Cpu => (tables.value_type("samples", "count"), period_ns),
-        Mode::Wall => (time, 1),
+    let period_ns = profile.measure.period.max(1);
+    let (sample_type, unit_ns) = match profile.is_wall() {
+        false => (tables.value_type("samples", "count"), period_ns),
+        true => (time, 1),
     };
     let mut counter = PeriodCounter::new(unit_ns);
     let samples = sums.into_iter().filter_map(|((stack, attributes), ns)| {
@@ -74,7 +72,7 @@ fn any(text: &str) -> Option<proto::AnyValue> {
 }
 
 /// A table of the dictionary: no item twice, and the zero value first.
-struct Table<T>(Interner<Index, T>);
+struct Table<T>(Interner<u32, T>);
 
 impl<T: Clone + Default + Eq + Hash> Default for Table<T> {
     fn default() -> Self {
@@ -86,7 +84,7 @@ impl<T: Clone + Default + Eq + Hash> Default for Table<T> {
 
 impl<T: Clone + Eq + Hash> Table<T> {
     fn index(&mut self, item: T) -> i32 {
-        self.0.intern(item).0.cast_signed()
+        self.0.intern(item).cast_signed()
     }
 
     fn items(&self) -> Vec<T> {
@@ -139,7 +137,7 @@ impl Tables {
             let function = proto::Function {
                 name: self.text(&function.name),
                 system_name: self.text(function.linkage_name.as_deref().unwrap_or("")),
-                filename: self.text(function.file.as_deref().unwrap_or("")),
+                filename: self.text(profile.path_of(line.file).unwrap_or("")),
                 start_line: function.first_line.into(),
             };
             proto::Line { function: self.functions.index(function), line: line.line.into() }

@@ -2,8 +2,6 @@
 
 use softstep_profile::file::event::{Measure, Mode, Unit};
 
-use crate::import::Import;
-
 /// An event as perf prints it, such as `cycles:ppp`. It is empty if `-F` left it out.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct PerfEvent<'a>(pub &'a str);
@@ -57,25 +55,18 @@ impl<'a> PerfEvent<'a> {
         }
     }
 
-    /// An empty recording, and the weight of each sample if that is not its period.
-    pub fn begin(self, period: Option<u64>) -> (Import, Option<u64>) {
+    /// What it measures, and the value of each sample if that is not its period.
+    pub fn measure(self, period: Option<u64>) -> (Measure, Option<u64>) {
         let name = self.name();
-        let (measure, weight) = match period {
-            Some(period_ns) if self.is_clock() => {
-                return (Import::new(Mode::Cpu, period_ns, 0), None);
-            }
-            Some(_) if name == "offcpu-time" => {
-                (Measure { name: name.into(), unit: Unit::Nanoseconds }, None)
-            }
-            Some(_) if name.is_empty() => {
-                (Measure { name: "events".into(), unit: Unit::Count }, None)
-            }
-            Some(_) => (Measure { name: name.into(), unit: Unit::Count }, None),
+        match period {
+            Some(period_ns) if self.is_clock() => (Measure::time(Mode::Cpu, period_ns), None),
+            Some(_) if name == "offcpu-time" => (Measure::new(name, Unit::Nanoseconds), None),
+            Some(_) if name.is_empty() => (Measure::new("events", Unit::Count), None),
+            Some(_) => (Measure::new(name, Unit::Count), None),
             None if name.is_empty() || self.is_clock() || self.is_cycles() => {
-                (Measure::samples(), Some(Unit::Samples.weight()))
+                (Measure::samples(), Some(Unit::Samples.scale()))
             }
-            None => (Measure { name: format!("samples of {name}"), unit: Unit::Count }, Some(1)),
-        };
-        (Import::measuring(measure, 0), weight)
+            None => (Measure::new(format!("samples of {name}"), Unit::Count), Some(1)),
+        }
     }
 }

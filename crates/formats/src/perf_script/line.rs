@@ -72,7 +72,7 @@ impl Word<'_> {
         number.is_some_and(|number| is_decimal(number.trim_start_matches('-')))
     }
 
-    /// The process and the thread. perf writes -1 for a task that has ended.
+    /// The process and the thread. perf writes -1 for a owner that has ended.
     fn ids(self) -> Option<(Option<u32>, u32)> {
         let id = |text: &str| if text == "-1" { Some(0) } else { text.parse().ok() };
         match self.text.split_once('/') {
@@ -169,8 +169,8 @@ impl<'a> Header<'a> {
         {
             words = rest;
         }
-        if let [.., task, misc] = words
-            && task.is_task_or_cpu()
+        if let [.., owner, misc] = words
+            && owner.is_task_or_cpu()
             && misc.text.chars().all(|letter| "KUHGgMESp".contains(letter))
         {
             words = &words[..words.len() - 1];

@@ -6,22 +6,18 @@ mod samples;
 
 use rustc_hash::FxHashMap;
 use softstep_profile::file::Stored;
-use softstep_profile::file::event::{Function, FunctionKind, Line, Place};
+use softstep_profile::file::event::{Language, Line, Place};
 
 use self::event::PerfEvent;
 use self::line::{Frame, Header, Source};
 pub use self::samples::recognises;
 use self::samples::{FrameText, Remainder};
 use crate::Error;
-use crate::import::{Context, Import, Task, UNKNOWN, named};
-
-/// How many of the events that were left out a warning names.
-const EXAMPLES: usize = 3;
+use crate::import::{Context, Import, MAIN_MEASURE, Owner, UNKNOWN, named};
 
 /// What is known of one event after a first pass.
 struct Tally {
     order: usize,
-    samples: u64,
     /// Its first period, if every sample has one.
     period: Option<u64>,
 }
@@ -42,9 +38,8 @@ fn event_of<'a>(header: &Header<'a>) -> PerfEvent<'a> {
 
 impl<'a> Survey<'a> {
     fn add(&mut self, header: &Header<'a>) {
-        let first = Tally { order: self.events.len(), samples: 0, period: header.period };
+        let first = Tally { order: self.events.len(), period: header.period };
         let tally = self.events.entry(event_of(header)).or_insert(first);
-        tally.samples += 1;
         tally.period = header.period.and(tally.period);
         self.lacks_ids |= header.tid.is_none();
         self.first_ns = self.first_ns.into_iter().chain(header.time_ns).min();
@@ -58,7 +53,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Unless `-F +pid` asks for it, perf does not say which process a thread is of.
-    fn task(&mut self, header: &Header<'a>) -> Task {
+    fn owner(&mut self, header: &Header<'a>) -> Owner {
         let name = if self.lacks_ids { header.command_with_id } else { header.command };
         let tid = header.tid.filter(|_| !self.lacks_ids).unwrap_or(0);
         let program = header.pid.and_then(|pid| self.programs.get_mut(&pid)).map(|(program, _)| {
@@ -69,11 +64,12 @@ impl<'a> Survey<'a> {
             *program
         });
         let (program, thread_name) = (program.unwrap_or(name).into(), name.into());
-        Task { pid: header.pid.unwrap_or(0), program, tid, thread_name }
+        Owner { pid: header.pid.unwrap_or(0), program, tid, thread_name }
     }
 }
 
-/// Reads the samples of one event: a clock if there is one, or else cycles, or else the first.
+/// Reads each event as a measure of its own. The main one is a clock if there is one, or else
+/// cycles, or else the first.
 pub fn read(text: &str) -> Result<Stored, Error> {
     let mut survey = Survey::default();
     let remainder = samples::for_each(text, |sample| {
@@ -82,47 +78,43 @@ pub fn read(text: &str) -> Result<Stored, Error> {
     })?;
     let mut events = Vec::from_iter(survey.events.drain());
     events.sort_by_key(|(event, tally)| (event.rank(), tally.order));
-    let Some(((event, tally), others)) = events.split_first() else {
+    let Some((main, others)) = events.split_first() else {
         return Err(Error::PerfScript("it has no samples; record for longer".into()));
     };
-    let period = tally.period.or_else(|| event.stated_period(text)).filter(|&period| period > 0);
-    let (mut import, fixed_weight) = event.begin(period);
-    warn(&mut import, *event, others, &remainder);
-
+    let describe = |(event, tally): &(PerfEvent<'_>, Tally)| {
+        let period =
+            tally.period.or_else(|| event.stated_period(text)).filter(|&period| period > 0);
+        (event.measure(period), period)
+    };
+    let ((measure, fixed_value), period) = describe(main);
     // A sample's time is its end, so the recording begins before the first.
-    let lead_ns = period.filter(|_| import.recording.measure().is_none()).unwrap_or(1);
+    let lead_ns = period.filter(|_| measure.is_time()).unwrap_or(1);
+    let mut import = Import::new(measure, 0);
+    let mut measures = FxHashMap::from_iter([(main.0, (MAIN_MEASURE, period, fixed_value))]);
+    for other in others {
+        let ((measure, fixed_value), period) = describe(other);
+        let Some(id) = import.add_measure(measure, other.0.0) else { break };
+        measures.insert(other.0, (id, period, fixed_value));
+    }
+    warn(&mut import, &remainder);
+
     let mut stacks = Stacks { unknown: import.unknown_stack(), locations: FxHashMap::default() };
     samples::for_each(text, |sample| {
         let header = &sample.header;
-        if event_of(header) != *event {
+        let Some(&(measure, period, fixed_value)) = measures.get(&event_of(header)) else {
             return Ok(());
-        }
-        let context = Context::running(import.thread(survey.task(header)));
+        };
+        let context = Context { measure, ..Context::running(import.thread(survey.owner(header))) };
         let stack = stacks.add(&sample.frames, &mut import)?;
-        let weight = fixed_weight.or(header.period).or(period).unwrap_or(0);
+        let value = fixed_value.or(header.period).or(period).unwrap_or(0);
         let since_first_ns = header.time_ns.zip(survey.first_ns).map(|(now, first)| now - first);
         let time_ns = since_first_ns.map_or(0, |ns| ns.saturating_add(lead_ns));
-        import.sample_at(time_ns, stack, weight, context)
+        import.sample_at(time_ns, stack, value, context)
     })?;
     Ok(import.finish(0))
 }
 
-fn warn(
-    import: &mut Import,
-    read: PerfEvent<'_>,
-    others: &[(PerfEvent<'_>, Tally)],
-    rest: &Remainder,
-) {
-    if !others.is_empty() {
-        let names = Vec::from_iter(others.iter().take(EXAMPLES).map(|(event, _)| event.0));
-        import.warn(format!(
-            "only the event {:.80} was read, and {} samples of others ({:.240}) were left out; \
-             `perf script --per-event-dump` writes a file for each",
-            read.0,
-            others.iter().map(|(_, tally)| tally.samples).sum::<u64>(),
-            names.join(", ")
-        ));
-    }
+fn warn(import: &mut Import, rest: &Remainder) {
     if let Some(first) = rest.strange_lines.first() {
         import.warn(format!(
             "{} line(s) are neither samples nor frames and were skipped; the first is line {first}",
@@ -167,7 +159,7 @@ fn location(texts: &[FrameText<'_>], import: &mut Import) -> u64 {
     let is_generated = module.is_some_and(|name| {
         name.starts_with("perf-") && name.ends_with(".map") || name.starts_with("jitted-")
     });
-    let kind = if is_generated { FunctionKind::Jit } else { FunctionKind::Native };
+    let language = if is_generated { Language::JIT } else { Language::NATIVE };
     // The address may be one in the file or one in memory, so it is no name for a function.
     let nameless = match module {
         _ if is_generated => "[generated code]".into(),
@@ -176,13 +168,14 @@ fn location(texts: &[FrameText<'_>], import: &mut Import) -> u64 {
     };
     let lines = frames.iter().zip(texts).map(|(frame, (_, source))| {
         let source = source.and_then(Source::parse).unwrap_or_default();
-        let function = named(frame.symbol.unwrap_or(&nameless), kind);
-        let function = import.function(Function { file: source.file.map(Into::into), ..function });
-        Line { function, line: source.line, discriminator: 0 }
+        let function = import.function(named(frame.symbol.unwrap_or(&nameless), language));
+        Line { file: source.file.map(Into::into), ..Line::new(function, source.line) }
     });
     let lines = lines.collect();
     let place = match path.filter(|_| !is_generated) {
-        Some(path) => Place::Native { module: import.module(path), address: frames[0].address },
+        Some(path) => {
+            Place::Native { module: import.module(path, &[]), address: frames[0].address }
+        }
         None => Place::Symbolic,
     };
     import.location_at(place, lines)

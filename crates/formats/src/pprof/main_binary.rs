@@ -15,13 +15,13 @@ pub enum MainBinary<'a> {
 pub fn find<'a>(profile: &'a Profile, samples: &[Sample]) -> Option<MainBinary<'a>> {
     let programs = profile.threads.map(|thread| profile.images[thread.image].program());
     let program_of = |sample: &Sample| programs[sample.thread];
-    let program = heaviest(samples.iter().map(|it| (program_of(it), it.weight_ns)))?;
+    let program = heaviest(samples.iter().map(|it| (program_of(it), it.value)))?;
     let own = || samples.iter().filter(|&it| program_of(it) == program);
     let command = &profile.image_of(own().next()?).command;
 
     // The name in a command may be a link's or a title, so the stacks are asked first.
     let executables = outermost_executables(profile);
-    let on_stacks = own().filter_map(|it| Some((executables[it.stack]?, it.weight_ns)));
+    let on_stacks = own().filter_map(|it| Some((executables[it.stack]?, it.value)));
     let is_named = |id: ModuleId| profile.modules[id].name() == program;
     let mut modules = profile.modules.iter().map(|(id, _)| id);
     let module = heaviest(on_stacks.clone().filter(|&(id, _)| is_named(id)))

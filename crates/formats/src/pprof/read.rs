@@ -4,16 +4,16 @@ use std::cell::Cell;
 
 use prost::Message;
 use prost::bytes::Bytes;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use softstep_profile::file::Stored;
 use softstep_profile::file::event::{
-    Event, Function, FunctionKind, Line, Measure, Mode, Module, Place, State, Unit,
+    Event, Function, Language, Line, Measure, Mode, Place, State, Unit,
 };
 use softstep_profile::model::DEFAULT_PERIOD_NS;
 
 use super::{SIGNATURE, key, proto};
 use crate::Error;
-use crate::import::{Context, Import, Task, UNKNOWN};
+use crate::import::{Context, Import, MAIN_MEASURE, Owner, UNKNOWN, named};
 use crate::language;
 
 /// Strings are shared in pprof and copied here. The copies may total this many times the file.
@@ -28,9 +28,9 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
     }
     let source = Source { message, text_allowance: Cell::new(MAX_TEXT_RATIO * bytes.len()) };
     let message = &source.message;
-    let (column, mut import) = source.begin()?;
+    let (columns, mut import) = source.begin()?;
     let locations = source.add_code(&mut import)?;
-    source.add_samples(&column, &locations, &mut import)?;
+    source.add_samples(&columns, &locations, &mut import)?;
     Ok(import.finish(unsigned(message.duration_nanos)))
 }
 
@@ -39,10 +39,12 @@ struct Source {
     text_allowance: Cell<usize>,
 }
 
-/// Which of a sample's values is used, and the weight of one in it.
+/// One of each sample's values.
 struct Column {
     index: usize,
-    weight: u64,
+    measure: u32,
+    /// What 1 in it comes to, in the unit of the measure.
+    scale: u64,
 }
 
 fn unsigned(value: i64) -> u64 {
@@ -74,29 +76,47 @@ impl Source {
         Ok(Some(self.text(index)?).filter(|text| !text.is_empty()))
     }
 
-    /// Takes the value that pprof would show. If that counts samples, their time is better.
-    fn begin(&self) -> Result<(Column, Import), Error> {
+    /// Each type of value becomes a measure. The main one is that which pprof would show; but if
+    /// that counts samples and another gives their time, the time takes its place.
+    fn begin(&self) -> Result<(Vec<Column>, Import), Error> {
         let types = &self.message.sample_types;
         let default = self.message.default_sample_type;
         let shown = (types.iter().position(|t| default != 0 && t.kind == default))
             .unwrap_or(types.len() - 1);
-        let period_type = self.message.period_type.clone().unwrap_or_default();
-        let period_ns = nanoseconds_in(&self.text(period_type.unit)?)
-            .map(|unit_ns| unit_ns.saturating_mul(unsigned(self.message.period)))
-            .filter(|&ns| ns > 0);
-
-        let is_samples = |kind: &str| matches!(kind, "samples" | "sample" | "cpu" | "wall");
-        let mut index = shown;
-        if is_samples(&self.text(types[shown].kind)?) {
-            for column in [shown].into_iter().chain((0..types.len()).rev()) {
-                if nanoseconds_in(&self.text(types[column].unit)?).is_some() {
-                    index = column;
+        let is_time =
+            |index: usize| Ok::<_, Error>(nanoseconds_in(&self.text(types[index].unit)?).is_some());
+        let mut main = shown;
+        if is_of_samples(&self.text(types[shown].kind)?) {
+            for index in [shown].into_iter().chain((0..types.len()).rev()) {
+                if is_time(index)? {
+                    main = index;
                     break;
                 }
             }
         }
-        let (kind, unit) = (self.text(types[index].kind)?, self.text(types[index].unit)?);
-        let unit_ns = nanoseconds_in(&unit).or(period_ns.filter(|_| is_samples(&kind)));
+        let (measure, scale) = self.measure(&types[main])?;
+        let mut import = Import::new(measure, unsigned(self.message.time_nanos));
+        let mut columns = vec![Column { index: main, measure: MAIN_MEASURE, scale }];
+        for index in (0..types.len()).filter(|&index| index != main) {
+            let kind = self.text(types[index].kind)?;
+            if is_time(main)? && is_of_samples(&kind) && !is_time(index)? {
+                continue;
+            }
+            let (measure, scale) = self.measure(&types[index])?;
+            let Some(measure) = import.add_measure(measure, &kind) else { break };
+            columns.push(Column { index, measure, scale });
+        }
+        Ok((columns, import))
+    }
+
+    /// What a type of value measures, and its [`Column::scale`].
+    fn measure(&self, value_type: &proto::ValueType) -> Result<(Measure, u64), Error> {
+        let period_type = self.message.period_type.clone().unwrap_or_default();
+        let period_ns = nanoseconds_in(&self.text(period_type.unit)?)
+            .map(|unit_ns| unit_ns.saturating_mul(unsigned(self.message.period)))
+            .filter(|&ns| ns > 0);
+        let (kind, unit) = (self.text(value_type.kind)?, self.text(value_type.unit)?);
+        let unit_ns = nanoseconds_in(&unit).or(period_ns.filter(|_| is_of_samples(&kind)));
         let subject = match kind.as_str() {
             "samples" | "sample" | "time" => self.text(period_type.kind)?,
             kind => kind.into(),
@@ -106,92 +126,82 @@ impl Source {
             true => Some(Mode::Cpu),
             false => subject.contains("wall").then_some(Mode::Wall),
         };
-        let began_ns = unsigned(self.message.time_nanos);
         let measure = match (unit_ns, mode, unit.to_lowercase().as_str()) {
-            (Some(weight), Some(mode), _) => {
-                let import = Import::new(mode, period_ns.unwrap_or(DEFAULT_PERIOD_NS), began_ns);
-                return Ok((Column { index, weight }, import));
+            (Some(_), Some(mode), _) => Measure::time(mode, period_ns.unwrap_or(DEFAULT_PERIOD_NS)),
+            (Some(_), None, _) if is_of_samples(&kind) => {
+                Measure::new(Measure::TIME, Unit::Nanoseconds)
             }
-            (Some(_), None, _) if is_samples(&kind) => {
-                Measure { name: "time".into(), unit: Unit::Nanoseconds }
-            }
-            (Some(_), None, _) => Measure { name: kind, unit: Unit::Nanoseconds },
-            (None, _, "bytes" | "byte") => Measure { name: kind, unit: Unit::Bytes },
-            (None, _, "count" | "samples" | "") if is_samples(&kind) => Measure::samples(),
-            (None, _, "count" | "") => Measure { name: kind, unit: Unit::Count },
-            (None, ..) => Measure { name: format!("{unit} of {kind}"), unit: Unit::Count },
+            (Some(_), None, _) => Measure::new(kind, Unit::Nanoseconds),
+            (None, _, "bytes" | "byte") => Measure::new(kind, Unit::Bytes),
+            (None, _, "count" | "samples" | "") if is_of_samples(&kind) => Measure::samples(),
+            (None, _, "count" | "") => Measure::new(kind, Unit::Count),
+            (None, ..) => Measure::new(format!("{unit} of {kind}"), Unit::Count),
         };
-        let weight = unit_ns.unwrap_or(measure.unit.weight());
-        Ok((Column { index, weight }, Import::measuring(measure, began_ns)))
+        let scale = unit_ns.unwrap_or(measure.unit.scale());
+        Ok((measure, scale))
     }
 
-    /// Defines modules, functions and locations under pprof's own ids, and returns the locations'.
-    fn add_code(&self, import: &mut Import) -> Result<FxHashSet<u64>, Error> {
-        let events = &mut import.recording.events;
+    /// Defines modules, functions and locations. Returns the import's id for each of pprof's
+    /// locations.
+    fn add_code(&self, import: &mut Import) -> Result<FxHashMap<u64, u64>, Error> {
         let mut mappings = FxHashMap::default();
         for mapping in &self.message.mappings {
-            let path = self.optional_text(mapping.filename)?;
-            events.push(Event::Module(Module {
-                id: mapping.id,
-                path: path.unwrap_or_else(|| UNKNOWN.into()),
-                build_id: from_hex(&self.text(mapping.build_id)?).unwrap_or_default(),
-                seen_ns: 0,
-                advice: None,
-            }));
-            mappings.insert(mapping.id, mapping);
+            let path = self.optional_text(mapping.filename)?.unwrap_or_else(|| UNKNOWN.into());
+            let build_id = from_hex(&self.text(mapping.build_id)?).unwrap_or_default();
+            mappings.insert(mapping.id, (mapping, import.module(&path, &build_id)));
         }
 
         // pprof reserves id 0, so it is free to stand for a frame or a stack that is absent.
         let absent = proto::Function::default();
-        let mut functions = FxHashSet::default();
+        let mut functions = FxHashMap::default();
         for function in self.message.functions.iter().chain([&absent]) {
             let linkage_name = self.optional_text(function.system_name)?;
-            let name = self.optional_text(function.name)?.or(linkage_name.clone());
+            let name =
+                self.optional_text(function.name)?.or(linkage_name.clone()).unwrap_or_default();
             let file = self.optional_text(function.filename)?;
-            events.push(Event::Function(Function {
-                id: function.id,
-                linkage_name: linkage_name.filter(|linkage| Some(linkage) != name.as_ref()),
-                name: name.unwrap_or_else(|| UNKNOWN.into()),
+            let language = file.as_deref().map_or(Language::NATIVE, language::of_file);
+            let id = import.function(Function {
+                linkage_name: linkage_name.filter(|linkage| *linkage != name),
                 first_line: function.start_line.try_into().unwrap_or(0),
-                kind: file.as_deref().map_or(FunctionKind::Native, language::of_file),
                 file,
-            }));
-            functions.insert(function.id);
+                ..named(&name, language)
+            });
+            functions.insert(function.id, id);
         }
 
         let absent = proto::Location::default();
-        let mut locations = FxHashSet::default();
+        let mut locations = FxHashMap::default();
         for location in self.message.locations.iter().chain([&absent]) {
-            let id = location.id;
-            if !locations.insert(id) {
-                return Err(Error::Pprof("a location's id is 0 or is used twice"));
-            }
             let place = match mappings.get(&location.mapping_id) {
-                Some(mapping) if id != 0 => Place::Native {
-                    module: mapping.id,
+                Some(&(mapping, module)) if location.id != 0 => Place::Native {
+                    module,
                     address: (location.address.wrapping_sub(mapping.memory_start))
                         .wrapping_add(mapping.file_offset),
                 },
                 _ => Place::Symbolic,
             };
-            let mut lines: Vec<Line> = location.lines.iter().map(to_line).collect();
-            if lines.iter().any(|line| !functions.contains(&line.function)) {
-                return Err(Error::Pprof("it refers to a function that it does not hold"));
-            }
+            let lines = location.lines.iter().map(|line| {
+                Some(Line::new(
+                    *functions.get(&line.function_id)?,
+                    line.line.try_into().unwrap_or(0),
+                ))
+            });
+            let mut lines = (lines.collect::<Option<Vec<_>>>())
+                .ok_or(Error::Pprof("it refers to a function that it does not hold"))?;
             if lines.is_empty() && place == Place::Symbolic {
-                lines.push(to_line(&proto::Line::default()));
+                lines.push(Line::new(functions[&0], 0));
             }
-            events.push(Event::Location { id, place });
-            let location = id;
-            events.push(Event::Name { location, lines });
+            if locations.insert(location.id, import.location_at(place, lines)).is_some() {
+                return Err(Error::Pprof("a location's id is 0 or is used twice"));
+            }
         }
         Ok(locations)
     }
 
     fn add_samples(
         &self,
-        column: &Column,
-        locations: &FxHashSet<u64>,
+        columns: &[Column],
+        locations: &FxHashMap<u64, u64>,
         import: &mut Import,
     ) -> Result<(), Error> {
         let is_ours = (self.message.comments.iter())
@@ -206,15 +216,16 @@ impl Source {
             {
                 return Err(Error::Pprof("a sample is damaged"));
             }
-            let value = u64::try_from(sample.values[column.index])
-                .map_err(|_| Error::Pprof("it has negative values, as a difference of two has"))?;
-
             sample.location_ids.reverse();
             if sample.location_ids.is_empty() {
                 sample.location_ids.push(0);
             }
             if sample.location_ids != last_locations {
-                last_stack = import.stack(&sample.location_ids)?;
+                let own = sample.location_ids.iter().map(|id| locations.get(id).copied());
+                let own = own.collect::<Option<Vec<_>>>();
+                last_stack = import.stack(
+                    &own.ok_or(Error::Pprof("it refers to a location that it does not hold"))?,
+                )?;
                 std::mem::swap(&mut last_locations, &mut sample.location_ids);
             }
             let context = match contexts.get(&sample.labels) {
@@ -226,12 +237,19 @@ impl Source {
                     context
                 }
             };
-            if let Some(stack) = last_stack {
-                import.sample(stack, value.saturating_mul(column.weight), context)?;
+            let Some(stack) = last_stack else { continue };
+            for &Column { index, measure, scale } in columns {
+                const NEGATIVE: Error =
+                    Error::Pprof("it has negative values, as a difference of two has");
+                match u64::try_from(sample.values[index]) {
+                    Ok(value) => import.sample(
+                        stack,
+                        value.saturating_mul(scale),
+                        Context { measure, ..context },
+                    )?,
+                    Err(_) => import.give_up(measure, NEGATIVE)?,
+                }
             }
-        }
-        if !(import.recording.stacks.iter()).all(|stack| locations.contains(&stack.location)) {
-            return Err(Error::Pprof("it refers to a location that it does not hold"));
         }
         Ok(())
     }
@@ -243,7 +261,7 @@ impl Source {
         id: u64,
         import: &mut Import,
     ) -> Result<Context, Error> {
-        let mut task = Task::default();
+        let mut owner = Owner::default();
         let (mut state, mut system_call) = (String::new(), None);
         let mut pairs = Vec::new();
         for label in labels {
@@ -254,10 +272,10 @@ impl Source {
             };
             match name.as_str() {
                 _ if !is_ours => pairs.push((name, value)),
-                key::PID => task.pid = value.parse().unwrap_or(0),
-                key::PROCESS => task.program = value,
-                key::TID => task.tid = value.parse().unwrap_or(0),
-                key::THREAD => task.thread_name = value,
+                key::PID => owner.pid = value.parse().unwrap_or(0),
+                key::PROCESS => owner.program = value,
+                key::TID => owner.tid = value.parse().unwrap_or(0),
+                key::THREAD => owner.thread_name = value,
                 key::STATE => state = value,
                 key::SYSCALL => system_call = Some(value),
                 name => {
@@ -266,16 +284,17 @@ impl Source {
             }
         }
         import.recording.push(Event::Labels { id, pairs });
-        Ok(Context {
-            thread: import.thread(task),
-            state: State::from_words(&state, system_call.as_deref()).unwrap_or(State::Running),
-            labels: id,
-        })
+        let state = match state.as_str() {
+            "" => State::Running,
+            word => State::from_words(word, system_call.as_deref()),
+        };
+        Ok(Context { measure: MAIN_MEASURE, thread: import.thread(owner), state, labels: id })
     }
 }
 
-fn to_line(line: &proto::Line) -> Line {
-    Line { function: line.function_id, line: line.line.try_into().unwrap_or(0), discriminator: 0 }
+/// Whether a value of this kind counts samples or gives their time.
+fn is_of_samples(kind: &str) -> bool {
+    matches!(kind, "samples" | "sample" | "cpu" | "wall")
 }
 
 fn from_hex(text: &str) -> Option<Vec<u8>> {

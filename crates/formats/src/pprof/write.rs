@@ -13,16 +13,14 @@ use softstep_profile::model::{Id, Interner, LocationId, Measure, Place, Sample, 
 use super::main_binary::{self, MainBinary};
 use super::{SIGNATURE, key, proto};
 use crate::Part;
-use crate::index::Index;
 use crate::periods::PeriodCounter;
 
 /// Writes gzipped pprof, with two values for each sample: periods and nanoseconds. Any other
 /// measure is one value, in its own unit.
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let (unix_time_ns, duration_ns) = (profile.unix_time_ns, profile.duration_ns());
-    let whole = Part { profile, samples: &profile.samples, unix_time_ns, duration_ns };
+    let samples = Part::merged_samples(profile);
     let mut gzip = GzEncoder::new(out, Compression::fast());
-    gzip.write_all(&encode(&whole, Reader::Person))?;
+    gzip.write_all(&encode(&Part::whole(profile, &samples), Reader::Person))?;
     gzip.finish().map(drop)
 }
 
@@ -41,16 +39,16 @@ fn encode(part: &Part<'_>, reader: Reader) -> Vec<u8> {
     let profile = part.profile;
     let mut strings = Strings::default();
     strings.index("");
-    let (kind, unit) = match profile.measure() {
-        None => (profile.mode().word(), "nanoseconds"),
-        Some(Measure { name, unit: Unit::Samples }) => (name.as_str(), "count"),
-        Some(Measure { name, unit }) => (name.as_str(), unit.word()),
+    let (kind, unit) = match &profile.measure {
+        time @ Measure { mode: Some(mode), .. } if time.is_time() => (mode.word(), "nanoseconds"),
+        Measure { name, unit: Unit::Samples, .. } => (name.as_str(), "count"),
+        Measure { name, unit, .. } => (name.as_str(), unit.word()),
     };
     let value = proto::ValueType { kind: strings.index(kind), unit: strings.index(unit) };
     let mut message = proto::Profile {
         time_nanos: signed(part.unix_time_ns),
         duration_nanos: signed(part.duration_ns),
-        period: signed(profile.period_ns() / profile.unit().weight()),
+        period: signed(profile.measure.period / profile.unit().scale()),
         period_type: Some(value.clone()),
         ..proto::Profile::default()
     };
@@ -72,7 +70,7 @@ fn encode(part: &Part<'_>, reader: Reader) -> Vec<u8> {
 }
 
 fn counts_periods(profile: &Profile, reader: Reader) -> bool {
-    reader == Reader::Person && profile.measure().is_none()
+    reader == Reader::Person && profile.measure.is_time()
 }
 
 #[derive(Default)]
@@ -101,7 +99,7 @@ fn pprof_id(id: impl Id) -> u64 {
     id.index() as u64 + 1
 }
 
-/// Samples that differ only in their time are summed, since pprof has no times.
+/// Samples with the same stack and labels are summed.
 fn samples(
     part: &Part<'_>,
     reader: Reader,
@@ -110,7 +108,7 @@ fn samples(
 ) -> Vec<Bytes> {
     let profile = part.profile;
     let mut contexts = FxHashMap::default();
-    let mut label_lists = Interner::<Index, Vec<proto::Label>>::default();
+    let mut label_lists = Interner::<u32, Vec<proto::Label>>::default();
     let mut rows = Vec::with_capacity(part.samples.len());
     for sample in part.samples {
         let name = profile.threads[sample.thread].name_index_at(sample.time_ns);
@@ -127,12 +125,12 @@ fn samples(
             };
             label_lists.intern(pairs.iter().map(label).collect())
         });
-        rows.push((sample.stack, list, sample.weight_ns));
+        rows.push((sample.stack, list, sample.value));
     }
     rows.sort_unstable();
 
-    let mut counter = PeriodCounter::new(profile.period_ns());
-    let mut units = PeriodCounter::new(profile.unit().weight());
+    let mut counter = PeriodCounter::new(profile.measure.period);
+    let mut units = PeriodCounter::new(profile.unit().scale());
     let mut message = proto::Sample::default();
     let mut encoded = Vec::new();
     for same_stack in rows.chunk_by(|a, b| a.0 == b.0) {
@@ -142,12 +140,12 @@ fn samples(
             message.location_ids.push(pprof_id(location));
         }
         for same_labels in same_stack.chunk_by(|a, b| a.1 == b.1) {
-            let weight_ns = same_labels.iter().map(|row| row.2).sum();
+            let value = same_labels.iter().map(|row| row.2).sum();
             message.values.clear();
             if counts_periods(profile, reader) {
-                message.values.push(signed(counter.count(weight_ns)));
+                message.values.push(signed(counter.count(value)));
             }
-            message.values.push(signed(units.count(weight_ns)));
+            message.values.push(signed(units.count(value)));
             message.labels.clone_from(&label_lists.table()[same_labels[0].1]);
             encoded.push(message.encode_to_vec().into());
         }
@@ -174,9 +172,10 @@ fn labels(profile: &Profile, sample: &Sample) -> Vec<(String, String)> {
         "" => {}
         name => add(key::THREAD, name),
     }
-    add(key::STATE, sample.state.word());
-    if let Some(call) = sample.state.system_call() {
-        add(key::SYSCALL, &call);
+    let state = &profile.states[sample.state];
+    add(key::STATE, state.word());
+    if let Some(call) = state.system_call() {
+        add(key::SYSCALL, call);
     }
     for (name, value) in &profile.label_sets[sample.labels] {
         if key::needs_prefix(name) {
@@ -194,6 +193,7 @@ fn add_code(
     message: &mut proto::Profile,
     strings: &mut Strings,
 ) {
+    let files = profile.function_files();
     let mut used_functions = profile.functions.map(|_| false);
     for (id, location) in profile.locations.iter().filter(|&(id, _)| used[id]) {
         let (mapping_id, address) = match location.place {
@@ -203,7 +203,9 @@ fn add_code(
         };
         let lines = location.lines.iter().map(|line| {
             used_functions[line.function] = true;
-            proto::Line { function_id: pprof_id(line.function), line: line.line.into() }
+            // A function has one file here, so a line of another file would point at the wrong text.
+            let number = if line.file == files[line.function] { line.line } else { 0 };
+            proto::Line { function_id: pprof_id(line.function), line: number.into() }
         });
         message.locations.push(proto::Location {
             id: pprof_id(id),
@@ -220,7 +222,7 @@ fn add_code(
                 name: strings.index(&function.name),
                 // Were this equal to the name, pprof would take it for mangled and rewrite it.
                 system_name: strings.index(function.linkage_name.as_deref().unwrap_or("")),
-                filename: strings.index(function.file.as_deref().unwrap_or("")),
+                filename: strings.index(profile.path_of(files[id]).unwrap_or("")),
                 start_line: function.first_line.into(),
             });
         }

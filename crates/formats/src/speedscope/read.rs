@@ -1,12 +1,14 @@
 //! speedscope's JSON to stored events.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use softstep_profile::file::Stored;
 use softstep_profile::file::event::{Function, Measure, Unit};
 use softstep_profile::model::MAX_STACK_DEPTH;
 
-use super::Meaning;
-use crate::import::{Context, Import, Task, named};
+use super::meaning::Meaning;
+use crate::import::{Context, Import, MAIN_MEASURE, Owner, named};
 use crate::json::{self, Keys};
 use crate::{Error, language};
 
@@ -46,7 +48,7 @@ struct Profile {
     weights: Vec<f64>,
     #[serde(default)]
     events: Vec<FrameEvent>,
-    softstep: Option<Task>,
+    softstep: Option<Owner>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -87,7 +89,7 @@ impl ValueUnit {
     /// softstep's unit for it, and the weight of one.
     fn scale(self) -> (Unit, f64) {
         match self {
-            Self::None => (Unit::Samples, Unit::Samples.weight() as f64),
+            Self::None => (Unit::Samples, Unit::Samples.scale() as f64),
             Self::Bytes => (Unit::Bytes, 1.0),
             Self::Nanoseconds => (Unit::Nanoseconds, 1.0),
             Self::Microseconds => (Unit::Nanoseconds, 1e3),
@@ -107,37 +109,38 @@ pub fn recognises(keys: &Keys, text: &str) -> bool {
         || !keys.has("meta") && keys.has("shared") && keys.has("profiles")
 }
 
-/// Reads each profile as a thread. If their units differ, the one that speedscope opens decides.
+/// Reads each profile as a thread. If their units differ, each is a measure, and the main one is
+/// that of the profile which speedscope opens.
 pub fn read(text: &str) -> Result<Stored, Error> {
     let file: File =
         serde_json::from_str(text).map_err(|error| Error::Speedscope(json::complaint(&error)))?;
     let active = file.active_profile_index.and_then(|index| file.profiles.get(index));
     let unit = active.or(file.profiles.first()).map_or(Unit::Samples, |it| it.unit.scale().0);
-    let is_count =
-        matches!(&file.softstep, Some(Meaning { measure: Some(it), .. }) if it.unit == Unit::Count);
-    let mut import = begin(file.softstep, unit);
+    let main = match file.softstep.map(Meaning::into_measure) {
+        Some(stated) if !stated.is_time() || unit == Unit::Nanoseconds => stated,
+        _ => measure_in(unit),
+    };
+    // speedscope has only `none` for counts, which are whole numbers here.
+    let is_count = matches!(main.unit, Unit::Count | Unit::Other(_));
+    let mut import = Import::new(main, 0);
+    let mut measures = BTreeMap::from([(unit, Some(MAIN_MEASURE))]);
     let frames =
         Vec::from_iter(file.shared.frames.into_iter().map(|it| import.frame(function(it))));
 
-    let (profiles, others): (Vec<_>, Vec<_>) =
-        file.profiles.into_iter().partition(|profile| profile.unit.scale().0 == unit);
-    if !others.is_empty() {
-        import.warn(format!(
-            "{} of the file's profiles are not in {} and were left out; set its \
-             activeProfileIndex to one of them to read those",
-            others.len(),
-            unit.word()
-        ));
-    }
-    let evented = profiles.iter().filter(|profile| profile.kind == Kind::Evented);
-    let starts = evented.filter_map(|it| Some(it.start()? * it.unit.scale().1));
-    let origin_ns = starts.reduce(f64::min).filter(|_| unit == Unit::Nanoseconds);
+    let timed = file
+        .profiles
+        .iter()
+        .filter(|it| it.kind == Kind::Evented && it.unit.scale().0 == Unit::Nanoseconds);
+    let origin_ns = timed.filter_map(|it| Some(it.start()? * it.unit.scale().1)).reduce(f64::min);
     let mut reader = Reader { unknown: import.unknown_stack(), import, frames, origin_ns };
-    for mut profile in profiles {
+    for mut profile in file.profiles {
+        let (unit, scale) = profile.unit.scale();
+        let add = || reader.import.add_measure(measure_in(unit), unit.word());
+        let Some(measure) = *measures.entry(unit).or_insert_with(add) else { continue };
+        let scale = if is_count && measure == MAIN_MEASURE { 1.0 } else { scale };
         let thread_name = profile.name.take().unwrap_or_default();
-        let task = profile.softstep.take().unwrap_or(Task { thread_name, ..Task::default() });
-        let context = Context::running(reader.import.thread(task));
-        let scale = if is_count { 1.0 } else { profile.unit.scale().1 };
+        let owner = profile.softstep.take().unwrap_or(Owner { thread_name, ..Owner::default() });
+        let context = Context { measure, ..Context::running(reader.import.thread(owner)) };
         match profile.kind {
             Kind::Sampled => reader.add_sampled(&profile, scale, context)?,
             Kind::Evented => reader.add_evented(&profile, scale, context)?,
@@ -147,24 +150,20 @@ pub fn read(text: &str) -> Result<Stored, Error> {
 }
 
 /// Other tools' files do not say whether their time is CPU time or wall time.
-fn begin(meaning: Option<Meaning>, unit: Unit) -> Import {
-    let measure = match (meaning, unit) {
-        (Some(Meaning { measure: Some(measure), .. }), _) => measure,
-        (Some(Meaning { mode, period_ns, .. }), Unit::Nanoseconds) => {
-            return Import::new(mode, period_ns, 0);
-        }
-        (_, Unit::Nanoseconds) => Measure { name: "time".into(), unit },
-        (_, Unit::Bytes) => Measure { name: "memory".into(), unit },
-        (_, Unit::Samples | Unit::Count) => Measure::samples(),
-    };
-    Import::measuring(measure, 0)
+fn measure_in(unit: Unit) -> Measure {
+    match unit {
+        Unit::Nanoseconds => Measure::new(Measure::TIME, unit),
+        Unit::Bytes => Measure::new("memory", unit),
+        _ => Measure::samples(),
+    }
 }
 
 fn function(frame: Frame) -> Function {
     let name = frame.name.unwrap_or_default();
     let file = frame.file.filter(|file| !file.is_empty());
-    let kind = file.as_deref().map_or_else(|| language::of_folded_frame(&name), language::of_file);
-    Function { file, first_line: frame.line.unwrap_or(0.0) as u32, ..named(&name, kind) }
+    let language =
+        file.as_deref().map_or_else(|| language::of_folded_frame(&name), language::of_file);
+    Function { file, first_line: frame.line.unwrap_or(0.0) as u32, ..named(&name, language) }
 }
 
 impl Profile {
@@ -179,7 +178,7 @@ struct Reader {
     /// The location of each frame.
     frames: Vec<u64>,
     unknown: u64,
-    /// When the earliest evented profile began, if events are placed in time.
+    /// When the earliest evented profile began, of those whose events are placed in time.
     origin_ns: Option<f64>,
 }
 
@@ -211,7 +210,7 @@ impl Reader {
         Ok(())
     }
 
-    /// Each stretch between two events is a sample, unless no frame is open.
+    /// The time between two events is a sample, unless no frame is open.
     fn add_evented(
         &mut self,
         profile: &Profile,
@@ -219,7 +218,8 @@ impl Reader {
         context: Context,
     ) -> Result<(), Error> {
         let start = profile.start().unwrap_or(0.0);
-        let start_ns = self.origin_ns.map(|origin_ns| (start * scale - origin_ns).round() as u64);
+        let origin_ns = self.origin_ns.filter(|_| profile.unit.scale().0 == Unit::Nanoseconds);
+        let start_ns = origin_ns.map(|origin_ns| (start * scale - origin_ns).round() as u64);
         // Each open frame, with the stack that ends in it.
         let mut open: Vec<(u32, u64)> = Vec::new();
         let mut last = 0;

@@ -1,32 +1,16 @@
 //! The model to speedscope's JSON: one sampled profile for each thread, in the order of time.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use softstep_profile::Profile;
-use softstep_profile::model::{Id, StackId, ThreadId, Unit};
+use softstep_profile::model::{Id, Sample, ThreadId, Unit};
+use softstep_profile::names::FunctionNames;
 
-use super::Meaning;
-use crate::import::Task;
+use super::meaning::Meaning;
+use crate::import::Owner;
+use crate::json;
 use crate::periods::PeriodCounter;
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct File<'a> {
-    #[serde(rename = "$schema")]
-    schema: &'static str,
-    exporter: &'static str,
-    name: String,
-    active_profile_index: usize,
-    shared: Shared<'a>,
-    profiles: Vec<Thread<'a>>,
-    softstep: Meaning,
-}
-
-#[derive(Serialize)]
-struct Shared<'a> {
-    frames: Vec<Frame<'a>>,
-}
 
 #[derive(Serialize)]
 struct Frame<'a> {
@@ -37,78 +21,82 @@ struct Frame<'a> {
     line: Option<u32>,
 }
 
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "sampled", rename_all = "camelCase")]
-struct Thread<'a> {
-    name: String,
-    unit: &'static str,
-    start_value: u64,
-    end_value: u64,
-    samples: Vec<Stack<'a>>,
-    weights: Vec<u64>,
-    softstep: Task,
+/// Writes `"key":value,`.
+fn field(out: &mut impl Write, key: &str, value: impl Serialize) -> io::Result<()> {
+    write!(out, "\"{key}\":")?;
+    json::write_value(&value, out)?;
+    out.write_all(b",")
 }
 
-/// Spelled out only as it is written, since all stacks at once would fill the memory.
-struct Stack<'a>(&'a Profile, StackId);
-
-impl Serialize for Stack<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let frames: Vec<usize> = self.0.lines_of(self.1).map(|l| l.function.index()).collect();
-        serializer.collect_seq(frames.iter().rev())
-    }
-}
-
-/// Writes the file. It opens on the heaviest thread.
+/// Writes the file, a sample at a time. It opens on the heaviest thread.
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let samples = profile.samples_by_thread();
-    let threads: Vec<Thread<'_>> = (samples.chunk_by(|a, b| a.thread == b.thread))
-        .map(|own| {
-            let runs = || own.chunk_by(|a, b| a.stack == b.stack);
-            let mut units = PeriodCounter::new(profile.unit().weight());
-            let weights = runs().map(|run| units.count(run.iter().map(|s| s.weight_ns).sum()));
-            let weights = Vec::from_iter(weights);
-            let task = task(profile, own[0].thread);
-            Thread {
-                name: thread_name(profile, &task),
-                unit: match profile.unit() {
-                    Unit::Samples | Unit::Count => "none",
-                    unit => unit.word(),
-                },
-                start_value: 0,
-                end_value: weights.iter().sum(),
-                samples: runs().map(|run| Stack(profile, run[0].stack)).collect(),
-                weights,
-                softstep: task,
-            }
-        })
-        .collect();
-    let frames = profile.functions.values().map(|function| Frame {
-        name: &function.name,
-        file: function.file.as_deref(),
-        line: Some(function.first_line).filter(|&line| line != 0),
-    });
-    let heaviest = (0..threads.len()).max_by_key(|&index| threads[index].end_value);
-    let file = File {
-        schema: "https://www.speedscope.app/file-format-schema.json",
-        exporter: concat!("softstep@", env!("CARGO_PKG_VERSION")),
-        name: profile.title(),
-        active_profile_index: heaviest.unwrap_or(0),
-        shared: Shared { frames: frames.collect() },
-        profiles: threads,
-        softstep: Meaning {
-            mode: profile.mode(),
-            period_ns: profile.period_ns(),
-            measure: profile.measure().cloned(),
-        },
-    };
-    crate::json::write(&file, out)
+    let out = &mut BufWriter::new(out);
+    let (names, files) = (FunctionNames::of(profile), profile.function_files());
+    let frames = Vec::from_iter(names.texts().iter().map(|(id, name)| Frame {
+        name,
+        file: profile.path_of(files[names.example(id)]),
+        line: Some(profile.functions[names.example(id)].first_line).filter(|&line| line != 0),
+    }));
+    let sampled = profile.sums().by_thread.values().filter(|tally| tally.samples > 0);
+    let heaviest = sampled.enumerate().max_by_key(|(_, tally)| tally.value);
+
+    out.write_all(b"{")?;
+    field(out, "$schema", "https://www.speedscope.app/file-format-schema.json")?;
+    field(out, "exporter", concat!("softstep@", env!("CARGO_PKG_VERSION")))?;
+    field(out, "name", profile.title())?;
+    field(out, "activeProfileIndex", heaviest.map_or(0, |(index, _)| index))?;
+    field(out, "softstep", Meaning::of(&profile.measure))?;
+    out.write_all(br#""shared":{"frames":"#)?;
+    json::write_value(&frames, out)?;
+    out.write_all(br#"},"profiles":["#)?;
+    let mut samples = profile.samples_by_thread().peekable();
+    while let Some(thread) = samples.peek().map(|first| first.thread) {
+        let own = std::iter::from_fn(|| samples.next_if(|sample| sample.thread == thread));
+        write_thread(profile, &names, thread, own, out)?;
+        out.write_all(if samples.peek().is_some() { b"," } else { b"" })?;
+    }
+    out.write_all(b"]}\n")?;
+    out.flush()
 }
 
-fn task(profile: &Profile, thread: ThreadId) -> Task {
+/// Neighbouring samples with one stack are written as one.
+fn write_thread(
+    profile: &Profile,
+    names: &FunctionNames,
+    thread: ThreadId,
+    samples: impl Iterator<Item = Sample>,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let (owner, unit) = (owner(profile, thread), profile.unit());
+    out.write_all(br#"{"type":"sampled","#)?;
+    field(out, "name", thread_name(profile, &owner))?;
+    field(
+        out,
+        "unit",
+        if matches!(unit, Unit::Nanoseconds | Unit::Bytes) { unit.word() } else { "none" },
+    )?;
+    field(out, "softstep", owner)?;
+    out.write_all(br#""samples":["#)?;
+    let (mut samples, mut units) = (samples.peekable(), PeriodCounter::new(unit.scale()));
+    let (mut frames, mut weights) = (Vec::new(), Vec::new());
+    while let Some(Sample { stack, value, .. }) = samples.next() {
+        let like = std::iter::from_fn(|| samples.next_if(|next| next.stack == stack));
+        weights.push(units.count(like.fold(value, |sum, next| sum + next.value)));
+        frames.clear();
+        frames.extend(profile.lines_of(stack).map(|line| names.id_of(line.function).index()));
+        frames.reverse();
+        json::write_value(&frames, out)?;
+        out.write_all(if samples.peek().is_some() { b"," } else { b"" })?;
+    }
+    out.write_all(b"],")?;
+    field(out, "weights", &weights)?;
+    write!(out, r#""startValue":0,"endValue":{}}}"#, weights.iter().sum::<u64>())
+}
+
+fn owner(profile: &Profile, thread: ThreadId) -> Owner {
     let thread = &profile.threads[thread];
     let image = &profile.images[thread.image];
-    Task {
+    Owner {
         pid: profile.processes[image.process].pid,
         program: if image.command.is_empty() { "" } else { image.program() }.into(),
         tid: thread.tid,
@@ -116,8 +104,8 @@ fn task(profile: &Profile, thread: ThreadId) -> Task {
     }
 }
 
-fn thread_name(profile: &Profile, task: &Task) -> String {
-    let Task { pid, program, tid, thread_name: name } = task;
+fn thread_name(profile: &Profile, owner: &Owner) -> String {
+    let Owner { pid, program, tid, thread_name: name } = owner;
     match (pid, tid) {
         (0, 0) if name.is_empty() => profile.title(),
         (0, 0) => name.clone(),

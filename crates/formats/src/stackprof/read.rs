@@ -2,12 +2,12 @@
 
 use rustc_hash::FxHashMap;
 use softstep_profile::file::Stored;
-use softstep_profile::file::event::{Event, Function, FunctionKind, Measure, Mode, State, Unit};
+use softstep_profile::file::event::{Function, Language, Measure, Mode, State, Unit};
 
 use super::marshal::{self, MAGIC, Value};
 use super::{GVL_WAIT, NO_FILE};
 use crate::Error;
-use crate::import::{Context, Import, Task, UNKNOWN};
+use crate::import::{Context, Import, Owner, UNKNOWN, named};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// Names and files may be shared by links, and so be far longer than the dump. This is their limit.
@@ -87,7 +87,7 @@ impl Reader {
             frames.iter().map(|&(function, line)| self.import.location(function, line)),
         );
         let Some(stack) = self.import.stack(&locations)? else { return Ok(()) };
-        let context = Context { thread: self.import.thread(Task::default()), state, labels: 0 };
+        let context = Context { state, ..Context::running(self.import.thread(Owner::default())) };
         self.import.sample(stack, count.saturating_mul(self.weight), context)
     }
 }
@@ -108,18 +108,18 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
     let (import, weight) = match (mode, interval) {
         ("cpu" | "wall", Some(us)) => {
             let mode = if mode == "wall" { Mode::Wall } else { Mode::Cpu };
-            (Import::new(mode, us * 1000, 0), us * 1000)
+            (Import::new(Measure::time(mode, us * 1000), 0), us * 1000)
         }
         ("object", every) => {
-            let measure = Measure { name: "allocated objects".into(), unit: Unit::Count };
-            (Import::measuring(measure, 0), every.unwrap_or(1))
+            let measure = Measure::new("allocated objects", Unit::Count);
+            (Import::new(measure, 0), every.unwrap_or(1))
         }
-        _ => (Import::measuring(Measure::samples(), 0), Unit::Samples.weight()),
+        _ => (Import::new(Measure::samples(), 0), Unit::Samples.scale()),
     };
     let mut reader = Reader { import, weight, gvl_wait: None };
 
-    let (mut functions, mut text_bytes) = (FxHashMap::default(), 0);
-    for ((key, frame), id) in frames.iter().zip(0..) {
+    let (mut functions, mut ids, mut text_bytes) = (FxHashMap::default(), Vec::new(), 0);
+    for (key, frame) in frames {
         let name = frame.get("name").and_then(Value::text).unwrap_or(UNKNOWN);
         let file =
             frame.get("file").and_then(Value::text).filter(|file| !["", NO_FILE].contains(file));
@@ -127,20 +127,18 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
         if text_bytes > MAX_TEXT_BYTES {
             return Err(Error::Stackprof("its names are over the limit of 256 MiB"));
         }
-        reader.gvl_wait = reader.gvl_wait.or((name == GVL_WAIT).then_some(id));
-        reader.import.recording.events.push(Event::Function(Function {
-            id,
-            name: name.into(),
-            linkage_name: None,
+        let id = reader.import.function(Function {
             file: file.map(str::to_owned),
             first_line: frame.get("line").and_then(Value::number).unwrap_or(0),
-            kind: FunctionKind::Ruby,
-        }));
+            ..named(name, Language::RUBY)
+        });
+        ids.push(id);
+        reader.gvl_wait = reader.gvl_wait.or((name == GVL_WAIT).then_some(id));
         functions.extend(key.number::<i128>().map(|key| (key, id)));
     }
 
     let Some(mut raw) = dump.get("raw").map(Value::items) else {
-        for ((_, frame), id) in frames.iter().zip(0..) {
+        for ((_, frame), id) in frames.iter().zip(ids) {
             reader.sample(&[(id, 0)], frame.get("samples").and_then(Value::number).unwrap_or(0))?;
         }
         reader.import.warn("this stackprof dump has no stacks, only each method's own time; record it with raw: true".into());

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 use softstep_profile::Profile;
-use softstep_profile::model::{FunctionId, FunctionKind, StackId, State};
+use softstep_profile::model::{FunctionId, Language, StackId, State};
 
 use super::marshal::{MAGIC, Writer};
 use super::{COLLECTOR, GVL_WAIT, NO_FILE};
@@ -49,10 +49,13 @@ impl<'a> Dump<'a> {
         *self.ids.entry(function).or_insert_with(|| {
             self.frames.push(match function.map(|id| &profile.functions[id]) {
                 Some(function) => {
-                    let is_method = function.kind == Some(FunctionKind::Ruby)
+                    let is_method = function.language == Some(Language::RUBY)
                         && !function.name.starts_with('(');
-                    let file =
-                        function.file.as_deref().unwrap_or(if is_method { NO_FILE } else { "" });
+                    let file = profile.path_of(function.declared_in).unwrap_or(if is_method {
+                        NO_FILE
+                    } else {
+                        ""
+                    });
                     Frame {
                         name: &function.name,
                         file,
@@ -127,17 +130,18 @@ impl Frame<'_> {
 
 /// One sample is one period, and times count from the start of the profile.
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let period_ns = profile.period_ns();
-    let (mut dump, mut samples) = (Dump::default(), profile.samples.clone());
+    let period_ns = profile.measure.period;
+    let mut dump = Dump::default();
     // By their starts, since a wait's end may be seen only after the samples that follow it.
-    samples.sort_by_key(|sample| (sample.time_ns.saturating_sub(sample.weight_ns), sample.time_ns));
-    let has_times = profile.sampled_ns() / period_ns <= MAX_TIMED_SAMPLES;
+    let samples = profile
+        .samples_sorted_by(|sample| (sample.time_ns.saturating_sub(sample.value), sample.time_ns));
+    let has_times = profile.total() / period_ns <= MAX_TIMED_SAMPLES;
     // Each kind of time is rounded by itself, so that leaving one out does not change the other.
     let mut counters = [(); 2].map(|()| PeriodCounter::new(period_ns));
     let (mut runs, mut times_us) = (Vec::<(usize, u64)>::new(), Vec::new());
-    for sample in &samples {
-        let awaits_gvl = sample.state == State::InterpreterLock;
-        let count @ 1.. = counters[usize::from(awaits_gvl)].count(sample.weight_ns) else {
+    for sample in samples {
+        let awaits_gvl = profile.states[sample.state] == State::InterpreterLock;
+        let count @ 1.. = counters[usize::from(awaits_gvl)].count(sample.value) else {
             continue;
         };
         let place = dump.place(profile, sample.stack, awaits_gvl);

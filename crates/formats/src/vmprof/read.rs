@@ -2,11 +2,11 @@
 
 use rustc_hash::FxHashMap;
 use softstep_profile::file::Stored;
-use softstep_profile::file::event::{Function, FunctionKind, Mode};
+use softstep_profile::file::event::{Function, Language, Measure, Mode};
 
 use super::*;
 use crate::Error;
-use crate::import::{Context, Import, Task, named};
+use crate::import::{Context, Import, Owner, named};
 
 const PREAMBLE_BYTES: usize = 40;
 const TIME_BYTES: usize = 24;
@@ -107,8 +107,8 @@ fn function(text: Option<&[u8]>) -> Function {
         Some((&rest[..at], line.parse().ok()?, file))
     });
     let (name, first_line, file) = divisions.next().unwrap_or((rest, 0, "-"));
-    let kind = if language == "py" { FunctionKind::Python } else { FunctionKind::Native };
-    Function { file: (file != "-").then(|| file.into()), first_line, ..named(name, kind) }
+    let language = if language == "py" { Language::PYTHON } else { Language::NATIVE };
+    Function { file: (file != "-").then(|| file.into()), first_line, ..named(name, language) }
 }
 
 /// Reads a file. What comes before damage is kept, with a warning.
@@ -127,8 +127,10 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
     let mut contents = Contents::default();
     let is_whole = contents.parse(rest, version, flags).is_some();
     let is_wall = flags & REAL_TIME != 0;
-    let mut import =
-        Import::new(if is_wall { Mode::Wall } else { Mode::Cpu }, period_ns, contents.start_ns);
+    let mut import = Import::new(
+        Measure::time(if is_wall { Mode::Wall } else { Mode::Cpu }, period_ns),
+        contents.start_ns,
+    );
     if !is_whole {
         import.warn("the file is cut short or damaged, and was read only up to there".into());
     }
@@ -152,7 +154,7 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
         let gap_ns = time_ns
             .and_then(|now| now.checked_sub(last_ns.insert(is_wall.then_some(thread), now)?));
         let weight_ns = gap_ns.unwrap_or(0).min(MAX_GAP_NS).max(period_ns);
-        let thread = import.thread(Task { tid, ..Task::default() });
+        let thread = import.thread(Owner { tid, ..Owner::default() });
         if let Some(stack) = import.stack(&stack)? {
             import.sample(stack, weight_ns, Context::running(thread))?;
         }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use softstep_profile::Profile;
-use softstep_profile::model::{FunctionKind, Id, Line, Mode, StackId};
+use softstep_profile::model::{Id, Language, Line, StackId};
 
 use super::*;
 use crate::periods::PeriodCounter;
@@ -30,7 +30,7 @@ fn record(out: &mut dyn Write, tag: u8, numbers: &[u64], texts: &[&str]) -> io::
 }
 
 fn is_python(profile: &Profile, line: &Line) -> bool {
-    profile.functions[line.function].kind == Some(FunctionKind::Python)
+    profile.functions[line.function].language == Some(Language::PYTHON)
 }
 
 /// Leaf first. vmprof's readers expect every stack to begin in Python.
@@ -45,8 +45,8 @@ fn frames(profile: &Profile, stack: StackId, detail: Detail) -> impl Iterator<It
 /// Writes a profile, thread by thread. A sample is repeated for each period that it stands for.
 pub fn write(profile: &Profile, detail: Detail, out: &mut dyn Write) -> io::Result<()> {
     const MAX_DEPTH: usize = 1 << 15;
-    let period_us = profile.period_ns().div_ceil(1000).max(1);
-    let is_wall = profile.mode() == Mode::Wall;
+    let period_us = profile.measure.period.div_ceil(1000).max(1);
+    let is_wall = profile.is_wall();
     let flags = (u8::from(detail.lines) * LINES)
         | (u8::from(detail.native) * NATIVE)
         | (u8::from(is_wall) * REAL_TIME);
@@ -60,15 +60,13 @@ pub fn write(profile: &Profile, detail: Detail, out: &mut dyn Write) -> io::Resu
 
     let mut is_named = profile.functions.map(|_| false);
     let (mut counter, mut sample_bytes) = (PeriodCounter::new(period_us * 1000), Vec::new());
-    let samples = profile.samples_by_thread();
+    let (mut samples, files) = (profile.samples_by_thread().peekable(), profile.function_files());
     let mut starts = Vec::new();
-    for own in samples.chunk_by(|a, b| a.thread == b.thread) {
-        let tid = profile.threads[own[0].thread].tid;
-        let start_ns =
-            own.iter().map(|sample| sample.time_ns.saturating_sub(sample.weight_ns)).min();
-        starts.push(format!("{tid}={}", unix_ns(start_ns.unwrap_or(0))));
-        for sample in own {
-            let count @ 1.. = counter.count(sample.weight_ns) else { continue };
+    while let Some(thread) = samples.peek().map(|first| first.thread) {
+        let (tid, mut start_ns) = (profile.threads[thread].tid, u64::MAX);
+        while let Some(sample) = samples.next_if(|sample| sample.thread == thread) {
+            start_ns = start_ns.min(sample.time_ns.saturating_sub(sample.value));
+            let count @ 1.. = counter.count(sample.value) else { continue };
             let mut stack = Vec::new();
             for line in frames(profile, sample.stack, detail).take(MAX_DEPTH) {
                 let (function, is_python) =
@@ -78,7 +76,7 @@ pub fn write(profile: &Profile, detail: Detail, out: &mut dyn Write) -> io::Resu
                     let (tag, language) =
                         if is_python { (PYTHON_NAME, "py") } else { (NATIVE_NAME, "n") };
                     let name = function.name.replace("::", ".").replace(':', ".");
-                    let file = function.file.as_deref().unwrap_or("-");
+                    let file = profile.path_of(files[line.function]).unwrap_or("-");
                     record(
                         out,
                         tag,
@@ -97,6 +95,7 @@ pub fn write(profile: &Profile, detail: Detail, out: &mut dyn Write) -> io::Resu
             )?;
             (0..count).try_for_each(|_| out.write_all(&sample_bytes))?;
         }
+        starts.push(format!("{tid}={}", unix_ns(start_ns)));
     }
     if is_wall {
         // A thread's samples cover its time with no gap, so this gives each of them a time.

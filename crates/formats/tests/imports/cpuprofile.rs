@@ -38,9 +38,9 @@ fn a_sample_lasts_until_the_next_in_time() {
     let wanted = ["(anonymous a.js:7) 1.0 ms", "(anonymous a.js:7);work 8.0 ms", "(idle) 3.0 ms"];
     assert_eq!(stacks(&profile), wanted);
     assert_eq!(times_us(&profile), [8000, 9000, 12_000, 15_000]);
-    assert_eq!(profile.samples[2].state, State::Blocked(None));
+    assert_eq!(profile.states[profile.samples().nth(2).unwrap().state], State::Blocked(None));
     let work = profile.functions.values().find(|function| function.name == "work").unwrap();
-    assert_eq!((work.file.as_deref(), work.first_line), (Some("/srv/a.js"), 7));
+    assert_eq!((profile.path_of(work.declared_in), work.first_line), (Some("/srv/a.js"), 7));
     assert_eq!(stacks(&load(format!(r#"{{"profile":{}}}"#, file(TIMED)))), wanted);
 }
 
@@ -60,7 +60,7 @@ fn the_old_form_has_seconds_and_is_as_deep_as_v8_s_stacks() {
     let timed = r#""startTime":99,"endTime":99,"samples":[9,9],"timestamps":[1000,2000,7000]"#;
     assert_eq!(stacks_of(timed), ["f;g 6.0 ms"]);
     let deep = load(nested(300, timed));
-    assert_eq!(deep.lines_of(deep.samples[0].stack).count(), 300);
+    assert_eq!(deep.lines_of(deep.samples().next().unwrap().stack).count(), 300);
     assert_refused(nested(301, timed), "limit of 300");
 }
 

@@ -173,7 +173,7 @@ fn chunks_have_their_own_periods_and_clocks_and_may_share_constants() {
     assert_eq!(stacks(&profile), wanted);
     assert_eq!(threads(&profile), ["0/7 ä😀 30.0 ms", "0/8 GÇ 60.0 ms"]);
     assert_eq!(times_us(&profile), [500, 600, 700, 5500, 5600, 5700]);
-    assert_eq!(profile.lines_of(profile.samples[0].stack).last().unwrap().line, 42);
+    assert_eq!(profile.lines_of(profile.samples().next().unwrap().stack).last().unwrap().line, 42);
 
     let cut = load(&file[..file.len() - 1]);
     assert_eq!(total(&cut), "60.0 ms of CPU time");
@@ -200,12 +200,14 @@ fn the_settings_and_the_events_decide_the_measure() {
     ] {
         let profile = load(chunk(0, &[constants(), settings(options), events]));
         assert_eq!(total(&profile), wanted, "{options}");
-        let sleeps = profile.samples.iter().any(|sample| sample.state == State::Blocked(None));
+        let sleeps =
+            profile.samples().any(|sample| profile.states[sample.state] == State::Blocked(None));
         assert_eq!(sleeps, wanted.contains("wall"), "{options}");
     }
-    let both =
-        load(chunk(0, &[constants(), settings("event=cpu,interval=0,wall=0"), executions()]));
-    assert!(notices(&both).contains("not its 2 wall-clock samples"));
+    let park = sample("jdk.ThreadPark", &[0, 0, 1500, 2500]);
+    let all = chunk(0, &[constants(), settings("event=cpu,interval=0,wall=0"), executions(), park]);
+    let wall = "wall: 100.0 ms of wall time, summed over threads";
+    assert_eq!(totals(all), ["time: 10.0 ms of CPU time", wall, "delay: 2.5 ms of delay"]);
 }
 
 #[test]

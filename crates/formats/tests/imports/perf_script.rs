@@ -1,5 +1,5 @@
 use softstep_formats::{Error, read};
-use softstep_profile::model::{FunctionKind, MAX_STACK_DEPTH};
+use softstep_profile::model::{Language, MAX_STACK_DEPTH};
 
 use crate::support::*;
 
@@ -59,7 +59,7 @@ fn every_choice_of_fields_gives_the_same_stacks_and_threads() {
         for (has_call_graph, callers) in [(true, "main;"), (false, "")] {
             let profile = load(script(fields, has_call_graph));
             assert_eq!((&*total(&profile), &*notices(&profile)), (wanted_total, ""), "{fields}");
-            let all = profile.unit().text(profile.sampled_ns());
+            let all = profile.unit().text(profile.total());
             assert_eq!(stacks(&profile), [format!("{callers}work(int, char (*)[2]) {all}")]);
             if fields.starts_with("comm") {
                 let found = profile.threads.values().skip(1).map(|thread| thread.name_at(0));
@@ -94,27 +94,38 @@ fn inlined_frames_source_lines_and_code_without_names_are_read() {
         "start;work;spin 2.0 ms",
     ];
     assert_eq!(stacks(&profile), wanted);
-    assert_eq!(profile.locations_of(profile.samples[0].stack).count(), 2);
-    let lines = profile.lines_of(profile.samples[1].stack);
-    let lines = lines.map(|it| (profile.functions[it.function].file.as_deref(), it.line));
+    assert_eq!(profile.locations_of(profile.samples().next().unwrap().stack).count(), 2);
+    let lines = profile.lines_of(profile.samples().nth(1).unwrap().stack);
+    let lines = lines.map(|it| (profile.path_of(it.file), it.line));
     assert_eq!(Vec::from_iter(lines), [(Some("a.c"), 4), (Some("a.c"), 9), (None, 0)]);
-    let root = profile.lines_of(profile.samples[2].stack).last().unwrap();
-    assert_eq!(profile.functions[root.function].kind, Some(FunctionKind::Jit));
+    let root = profile.lines_of(profile.samples().nth(2).unwrap().stack).last().unwrap();
+    assert_eq!(profile.functions[root.function].language, Some(Language::JIT));
 }
 
 #[test]
-fn one_event_is_read_in_its_own_unit_and_the_others_are_named() {
+fn each_event_is_a_measure_in_its_own_unit() {
     let line = |event: &str| format!("  app 7 [000] 1.000000: {event} 4010 work (/app)\n");
-    for (events, wanted, left_out) in [
-        (&["3 page-faults:", "500 cycles:u:", "700 cycles:u:"][..], "1200 cycles", "page-faults"),
-        (&["9 cycles:", "250000 cpu-clock/period=250000/:"], "0.2 ms of CPU time", "cycles"),
-        (&["5 cpu_core/cycles/P:", "6 cpu_atom/cycles/P:"], "11 cycles", ""),
-        (&["3 page-faults:", "4 cs:"], "3 page-faults", "cs"),
-        (&["sched:sched_switch: prev_comm=a: b ==>"], "1 samples of sched:sched_switch", ""),
+    for (events, wanted) in [
+        (
+            &["3 page-faults:", "500 cycles:u:", "700 cycles:u:"][..],
+            "cycles: 1200 cycles, page-faults: 3 page-faults",
+        ),
+        (
+            &["9 cycles:", "250000 cpu-clock/period=250000/:"],
+            "time: 0.2 ms of CPU time, cycles: 9 cycles",
+        ),
+        (&["5 cpu_core/cycles/P:", "6 cpu_atom/cycles/P:"], "cycles: 11 cycles"),
+        (&["3 page-faults:", "4 cs:"], "page-faults: 3 page-faults, cs: 4 cs"),
+        (&["5 cycles:u:", "6 cycles:k:"], "cycles: 5 cycles, cycles:k: 6 cycles:k"),
+        (
+            &["sched:sched_switch: prev_comm=a: b ==>"],
+            "samples of sched:sched_switch: 1 samples of sched:sched_switch",
+        ),
     ] {
-        let profile = load(String::from_iter(events.iter().map(|event| line(event))));
-        assert_eq!(total(&profile), wanted);
-        assert_eq!(notices(&profile).split(['(', ')']).nth(1).unwrap_or(""), left_out);
+        assert_eq!(
+            totals(String::from_iter(events.iter().map(|event| line(event)))).join(", "),
+            wanted
+        );
     }
     // Such lines end in a number, as folded stacks do.
     let calls = load("app 7 [000] 1.000000: raw_syscalls:sys_exit: NR 0 = 4096\n");

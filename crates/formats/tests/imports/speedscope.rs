@@ -1,5 +1,5 @@
 use softstep_formats::speedscope;
-use softstep_profile::model::{FunctionKind, MAX_STACK_DEPTH};
+use softstep_profile::model::{Language, MAX_STACK_DEPTH};
 
 use crate::support::*;
 
@@ -42,7 +42,7 @@ fn each_unit_is_kept_and_survives_an_export() {
     ] {
         let profile = load(file(&[sampled("main", unit, weights)]));
         assert_eq!(total(&profile), wanted);
-        assert_eq!(profile.functions.values().nth(1).unwrap().kind, Some(FunctionKind::Python));
+        assert_eq!(profile.functions.values().nth(1).unwrap().language, Some(Language::PYTHON));
         let mut again = Vec::new();
         speedscope::write(&profile, &mut again).unwrap();
         assert_eq!(
@@ -56,14 +56,14 @@ fn each_unit_is_kept_and_survives_an_export() {
 }
 
 #[test]
-fn profiles_are_threads_and_the_active_one_s_unit_is_read() {
+fn profiles_are_threads_and_the_active_one_s_unit_is_the_main_measure() {
     let profiles = [("x", "seconds"), ("heap", "bytes"), ("y", "milliseconds")]
         .map(|(name, unit)| sampled(name, unit, "[3,2,1]"));
     let text = file(&profiles);
     let profile = load(&text);
     assert_eq!(threads(&profile), ["0/0 x 6000.0 ms", "0/0 y 6.0 ms"]);
     assert_eq!(stacks(&profile), ["[unknown] 1001.0 ms", "a 2002.0 ms", "a;b 3003.0 ms"]);
-    assert!(notices(&profile).starts_with("1 of the file's profiles"));
+    assert_eq!(totals(&text), ["time: 6006.0 ms of time", "memory: 6 B of memory"]);
     assert_eq!(
         threads(&load(text.replacen('{', r#"{"activeProfileIndex":1,"#, 1))),
         ["0/0 heap 6 B"]

@@ -22,8 +22,21 @@ pub fn assert_refused(bytes: impl AsRef<[u8]>, words: &str) {
     assert!(error.contains(words), "{error}");
 }
 
+/// The total of each measure, the main one first, as `NAME: AMOUNT`.
+pub fn totals(bytes: impl AsRef<[u8]>) -> Vec<String> {
+    let stored = read(bytes.as_ref()).unwrap();
+    let measures = stored.recordings[0].measures().into_iter();
+    Vec::from_iter(measures.map(|measure| {
+        format!(
+            "{}: {}",
+            measure.name,
+            total(&Profile::with_measure(stored.clone(), measure.clone()))
+        )
+    }))
+}
+
 pub fn total(profile: &Profile) -> String {
-    profile.amount(profile.sampled_ns())
+    profile.measure.amount(profile.total())
 }
 
 pub fn notices(profile: &Profile) -> String {
@@ -34,8 +47,8 @@ pub fn notices(profile: &Profile) -> String {
 /// `KEY WEIGHT` for each key, in order.
 pub fn weights_by(profile: &Profile, key: impl Fn(&Sample) -> String) -> Vec<String> {
     let mut sums = BTreeMap::<String, u64>::new();
-    for sample in &profile.samples {
-        *sums.entry(key(sample)).or_default() += sample.weight_ns;
+    for sample in profile.samples() {
+        *sums.entry(key(&sample)).or_default() += sample.value;
     }
     Vec::from_iter(sums.into_iter().map(|(key, sum)| format!("{key} {}", profile.unit().text(sum))))
 }
@@ -58,7 +71,7 @@ pub fn threads(profile: &Profile) -> Vec<String> {
 
 /// When each sample ended, in microseconds.
 pub fn times_us(profile: &Profile) -> Vec<u64> {
-    Vec::from_iter(profile.samples.iter().map(|sample| sample.time_ns / 1000))
+    Vec::from_iter(profile.samples().map(|sample| sample.time_ns / 1000))
 }
 
 pub fn assert_reads_the_same_however_saved(text: &str) {

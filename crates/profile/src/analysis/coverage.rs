@@ -1,47 +1,36 @@
-//! How much of the truth a profile holds.
+//! How complete a profile is.
 
 use super::gaps::{Gap, gaps};
-use super::sum_by;
+use super::sums::sum_by;
 use crate::model::{
-    FunctionKind, Image, ImageId, Marker, ModuleId, Notice, Place, ProcessId, Profile, StackId,
-    State, Table, Totals, Unfollowed,
+    Image, ImageId, Marker, ModuleId, Notice, Place, ProcessId, Profile, StackId, Table, Tally,
+    Totals, Unfollowed,
 };
-
-/// A count of samples, and their weight.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
-    /// How many.
-    pub samples: u64,
-    /// Their weight.
-    pub sampled_ns: u64,
-}
 
 /// What was sampled in each process.
 pub fn process_tallies(profile: &Profile) -> Table<ProcessId, Tally> {
     let mut tallies = profile.processes.map(|_| Tally::default());
-    for sample in &profile.samples {
-        let tally = &mut tallies[profile.image_of(sample).process];
-        tally.samples += 1;
-        tally.sampled_ns += sample.weight_ns;
+    for (thread, &tally) in profile.sums().by_thread.iter() {
+        tallies[profile.images[profile.threads[thread].image].process] += tally;
     }
     tallies
 }
 
 /// What was sampled, beside what was lost, cut, unnamed or not followed.
 pub struct Coverage<'a> {
-    /// The weight of all samples.
-    pub sampled_ns: u64,
-    /// The part of it that was spent on a CPU.
+    /// The sum of all samples.
+    pub sampled: u64,
+    /// The part of it that was spent on a CPU, if the samples are of time.
     pub running_ns: u64,
     /// The sums over all recordings. The CPU time is known only if all of them know theirs.
     pub totals: Totals,
-    /// The time under stacks that are not whole, by the reason, heaviest first.
+    /// The sum under stacks that are not whole, by the reason, heaviest first.
     pub cut: Vec<(Marker, u64)>,
-    /// The time whose innermost frame has no name, by module, heaviest first.
+    /// The sum under stacks whose innermost frame has no name, by module, heaviest first.
     pub unnamed: Vec<(ModuleId, u64)>,
     /// The images that were not sampled, by the reason.
     pub unfollowed: Vec<(Unfollowed, Vec<ImageId>)>,
-    /// Those that were sampled from outside in the agent's stead, likewise.
+    /// The images that were sampled from outside, by the reason why the agent did not sample them.
     pub outside: Vec<(Unfollowed, Vec<ImageId>)>,
     /// The kernel's CPU time for processes with an unsampled image, less what was sampled in them.
     pub unfollowed_cpu_ns: u64,
@@ -54,27 +43,26 @@ pub struct Coverage<'a> {
 impl<'a> Coverage<'a> {
     /// Measures a profile.
     pub fn of(profile: &'a Profile) -> Self {
-        let weights = profile.stack_weights();
-        let mut running = profile.processes.map(|_| 0u64);
-        for sample in profile.samples.iter().filter(|s| s.state == State::Running) {
-            running[profile.image_of(sample).process] += sample.weight_ns;
-        }
+        let values = &profile.sums().by_stack;
+        let running = process_tallies(profile).map(|tally| tally.running);
         let unfollowed_cpu_ns = (profile.processes.iter())
             .filter(|(_, p)| (p.images.iter()).any(|&id| profile.images[id].unfollowed.is_some()))
             .map(|(id, process)| process.cpu_ns.unwrap_or(0).saturating_sub(running[id]))
             .fold(0, u64::saturating_add);
         let mut seen = std::collections::HashSet::new();
         let notices = profile.recordings.values().flat_map(|r| &r.notices);
-        let (running_ns, totals) = (running.values().sum(), totals(profile));
+        let (running_ns, mut totals) = (profile.sums().all.running, totals(profile));
+        // Only samples of time can be set beside the kernel's figure.
+        totals.cpu_ns.take_if(|_| !profile.measure.is_time());
         let known = [running_ns, totals.dropped_ns, unfollowed_cpu_ns];
         let missing_ns = known.into_iter().fold(totals.cpu_ns.unwrap_or(0), u64::saturating_sub);
         Self {
-            sampled_ns: weights.values().sum(),
+            sampled: profile.total(),
             running_ns,
             totals,
             gaps: gaps(profile, &running, missing_ns),
-            cut: cut(profile, &weights),
-            unnamed: unnamed(profile, &weights),
+            cut: cut(profile, values),
+            unnamed: unnamed(profile, values),
             unfollowed: by_reason(profile, |image| image.unfollowed),
             outside: by_reason(profile, |image| image.outside_because),
             unfollowed_cpu_ns,
@@ -82,9 +70,9 @@ impl<'a> Coverage<'a> {
         }
     }
 
-    /// The time under stacks that reach their thread's root.
-    pub fn whole_ns(&self) -> u64 {
-        self.sampled_ns - self.cut.iter().map(|&(_, ns)| ns).sum::<u64>()
+    /// The sum under stacks that reach their thread's root.
+    pub fn whole(&self) -> u64 {
+        self.sampled - self.cut.iter().map(|&(_, value)| value).sum::<u64>()
     }
 }
 
@@ -99,27 +87,26 @@ fn totals(profile: &Profile) -> Totals {
     .unwrap_or_default()
 }
 
-fn cut(profile: &Profile, weights: &Table<StackId, u64>) -> Vec<(Marker, u64)> {
-    let mut roots: Table<StackId, Option<Marker>> = Table::default();
-    for stack in profile.stacks.values() {
-        roots.push(match (stack.caller, profile.locations[stack.location].place) {
-            (Some(caller), _) => roots[caller],
-            (None, Place::Marker(marker)) if marker != Marker::Gap => Some(marker),
-            (None, _) => None,
-        });
+fn cut(profile: &Profile, values: &Table<StackId, u64>) -> Vec<(Marker, u64)> {
+    let mut roots: Table<StackId, StackId> = Table::default();
+    for (id, stack) in profile.stacks.iter() {
+        roots.push(stack.caller.map_or(id, |caller| roots[caller]));
     }
-    let weighty = roots.iter().filter(|&(id, _)| weights[id] > 0);
-    sum_by(weighty.filter_map(|(id, &marker)| Some((marker?, weights[id]))))
+    sum_by(values.iter().filter(|&(_, &value)| value > 0).filter_map(|(id, &value)| {
+        match profile.locations[profile.stacks[roots[id]].location].place {
+            Place::Marker(marker) if marker != Marker::Gap => Some((marker, value)),
+            _ => None,
+        }
+    }))
 }
 
-fn unnamed(profile: &Profile, weights: &Table<StackId, u64>) -> Vec<(ModuleId, u64)> {
-    sum_by(profile.stacks.iter().filter_map(|(id, stack)| {
-        let location = &profile.locations[stack.location];
+fn unnamed(profile: &Profile, values: &Table<StackId, u64>) -> Vec<(ModuleId, u64)> {
+    sum_by(values.iter().filter(|&(_, &value)| value > 0).filter_map(|(id, &value)| {
+        let location = &profile.locations[profile.stacks[id].location];
         let Place::Native { module, .. } = location.place else {
             return None;
         };
-        let kind = profile.functions[location.lines.first()?.function].kind;
-        (kind == Some(FunctionKind::Unnamed) && weights[id] > 0).then_some((module, weights[id]))
+        profile.functions[location.lines.first()?.function].is_unnamed.then_some((module, value))
     }))
 }
 

@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::CallTree;
-use crate::model::{Profile, State};
+use super::flat::FlatProfile;
+use crate::model::Profile;
+use crate::names::FunctionNames;
 
 /// Sampling alone raises a figure by this many standard errors in one comparison out of a hundred.
 const NOISE_IN_STANDARD_ERRORS: f64 = 2.33;
@@ -21,8 +22,8 @@ pub enum Comparison {
 /// where amounts are compared, and otherwise of each one's own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Shift {
-    /// Its weight in the first profile and in the second.
-    pub weights: [u64; 2],
+    /// Its value in the first profile and in the second.
+    pub values: [u64; 2],
     /// Negative if it shrank.
     pub growth: f64,
     /// How far sampling alone could set the two apart.
@@ -59,25 +60,32 @@ pub struct Difference {
     pub whole: Shift,
     /// Every function of either, by how far it moved by itself and then with its callees.
     pub changes: Vec<Change>,
+    /// How many equal, independent samples would be as noisy as each profile.
+    pub effective_samples: [f64; 2],
 }
 
 impl Difference {
     /// Compares two profiles, each of which must have samples.
     pub fn of(before: &Profile, after: &Profile, by: Comparison) -> Self {
-        let trees = [before, after].map(CallTree::of);
-        let mut weights: FxHashMap<&str, [[u64; 2]; 2]> = FxHashMap::default();
-        for (side, tree) in trees.iter().enumerate() {
-            for cost in tree.costs() {
-                let [own, total] = weights.entry(cost.name).or_default();
-                (own[side], total[side]) = (cost.self_ns, cost.total_ns);
+        let profiles = [before, after];
+        let names = FunctionNames::for_comparison(profiles);
+        let flat = [0, 1].map(|side| {
+            FlatProfile::new(profiles[side], &names[side], &profiles[side].sums().by_stack)
+        });
+        let mut values: FxHashMap<&str, [[u64; 2]; 2]> = FxHashMap::default();
+        for (side, flat) in flat.iter().enumerate() {
+            for cost in flat.costs() {
+                let [own, total] = values.entry(cost.name).or_default();
+                (own[side], total[side]) = (cost.self_value, cost.total);
             }
         }
 
-        let totals = trees.each_ref().map(CallTree::total_ns);
+        let totals = profiles.map(Profile::total);
         let [old_total, new_total] = totals.map(|total| total as f64);
-        let [old_samples, new_samples] = [before, after].map(effective_samples);
-        let shift = |weights: [u64; 2]| {
-            let (old, new) = (weights[0] as f64 / old_total, weights[1] as f64 / new_total);
+        let effective_samples = profiles.map(effective_samples);
+        let [old_samples, new_samples] = effective_samples;
+        let shift = |values: [u64; 2]| {
+            let (old, new) = (values[0] as f64 / old_total, values[1] as f64 / new_total);
             let (growth, variance) = match by {
                 // The number of samples in a function varies as that of any rare events does.
                 Comparison::Amounts => {
@@ -91,9 +99,9 @@ impl Difference {
                     (new - old, spread * (1.0 / old_samples + 1.0 / new_samples))
                 }
             };
-            Shift { weights, growth, noise: NOISE_IN_STANDARD_ERRORS * variance.sqrt() }
+            Shift { values, growth, noise: NOISE_IN_STANDARD_ERRORS * variance.sqrt() }
         };
-        let mut changes = Vec::from_iter(weights.into_iter().map(|(name, [own, total])| Change {
+        let mut changes = Vec::from_iter(values.into_iter().map(|(name, [own, total])| Change {
             name: name.into(),
             own: shift(own),
             total: shift(total),
@@ -101,7 +109,7 @@ impl Difference {
         let by = |a: Shift, b: Shift| b.growth.abs().total_cmp(&a.growth.abs());
         changes
             .sort_by(|a, b| by(a.own, b.own).then(by(a.total, b.total)).then(a.name.cmp(&b.name)));
-        Self { whole: shift(totals), changes }
+        Self { whole: shift(totals), changes, effective_samples }
     }
 }
 
@@ -109,14 +117,14 @@ impl Difference {
 ///
 /// A tick is one observation, however long it stands for. A wait was measured, and an imported
 /// sample is a sum, so those count once for each period.
-pub fn effective_samples(profile: &Profile) -> f64 {
+fn effective_samples(profile: &Profile) -> f64 {
     let (mut sum, mut squares) = (0.0, 0.0);
-    for sample in &profile.samples {
-        let recording = profile.recording_of(sample);
-        let is_tick = sample.state == State::Running && recording.clock.is_some();
-        let observation_ns = if is_tick { sample.weight_ns } else { recording.period_ns };
-        sum += sample.weight_ns as f64;
-        squares += sample.weight_ns as f64 * observation_ns as f64;
+    for sample in profile.samples() {
+        let recording = profile.recording_of(&sample);
+        let is_tick = sample.is_running() && recording.clock.is_some();
+        let observation = if is_tick { sample.value } else { recording.measure.period };
+        sum += sample.value as f64;
+        squares += sample.value as f64 * observation as f64;
     }
     (sum * sum / squares).max(1.0)
 }

@@ -1,31 +1,30 @@
-//! Time by who spent it, heaviest first.
+//! Sums by who ran, heaviest first.
 
-use super::sum_by;
+use super::sums::sum_by;
 use crate::model::{ProcessId, Profile, ThreadId};
 
-/// The time of each program in each process.
+/// The sum for each program in each process.
 pub fn by_process(profile: &Profile) -> Vec<((ProcessId, &str), u64)> {
-    let samples = profile.samples.iter();
-    let images = sum_by(samples.map(|s| (profile.threads[s.thread].image, s.weight_ns)));
-    sum_by(images.into_iter().map(|(image, ns)| {
-        let image = &profile.images[image];
-        ((image.process, image.program()), ns)
+    let sampled = profile.sums().by_thread.iter().filter(|(_, tally)| tally.samples > 0);
+    sum_by(sampled.map(|(thread, tally)| {
+        let image = &profile.images[profile.threads[thread].image];
+        ((image.process, image.program()), tally.value)
     }))
 }
 
-/// The time of each thread under each of its names.
+/// The sum for each thread under each of its names.
 pub fn by_thread(profile: &Profile) -> Vec<((ThreadId, &str), u64)> {
-    sum_by(profile.samples.iter().map(|sample| {
+    sum_by(profile.samples().map(|sample| {
         let name = profile.threads[sample.thread].name_at(sample.time_ns);
-        ((sample.thread, name), sample.weight_ns)
+        ((sample.thread, name), sample.value)
     }))
 }
 
-/// The time under each value of a label, and under none.
+/// The sum for each value of a label, and for the samples that lack the label.
 pub fn by_label<'a>(profile: &'a Profile, key: &str) -> Vec<(Option<&'a str>, u64)> {
-    let sets = sum_by(profile.samples.iter().map(|s| (s.labels, s.weight_ns)));
-    sum_by(sets.into_iter().map(|(set, ns)| {
+    let sets = sum_by(profile.samples().map(|sample| (sample.labels, sample.value)));
+    sum_by(sets.into_iter().map(|(set, sum)| {
         let pair = profile.label_sets[set].iter().find(|pair| pair.0 == key);
-        (pair.map(|(_, value)| value.as_str()), ns)
+        (pair.map(|(_, value)| value.as_str()), sum)
     }))
 }

@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::{CallTree, Granularity, sum_by};
+use super::sums::sum_by;
 use crate::model::{
-    Function, FunctionKind, Location, Place, Profile, StackId, State, Table, ThreadId,
+    FunctionId, Language, Location, Place, Profile, StackId, State, StateId, Table, ThreadId,
 };
+use crate::names::FunctionNames;
 
 /// A thread is idle if it runs for less than one part in this many. Waiting for a CPU does not
 /// count: on a busy machine, every brief wake-up does.
@@ -44,21 +45,23 @@ pub struct Activity<'a> {
 }
 
 /// Every sampled thread: the most awake first, and idle ones last.
-pub fn thread_groups(profile: &Profile) -> Vec<ThreadGroup<'_>> {
-    let mut stretches: Table<ThreadId, Vec<(State, StackId, u64)>> =
+pub fn thread_groups<'a>(profile: &Profile, names: &'a FunctionNames) -> Vec<ThreadGroup<'a>> {
+    let mut sums: Table<ThreadId, Vec<(StateId, StackId, u64)>> =
         profile.threads.map(|_| Vec::new());
-    let samples = profile.samples.iter();
+    let samples = profile.samples();
     for ((thread, state, stack), ns) in
-        sum_by(samples.map(|s| ((s.thread, s.state, s.stack), s.weight_ns)))
+        sum_by(samples.map(|s| ((s.thread, s.state, s.stack), s.value)))
     {
-        stretches[thread].push((state, stack, ns));
+        sums[thread].push((state, stack, ns));
     }
 
     let mut members: Vec<(Vec<ThreadId>, u64, bool)> = Vec::new();
     let mut pools = FxHashMap::default();
-    for (id, own) in stretches.iter().filter(|(_, own)| !own.is_empty()) {
+    for (id, own) in sums.iter().filter(|(_, own)| !own.is_empty()) {
         let total_ns: u64 = own.iter().map(|&(.., ns)| ns).sum();
-        let awake = own.iter().filter(|s| !matches!(s.0, State::Blocked(_) | State::Queued));
+        let awake = own
+            .iter()
+            .filter(|s| !matches!(profile.states[s.0], State::Blocked(_) | State::Queued));
         let awake_ns: u64 = awake.map(|&(.., ns)| ns).sum();
         let idle = awake_ns < total_ns / IDLE_RATIO;
         let thread = &profile.threads[id];
@@ -80,10 +83,16 @@ pub fn thread_groups(profile: &Profile) -> Vec<ThreadGroup<'_>> {
     members.sort_by_key(|(threads, awake_ns, idle)| (*idle, threads.len() > 1, Reverse(*awake_ns)));
 
     let describe = |(threads, _, idle): (Vec<ThreadId>, u64, bool)| {
-        let all = || threads.iter().flat_map(|&id| &stretches[id]);
+        let all = || threads.iter().flat_map(|&id| &sums[id]);
         let name = profile.threads[threads[0]].name_at(u64::MAX);
         let activities = all().map(|&(state, stack, ns)| {
-            (Activity { state, frames: telling_frames(profile, stack) }, ns)
+            (
+                Activity {
+                    state: profile.states[state],
+                    frames: activity_frames(profile, names, stack),
+                },
+                ns,
+            )
         });
         ThreadGroup {
             name: match threads.len() {
@@ -92,7 +101,7 @@ pub fn thread_groups(profile: &Profile) -> Vec<ThreadGroup<'_>> {
             },
             idle,
             total_ns: all().map(|&(.., ns)| ns).sum(),
-            states: sum_by(all().map(|&(state, _, ns)| (state, ns))),
+            states: sum_by(all().map(|&(state, _, ns)| (profile.states[state], ns))),
             activities: sum_by(activities),
             threads,
         }
@@ -101,8 +110,12 @@ pub fn thread_groups(profile: &Profile) -> Vec<ThreadGroup<'_>> {
 }
 
 /// The innermost frames, from the function by which the stack entered libc, since libc's own
-/// helpers would fill the line. The innermost Python, Ruby or Java frame is always among them.
-fn telling_frames(profile: &Profile, stack: StackId) -> Vec<&str> {
+/// helpers would fill the line. The innermost frame of a runtime's language is always among them.
+fn activity_frames<'a>(
+    profile: &Profile,
+    names: &'a FunctionNames,
+    stack: StackId,
+) -> Vec<&'a str> {
     let is_in_libc = |location: &&Location| match location.place {
         Place::Native { module, .. } => {
             LIBC.iter().any(|name| profile.modules[module].name().starts_with(name))
@@ -112,20 +125,24 @@ fn telling_frames(profile: &Profile, stack: StackId) -> Vec<&str> {
     let locations = profile.locations_of(stack).map(|id| &profile.locations[id]);
     let libc_frames: usize = locations.take_while(is_in_libc).map(|at| at.lines.len()).sum();
     let lines = profile.lines_of(stack).skip(libc_frames.saturating_sub(1));
-    let mut functions = lines.map(|line| &profile.functions[line.function]);
+    let mut functions = lines.map(|line| line.function);
 
     let mut shown = Vec::from_iter(functions.by_ref().take(ACTIVITY_FRAMES));
-    let is_language = |function: &&Function| {
-        function.kind.is_some_and(|kind| kind.is_runtime() && kind != FunctionKind::Jit)
+    let is_language = |&id: &FunctionId| {
+        let function = &profile.functions[id];
+        function.is_runtime() && function.language != Some(Language::JIT)
     };
     let beyond = if shown.iter().any(is_language) { None } else { functions.find(is_language) };
     shown.truncate(if beyond.is_some() { ACTIVITY_FRAMES - 2 } else { ACTIVITY_FRAMES });
-    let names = shown.into_iter().map(|function| function.name.as_str());
-    names.chain(beyond.into_iter().flat_map(|function| ["...", &function.name])).collect()
+    let shown = shown.into_iter().map(|id| names.text_of(id));
+    shown.chain(beyond.into_iter().flat_map(|id| ["...", names.text_of(id)])).collect()
 }
 
-/// The call tree of every thread that is in no idle pool, or of all if no others have samples.
-pub fn tree_without_idle_pools(profile: &Profile, groups: &[ThreadGroup<'_>]) -> CallTree {
+/// The time of each stack in the threads that are in no idle pool, or in all if there are no others.
+pub fn stacks_without_idle_pools(
+    profile: &Profile,
+    groups: &[ThreadGroup<'_>],
+) -> Table<StackId, u64> {
     let mut stands_alone = profile.threads.map(|_| false);
     for group in groups {
         if let [thread] = group.threads[..] {
@@ -133,13 +150,13 @@ pub fn tree_without_idle_pools(profile: &Profile, groups: &[ThreadGroup<'_>]) ->
         }
     }
     if !stands_alone.values().any(|&alone| alone) {
-        return CallTree::of(profile);
+        return profile.sums().by_stack.clone();
     }
-    let mut weights = profile.stacks.map(|_| 0);
-    for sample in profile.samples.iter().filter(|s| stands_alone[s.thread]) {
-        weights[sample.stack] += sample.weight_ns;
+    let mut times_ns = profile.stacks.map(|_| 0);
+    for sample in profile.samples().filter(|sample| stands_alone[sample.thread]) {
+        times_ns[sample.stack] += sample.value;
     }
-    CallTree::new(profile, &weights, Granularity::Function)
+    times_ns
 }
 
 /// `pool-3-thread-12` becomes `pool-*-thread-*`.

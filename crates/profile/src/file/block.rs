@@ -5,11 +5,12 @@
 //! and no text inside a block can pose as another block.
 
 use std::borrow::Cow;
+use std::io::{self, Read};
 
 use memchr::memmem;
 
 /// The format version that this softstep writes, and the newest that it reads.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The most that one block may hold before compression.
 pub const MAX_BLOCK_BYTES: usize = 64 << 20;
@@ -29,7 +30,7 @@ const ZSTD_SKIPPABLE_FRAME: u32 = 0x184d_2a50;
 
 /// What follows the magic. Every format version keeps this layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Header {
+pub struct Header {
     pub version: u32,
     pub recording: u128,
     pub sequence: u64,
@@ -77,15 +78,29 @@ impl Header {
         frame(self.version, recording, self.sequence, self.unpacked_len as usize, stored)
     }
 
-    /// The payload, if `stored` is what this header describes and keeps to the limits.
-    pub fn unpack(&self, stored: &[u8]) -> Option<Vec<u8>> {
+    /// Decompresses the payload, unless it breaks the limits or is not what this header describes.
+    pub fn unpack(&self, compressed: &[u8]) -> Result<Vec<u8>, Unreadable> {
         let len = self.unpacked_len as usize;
-        if len > MAX_BLOCK_BYTES.min(stored.len().saturating_mul(MAX_EXPANSION)) {
-            return None;
+        if len > MAX_BLOCK_BYTES.min(compressed.len().saturating_mul(MAX_EXPANSION)) {
+            return Err(Unreadable::TooLarge);
         }
-        let payload = zstd::bulk::decompress(stored, len).ok()?;
-        (payload.len() == len).then_some(payload)
+        let payload = zstd::bulk::decompress(compressed, len).ok();
+        payload.filter(|payload| payload.len() == len).ok_or(Unreadable::Malformed)
     }
+}
+
+/// Why a block whose checksums held could not be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unreadable {
+    /// It would unpack to more than the limits allow.
+    #[error("a block unpacks to more than the limit")]
+    TooLarge,
+    /// Its payload breaks the format's rules.
+    #[error("a block is malformed")]
+    Malformed,
+    /// It was left in the file to be read again, and is no longer there.
+    #[error("the file changed while it was being read; copy it, and read the copy")]
+    Changed,
 }
 
 /// Whether `bytes` hold at least the start of a block, and so are meant to be a softstep file.
@@ -99,21 +114,21 @@ pub fn begins(bytes: &[u8]) -> bool {
     bytes.first() == MAGIC.first() && recognises(&bytes[..bytes.len().min(2 * MAGIC.len())])
 }
 
-/// Compresses and frames a payload.
-pub(super) fn seal(recording: u128, sequence: u64, payload: &[u8]) -> Vec<u8> {
-    let mut stored = zstd::bulk::compress(payload, ZSTD_LEVEL)
+/// Compresses a payload, and frames it behind its encoded description.
+pub(super) fn seal(recording: u128, sequence: u64, description: &[u8], payload: &[u8]) -> Vec<u8> {
+    let mut compressed = zstd::bulk::compress(payload, ZSTD_LEVEL)
         .expect("compressing into a buffer of the worst-case size succeeds");
-    let shortfall = payload.len().div_ceil(MAX_EXPANSION).saturating_sub(stored.len());
+    let shortfall = payload.len().div_ceil(MAX_EXPANSION).saturating_sub(compressed.len());
     if shortfall > 0 {
-        stored.extend(ZSTD_SKIPPABLE_FRAME.to_le_bytes());
-        stored.extend((shortfall as u32).to_le_bytes());
-        stored.resize(stored.len() + shortfall, 0);
+        compressed.extend(ZSTD_SKIPPABLE_FRAME.to_le_bytes());
+        compressed.extend((shortfall as u32).to_le_bytes());
+        compressed.resize(compressed.len() + shortfall, 0);
     }
-    frame(VERSION, recording, sequence, payload.len(), &stored)
+    frame(VERSION, recording, sequence, payload.len(), &[description, &compressed].concat())
 }
 
-/// Frames a compressed payload.
-pub(super) fn frame(
+/// Frames the stored part of a block.
+fn frame(
     version: u32,
     recording: u128,
     sequence: u64,
@@ -161,10 +176,10 @@ fn unescape(bytes: &[u8]) -> Cow<'_, [u8]> {
     Cow::Owned(plain)
 }
 
-/// The bytes from one magic to the next, or those before the first.
+/// The bytes from one magic to the next, or some that belong to no block.
 pub(super) struct Piece<'a> {
-    pub offset: usize,
-    pub len: usize,
+    pub offset: u64,
+    pub bytes: &'a [u8],
     body: Cow<'a, [u8]>,
 }
 
@@ -181,7 +196,15 @@ pub(super) enum Contents<'a> {
     Junk,
 }
 
-impl Piece<'_> {
+impl<'a> Piece<'a> {
+    pub fn new(offset: u64, bytes: &'a [u8]) -> Self {
+        Self { offset, bytes, body: unescape(bytes.strip_prefix(MAGIC).unwrap_or_default()) }
+    }
+
+    pub fn has_magic(&self) -> bool {
+        self.bytes.starts_with(MAGIC)
+    }
+
     pub fn contents(&self) -> Contents<'_> {
         let Some((header, rest)) = Header::parse(&self.body) else {
             return Contents::Junk;
@@ -195,12 +218,39 @@ impl Piece<'_> {
     }
 }
 
-/// Splits a file at its magics.
-pub(super) fn pieces(bytes: &[u8]) -> impl Iterator<Item = Piece<'_>> {
-    let mut start = 0;
-    memmem::find_iter(bytes, MAGIC).chain([bytes.len()]).filter(|&end| end > 0).map(move |end| {
-        let offset = std::mem::replace(&mut start, end);
-        let body = bytes[offset..end].strip_prefix(MAGIC).unwrap_or_default();
-        Piece { offset, len: end - offset, body: unescape(body) }
-    })
+/// Splits what `source` yields at its magics, holding only one piece at a time. `offset` is where
+/// in its file the source starts.
+pub(super) fn split(
+    mut source: impl Read,
+    mut offset: u64,
+    mut visit: impl FnMut(&Piece<'_>),
+) -> io::Result<()> {
+    const READ_BYTES: u64 = 256 << 10;
+    /// No block is longer, even if it does not compress and is full of escapes.
+    const MAX_PIECE_BYTES: usize = 2 * MAX_BLOCK_BYTES;
+    let finder = memmem::Finder::new(MAGIC);
+    let mut buffer = Vec::new();
+    loop {
+        // A magic may straddle two reads. One at the very start ends no piece.
+        let searched = buffer.len().saturating_sub(MAGIC.len() - 1).max(1);
+        let is_last = (&mut source).take(READ_BYTES).read_to_end(&mut buffer)? == 0;
+        let magics = finder.find_iter(buffer.get(searched..).unwrap_or_default());
+        let mut ends = Vec::from_iter(magics.map(|at| searched + at));
+        let rest = &buffer[ends.last().copied().unwrap_or(0)..];
+        if is_last {
+            ends.extend((!rest.is_empty()).then_some(buffer.len()));
+        } else if rest.len() > if rest.starts_with(MAGIC) { MAX_PIECE_BYTES } else { MAGIC.len() } {
+            ends.push(buffer.len() - (MAGIC.len() - 1));
+        }
+        let mut start = 0;
+        for end in ends {
+            visit(&Piece::new(offset, &buffer[start..end]));
+            offset += (end - start) as u64;
+            start = end;
+        }
+        if is_last {
+            return Ok(());
+        }
+        buffer.drain(..start);
+    }
 }

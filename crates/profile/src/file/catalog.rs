@@ -1,16 +1,17 @@
-//! What a recording has defined so far, so that any stretch of it can be made to stand alone.
+//! What a recording has defined so far, so that any part of it can be made to stand alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::event::{Event, FunctionKind, Place, Sample};
-use super::{StoredRecording, StoredStack};
+use super::event::{Event, Language, Place, Sample, Stack};
+use super::stored::StoredRecording;
 
 /// The kind of thing that an event defines, and its id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Key {
     Begin,
+    Measure(u32),
     Process(u64),
     Image(u64),
     Outside(u64),
@@ -21,13 +22,14 @@ enum Key {
     Location(u64),
     Name(u64),
     Labels(u64),
+    Task(u64),
 }
 
 /// The latest definition of everything, and the samples that have not been taken yet.
 #[derive(Default)]
 pub struct Catalog {
     definitions: BTreeMap<Key, Event>,
-    stacks: FxHashMap<u64, StoredStack>,
+    stacks: FxHashMap<u64, Stack>,
     /// By thread. A sleeper's next sample may refer to it, however long that takes.
     last_stacks: FxHashMap<u64, u64>,
     samples: Vec<Sample>,
@@ -41,8 +43,8 @@ impl Catalog {
                 self.last_stacks.insert(sample.thread, sample.stack);
                 return self.samples.push(sample);
             }
-            Event::Stack { id, caller, location } => {
-                self.stacks.insert(id, StoredStack { id, caller, location });
+            Event::Stack(stack) => {
+                self.stacks.insert(stack.id, stack);
                 return;
             }
             Event::Begin(_) => Key::Begin,
@@ -56,7 +58,10 @@ impl Catalog {
             Event::Location { id, .. } => Key::Location(id),
             Event::Name { location, .. } => Key::Name(location),
             Event::Labels { id, .. } => Key::Labels(id),
-            Event::Measure(_)
+            Event::Measure(ref measure) => Key::Measure(measure.id),
+            Event::Task(ref task) => Key::Task(task.id),
+            Event::Lifetime(_)
+            | Event::Wait(_)
             | Event::Unsampled { .. }
             | Event::Totals(_)
             | Event::Notice(_)
@@ -73,10 +78,12 @@ impl Catalog {
     /// The samples since the last call, with all that they refer to, as a finished recording.
     pub fn take_samples(&mut self, end_ns: u64) -> StoredRecording {
         let samples = std::mem::take(&mut self.samples);
-        let owners = FxHashSet::from_iter(samples.iter().map(|s| (s.thread, s.labels)));
-        let roots = owners.iter().flat_map(|&(id, labels)| [Key::Thread(id), Key::Labels(labels)]);
+        let owners = FxHashSet::from_iter(samples.iter().map(|s| (s.thread, s.labels, s.task)));
+        let roots = owners.iter().flat_map(|&(thread, labels, task)| {
+            [Key::Thread(thread), Key::Labels(labels), Key::Task(task)]
+        });
         let mut recording = self.gather(roots.collect(), samples.iter().map(|s| s.stack));
-        recording.samples = samples;
+        recording.samples.extend(samples);
         recording.push(Event::End { time_ns: end_ns });
         recording
     }
@@ -103,7 +110,7 @@ impl Catalog {
             Event::Thread(thread) => alive(thread.id),
             Event::Location { place, .. } => *place == Place::Symbolic,
             Event::Function(function) => {
-                function.kind.is_runtime() && function.kind != FunctionKind::Jit
+                function.language.is_runtime() && function.language != Language::JIT
             }
             Event::Labels { id, .. } => in_use(*id),
             Event::Module(_) => true,
@@ -114,7 +121,7 @@ impl Catalog {
         self.last_stacks.retain(|&thread, _| alive(thread));
         let StoredRecording { mut events, stacks, .. } =
             self.gather(roots, self.last_stacks.values().copied());
-        events.extend(stacks.into_iter().map(Event::from));
+        events.extend(stacks.iter().map(Event::Stack));
         (self.definitions, self.stacks) = Default::default();
         events.iter().for_each(|event| self.add(event.clone()));
         events
@@ -125,21 +132,25 @@ impl Catalog {
         let mut recording = StoredRecording::default();
         let mut seen = FxHashSet::default();
         for leaf in leaves {
-            let start = recording.stacks.len();
             let callers = std::iter::successors(self.stacks.get(&leaf), |stack| {
                 self.stacks.get(&stack.caller?)
             });
-            recording.stacks.extend(callers.take_while(|stack| seen.insert(stack.id)));
-            recording.stacks[start..].reverse();
+            let new = Vec::from_iter(callers.take_while(|stack| seen.insert(stack.id)));
+            wanted.extend(new.iter().map(|stack| Key::Location(stack.location)));
+            recording.stacks.extend(new.into_iter().rev().copied());
         }
-        wanted.extend(recording.stacks.iter().map(|stack| Key::Location(stack.location)));
-        wanted.push(Key::Begin);
+        let opening = self.definitions.range(Key::Begin..=Key::Measure(u32::MAX));
+        wanted.extend(opening.map(|(&key, _)| key));
 
         let mut keys = BTreeSet::new();
         while let Some(key) = wanted.pop() {
             match self.definitions.get(&key).filter(|_| keys.insert(key)) {
                 Some(Event::Thread(thread)) => {
                     wanted.extend([Key::ThreadName(thread.id), Key::Image(thread.image)]);
+                }
+                Some(Event::Task(task)) => {
+                    wanted.push(Key::Image(task.image));
+                    wanted.extend(task.awaited_by.map(Key::Task));
                 }
                 Some(Event::Image(image)) => {
                     wanted.extend([Key::Process(image.process), Key::Outside(image.id)]);

@@ -1,56 +1,104 @@
 //! Events to blocks.
 
-use super::block;
-use super::event::Event;
-use super::payload::Payload;
+use super::columns::{Packer, Row};
+use super::description::{Description, Kind};
+use super::event::{Event, Lifetime, Sample, Stack, Wait};
+use super::{block, definitions};
 
-/// Take a block once [`Encoder::pending_bytes`] passes this, to stay far below
+/// Take the blocks once [`Encoder::pending_bytes`] passes this, to stay far below
 /// [`MAX_BLOCK_BYTES`](super::MAX_BLOCK_BYTES).
-pub const FLUSH_BYTES: usize = 4 << 20;
+pub const FLUSH_BYTES: usize = 1 << 20;
 
-/// Gathers one recording's events into numbered blocks.
-///
-/// A recording's first block has number 0. [`Event::End`] belongs in its last block, since that is
-/// how a reader knows that nothing was cut off.
+/// Gathers one recording's events into numbered blocks. A recording's first block has number 0.
 pub struct Encoder {
     recording_id: u128,
     sequence: u64,
-    payload: Payload,
-    pending_bytes: usize,
+    pending: Pending,
+}
+
+#[derive(Default)]
+struct Pending {
+    definitions: Records,
+    stacks: Vec<Packer<Stack>>,
+    samples: Vec<Packer<Sample>>,
+    lifetimes: Vec<Packer<Lifetime>>,
+    waits: Vec<Packer<Wait>>,
+    /// [`Event::End`] goes in the last block, since that tells a reader that nothing was cut off.
+    end: Records,
+    bytes: usize,
+}
+
+#[derive(Default)]
+struct Records {
+    count: u64,
+    payload: Vec<u8>,
+}
+
+impl Records {
+    fn push(&mut self, event: &Event) -> usize {
+        let before = self.payload.len();
+        definitions::put(event, &mut self.payload);
+        self.count += 1;
+        self.payload.len() - before
+    }
+
+    fn finish(self) -> (Description, Vec<u8>) {
+        (Description { count: self.count, ..Description::new(Kind::Definitions) }, self.payload)
+    }
 }
 
 impl Encoder {
     /// Starts a recording at sequence number 0, or continues one at its `next_sequence`.
     pub fn new(recording_id: u128, first_sequence: u64) -> Self {
-        Self {
-            recording_id,
-            sequence: first_sequence,
-            payload: Payload::default(),
-            pending_bytes: 0,
-        }
+        Self { recording_id, sequence: first_sequence, pending: Pending::default() }
     }
 
-    /// Adds an event to the next block.
+    /// Adds an event to the next blocks.
     pub fn push(&mut self, event: &Event) {
-        self.pending_bytes += self.payload.push(event);
+        fn pack<T: Row>(packers: &mut Vec<Packer<T>>, row: &T) -> usize {
+            Packer::find(packers, row).push(row)
+        }
+        let pending = &mut self.pending;
+        pending.bytes += match event {
+            Event::Stack(row) => pack(&mut pending.stacks, row),
+            Event::Sample(row) => pack(&mut pending.samples, row),
+            Event::Lifetime(row) => pack(&mut pending.lifetimes, row),
+            Event::Wait(row) => pack(&mut pending.waits, row),
+            Event::End { .. } => pending.end.push(event),
+            _ => pending.definitions.push(event),
+        };
     }
 
-    /// Whether nothing was pushed since the last block.
+    /// Whether nothing was pushed since the last blocks were taken.
     pub fn is_empty(&self) -> bool {
-        self.pending_bytes == 0
+        self.pending.bytes == 0
     }
 
-    /// An upper bound on the size of the pushed events, before compression.
+    /// The size of the pushed events, before compression.
     pub fn pending_bytes(&self) -> usize {
-        self.pending_bytes
+        self.pending.bytes
     }
 
-    /// Returns the pushed events as one block, with its sequence number.
-    pub fn take_block(&mut self) -> (u64, Vec<u8>) {
-        let sequence = self.sequence;
-        let payload = std::mem::take(&mut self.payload).to_bytes();
-        self.sequence = sequence.saturating_add(1);
-        self.pending_bytes = 0;
-        (sequence, block::seal(self.recording_id, sequence, &payload))
+    /// Returns the pushed events as one block or more, after the sequence number of the last.
+    ///
+    /// Definitions and stacks come first. So if the write is cut short, no sample that was stored
+    /// lacks what it refers to.
+    pub fn take_blocks(&mut self) -> (u64, Vec<u8>) {
+        let Pending { definitions, stacks, samples, lifetimes, waits, end, bytes } =
+            std::mem::take(&mut self.pending);
+        let definitions = (definitions.count > 0 || bytes == 0).then(|| definitions.finish());
+        let payloads = (definitions.into_iter())
+            .chain(stacks.into_iter().map(Packer::finish))
+            .chain(samples.into_iter().map(Packer::finish))
+            .chain(lifetimes.into_iter().map(Packer::finish))
+            .chain(waits.into_iter().map(Packer::finish))
+            .chain((end.count > 0).then(|| end.finish()));
+        let (mut last, mut blocks) = (self.sequence, Vec::new());
+        for (description, payload) in payloads {
+            last = self.sequence;
+            self.sequence = last.saturating_add(1);
+            blocks.extend(block::seal(self.recording_id, last, &description.to_bytes(), &payload));
+        }
+        (last, blocks)
     }
 }

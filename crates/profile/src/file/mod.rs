@@ -4,17 +4,25 @@
 mod append;
 mod block;
 mod catalog;
+mod columns;
 mod copy;
+mod definitions;
+mod description;
 mod encoder;
 pub mod event;
-mod payload;
+mod packed;
 mod reader;
 mod stored;
+mod version_1;
 
 pub use append::append_block;
-pub use block::{MAX_BLOCK_BYTES, VERSION, begins, recognises};
+pub use block::{MAX_BLOCK_BYTES, Unreadable, VERSION, begins, recognises};
 pub use catalog::Catalog;
 pub use copy::closed_copy;
 pub use encoder::{Encoder, FLUSH_BYTES};
-pub use reader::{Error, read};
-pub use stored::{Damage, Stored, StoredRecording, StoredStack};
+pub use packed::Rows;
+pub use reader::{Error, Reader, read, read_file};
+pub use stored::{Damage, Stored, StoredRecording};
+
+/// Where `record` writes, and the other commands read, unless told otherwise.
+pub const DEFAULT_FILE: &str = "out.softstep";

@@ -1,8 +1,11 @@
 //! A file's contents, as events that are not yet cross-checked.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use super::event::{Begin, Event, Sample};
+use super::block::Unreadable;
+use super::event::{Begin, Event, Lifetime, Measure, Mode, Sample, Stack, Unit, Wait};
+use super::packed::Rows;
 
 /// Everything that was whole in a file, and what was not.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -11,6 +14,8 @@ pub struct Stored {
     pub recordings: Vec<StoredRecording>,
     /// What had to be skipped.
     pub damage: Vec<Damage>,
+    /// Whether a newer softstep added fields or columns, which a copy would lack.
+    pub has_unknown_fields: bool,
 }
 
 /// One recording's events. Each list is in the order of writing.
@@ -20,29 +25,16 @@ pub struct StoredRecording {
     pub id: u128,
     /// The sequence number for a block that continues it.
     pub next_sequence: u64,
-    /// Its events, other than stacks and samples.
+    /// Its definitions: the events that are in none of the other lists.
     pub events: Vec<Event>,
-    /// Its [`Event::Stack`]s.
-    pub stacks: Vec<StoredStack>,
-    /// Its [`Event::Sample`]s.
-    pub samples: Vec<Sample>,
-}
-
-/// An [`Event::Stack`] in a fraction of the memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct StoredStack {
-    /// The stack's id.
-    pub id: u64,
-    /// The rest of the stack, or `None` at the root.
-    pub caller: Option<u64>,
-    /// The leaf.
-    pub location: u64,
-}
-
-impl From<StoredStack> for Event {
-    fn from(stack: StoredStack) -> Self {
-        Event::Stack { id: stack.id, caller: stack.caller, location: stack.location }
-    }
+    /// Its stacks.
+    pub stacks: Rows<Stack>,
+    /// Its samples, of all measures.
+    pub samples: Rows<Sample>,
+    /// The lifetimes of its sampled allocations.
+    pub lifetimes: Rows<Lifetime>,
+    /// Its waits.
+    pub waits: Rows<Wait>,
 }
 
 impl StoredRecording {
@@ -54,12 +46,30 @@ impl StoredRecording {
     /// Adds an event to the list that it belongs in.
     pub fn push(&mut self, event: Event) {
         match event {
+            Event::Stack(stack) => self.stacks.push(stack),
             Event::Sample(sample) => self.samples.push(sample),
-            Event::Stack { id, caller, location } => {
-                self.stacks.push(StoredStack { id, caller, location })
-            }
-            other => self.events.push(other),
+            Event::Lifetime(lifetime) => self.lifetimes.push(lifetime),
+            Event::Wait(wait) => self.waits.push(wait),
+            definition => self.events.push(definition),
         }
+    }
+
+    /// Every event but the definitions.
+    pub fn rows(&self) -> impl Iterator<Item = Event> {
+        (self.stacks.iter().map(Event::Stack))
+            .chain(self.samples.iter().map(Event::Sample))
+            .chain(self.lifetimes.iter().map(Event::Lifetime))
+            .chain(self.waits.iter().map(Event::Wait))
+    }
+
+    /// Why each block of rows was skipped that has been skipped so far.
+    pub fn failures(&self) -> impl Iterator<Item = Unreadable> {
+        let Self { stacks, samples, lifetimes, waits, .. } = self;
+        stacks
+            .failures()
+            .chain(samples.failures())
+            .chain(lifetimes.failures())
+            .chain(waits.failures())
     }
 
     /// How it was set up, unless that was lost.
@@ -74,11 +84,51 @@ impl StoredRecording {
     pub fn is_finished(&self) -> bool {
         (self.events.iter().rev()).any(|event| matches!(event, Event::End { .. }))
     }
+
+    /// What it measures, the main measure first; never empty. If that was lost, it is CPU time.
+    pub fn measures(&self) -> Vec<Measure> {
+        let defined = self.events.iter().filter_map(|event| match event {
+            Event::Measure(measure) => Some((measure.id, measure.clone())),
+            _ => None,
+        });
+        let mut measures = Vec::from_iter(BTreeMap::from_iter(defined).into_values());
+        if measures.is_empty() {
+            measures.push(Measure::default());
+        }
+        measures
+    }
+
+    /// The measure that is shown unless another is asked for.
+    pub fn main_measure(&self) -> Measure {
+        self.measures().swap_remove(0)
+    }
+
+    /// If its main measure is samples of unknown length, makes each stand for this much CPU time.
+    pub fn assume_period(&mut self, period_ns: u64) -> Result<(), Unreadable> {
+        let Measure { id, unit: Unit::Samples, .. } = self.main_measure() else { return Ok(()) };
+        self.events.push(Event::Measure(Measure { id, ..Measure::time(Mode::Cpu, period_ns) }));
+        let to_time = |value: u64| {
+            let ns = u128::from(value) * u128::from(period_ns) / u128::from(Unit::Samples.scale());
+            ns.try_into().unwrap_or(u64::MAX)
+        };
+        let counted = std::mem::take(&mut self.samples);
+        self.samples.extend(counted.iter().map(|sample| match sample.measure == id {
+            true => Sample { value: to_time(sample.value), ..sample },
+            false => sample,
+        }));
+        counted.failures().next().map_or(Ok(()), Err)
+    }
+}
+
+impl Extend<Event> for StoredRecording {
+    fn extend<I: IntoIterator<Item = Event>>(&mut self, events: I) {
+        events.into_iter().for_each(|event| self.push(event));
+    }
 }
 
 impl From<StoredRecording> for Stored {
     fn from(recording: StoredRecording) -> Self {
-        Self { recordings: vec![recording], damage: Vec::new() }
+        Self { recordings: vec![recording], ..Self::default() }
     }
 }
 
@@ -88,9 +138,9 @@ pub enum Damage {
     /// Bytes that are no whole block: torn, altered or foreign.
     Skipped {
         /// Where the first of them is.
-        offset: usize,
+        offset: u64,
         /// How many there are in all.
-        bytes: usize,
+        bytes: u64,
     },
     /// So many blocks are missing from the start or the middle of their recordings.
     MissingBlocks(u64),

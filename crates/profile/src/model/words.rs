@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use syscalls::x86_64::Sysno;
-
-use super::{Clock, Ending, FunctionKind, Marker, Mode, State, Unfollowed, Unsampled};
+use crate::file::event::{Ending, Marker, Unfollowed, Unsampled};
 
 impl Marker {
     /// How it reads in a stack.
@@ -23,87 +21,7 @@ impl Marker {
             Self::Late => "[read after the sample]",
             Self::InKernel => "[no stack: in the kernel]",
             Self::Damaged => "[damaged]",
-        }
-    }
-}
-
-impl FunctionKind {
-    /// One word, for legends and scripts.
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Native => "native",
-            Self::Unnamed => "unnamed",
-            Self::Jit => "jit",
-            Self::Python => "python",
-            Self::Ruby => "ruby",
-            Self::Java => "java",
-        }
-    }
-}
-
-impl Mode {
-    /// As on the command line.
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Wall => "wall",
-        }
-    }
-}
-
-impl Clock {
-    /// As on the command line.
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Perf => "perf",
-            Self::Timer => "timer",
-        }
-    }
-}
-
-impl State {
-    /// As on the command line, without the system call.
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Queued => "queued",
-            Self::Blocked(_) => "blocked",
-            Self::InterpreterLock => "interpreter-lock",
-        }
-    }
-
-    /// The name of the system call that the thread slept in, or its number if it has no name.
-    pub fn system_call(self) -> Option<String> {
-        let Self::Blocked(Some(number)) = self else {
-            return None;
-        };
-        Some(Sysno::new(number.into()).map_or(number.to_string(), |call| call.name().into()))
-    }
-
-    /// The inverse of [`Self::word`] and [`Self::system_call`].
-    pub fn from_words(word: &str, system_call: Option<&str>) -> Option<Self> {
-        match (word, system_call) {
-            ("running", None) => Some(Self::Running),
-            ("queued", None) => Some(Self::Queued),
-            ("interpreter-lock", None) => Some(Self::InterpreterLock),
-            ("blocked", None) => Some(Self::Blocked(None)),
-            ("blocked", Some(name)) => {
-                let number = match name.parse::<Sysno>() {
-                    Ok(call) => call.id().try_into().ok()?,
-                    Err(()) => name.parse().ok()?,
-                };
-                Some(Self::Blocked(Some(number)))
-            }
-            _ => None,
-        }
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.system_call() {
-            Some(call) => write!(f, "{} in {call}", self.word()),
-            None => f.write_str(self.word()),
+            Self::Other(_) => "[unknown remark]",
         }
     }
 }
@@ -128,17 +46,6 @@ const SIGNALS: [&str; 31] = [
 ];
 
 impl Unsampled {
-    /// One word, for scripts.
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::StartAndExit => "start-and-exit",
-            Self::KernelTime => "kernel-time",
-            Self::NoClock => "no-clock",
-            Self::Traced => "traced",
-            Self::SilentThread => "silent-thread",
-        }
-    }
-
     /// What became of some time, as the rest of a sentence.
     pub fn fate(self) -> &'static str {
         match self {
@@ -149,28 +56,12 @@ impl Unsampled {
             }
             Self::Traced => "ran in threads that were being traced",
             Self::SilentThread => "ran in threads that the agent missed, or that blocked SIGURG",
+            Self::Other(_) => "has a cause that only a newer softstep knows",
         }
     }
 }
 
 impl Unfollowed {
-    /// One word, for scripts.
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Static => "static",
-            Self::OtherArchitecture => "other-architecture",
-            Self::Privileged => "setuid",
-            Self::Sanitizer => "sanitizer",
-            Self::AgentUnreachable => "unreachable",
-            Self::Sandboxed => "sandboxed",
-            Self::RawClone => "raw-clone",
-            Self::NotAsked => "not-asked",
-            Self::OtherRecorder => "other-recorder",
-            Self::EnvironmentFull => "environment-full",
-            Self::Silent => "silent",
-        }
-    }
-
     /// The reason alone.
     pub fn cause(self) -> &'static str {
         self.sentence().split_once(';').map_or(self.sentence(), |(cause, _)| cause)
@@ -183,7 +74,8 @@ impl Unfollowed {
                 "it is statically linked, so the agent cannot be preloaded; link it dynamically"
             }
             Self::OtherArchitecture => {
-                "it is a 32-bit program or one for another architecture; build it for x86-64"
+                "it is a 32-bit program or one for another architecture; build it as a 64-bit \
+                 program for this machine"
             }
             Self::Privileged => {
                 "it is setuid, setgid or has file capabilities, so the loader ignores the agent; \
@@ -211,6 +103,7 @@ impl Unfollowed {
             Self::Silent => {
                 "the agent never reported from it; it may have ended while it was being loaded"
             }
+            Self::Other(_) => "this softstep does not know the reason; upgrade it",
         }
     }
 }

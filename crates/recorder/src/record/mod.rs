@@ -14,7 +14,7 @@ pub use attach::attach;
 pub use launch::record;
 use softstep_launch::arguments::kept;
 use softstep_profile::Profile;
-use softstep_profile::file::event::{Begin, Clock, Event, Mode};
+use softstep_profile::file::event::{Begin, Clock, Event, Measure, Mode};
 use softstep_spool::Options;
 pub use take_over::take_over;
 
@@ -231,11 +231,11 @@ impl<'a> Run<'a> {
             command: self.command.clone(),
             host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             unix_time_ns: origin.unix_ns,
-            period_ns: settings.period_ns(),
-            mode: settings.mode,
             clock: Some(self.clock()),
             spool: Some(self.folder.path().into()),
+            architecture: Some(Begin::OWN_ARCHITECTURE),
         }));
+        transcript.events.push(Event::Measure(Measure::time(settings.mode, settings.period_ns())));
         let mut recording = Recording::new(&self.folder, transcript, Some(journal), 0);
         if settings.mode == Mode::Wall {
             recording.keep_waits(settings.period_ns());
@@ -262,7 +262,7 @@ impl<'a> Run<'a> {
             Clock::Perf => {
                 (machine.shortest_period_ns(), "the most that this machine can take".into())
             }
-            Clock::Timer => (
+            Clock::Timer | Clock::Other(_) => (
                 machine.tick_ns,
                 format!("the kernel's tick, which CPU timers cannot outrun{remedy}"),
             ),

@@ -37,7 +37,7 @@ pub fn take_over(folder: &Path, settings: &Settings, audience: &dyn Audience) ->
         }
         is_same
     })?;
-    let recordings = file::read(&std::fs::read(&owner.path).ok()?).ok()?.recordings;
+    let recordings = file::read_file(&output.file).ok()?.recordings;
     let stored = recordings.into_iter().find(|it| it.id == owner.recording && !it.is_finished())?;
 
     let control = folder.spool().control();
@@ -82,7 +82,7 @@ impl Run<'_> {
             self.output.file.try_clone().map_err(Error::trying_to("keep the output open"))?;
         let mut journal = Journal::new(file, stored.id, stored.next_sequence);
         if self.settings.continuous.is_some() {
-            let stacks = stored.stacks.iter().map(|&stack| stack.into());
+            let stacks = stored.stacks.iter().map(Event::Stack);
             journal.keep_events_after(stored.events.iter().cloned().chain(stacks).collect());
         }
         let transcript =
@@ -146,12 +146,12 @@ impl Run<'_> {
         Reader::new(spool, stored.next_sequence).read(spool, &mut batch);
         let unstored =
             batch.samples.iter().map(|it| Stretch::of(&batch, it, self.owner.origin).to_sample(0));
-        for tick in stored.samples.iter().copied().chain(unstored) {
+        for tick in stored.samples.iter().chain(unstored) {
             if let Some(position) = positions.get_mut(&tick.thread)
                 && tick.state == State::Running
                 && tick.time_ns > position.time_ns
             {
-                position.ran_since_ns += tick.weight_ns;
+                position.ran_since_ns += tick.value;
             }
         }
         positions

@@ -2,13 +2,13 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_profile::file::StoredRecording;
-use softstep_profile::file::event::{self, Begin, Event, Sample, State};
+use softstep_profile::file::event::{self, Begin, Event, Measure, Sample, State};
 
 use crate::spool_folder::random_id;
 use crate::transcript::{Modules, Stacks, Stretch, Transcript, Unnamed, functions};
 
 /// Past this many samples, or at once for a format that has no times, like samples are merged.
-const MAX_TIMED_SAMPLES: usize = 1 << 20;
+const MAX_TIMED_SAMPLES: u64 = 1 << 20;
 
 /// A profile that lacks only its names, and what it takes to find those.
 pub struct Draft {
@@ -24,22 +24,24 @@ pub struct Collection {
     stacks: Stacks,
     /// The ids of the images, threads and label sets that it has described.
     described: FxHashSet<u64>,
-    /// The place of each kind of sample, once they are merged.
-    merged: FxHashMap<(u64, State, u64, u64), usize>,
+    /// The samples that are merged, and where among them each thread, state, label set and stack is.
+    merged: Vec<Sample>,
+    places: FxHashMap<(u64, State, u64, u64), usize>,
 }
 
 impl Collection {
     /// Its times count from `start_ns`.
-    pub fn new(begin: Begin, start_ns: u64, keeps_times: bool) -> Self {
+    pub fn new(begin: Begin, measure: Measure, start_ns: u64, keeps_times: bool) -> Self {
         let mut recording = StoredRecording::new(random_id());
-        recording.push(Event::Begin(begin));
+        recording.extend([Event::Begin(begin), Event::Measure(measure)]);
         Self {
             recording,
             start_ns,
             keeps_times,
             stacks: Stacks::default(),
             described: FxHashSet::default(),
-            merged: FxHashMap::default(),
+            merged: Vec::new(),
+            places: FxHashMap::default(),
         }
     }
 
@@ -85,24 +87,23 @@ impl Collection {
             time_ns: stretch.time_ns.saturating_sub(self.start_ns),
             ..stretch.to_sample(stack)
         };
-        let samples = &mut self.recording.samples;
-        if !self.keeps_times || samples.len() >= MAX_TIMED_SAMPLES {
-            let place = *self
-                .merged
-                .entry((sample.thread, sample.state, sample.labels, stack))
-                .or_insert(samples.len());
-            if let Some(like) = samples.get_mut(place) {
-                *like =
-                    Sample { weight_ns: like.weight_ns.saturating_add(sample.weight_ns), ..sample };
-                return;
-            }
+        if self.keeps_times && self.recording.samples.len() < MAX_TIMED_SAMPLES {
+            return self.recording.samples.push(sample);
         }
-        samples.push(sample);
+        let key = (sample.thread, sample.state, sample.labels, stack);
+        let place = *self.places.entry(key).or_insert(self.merged.len());
+        match self.merged.get_mut(place) {
+            Some(like) => {
+                *like = Sample { value: like.value.saturating_add(sample.value), ..sample }
+            }
+            None => self.merged.push(sample),
+        }
     }
 
     /// The profile so far.
     pub fn draft(&self, end_ns: u64, transcript: &Transcript) -> Draft {
         let mut recording = self.recording.clone();
+        recording.samples.extend(self.merged.iter().copied());
         let unnamed = self.stacks.unnamed().clone();
         let modules = transcript.modules.subset(unnamed.native.keys().copied());
         let known = unnamed.native.keys().filter_map(|&key| modules.get(key));

@@ -17,7 +17,7 @@ use collection::Collection;
 use destination::Destination;
 use member::{Due, Dump, Member};
 use rustc_hash::FxHashMap;
-use softstep_profile::file::event::{Begin, Mode};
+use softstep_profile::file::event::{Begin, Measure, Mode};
 use softstep_spool::{Format, Record, RecordEntry};
 pub use writer::{Done, Writer};
 
@@ -200,13 +200,13 @@ impl Scopes {
                 .unwrap_or_default(),
             host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             unix_time_ns: transcript.origin.unix_ns.saturating_add(open_ns),
-            period_ns: scope.period_ns,
-            mode: if scope.wall { Mode::Wall } else { Mode::Cpu },
+            architecture: Some(Begin::OWN_ARCHITECTURE),
             clock: None,
             spool: None,
         };
         let mut collection = Collection::new(
             begin,
+            Measure::time(if scope.wall { Mode::Wall } else { Mode::Cpu }, scope.period_ns),
             open_ns,
             [Format::Softstep, Format::AsyncProfiler, Format::Stackprof].contains(&scope.format),
         );

@@ -13,7 +13,7 @@ use softstep_spool::Format;
 
 use super::collection::Draft;
 use super::destination::Destination;
-use crate::transcript::Namer;
+use crate::transcript::{self, Namer};
 
 pub struct Job {
     pub scope: u64,
@@ -50,7 +50,7 @@ pub struct Writer {
 
 impl Job {
     fn run(self, namer: &mut Namer) -> Done {
-        let Draft { mut recording, unnamed, mut modules } = self.draft;
+        let Draft { mut recording, unnamed, modules } = self.draft;
         let dump_style = self.dump_style.as_deref();
         let needs_names = match self.format {
             Format::Gperftools | Format::Stackprof => false,
@@ -59,7 +59,7 @@ impl Job {
         };
         if needs_names {
             let mut events = Vec::new();
-            namer.name(unnamed, &mut modules, &|_| {}, &mut events);
+            transcript::name(namer, unnamed, &modules, &|_| {}, &mut events);
             events.into_iter().for_each(|event| recording.push(event));
         }
         let write = |out: &mut dyn Write| -> io::Result<()> {

@@ -2,18 +2,17 @@
 
 use rustc_hash::FxHashMap;
 use softstep_profile::file::StoredRecording;
-use softstep_profile::file::event::{Event, Function, FunctionKind};
+use softstep_profile::file::event::{self, Event, Function};
 use softstep_spool::Language;
 
 /// Added to an agent's id, to keep it apart from those of native functions.
-pub const FIRST_ID: u64 = 1 << 40;
+pub const FIRST_ID: u64 = softstep_naming::FUNCTION_ID_LIMIT;
 /// Past this many, the older half is forgotten. They stay in the file, but scopes lose them.
 const MAX_FUNCTIONS: usize = 1 << 19;
 
 /// Stands in until a name comes, in case none does.
 pub fn placeholder(id: u64) -> Function {
-    let name = "[unnamed runtime function]".into();
-    Function { id, name, linkage_name: None, file: None, first_line: 0, kind: FunctionKind::Jit }
+    Function { id, ..Function::named("[unnamed runtime function]", event::Language::JIT) }
 }
 
 /// By their ids in the file.
@@ -52,10 +51,11 @@ impl RuntimeFunctions {
             file: parts.next().filter(|file| !file.is_empty()),
             linkage_name: parts.next().filter(|name| !name.is_empty()),
             first_line,
-            kind: match language {
-                Language::Python => FunctionKind::Python,
-                Language::Ruby => FunctionKind::Ruby,
-                Language::Java => FunctionKind::Java,
+            is_unnamed: false,
+            language: match language {
+                Language::Python => event::Language::PYTHON,
+                Language::Ruby => event::Language::RUBY,
+                Language::Java => event::Language::JAVA,
             },
         };
         if self.known.len() >= MAX_FUNCTIONS {

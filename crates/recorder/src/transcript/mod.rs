@@ -6,7 +6,6 @@
 pub mod functions;
 mod generated;
 mod labels;
-mod late_names;
 mod module_files;
 mod modules;
 mod names;
@@ -18,10 +17,10 @@ mod tree;
 
 use functions::RuntimeFunctions;
 use labels::LabelSets;
-pub use late_names::improve_names;
 pub use modules::{Modules, Sighting};
-pub use names::{Namer, Progress};
+pub use names::name;
 use notices::Notices;
+pub use softstep_naming::{Namer, Progress};
 use softstep_profile::file::StoredRecording;
 use softstep_profile::file::event::Event;
 use softstep_spool::{Batch, Control, Record, RecordEntry};
@@ -172,6 +171,6 @@ impl Transcript {
     /// Names every location that has no name yet.
     pub fn name(&mut self, progress: &(dyn Fn(Progress) + Sync)) {
         let unnamed = self.stacks.take_unnamed();
-        self.namer.name(unnamed, &mut self.modules, progress, &mut self.events);
+        name(&mut self.namer, unnamed, &self.modules, progress, &mut self.events);
     }
 }

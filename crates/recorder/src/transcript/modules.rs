@@ -190,12 +190,6 @@ impl Modules {
         self.modules.get(&key)
     }
 
-    pub fn set_advice(&mut self, key: u64, advice: String) -> Option<Event> {
-        let record = &mut self.modules.get_mut(&key)?.record;
-        record.advice = Some(advice);
-        Some(Event::Module(record.clone()))
-    }
-
     pub fn is_crowded(&self) -> bool {
         let limit = || getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         self.bytes_held > MAX_BYTES_HELD
@@ -220,16 +214,22 @@ impl Known {
     fn is_whole(&self) -> bool {
         self.binary.as_ref().is_some_and(|binary| binary.is_whole())
     }
+}
 
-    /// The device and inode of its file, if that is open.
-    pub fn file_identity(&self) -> Option<(u64, u64)> {
-        self.binary.as_ref()?.file().map(crate::output::identity)
+impl softstep_naming::Modules for Modules {
+    fn record(&self, key: u64) -> Option<&event::Module> {
+        self.get(key).map(|known| &known.record)
     }
 
-    pub fn with_binary<T>(&self, work: impl FnOnce(&Binary) -> T) -> T {
-        match &self.binary {
+    fn file_identity(&self, key: u64) -> Option<(u64, u64)> {
+        self.get(key)?.binary.as_ref()?.file().map(crate::output::identity)
+    }
+
+    fn with_binary<T>(&self, key: u64, work: impl FnOnce(&Binary) -> T) -> Option<T> {
+        let known = self.get(key)?;
+        Some(match &known.binary {
             Some(binary) => work(binary),
-            None => work(&open(&self.identity, None)),
-        }
+            None => work(&open(&known.identity, None)),
+        })
     }
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use softstep_naming::Site;
 use softstep_profile::file::StoredRecording;
-use softstep_profile::file::event::{Event, FunctionKind, Line, Marker, Place};
+use softstep_profile::file::event::{self, Event, Language, Line, Marker, Place, Stack};
 use softstep_spool::{Frame, Tier};
 
 use super::functions::{self, FIRST_ID, RuntimeFunctions};
@@ -15,9 +16,6 @@ use super::{Modules, Stretch, Tree};
 /// A table that grows past this is emptied, and what is met again is stored again.
 const MAX_ENTRIES: usize = 3 << 18;
 const MAX_OPEN_DUMPS: usize = 256;
-
-/// A location's id, and the address to be named.
-pub type Site = (u64, u64);
 
 /// The locations that have no name yet.
 #[derive(Clone, Default)]
@@ -67,6 +65,17 @@ impl Unnamed {
         generated.sites.push(site);
         self.count += 1;
     }
+}
+
+fn stored_tier(tier: Tier) -> Option<event::Tier> {
+    Some(match tier {
+        Tier::Stub => return None,
+        Tier::Interpreted => event::Tier::Interpreted,
+        Tier::Quick => event::Tier::Baseline,
+        Tier::Optimised => event::Tier::Optimised,
+        Tier::Inlined => event::Tier::Inlined,
+        Tier::Native => event::Tier::Native,
+    })
 }
 
 /// What frames refer to.
@@ -182,10 +191,11 @@ impl Stacks {
     ) -> u64 {
         *self.runtime_locations.entry((function, line)).or_insert_with(|| {
             self.last_location = self.last_location.wrapping_add(1);
-            let is_java = known.get(function).is_some_and(|found| found.kind == FunctionKind::Java);
-            let (discriminator, line) = if is_java { Tier::split(line) } else { (0, line) };
+            let is_java = known.get(function).is_some_and(|found| found.language == Language::JAVA);
+            let (tier, line) = if is_java { Tier::split(line) } else { (0, line) };
+            let tier = Tier::from_index(tier as u8).and_then(stored_tier);
             let (location, lines) =
-                (self.last_location, vec![Line { function, line, discriminator }]);
+                (self.last_location, vec![Line { tier, ..Line::new(function, line) }]);
             events.extend([
                 Event::Location { id: location, place: Place::Symbolic },
                 Event::Name { location, lines },
@@ -210,16 +220,14 @@ impl Stacks {
         *self.stacks.entry((caller, location)).or_insert_with(|| {
             self.last_stack = self.last_stack.wrapping_add(1);
             let caller = Some(caller).filter(|&caller| caller != 0);
-            events.push(Event::Stack { id: self.last_stack, caller, location });
+            events.push(Event::Stack(Stack { id: self.last_stack, caller, location }));
             self.last_stack
         })
     }
 
     pub fn forget(&mut self) {
-        self.stacks.clear();
-        self.locations.clear();
-        self.runtime_locations.clear();
-        self.generated_locations.clear();
+        (self.stacks, self.locations, self.runtime_locations, self.generated_locations) =
+            Default::default();
     }
 
     pub fn is_crowded(&self) -> bool {

@@ -56,6 +56,6 @@ impl<'a> Stretch<'a> {
 
     pub fn to_sample(self, stack: u64) -> Sample {
         let Self { time_ns, thread, weight_ns, state, labels, .. } = self;
-        Sample { time_ns, thread, weight_ns, state, labels, stack }
+        Sample { time_ns, thread, value: weight_ns, state, labels, stack, ..Sample::default() }
     }
 }

@@ -306,7 +306,7 @@ mod tests {
 
     fn wait(address: u64) -> Wait {
         let trace = Trace { frames: vec![Frame::Generated(address)], root: None };
-        Wait { state: State::Blocked(Some(7)), trace: Arc::new(trace) }
+        Wait { state: State::blocked_in("poll"), trace: Arc::new(trace) }
     }
 
     fn reading(run_ms: u64, queued_ms: u64, turns: u64) -> Reading {

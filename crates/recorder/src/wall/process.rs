@@ -339,7 +339,7 @@ impl Surroundings {
                         state: if awaits_lock {
                             State::InterpreterLock
                         } else {
-                            State::Blocked(call)
+                            call.map_or(State::Blocked(None), State::blocked_in_number)
                         },
                         trace: Arc::new(trace),
                     },

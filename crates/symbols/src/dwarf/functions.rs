@@ -123,8 +123,8 @@ impl<'s, 'u, 'a> Functions<'s, 'u, 'a> {
             None => (self.qualified(&declaration).unwrap_or_default(), None),
         };
         let first_line = declaration.line.unwrap_or(0) as u32;
-        let frame =
-            Frame { name, linkage_name, file: declaration.file, first_line, ..Frame::default() };
+        let (file, declared_in) = (declaration.file.clone(), declaration.file);
+        let frame = Frame { name, linkage_name, declared_in, file, first_line, ..Frame::default() };
         self.described.insert((unit, entry), frame.clone());
         frame
     }

@@ -10,7 +10,6 @@ use crate::workspace::{self, read};
 const KNOWN: &[&str] = &[
     "formats/src/gperftools/write.rs",
     "llvm/src/instrumented.rs",
-    "profile/src/model/words.rs",
     "recorder/src/outside/records.rs",
     "recorder/src/remote/objects.rs",
     "recorder/src/remote/view.rs",

@@ -140,8 +140,8 @@ impl Tree {
                 _ => {}
             }
         }
-        for sample in &stored.samples {
-            self.count_sample(*thread_images.get(&sample.thread).unwrap_or(&0), sample.weight_ns);
+        for sample in stored.samples.iter() {
+            self.count_sample(*thread_images.get(&sample.thread).unwrap_or(&0), sample.value);
         }
     }
 

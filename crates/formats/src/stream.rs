@@ -40,8 +40,8 @@ pub fn open_to_write(path: &Path) -> io::Result<File> {
     }
 }
 
-/// All of a file or a pipe.
-pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+/// Opens a file or a pipe.
+pub fn open_to_read(path: &Path) -> io::Result<File> {
     let kind = fs::metadata(path)?.file_type();
     if kind.is_char_device() || kind.is_block_device() {
         return Err(io::Error::other("it is a device, not a file"));
@@ -51,9 +51,19 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
         // With no writer a read would end at once. With a slow one it goes on waiting after this.
         let _ = poll(&mut [PollFd::new(&file, PollFlags::IN)], PATIENCE.try_into().ok().as_ref());
     }
+    blocking(file)
+}
+
+/// All of a file or a pipe.
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    read_to_end(open_to_read(path)?)
+}
+
+/// All that is left in what [`open_to_read`] has opened.
+pub fn read_to_end(mut file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    blocking(file)?.read_to_end(&mut bytes)?;
-    if kind.is_fifo() && bytes.is_empty() {
+    file.read_to_end(&mut bytes)?;
+    if bytes.is_empty() && file.metadata()?.file_type().is_fifo() {
         return Err(io::Error::other(
             "it is a pipe to which nothing was written; start its writer first",
         ));

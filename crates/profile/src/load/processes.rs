@@ -1,35 +1,38 @@
-//! Builds one recording's processes, images and threads.
+//! Builds one recording's processes, images, threads and tasks.
 
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::build::Repairs;
-use super::{Image, ImageId, Process, ProcessId, Profile, RecordingId, Thread, ThreadId};
+use super::repairs::Repairs;
 use crate::file::StoredRecording;
 use crate::file::event::{self, Event};
+use crate::model::{
+    Ids, Image, ImageId, Process, ProcessId, Profile, RecordingId, Task, Thread, ThreadId,
+};
 
 /// Maps a recording's stored ids to the model's, and invents what is undefined.
-pub(super) struct Tasks {
+pub(super) struct Processes {
     recording: RecordingId,
     start_ns: u64,
     processes: FxHashMap<u64, ProcessId>,
     images: FxHashMap<u64, ImageId>,
-    threads: FxHashMap<u64, ThreadId>,
     unknown_process: Option<ProcessId>,
     unknown_image: Option<ImageId>,
 }
 
-impl Tasks {
+impl Processes {
     pub fn add(
         profile: &mut Profile,
         recording: RecordingId,
         stored: &StoredRecording,
+        ids: &mut Ids,
         repairs: &mut Repairs,
     ) -> Self {
         let mut processes = BTreeMap::new();
         let mut images = BTreeMap::new();
         let mut threads = BTreeMap::new();
+        let mut tasks = BTreeMap::new();
         let mut names = Vec::new();
         let mut outside = Vec::new();
         let mut unsampled = Vec::new();
@@ -38,6 +41,7 @@ impl Tasks {
                 Event::Process(process) => _ = processes.insert(process.id, process),
                 Event::Image(image) => _ = images.insert(image.id, image),
                 Event::Thread(thread) => _ = threads.insert(thread.id, thread),
+                Event::Task(task) => _ = tasks.insert(task.id, task),
                 Event::Outside { image, reason } => outside.push((image, *reason)),
                 Event::Unsampled { process, cause, cpu_ns } => {
                     unsampled.push((process, *cause, *cpu_ns))
@@ -49,45 +53,57 @@ impl Tasks {
             }
         }
 
-        let mut tasks = Self {
+        let mut this = Self {
             recording,
             start_ns: profile.recordings[recording].start_ns,
             processes: FxHashMap::default(),
             images: FxHashMap::default(),
-            threads: FxHashMap::default(),
             unknown_process: None,
             unknown_image: None,
         };
-        tasks.add_processes(profile, processes.into_values().collect());
+        this.add_processes(profile, processes.into_values().collect());
         for (process, cause, cpu_ns) in unsampled {
-            if let Some(&id) = tasks.processes.get(process) {
+            if let Some(&id) = this.processes.get(process) {
                 profile.processes[id].unsampled.insert(cause, cpu_ns);
             }
         }
-        tasks.add_images(profile, images.into_values().collect(), repairs);
+        this.add_images(profile, images.into_values().collect(), repairs);
         for (image, reason) in outside {
-            if let Some(image) = tasks.images.get(image).map(|&id| &mut profile.images[id]) {
+            if let Some(image) = this.images.get(image).map(|&id| &mut profile.images[id]) {
                 (image.is_outside, image.outside_because) = (true, reason);
             }
         }
         for thread in threads.into_values() {
-            let image = (tasks.images.get(&thread.image).copied())
-                .unwrap_or_else(|| tasks.unknown_image(profile, repairs));
-            tasks.add_thread(profile, thread.id, image, thread.tid);
+            let image = this.image(profile, thread.image, repairs);
+            let id = profile.threads.push(Thread { image, tid: thread.tid, names: Vec::new() });
+            ids.threads.insert(thread.id, id);
         }
         names.sort_by_key(|&(_, time_ns, _)| time_ns);
         for (thread, time_ns, name) in names {
-            let thread = tasks.thread(profile, thread, repairs);
-            (profile.threads[thread].names).push((tasks.on_axis(time_ns), name.clone()));
+            let thread = this.thread(profile, thread, ids, repairs);
+            (profile.threads[thread].names).push((this.on_axis(time_ns), name.clone()));
         }
-        tasks
+        this.add_tasks(profile, tasks, ids, repairs);
+        this
     }
 
-    pub fn thread(&mut self, profile: &mut Profile, id: u64, repairs: &mut Repairs) -> ThreadId {
-        self.threads.get(&id).copied().unwrap_or_else(|| {
+    pub fn thread(
+        &mut self,
+        profile: &mut Profile,
+        id: u64,
+        ids: &mut Ids,
+        repairs: &mut Repairs,
+    ) -> ThreadId {
+        ids.threads.get(id).unwrap_or_else(|| {
             let image = self.unknown_image(profile, repairs);
-            self.add_thread(profile, id, image, 0)
+            let thread = profile.threads.push(Thread { image, tid: 0, names: Vec::new() });
+            ids.threads.insert(id, thread);
+            thread
         })
+    }
+
+    fn image(&mut self, profile: &mut Profile, id: u64, repairs: &mut Repairs) -> ImageId {
+        self.images.get(&id).copied().unwrap_or_else(|| self.unknown_image(profile, repairs))
     }
 
     fn on_axis(&self, time_ns: u64) -> u64 {
@@ -142,10 +158,23 @@ impl Tasks {
         }
     }
 
-    fn add_thread(&mut self, profile: &mut Profile, id: u64, image: ImageId, tid: u32) -> ThreadId {
-        let thread = profile.threads.push(Thread { image, tid, names: Vec::new() });
-        self.threads.insert(id, thread);
-        thread
+    fn add_tasks(
+        &mut self,
+        profile: &mut Profile,
+        stored: BTreeMap<u64, &event::Task>,
+        ids: &mut Ids,
+        repairs: &mut Repairs,
+    ) {
+        let mut added = Vec::new();
+        for task in stored.into_values() {
+            let image = self.image(profile, task.image, repairs);
+            let id = profile.tasks.push(Task { image, name: task.name.clone(), awaited_by: None });
+            ids.tasks.insert(task.id, Some(id));
+            added.push((id, task.awaited_by));
+        }
+        for (id, awaited_by) in added {
+            profile.tasks[id].awaited_by = awaited_by.and_then(|other| ids.tasks.get(other)?);
+        }
     }
 
     fn unknown_process(&mut self, profile: &mut Profile, repairs: &mut Repairs) -> ProcessId {

@@ -1,0 +1,147 @@
+//! The flat profile: what each function or line costs, wherever it is called from.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::children::Children;
+use crate::model::{FunctionId, Line, LocationId, Profile, StackId, Table, Unit};
+use crate::names::{FunctionNames, NameId};
+
+/// One row of a flat profile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cost<'a> {
+    /// Its name, which tells it from every other row.
+    pub name: &'a str,
+    /// The name of its function, with nothing added.
+    pub plain_name: &'a str,
+    /// The sum of the samples whose stacks end in it.
+    pub self_value: u64,
+    /// The sum of the samples whose stacks hold it, however often.
+    pub total: u64,
+}
+
+/// Sums by function or by line. An inlined function has a row of its own.
+pub struct FlatProfile<'a> {
+    profile: &'a Profile,
+    values: &'a Table<StackId, u64>,
+    /// Each row's name and function.
+    rows: Table<NameId, (String, FunctionId)>,
+    /// The rows at each location, outermost first.
+    frames: Table<LocationId, Vec<NameId>>,
+}
+
+impl<'a> FlatProfile<'a> {
+    /// All samples, by function.
+    pub fn of(profile: &'a Profile) -> Self {
+        Self::new(profile, &FunctionNames::of(profile), &profile.sums().by_stack)
+    }
+
+    /// Stacks with these values, by function.
+    pub fn new(
+        profile: &'a Profile,
+        names: &FunctionNames,
+        values: &'a Table<StackId, u64>,
+    ) -> Self {
+        let rows = names.texts().iter().map(|(id, text)| (text.clone(), names.example(id)));
+        Self { profile, values, rows: rows.collect(), frames: names.frames(profile) }
+    }
+
+    /// All samples, by function and line.
+    pub fn by_line(profile: &'a Profile) -> Self {
+        let names = FunctionNames::of(profile);
+        let (mut rows, mut known) = (Table::default(), FxHashMap::default());
+        let mut row_of = |&Line { function, file, line, .. }: &Line| {
+            *known.entry((names.id_of(function), file, line)).or_insert_with(|| {
+                let (plain, distinct) =
+                    (&profile.functions[function].name, names.text_of(function));
+                let name = match (profile.path_of(file), line) {
+                    (None, 0) => distinct.into(),
+                    (None, line) => format!("{distinct} ?:{line}"),
+                    (Some(file), 0) => format!("{plain} {file}"),
+                    (Some(file), line) => format!("{plain} {file}:{line}"),
+                };
+                rows.push((name, function))
+            })
+        };
+        let frames = profile.locations.map(|at| at.lines.iter().rev().map(&mut row_of).collect());
+        Self { profile, values: &profile.sums().by_stack, rows, frames }
+    }
+
+    /// The unit of the costs.
+    pub fn unit(&self) -> Unit {
+        self.profile.unit()
+    }
+
+    /// The sum of all stacks.
+    pub fn total(&self) -> u64 {
+        self.values.values().sum()
+    }
+
+    /// Every row that has samples, by self value and then by total.
+    pub fn costs(&self) -> Vec<Cost<'_>> {
+        let mut costs = self.costs_by(|_, row| Some(row));
+        costs.sort_unstable_by_key(|cost| (Reverse((cost.self_value, cost.total)), cost.name));
+        costs
+    }
+
+    /// What the functions whose name or plain name matches cost under each direct caller, by total.
+    pub fn callers(&self, matches: impl Fn(&str) -> bool) -> Vec<Cost<'_>> {
+        let functions = &self.profile.functions;
+        let wanted = self.rows.map(|(name, id)| matches(name) || matches(&functions[*id].name));
+        let mut costs = self.costs_by(|caller, row| caller.filter(|_| wanted[row]));
+        costs.sort_unstable_by_key(|cost| (Reverse(cost.total), cost.name));
+        costs
+    }
+
+    /// Walks the tree of stacks, and charges each frame to the row that `charged_to` picks from its
+    /// caller and itself. A row's total is what is passed while it is on the path at least once, so
+    /// recursion counts once.
+    fn costs_by(
+        &self,
+        charged_to: impl Fn(Option<NameId>, NameId) -> Option<NameId>,
+    ) -> Vec<Cost<'_>> {
+        let stacks = &self.profile.stacks;
+        let charges = |id: StackId| {
+            let frames_of = |id: StackId| &self.frames[stacks[id].location];
+            let mut caller = stacks[id].caller.and_then(|caller| frames_of(caller).last().copied());
+            let charged_to = &charged_to;
+            frames_of(id).iter().map(move |&row| charged_to(caller.replace(row), row))
+        };
+        let mut costs = self.rows.map(|(name, function)| {
+            let plain_name = &self.profile.functions[*function].name;
+            Cost { name, plain_name, self_value: 0, total: 0 }
+        });
+        // For each row: how often it is on the path, and what had been passed when it was entered.
+        let mut open = self.rows.map(|_| (0usize, 0u64));
+        let mut passed = 0;
+        let children = Children::of(stacks, |stack| stack.caller);
+        let (mut current, mut next) = (None, children.first(None));
+        loop {
+            if let Some(entered) = next {
+                let mut leaf = None;
+                for charge in charges(entered) {
+                    leaf = charge;
+                    if let Some((times, passed_before)) = charge.map(|row| &mut open[row]) {
+                        *passed_before = if *times == 0 { passed } else { *passed_before };
+                        *times += 1;
+                    }
+                }
+                passed += self.values[entered];
+                if let Some(row) = leaf {
+                    costs[row].self_value += self.values[entered];
+                }
+                (current, next) = (next, children.first(next));
+            } else if let Some(left) = current {
+                for row in charges(left).flatten() {
+                    let (times, passed_before) = &mut open[row];
+                    *times -= 1;
+                    costs[row].total += if *times == 0 { passed - *passed_before } else { 0 };
+                }
+                (current, next) = (stacks[left].caller, children.next_sibling(left));
+            } else {
+                return costs.values().filter(|cost| cost.total > 0).copied().collect();
+            }
+        }
+    }
+}

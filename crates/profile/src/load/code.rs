@@ -1,0 +1,219 @@
+//! Builds the modules, functions, locations and stacks, which all recordings share.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::repairs::Repairs;
+use crate::file::StoredRecording;
+use crate::file::event::{self, Event};
+use crate::model::{
+    FileId, Function, FunctionId, Id, IdMap, Interner, Language, Line, Location, LocationId,
+    MAX_INLINE_DEPTH, MAX_STACK_DEPTH, Marker, Module, ModuleId, Place, Profile, Stack, StackId,
+    Table,
+};
+
+/// `NAME_MAX`. Each unnamed address copies its module's name, so a longer one is cut.
+const MAX_MODULE_NAME: usize = 255;
+/// A file's count of stacks is believed up to this, before any has been unpacked.
+const MAX_RESERVED_STACKS: u64 = 1 << 22;
+
+#[derive(Default)]
+pub(super) struct Code {
+    modules: Interner<ModuleId, Module>,
+    files: Interner<FileId, String>,
+    functions: Interner<FunctionId, Function>,
+    locations: Interner<LocationId, Location>,
+    stacks: Interner<StackId, Stack>,
+    /// How many callers each stack has.
+    depths: Table<StackId, u16>,
+}
+
+/// One recording's definitions, by their ids.
+#[derive(Default)]
+struct Defined<'a> {
+    modules: FxHashMap<u64, ModuleId>,
+    functions: FxHashMap<u64, &'a event::Function>,
+    names: FxHashMap<u64, &'a [event::Line]>,
+    /// The functions that have been added to the model. One that has no source file is added once
+    /// for each module that it is found in.
+    added: FxHashMap<(u64, Option<ModuleId>), FunctionId>,
+}
+
+impl Code {
+    /// Adds a recording's code, and returns the model's id for each of its stacks.
+    pub fn add(&mut self, stored: &StoredRecording, repairs: &mut Repairs) -> IdMap<StackId> {
+        let locations = self.add_locations(stored, repairs);
+        // Tables that grow by doubling would leave the heap full of holes.
+        let count = stored.stacks.len().min(MAX_RESERVED_STACKS) as usize;
+        let mut stacks = IdMap::with_capacity(count);
+        let more = count.saturating_sub(self.depths.len());
+        self.stacks.reserve(more);
+        self.depths.reserve(more);
+        for stack in stored.stacks.iter() {
+            let mut caller = stack.caller.map(|caller| {
+                stacks.get(caller).unwrap_or_else(|| {
+                    repairs.dangling_ids = true;
+                    self.damaged_stack()
+                })
+            });
+            if caller.is_some_and(|caller| usize::from(self.depths[caller]) + 1 >= MAX_STACK_DEPTH)
+            {
+                repairs.too_deep = true;
+                let marker = self.marker(Marker::TooDeep);
+                caller = Some(self.stack(None, marker));
+            }
+            let location = locations.get(stack.location).unwrap_or_else(|| {
+                repairs.dangling_ids = true;
+                self.marker(Marker::Damaged)
+            });
+            stacks.insert(stack.id, self.stack(caller, location));
+        }
+        stacks
+    }
+
+    fn damaged_stack(&mut self) -> StackId {
+        let marker = self.marker(Marker::Damaged);
+        self.stack(None, marker)
+    }
+
+    pub fn finish(self, profile: &mut Profile) {
+        profile.modules = self.modules.into_table();
+        profile.files = self.files.into_table();
+        profile.functions = self.functions.into_table();
+        profile.locations = self.locations.into_table();
+        profile.stacks = self.stacks.into_table();
+    }
+
+    fn add_locations(
+        &mut self,
+        stored: &StoredRecording,
+        repairs: &mut Repairs,
+    ) -> IdMap<LocationId> {
+        let mut defined = Defined::default();
+        let mut modules = BTreeMap::new();
+        let mut places = BTreeMap::new();
+        for event in &stored.events {
+            match event {
+                Event::Module(module) => _ = modules.insert(module.id, module),
+                Event::Location { id, place } => _ = places.insert(*id, place),
+                Event::Name { location, lines } => _ = defined.names.insert(*location, lines),
+                Event::Function(function) => _ = defined.functions.insert(function.id, function),
+                _ => {}
+            }
+        }
+        for module in modules.into_values() {
+            let id = self.modules.intern(Module {
+                path: module.path.clone(),
+                build_id: module.build_id.clone(),
+                advice: module.advice.clone(),
+            });
+            defined.modules.insert(module.id, id);
+        }
+        let mut locations = IdMap::default();
+        for (id, place) in places {
+            locations.insert(id, self.location(id, place, &mut defined, repairs));
+        }
+        locations
+    }
+
+    fn location(
+        &mut self,
+        id: u64,
+        place: &event::Place,
+        defined: &mut Defined<'_>,
+        repairs: &mut Repairs,
+    ) -> LocationId {
+        let place = match *place {
+            event::Place::Native { module, address } => match defined.modules.get(&module) {
+                Some(&module) => Place::Native { module, address },
+                None => {
+                    repairs.dangling_ids = true;
+                    Place::Symbolic
+                }
+            },
+            event::Place::Generated { address, .. } => Place::Generated { address },
+            event::Place::Symbolic => Place::Symbolic,
+            event::Place::Marker(marker) => return self.marker(marker),
+        };
+        let named = defined.names.get(&id).copied().unwrap_or_default();
+        repairs.too_deep |= named.len() > MAX_INLINE_DEPTH;
+        let lines = named.iter().take(MAX_INLINE_DEPTH).map(|line| self.line(line, place, defined));
+        match lines.collect::<Option<Vec<_>>>() {
+            Some(lines) if !lines.is_empty() => self.locations.intern(Location { place, lines }),
+            lines => {
+                repairs.dangling_ids |= lines.is_none() || place == Place::Symbolic;
+                self.nameless(place)
+            }
+        }
+    }
+
+    /// `None` if its function is not defined.
+    fn line(
+        &mut self,
+        line: &event::Line,
+        place: Place,
+        defined: &mut Defined<'_>,
+    ) -> Option<Line> {
+        let stored = *defined.functions.get(&line.function)?;
+        let module = match place {
+            Place::Native { module, .. } if stored.file.is_none() => Some(module),
+            _ => None,
+        };
+        let function = *defined.added.entry((line.function, module)).or_insert_with(|| {
+            self.functions.intern(Function {
+                name: stored.name.clone(),
+                linkage_name: stored.linkage_name.clone(),
+                declared_in: stored.file.clone().map(|path| self.files.intern(path)),
+                module,
+                first_line: stored.first_line,
+                language: Some(stored.language),
+                is_unnamed: stored.is_unnamed,
+            })
+        });
+        let file = match &line.file {
+            Some(path) => Some(self.files.intern(path.clone())),
+            None => self.functions.table()[function].declared_in,
+        };
+        let event::Line { line, discriminator, tier, .. } = *line;
+        Some(Line { function, line, discriminator, file, tier })
+    }
+
+    fn marker(&mut self, marker: Marker) -> LocationId {
+        self.nameless(Place::Marker(marker))
+    }
+
+    /// A location that is named after its place.
+    fn nameless(&mut self, place: Place) -> LocationId {
+        let function = match place {
+            Place::Native { module, address } => {
+                let library = self.modules.table()[module].name();
+                Function {
+                    name: format!("{library:.MAX_MODULE_NAME$}+{address:#x}"),
+                    module: Some(module),
+                    language: Some(Language::NATIVE),
+                    is_unnamed: true,
+                    ..Function::default()
+                }
+            }
+            Place::Generated { .. } => Function {
+                name: "[generated code]".into(),
+                language: Some(Language::JIT),
+                ..Function::default()
+            },
+            Place::Symbolic => return self.marker(Marker::Damaged),
+            Place::Marker(marker) => Function::marker(marker.name()),
+        };
+        let function = self.functions.intern(function);
+        self.locations.intern(Location::of_function(place, function))
+    }
+
+    fn stack(&mut self, caller: Option<StackId>, location: LocationId) -> StackId {
+        let stack = self.stacks.intern(Stack { caller, location });
+        if stack.index() == self.depths.len() {
+            let depth = caller.map_or(0, |caller| self.depths[caller] + 1);
+            self.depths.push(depth);
+        }
+        stack
+    }
+}

@@ -1,0 +1,196 @@
+//! The profile itself.
+
+use std::sync::Arc;
+
+use super::definitions::*;
+use super::samples::{Lifetime, Sample, SampleStream, Sums, Wait};
+use super::sorted;
+use crate::file::Unreadable;
+use crate::file::event::{Measure, Mode, State, Unit};
+use crate::table::Table;
+
+/// Any number of recordings, joined, with the samples of one measure.
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    /// The wall-clock time of time zero, in nanoseconds since 1970, or 0 if unknown.
+    pub unix_time_ns: u64,
+    /// What the samples measure. Its period is the shortest of any recording, and is never 0.
+    pub measure: Measure,
+    /// What else the recordings measure, each once.
+    pub other_measures: Vec<Measure>,
+    /// The recordings.
+    pub recordings: Table<RecordingId, Recording>,
+    /// Every process, sampled or not.
+    pub processes: Table<ProcessId, Process>,
+    /// The programs that they ran.
+    pub images: Table<ImageId, Image>,
+    /// Their threads.
+    pub threads: Table<ThreadId, Thread>,
+    /// Their tasks.
+    pub tasks: Table<TaskId, Task>,
+    /// Executables and libraries.
+    pub modules: Table<ModuleId, Module>,
+    /// The paths of source files, each once.
+    pub files: Table<FileId, String>,
+    /// Functions.
+    pub functions: Table<FunctionId, Function>,
+    /// Locations, each once.
+    pub locations: Table<LocationId, Location>,
+    /// The tree of stacks. Some may have no samples.
+    pub stacks: Table<StackId, Stack>,
+    /// Sets of labels, each once.
+    pub label_sets: Table<LabelSetId, LabelSet>,
+    /// The states that samples have, each once.
+    pub states: Table<StateId, State>,
+    /// Sentences about damage to the file and about unfinished recordings.
+    pub warnings: Vec<String>,
+    pub(crate) stream: SampleStream,
+    pub(crate) sums: Sums,
+}
+
+impl Profile {
+    /// The unit of the samples' values.
+    pub fn unit(&self) -> Unit {
+        self.measure.unit
+    }
+
+    /// Whether the samples are of wall time, in any recording.
+    pub fn is_wall(&self) -> bool {
+        self.measure.mode == Some(Mode::Wall)
+    }
+
+    /// Which time the samples are of, for the formats that hold nothing else.
+    pub fn mode(&self) -> Mode {
+        if self.is_wall() { Mode::Wall } else { Mode::Cpu }
+    }
+
+    /// The time from the start of the first recording to the end of the last.
+    pub fn duration_ns(&self) -> u64 {
+        let ends = self.recordings.values().map(|r| r.end_ns);
+        ends.max().unwrap_or(0)
+    }
+
+    /// The sums that most reports need, for which no sample has to be read again.
+    pub fn sums(&self) -> &Sums {
+        &self.sums
+    }
+
+    /// The sum of the values of all samples.
+    pub fn total(&self) -> u64 {
+        self.sums.all.value
+    }
+
+    /// Whether there are no samples.
+    pub fn is_empty(&self) -> bool {
+        self.sums.all.samples == 0
+    }
+
+    /// The samples, in no particular order. Each call unpacks them again.
+    pub fn samples(&self) -> impl Iterator<Item = Sample> {
+        self.stream.samples()
+    }
+
+    /// The samples in the order of a key, and like ones in the order of writing.
+    pub fn samples_sorted_by<K: Ord>(
+        &self,
+        key: impl Fn(&Sample) -> K,
+    ) -> impl Iterator<Item = Sample> {
+        sorted::sorted_by(|| self.samples(), key, sorted::MAX_HELD)
+    }
+
+    /// The samples, thread by thread, and those of one thread in the order of time.
+    pub fn samples_by_thread(&self) -> impl Iterator<Item = Sample> {
+        self.samples_sorted_by(|sample| (sample.thread, sample.time_ns))
+    }
+
+    /// The lifetimes of the sampled allocations. Filters do not apply to them.
+    pub fn lifetimes(&self) -> impl Iterator<Item = Lifetime> {
+        self.stream.lifetimes()
+    }
+
+    /// The waits. Filters do not apply to them.
+    pub fn waits(&self) -> impl Iterator<Item = Wait> {
+        self.stream.waits()
+    }
+
+    /// From now on each sample is replaced by what `step` returns, and left out for `None`. A step
+    /// must not raise a value.
+    pub fn map_samples(&mut self, step: impl Fn(Sample) -> Option<Sample> + Send + Sync + 'static) {
+        self.stream.add_step(Arc::new(step));
+        self.sums = Sums::default();
+        let mut sums = Sums::sized_for(&self.stacks, &self.threads);
+        self.samples().for_each(|sample| sums.add(&sample));
+        self.sums = sums;
+    }
+
+    /// Fails if samples that were there when the profile was loaded have been missed since, so that
+    /// whatever was made from them is wrong.
+    pub fn check_unchanged(&self) -> Result<(), Unreadable> {
+        self.stream.check_unchanged()
+    }
+
+    /// The path of a source file.
+    pub fn path_of(&self, file: Option<FileId>) -> Option<&str> {
+        file.map(|file| self.files[file].as_str())
+    }
+
+    /// One file for each function, for the formats that have no other: the one that declares it,
+    /// or else that of one of its lines.
+    pub fn function_files(&self) -> Table<FunctionId, Option<FileId>> {
+        let mut files = self.functions.map(|function| function.declared_in);
+        for line in self.locations.values().flat_map(|location| &location.lines) {
+            files[line.function] = files[line.function].or(line.file);
+        }
+        files
+    }
+
+    /// A stack, and then each shorter one that it was called from.
+    pub fn callers_from(&self, stack: StackId) -> impl Iterator<Item = StackId> {
+        std::iter::successors(Some(stack), |&stack| self.stacks[stack].caller)
+    }
+
+    /// The locations of a stack, leaf first.
+    pub fn locations_of(&self, stack: StackId) -> impl Iterator<Item = LocationId> {
+        self.callers_from(stack).map(|stack| self.stacks[stack].location)
+    }
+
+    /// The frames of a stack, inlined ones included, leaf first.
+    pub fn lines_of(&self, stack: StackId) -> impl Iterator<Item = &Line> {
+        (self.locations_of(stack)).flat_map(|location| &self.locations[location].lines)
+    }
+
+    /// The image that a sample was taken in.
+    pub fn image_of(&self, sample: &Sample) -> &Image {
+        &self.images[self.threads[sample.thread].image]
+    }
+
+    /// The recording that a sample belongs to.
+    pub fn recording_of(&self, sample: &Sample) -> &Recording {
+        &self.recordings[self.processes[self.image_of(sample).process].recording]
+    }
+
+    /// Whether a sample says when it was taken. An imported one sits at the very start of its
+    /// recording, where no real one can end.
+    pub fn has_time(&self, sample: &Sample) -> bool {
+        sample.time_ns > self.recording_of(sample).start_ns
+    }
+
+    /// The first command that was profiled, as a heading.
+    pub fn title(&self) -> String {
+        let command = self.recordings.values().map(|r| &r.command).find(|c| !c.is_empty());
+        command.map_or("Profile".into(), |command| command.join(" "))
+    }
+
+    /// The process id of a process's parent, if that is known.
+    pub fn parent_pid(&self, process: ProcessId) -> Option<u32> {
+        let process = &self.processes[process];
+        let pid = (process.parent).map_or(process.parent_pid, |id| self.processes[id].pid);
+        (pid != 0).then_some(pid)
+    }
+
+    /// The last program that a process ran.
+    pub fn last_image(&self, process: ProcessId) -> Option<&Image> {
+        let last = self.processes[process].images.last();
+        last.map(|&image| &self.images[image])
+    }
+}

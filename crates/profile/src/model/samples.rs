@@ -1,0 +1,260 @@
+//! Samples, and the stream that yields them from their packed blocks.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::definitions::{
+    LabelSetId, RecordingId, Stack, StackId, StateId, TaskId, Thread, ThreadId,
+};
+use super::id_map::IdMap;
+use crate::file::event::{self, State};
+use crate::file::{StoredRecording, Unreadable};
+use crate::table::{Id, Table};
+
+/// One observation of the profile's measure. A sample of time covers the time just before `time_ns`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sample {
+    /// When it was taken.
+    pub time_ns: u64,
+    /// How much it stands for, in the unit of the measure.
+    pub value: u64,
+    /// The thread.
+    pub thread: ThreadId,
+    /// The task that the thread was running.
+    pub task: Option<TaskId>,
+    /// What the thread was doing.
+    pub state: StateId,
+    /// Its labels.
+    pub labels: LabelSetId,
+    /// Its stack.
+    pub stack: StackId,
+    /// What a [`Lifetime`] of its recording calls it, or 0 if none does.
+    pub id: u64,
+}
+
+/// How long a sampled allocation lived.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Lifetime {
+    /// The recording of the allocation.
+    pub recording: RecordingId,
+    /// The [`Sample::id`] of the allocation.
+    pub allocation: u64,
+    /// When it was freed, if it was.
+    pub freed_ns: Option<u64>,
+}
+
+/// One whole wait of a thread.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Wait {
+    /// The thread that waited.
+    pub thread: ThreadId,
+    /// When it began to wait.
+    pub start_ns: u64,
+    /// When it stopped.
+    pub end_ns: u64,
+    /// How it waited, which says what `object` is.
+    pub state: StateId,
+    /// What it waited for, such as the address of a lock or the inode of a pipe; 0 if unknown.
+    pub object: u64,
+    /// The thread that ended the wait, and where that was then.
+    pub waker: Option<(ThreadId, StackId)>,
+}
+
+impl StateId {
+    /// That of [`State::Running`], which is every profile's first state.
+    pub fn running() -> Self {
+        Self::from_index(0)
+    }
+}
+
+impl Sample {
+    /// Whether the thread was on a CPU.
+    pub fn is_running(&self) -> bool {
+        self.state == StateId::running()
+    }
+}
+
+/// A count of samples, and the sum of their values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// How many.
+    pub samples: u64,
+    /// The sum of their values.
+    pub value: u64,
+    /// The part of that from threads that were on a CPU.
+    pub running: u64,
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.value += other.value;
+        self.running += other.running;
+    }
+}
+
+/// The samples, summed in the ways that most reports need.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sums {
+    /// All of them.
+    pub all: Tally,
+    /// Those of each thread.
+    pub by_thread: Table<ThreadId, Tally>,
+    /// The values of those that have exactly each stack.
+    pub by_stack: Table<StackId, u64>,
+}
+
+impl Sums {
+    pub(crate) fn sized_for(
+        stacks: &Table<StackId, Stack>,
+        threads: &Table<ThreadId, Thread>,
+    ) -> Self {
+        let mut sums = Self::default();
+        sums.grow_to(stacks, threads);
+        sums
+    }
+
+    pub(crate) fn grow_to(
+        &mut self,
+        stacks: &Table<StackId, Stack>,
+        threads: &Table<ThreadId, Thread>,
+    ) {
+        stacks.ids().next_back().map(|last| self.by_stack.extend_to(last));
+        threads.ids().next_back().map(|last| self.by_thread.extend_to(last));
+    }
+
+    #[inline]
+    pub(crate) fn add(&mut self, sample: &Sample) {
+        let running = if sample.is_running() { sample.value } else { 0 };
+        let tally = Tally { samples: 1, value: sample.value, running };
+        self.all += tally;
+        self.by_thread[sample.thread] += tally;
+        self.by_stack[sample.stack] += sample.value;
+    }
+}
+
+/// The model's ids for those of one recording.
+#[derive(Default)]
+pub struct Ids {
+    /// When the recording began, on the profile's axis.
+    pub start_ns: u64,
+    pub threads: IdMap<ThreadId>,
+    pub tasks: IdMap<Option<TaskId>>,
+    pub label_sets: IdMap<LabelSetId>,
+    pub stacks: IdMap<StackId>,
+    pub states: FxHashMap<State, StateId>,
+}
+
+impl Ids {
+    fn state(&self, state: &State) -> Option<StateId> {
+        match state {
+            State::Running => Some(StateId::running()),
+            other => self.states.get(other).copied(),
+        }
+    }
+
+    /// `None` if it refers to something that is not here. `room` is what is left of the limit on
+    /// the sum of all values, and the sample's value is taken from it.
+    #[inline]
+    pub fn sample(&self, stored: &event::Sample, room: &mut u64) -> Option<Sample> {
+        let sample = Sample {
+            time_ns: stored.time_ns.saturating_add(self.start_ns),
+            value: stored.value.min(*room),
+            thread: self.threads.get(stored.thread)?,
+            task: if stored.task == 0 { None } else { self.tasks.get(stored.task)? },
+            state: self.state(&stored.state)?,
+            labels: self.label_sets.get(stored.labels)?,
+            stack: self.stacks.get(stored.stack)?,
+            id: stored.id,
+        };
+        *room -= sample.value;
+        Some(sample)
+    }
+
+    fn wait(&self, stored: event::Wait) -> Option<Wait> {
+        let waker = match stored.waker {
+            Some(waker) => Some((self.threads.get(waker.thread)?, self.stacks.get(waker.stack)?)),
+            None => None,
+        };
+        Some(Wait {
+            thread: self.threads.get(stored.thread)?,
+            start_ns: stored.start_ns.saturating_add(self.start_ns),
+            end_ns: stored.end_ns.saturating_add(self.start_ns),
+            state: self.state(&stored.state)?,
+            object: stored.object,
+            waker,
+        })
+    }
+}
+
+/// One recording's packed rows. Loading has put every id that they use into `ids`.
+pub struct Source {
+    pub recording: RecordingId,
+    /// It has neither definitions nor stacks left.
+    pub rows: StoredRecording,
+    /// The recording's id for the profile's measure, if it has that.
+    pub measure: Option<u32>,
+    pub ids: Ids,
+    /// What the recordings before it have left of the limit on the sum of all values.
+    pub room: u64,
+    /// How many of its blocks were unreadable from the start.
+    pub known_failures: usize,
+}
+
+type Step = Arc<dyn Fn(Sample) -> Option<Sample> + Send + Sync>;
+
+/// The samples of all recordings, and the filters that they pass through.
+#[derive(Clone, Default)]
+pub struct SampleStream {
+    sources: Vec<Arc<Source>>,
+    steps: Vec<Step>,
+}
+
+impl SampleStream {
+    pub fn add_source(&mut self, source: Source) {
+        self.sources.push(Arc::new(source));
+    }
+
+    pub fn add_step(&mut self, step: Step) {
+        self.steps.push(step);
+    }
+
+    pub fn samples(&self) -> impl Iterator<Item = Sample> {
+        let sources = self.sources.iter().filter_map(|source| Some((source, source.measure?)));
+        sources.flat_map(move |(source, measure)| {
+            let mut room = source.room;
+            source.rows.samples.of_measure(measure).filter_map(move |stored| {
+                let sample = source.ids.sample(&stored, &mut room)?;
+                self.steps.iter().try_fold(sample, |sample, step| step(sample))
+            })
+        })
+    }
+
+    pub fn lifetimes(&self) -> impl Iterator<Item = Lifetime> {
+        self.sources.iter().flat_map(|source| {
+            source.rows.lifetimes.iter().map(|stored| Lifetime {
+                recording: source.recording,
+                allocation: stored.allocation,
+                freed_ns: stored.freed_ns.map(|ns| ns.saturating_add(source.ids.start_ns)),
+            })
+        })
+    }
+
+    pub fn waits(&self) -> impl Iterator<Item = Wait> {
+        let sources = self.sources.iter();
+        sources.flat_map(|source| source.rows.waits.iter().filter_map(|wait| source.ids.wait(wait)))
+    }
+
+    pub fn check_unchanged(&self) -> Result<(), Unreadable> {
+        let has_new = |source: &Arc<Source>| source.rows.failures().count() > source.known_failures;
+        if self.sources.iter().any(has_new) { Err(Unreadable::Changed) } else { Ok(()) }
+    }
+}
+
+impl fmt::Debug for SampleStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.samples()).finish()
+    }
+}
