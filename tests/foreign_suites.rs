@@ -1,9 +1,10 @@
-//! Other projects' tests end the same under softstep as without it. They run as an ordinary user.
+//! Other projects' tests end the same under softstep as without it, and are sampled meanwhile. They run
+//! as an ordinary user.
 
 use crate::support::*;
 
-/// What `verdict` makes of the command, unprofiled and then recorded.
-fn compare(command: &[&str], verdict: impl Fn(&Finished) -> Vec<String>) {
+/// Checks that `verdict` makes the same of the command unprofiled and recorded, and gives the profile.
+fn compare(command: &[&str], verdict: impl Fn(&Finished) -> Vec<String>) -> Profile {
     let folder = Folder::new();
     let bare = ["env", "-i", "PATH=/usr/bin:/bin", "HOME=/nonexistent"];
     let plain = folder.run(&Folder::as_ordinary_user(&[&bare, command].concat()));
@@ -15,6 +16,12 @@ fn compare(command: &[&str], verdict: impl Fn(&Finished) -> Vec<String>) {
         "{command:?}\n{}",
         recorded.stderr
     );
+    folder.profile()
+}
+
+/// The sampled time, and the CPU time apart from `exec`, loading and exit, where no clock runs.
+fn sampled_and_used_ms(profile: &Profile) -> (f64, f64) {
+    (profile.figure_ms("sampled_ns"), profile.figure_ms("cpu_ns") - profile.gap("start-and-exit").0)
 }
 
 #[test]
@@ -30,7 +37,7 @@ fn cpython() {
         "test_pthread_sigmask",
     ];
     let filters = if full_size() { Vec::new() } else { quick.map(|name| ["-m", name]).concat() };
-    compare(
+    let profile = compare(
         &[&["/usr/bin/python3.11", "-m", "test", "-v"][..], &modules, &filters].concat(),
         |run| {
             let starts = ["FAIL:", "ERROR:", "FAILED", "OK", "Ran "];
@@ -41,6 +48,9 @@ fn cpython() {
             verdicts.map(|line| line.split(" in ").next().unwrap().to_owned()).collect()
         },
     );
+    let (sampled, used) = sampled_and_used_ms(&profile);
+    assert!(sampled >= 0.75 * used, "only {sampled:.0} of {used:.0} ms were sampled");
+    assert!(profile.processes().len() > 10, "its children were not followed");
 }
 
 #[test]
@@ -48,6 +58,7 @@ fn stress_ng() {
     need!(installed("stress-ng"));
     let all = "fork vfork pthread signal sigq sigsuspend exec spawn wait zombie session daemon clone context \
                longjmp sigabrt sigchld sigfd sigfpe sigio signest sigpending sigpipe sigrt sigsegv sigtrap";
+    let (mut all_sampled, mut all_used) = (0.0, 0.0);
     for stressor in all.split_whitespace().take(sized(8, usize::MAX)) {
         let [workers, limit] = ["", "-ops"].map(|suffix| format!("--{stressor}{suffix}"));
         let command = [
@@ -60,12 +71,21 @@ fn stress_ng() {
             "--timeout",
             "5",
         ];
-        compare(&command, |run| {
+        let profile = compare(&command, |run| {
             let words = run.stdout.split_whitespace().chain(run.stderr.split_whitespace());
             words
                 .filter(|word| ["successful", "unsuccessful", "fail:", "error:"].contains(word))
                 .map(str::to_owned)
                 .collect()
         });
+        // Some stressors do little but start threads or take signals, and some last only a few ticks.
+        let (sampled, used) = sampled_and_used_ms(&profile);
+        assert!(profile.processes().len() > 1, "{stressor}: its worker was not followed");
+        assert!(sampled >= 0.1 * (used - 30.0), "{stressor}: {sampled:.0} of {used:.0} ms");
+        (all_sampled, all_used) = (all_sampled + sampled, all_used + used);
     }
+    assert!(
+        all_sampled >= 0.5 * all_used,
+        "only {all_sampled:.0} of {all_used:.0} ms were sampled"
+    );
 }

@@ -4,53 +4,71 @@ use std::fs;
 
 use crate::support::*;
 
-/// Cases in which over a tenth of the CPU time cannot be sampled from inside, and why.
-const UNSAMPLED: &[(&str, &str)] = &[
-    ("chroot_exec", "no agent in its root"),
-    ("clone_vm", "tasks that libc does not know"),
-    ("descriptor_race", "threads that are shorter than the kernel's tick"),
-    ("exec_fails", "a real SIGURG waits behind a block"),
-    ("exec_scripts", "process start-up"),
-    ("exec_static", "static code"),
-    ("fork_big", "mostly process exit"),
-    ("fork_raw", "tasks that libc does not know"),
-    ("fork_storm", "process start-up"),
-    ("huge_arguments", "mostly exec"),
-    ("io_uring_wait", "kernel time beside io_uring"),
-    ("old_kernel_clone", "process start-up"),
-    ("old_kernel_fork", "process start-up"),
-    ("pivot_root", "no agent in its root"),
-    ("ptrace_debugger", "mostly stopping and resuming"),
-    ("rlimit_as", "too little address space for a stack each"),
-    ("rlimit_nproc", "threads that last only a few of the kernel's ticks"),
-    ("rlimit_sigpending", "too few signals for a timer each"),
-    ("seccomp_exec_allow", "clocks are forbidden"),
-    ("seccomp_no_sigreturn", "handlers are forbidden"),
-    ("seccomp_spawns", "new clocks are forbidden"),
-    ("seccomp_strict", "reading the time is forbidden"),
-    ("seccomp_tsync", "handlers are forbidden"),
-    ("sigev_thread", "libc's own threads"),
-    ("sigurg_routing", "a real SIGURG was passed on to another thread"),
-    ("spawn", "process start-up"),
-    ("stop_anywhere", "mostly exec"),
-    ("thread_churn", "thread start-up"),
-    ("tsc_disabled", "reading the time is forbidden"),
+/// The share of a case's CPU time that its profile must hold, unless it is listed below.
+const USUAL_SHARE: f64 = 0.9;
+
+/// Cases in which more than that cannot be sampled from inside: the least share that is, and the cause
+/// that the profile must then give for the rest. Where it gives none, a comment does.
+const PARTIAL: &[(&str, f64, Option<&str>)] = &[
+    ("chroot_exec", 0.5, None), // no agent in its root, and the outside engine may come too late
+    ("clone_vm", 0.4, Some("raw-clone")),
+    ("descriptor_race", 0.5, None), // threads that are shorter than the kernel's tick
+    ("exec_fails", 0.7, None),      // a real SIGURG waits behind a block
+    ("exec_scripts", 0.6, None),    // process start-up
+    ("exec_static", 0.4, Some("static")),
+    ("fork_big", 0.5, Some("start-and-exit")),
+    ("fork_raw", 0.7, None),   // tasks that libc does not know
+    ("fork_storm", 0.6, None), // process start-up
+    ("huge_arguments", 0.4, Some("start-and-exit")),
+    ("io_uring_wait", 0.2, Some("kernel-time")),
+    ("old_kernel_clone", 0.5, None), // process start-up
+    ("old_kernel_fork", 0.6, None),  // process start-up
+    ("pivot_root", 0.5, None),       // as `chroot_exec`
+    ("ptrace_debugger", 0.5, Some("traced")),
+    ("rlimit_as", 0.0, Some("no-clock")),
+    ("rlimit_nproc", 0.35, None), // threads that last only a few of the kernel's ticks
+    ("rlimit_sigpending", 0.2, None), // too few signals for a timer each
+    ("seccomp_exec_allow", 0.25, Some("sandboxed")),
+    ("seccomp_no_sigreturn", 0.1, Some("sandboxed")),
+    ("seccomp_spawns", 0.1, Some("no-clock")),
+    ("seccomp_strict", 0.6, None), // reading the time is forbidden
+    ("seccomp_tsync", 0.2, None),  // handlers are forbidden, in many brief processes
+    ("sigev_thread", 0.3, None),   // libc's own threads
+    ("sigurg_routing", 0.0, Some("silent-thread")),
+    ("spawn", 0.6, None), // process start-up
+    ("stop_anywhere", 0.03, Some("raw-clone")),
+    ("thread_churn", 0.4, None), // thread start-up
+    ("tsc_disabled", 0.7, None), // reading the time is forbidden
 ];
+
+/// The outside engine needs nothing of the program, and so misses only the starts and ends of tasks.
+const USUAL_SHARE_OUTSIDE: f64 = 0.8;
+const PARTIAL_OUTSIDE: &[(&str, f64)] =
+    &[("fork_big", 0.5), ("fork_storm", 0.6), ("stop_anywhere", 0.3), ("thread_churn", 0.25)];
+
+/// A gperftools file counts whole periods, which are long, so its share may fall short by this factor.
+const GPERFTOOLS_ROUNDING: f64 = 0.8;
+const GPERFTOOLS_PERIOD_MS: f64 = 10.0;
 
 /// Cases that end differently under softstep. `docs/guarantees.md` explains each.
 const EXCEPTIONS: &[&str] = &["sigurg_ignored"];
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Wrapper {
     Record { clock: &'static str, mode: &'static str },
     Gperftools { realtime: bool },
     Outside,
 }
 
-/// Every wrapper at full size. Otherwise the cases take turns.
-fn wrappers(case: &str) -> Vec<Wrapper> {
+/// Every wrapper at full size. Otherwise a hash of the case's name chooses, so that adding a case
+/// changes nothing for the others.
+fn wrappers(case: &str, is_full_size: bool) -> Vec<Wrapper> {
     let record = |clock, mode| Wrapper::Record { clock, mode };
-    let turn = CASES.iter().position(|name| *name == case).unwrap();
+    // FNV-1a, since the standard library's hash may change. Its low bits are poorly mixed.
+    let hash = case
+        .bytes()
+        .fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    let turn = hash >> 16;
     let all = [
         (record("perf", "cpu"), turn % 4 == 0),
         (record("timer", "cpu"), turn % 4 == 1),
@@ -61,7 +79,7 @@ fn wrappers(case: &str) -> Vec<Wrapper> {
         (Wrapper::Outside, turn % 15 == 10),
     ];
     all.into_iter()
-        .filter(|(_, is_due)| *is_due || full_size())
+        .filter(|(_, is_due)| *is_due || is_full_size)
         .map(|(wrapper, _)| wrapper)
         .collect()
 }
@@ -102,24 +120,78 @@ fn check_under(case: &str, wrapper: Wrapper) {
     if let Some((_, why)) = run.stdout.split_once("skipped: ") {
         need!(Err(format!("what the case lacks: {why}")));
     }
-    if matches!(wrapper, Wrapper::Record { .. }) && UNSAMPLED.iter().all(|(name, _)| *name != case)
-    {
-        let profile = Profile::filtered(&folder, &output, &["--state", "running"]);
-        let (sampled, used) = (profile.ms_where(|_| true), profile.figure_ms("cpu_ns"));
-        assert!(
-            sampled >= 0.9 * used,
-            "{wrapper:?}: only {sampled:.0} of {used:.0} ms were sampled"
-        );
+    match wrapper {
+        Wrapper::Record { .. } => check_from_inside(case, wrapper, &running_time(&folder)),
+        Wrapper::Outside => check_from_outside(case, &running_time(&folder)),
+        Wrapper::Gperftools { .. } => check_gperftools(case, wrapper, &folder, &run),
     }
 }
 
+fn running_time(folder: &Folder) -> Profile {
+    Profile::filtered(folder, "out.softstep", &["--state", "running"])
+}
+
+fn expected_inside(case: &str) -> (f64, Option<&'static str>) {
+    let listed = PARTIAL.iter().find(|(name, ..)| *name == case);
+    listed.map_or((USUAL_SHARE, None), |&(_, share, cause)| (share, cause))
+}
+
+fn check_from_inside(case: &str, wrapper: Wrapper, profile: &Profile) {
+    let (share, cause) = expected_inside(case);
+    let (sampled, used) = (profile.ms_where(|_| true), profile.figure_ms("cpu_ns"));
+    let found = format!("{wrapper:?}: {sampled:.0} of {used:.0} ms were sampled");
+    assert!(used > 0.0 && sampled >= share * used, "{found}");
+    if let Some(cause) = cause.filter(|_| sampled < USUAL_SHARE * used) {
+        let is_stated = profile.gap(cause).0 > 0.0 || profile.unfollowed().contains(&cause);
+        assert!(is_stated, "{found}, and {cause} is not among {}", profile.info["gaps"]);
+    }
+}
+
+fn check_from_outside(case: &str, profile: &Profile) {
+    let listed = PARTIAL_OUTSIDE.iter().find(|(name, _)| *name == case);
+    let share = listed.map_or(USUAL_SHARE_OUTSIDE, |&(_, share)| share);
+    // An ordinary user may not sample the kernel.
+    let used = profile.figure_ms("cpu_ns") - profile.gap("kernel-time").0;
+    let sampled = profile.ms_where(|_| true);
+    assert!(sampled > 0.0 && sampled >= share * used, "{sampled:.0} of {used:.0} ms were sampled");
+}
+
+/// The format holds neither CPU time nor causes, so the time is the one that the runner has printed.
+fn check_gperftools(case: &str, wrapper: Wrapper, folder: &Folder, run: &Finished) {
+    let (before, _) = run.stdout.split_once(" ms CPU").unwrap();
+    let used: f64 = before.rsplit(' ').next().unwrap().parse().unwrap();
+    let wanted = expected_inside(case).0 * GPERFTOOLS_ROUNDING * used;
+    // A process that is killed, or is in a sandbox, does not wait for its file.
+    wait_until(&format!("{wanted:.0} of {used:.0} ms in the files of {wrapper:?}"), || {
+        let files = folder.files("out.softstep");
+        let periods: u64 = files.iter().map(|file| count_gperftools(&folder.read(file))).sum();
+        (!files.is_empty() && periods as f64 * GPERFTOOLS_PERIOD_MS >= wanted).then_some(())
+    });
+}
+
+/// After five words of header, each record is a count, a depth and a stack. A count of 0 ends them.
+fn count_gperftools(file: &[u8]) -> u64 {
+    let words = Vec::from_iter(file.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)));
+    let (mut rest, mut total) = (&words[5..], 0);
+    while let [count @ (1..), depth, stacks @ ..] = rest {
+        (rest, total) = (&stacks[*depth as usize..], total + count);
+    }
+    total
+}
+
 fn check(case: &str) {
-    need!(installed("python3"), perf_events());
+    need!(installed("python3"));
     if EXCEPTIONS.contains(&case) {
-        return check_under(case, Wrapper::Record { clock: "perf", mode: "cpu" });
+        return check_under(case, Wrapper::Record { clock: "timer", mode: "cpu" });
     }
     for _ in 0..sized(1, 10) {
-        wrappers(case).into_iter().for_each(|wrapper| check_under(case, wrapper));
+        for wrapper in wrappers(case, full_size()) {
+            let needs_perf =
+                matches!(wrapper, Wrapper::Record { clock: "perf", .. } | Wrapper::Outside);
+            if !needs_perf || satisfied(perf_events()) {
+                check_under(case, wrapper);
+            }
+        }
     }
 }
 
@@ -159,6 +231,21 @@ fn every_case_is_listed_here_and_in_the_readme() {
         if let Some(case) = file.strip_suffix(".c") {
             assert!(CASES.contains(&case) && readme.contains(&format!("`{case}`")), "{case}");
         }
+    }
+}
+
+#[test]
+fn a_short_run_gives_every_wrapper_several_cases() {
+    for wrapper in wrappers("", true) {
+        let count = CASES.iter().filter(|case| wrappers(case, false).contains(&wrapper)).count();
+        assert!(count >= 3, "{wrapper:?} has {count}");
+    }
+}
+
+#[test]
+fn every_partial_case_exists_and_has_a_floor_or_a_cause() {
+    for (case, share, cause) in PARTIAL {
+        assert!(CASES.contains(case) && (*share > 0.0 || cause.is_some()), "{case}");
     }
 }
 
