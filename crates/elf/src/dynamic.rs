@@ -171,6 +171,10 @@ struct GnuHash<'a, M> {
     bucket_count: u64,
     /// The index of the first symbol that has a hash.
     first_symbol: u64,
+    /// The address of the Bloom filter, its length in words, and the shift for its second bit.
+    filter: u64,
+    filter_words: u64,
+    filter_shift: u32,
     /// The address of the buckets. The symbols' hashes follow them.
     buckets: u64,
 }
@@ -187,8 +191,17 @@ impl<'a, M: Memory> GnuHash<'a, M> {
     fn read(memory: &'a M, table: u64) -> Option<Self> {
         let header = |index: u64| memory.u32_at(table, 4 * index).map(u64::from);
         let (bucket_count, first_symbol, filter_words) = (header(0)?, header(1)?, header(2)?);
-        let buckets = table.checked_add(16 + 8 * filter_words)?;
-        Some(Self { memory, bucket_count, first_symbol, buckets })
+        let (filter, filter_shift) = (table.checked_add(16)?, header(3)? as u32);
+        let buckets = filter.checked_add(8 * filter_words)?;
+        Some(Self {
+            memory,
+            bucket_count,
+            first_symbol,
+            filter,
+            filter_words,
+            filter_shift,
+            buckets,
+        })
     }
 
     /// The index of each symbol in a bucket, with its hash, whose lowest bit marks the last.
@@ -208,6 +221,12 @@ impl<'a, M: Memory> GnuHash<'a, M> {
         let hash = name
             .bytes()
             .fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+        // The filter's length is a power of two.
+        let word = u64::from(hash / 64) & self.filter_words.checked_sub(1)?;
+        let bits = 1 << (hash % 64) | 1 << (hash.wrapping_shr(self.filter_shift) % 64);
+        if self.memory.at(self.filter, 8 * word)? & bits != bits {
+            return None;
+        }
         let symbols = self.bucket(u64::from(hash).checked_rem(self.bucket_count)?);
         Some(symbols.filter(move |&(_, found)| found | 1 == hash | 1).map(|(index, _)| index))
     }

@@ -1,13 +1,13 @@
 //! Internal to softstep: builds the agent, carries it, and writes it out.
 
+mod install_dir;
 mod library;
-mod shelf;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+use install_dir::InstallDir;
 pub use library::{Library, is_library_path};
-use shelf::Shelf;
 
 /// The library that is preloaded into profiled programs.
 pub const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libsoftstep.so"));
@@ -19,7 +19,7 @@ const AGENT_PREFIX: &str = "softstep-agent-";
 /// The file outlives the run: were it missing, the loader would complain on the standard error of
 /// every program that a daemon starts later.
 pub fn agent_path() -> io::Result<PathBuf> {
-    Shelf::with_any(|shelf| shelf.put(&format!("{AGENT_PREFIX}{}.so", digest(AGENT)), AGENT))
+    InstallDir::with_any(|dir| dir.put(&format!("{AGENT_PREFIX}{}.so", digest(AGENT)), AGENT))
 }
 
 /// Whether a path is one that [`agent_path`] gives, in any version of softstep.
@@ -28,7 +28,7 @@ pub fn is_agent_path(path: &Path) -> bool {
         .is_some_and(|name| name.as_encoded_bytes().starts_with(AGENT_PREFIX.as_bytes()))
 }
 
-/// Tells versions apart. It need not resist forgery, since a shelf has one writer.
+/// Tells versions apart. It need not resist forgery, since only one user can write to the folder.
 fn digest(bytes: &[u8]) -> String {
     format!("{:08x}{:x}", crc32fast::hash(bytes), bytes.len())
 }

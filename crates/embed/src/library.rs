@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use softstep_abi::table::{RECORDER_PATH_BYTES, RECORDER_PLACEHOLDER};
 
-use crate::{AGENT, Shelf, digest};
+use crate::{AGENT, InstallDir, digest};
 
 const ASYNC_PROFILER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/async_profiler.so"));
 const GPERFTOOLS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/gperftools.so"));
@@ -59,28 +59,28 @@ impl Library {
     pub fn install(self, program: &Path, folder: Option<&Path>) -> io::Result<PathBuf> {
         let program = fs::read(program)?;
         match folder {
-            Some(folder) => self.put(&Shelf::chosen(folder)?, &program),
-            None => Shelf::with_any(|shelf| {
-                self.put(&shelf.folder(&format!("softstep-{}", digest(&program)))?, &program)
+            Some(folder) => self.put(&InstallDir::chosen(folder)?, &program),
+            None => InstallDir::with_any(|dir| {
+                self.put(&dir.folder(&format!("softstep-{}", digest(&program)))?, &program)
             }),
         }
     }
 
-    fn put(self, shelf: &Shelf, program: &[u8]) -> io::Result<PathBuf> {
-        let recorder = shelf.put(RECORDER_NAME, program)?;
+    fn put(self, dir: &InstallDir, program: &[u8]) -> io::Result<PathBuf> {
+        let recorder = dir.put(RECORDER_NAME, program)?;
         let put_all = |files: Files| {
-            files.iter().try_for_each(|(name, bytes)| shelf.put(name, bytes).map(drop))
+            files.iter().try_for_each(|(name, bytes)| dir.put(name, bytes).map(drop))
         };
         match self {
             Self::AsyncProfiler => {
-                shelf.put(ASYNC_PROFILER_NAME, &with_recorder(ASYNC_PROFILER, &recorder)?)
+                dir.put(ASYNC_PROFILER_NAME, &with_recorder(ASYNC_PROFILER, &recorder)?)
             }
             Self::C => {
                 put_all(bindings!("c": "softstep.h"))?;
-                shelf.put(OWN_NAME, &with_recorder(AGENT, &recorder)?)
+                dir.put(OWN_NAME, &with_recorder(AGENT, &recorder)?)
             }
             Self::Stackprof => {
-                let folder = shelf.folder("ruby")?;
+                let folder = dir.folder("ruby")?;
                 let files: Files = bindings!("ruby/lib": "softstep.rb", "softstep/middleware.rb",
                     "softstep/options.rb", "softstep/own_frames.rb", "softstep/session.rb",
                     "softstep/tally.rb",
@@ -90,8 +90,7 @@ impl Library {
                 Ok(folder.path().to_owned())
             }
             Self::Python | Self::Vmprof => {
-                let folder =
-                    shelf.folder(if self == Self::Python { "python" } else { "vmprof" })?;
+                let folder = dir.folder(if self == Self::Python { "python" } else { "vmprof" })?;
                 let mut files =
                     PYTHON.iter().chain(if self == Self::Python { &[] } else { VMPROF });
                 files.try_for_each(|(name, bytes)| folder.put(name, bytes).map(drop))?;
@@ -100,12 +99,10 @@ impl Library {
             }
             Self::Gperftools => {
                 put_all(bindings!("gperftools": "gperftools/profiler.h"))?;
-                let library = shelf.put(GPERFTOOLS_NAME, &with_recorder(GPERFTOOLS, &recorder)?)?;
+                let library = dir.put(GPERFTOOLS_NAME, &with_recorder(GPERFTOOLS, &recorder)?)?;
                 // For `-lprofiler`.
-                match std::os::unix::fs::symlink(
-                    GPERFTOOLS_NAME,
-                    shelf.path().join("libprofiler.so"),
-                ) {
+                match std::os::unix::fs::symlink(GPERFTOOLS_NAME, dir.path().join("libprofiler.so"))
+                {
                     Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
                     _ => Ok(library),
                 }

@@ -84,7 +84,8 @@ fn inspect_elf(file: &impl Executable, head: &[u8], buffer: &mut [u8]) -> Option
     let find = |kind| segments.clone().find(|segment| segment.kind == kind);
 
     if find(Segment::INTERPRETER).is_none() {
-        // The loader itself, run as a program, looks like this too; the agent then reports in.
+        // The loader itself, run as a program, looks like this too. The agent then announces
+        // itself, and the recorder goes by that.
         return Some(Kind::Static);
     }
     if file.gains_privileges() {

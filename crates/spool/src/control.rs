@@ -1,4 +1,4 @@
-//! The first page of a spool: the recorder's orders, and counters that the whole tree shares.
+//! The first page of a spool: the recorder's settings, and counters that the whole tree shares.
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
@@ -21,7 +21,8 @@ pub struct Control {
     pub first_pid: AtomicU64,
     /// The inode of the recorder's PID namespace.
     pub namespace: AtomicU64,
-    /// The process that each agent must allow to look at it, or 0 where none has to be named.
+    /// The process that each agent must name with `PR_SET_PTRACER`, so that it may read that agent's
+    /// process under Yama; or 0 where none has to be named.
     pub observer_pid: AtomicU64,
     /// The recorder's own process id. It holds an record lock on the spool.
     pub recorder_pid: AtomicU64,
@@ -36,19 +37,20 @@ pub struct Control {
     pub dropped_ns: AtomicU64,
     /// Records that found no room.
     pub dropped_records: AtomicU64,
-    /// The time up to which the tree has spent its allowance for opening perf events.
+    /// Limits how often the tree opens perf events: each one moves this time forward, and none may
+    /// move it past the present.
     pub perf_allowance_ns: AtomicU64,
     /// One more than the number of the file block that holds the staged entries, or 0.
     pub(crate) staged_block: AtomicU64,
-    /// A futex on which the recorder sleeps.
+    /// A futex on which the recorder sleeps. A writer increments it to have the spool read at once.
     pub doorbell: AtomicU32,
     /// Non-zero while the recorder reads seldom, so that the next record has to wake it.
     pub is_idle: AtomicU32,
     /// What `softstep pgo` needs.
     pub counting: crate::Counting,
-    /// Counts the requests to write all that has been asked for.
+    /// Counts agents' requests that the files of all closed or flushed scopes be written.
     pub asked: AtomicU32,
-    /// What `asked` was when the last such work began that is now done. A futex.
+    /// The number of those requests that the recorder has finished. A futex.
     pub served: AtomicU32,
     /// Changes many times a second while the recorder runs.
     pub heartbeat: AtomicU32,
@@ -60,7 +62,7 @@ pub struct Control {
     pub has_successor: AtomicU32,
     /// Counts readers' requests to such a recorder to store all that it has.
     pub stores_asked: AtomicU32,
-    /// What `stores_asked` was when the last such work began that is now done.
+    /// The number of those requests that it has finished.
     pub stores_served: AtomicU32,
     /// See [`Self::failure_of`].
     failed_scopes: [AtomicU64; 8],
@@ -79,11 +81,11 @@ pub struct Options {
     pub first_process_only: bool,
     /// Sample only each process's main thread.
     pub main_thread_only: bool,
-    /// The recorder watches every thread, so each must announce its start and its end.
+    /// The recorder measures every thread's waits, so each must announce its start and its end.
     pub wall: bool,
     /// The recorder serves scopes alone, so only the programs that inherit one are followed.
     pub scopes_only: bool,
-    /// There are none: only the recorder writes the spool, so nothing follows its death.
+    /// There are no agents: only the recorder writes the spool, so no samples come after its death.
     pub outside_only: bool,
     /// What is kept of command lines.
     pub arguments: Arguments,

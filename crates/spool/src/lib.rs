@@ -1,5 +1,8 @@
 //! Internal to softstep: the shared memory between the agent and the recorder.
 //!
+//! It carries two kinds of entry: samples, and [`Record`]s, which say everything else. An *image* is one
+//! process, from a `fork` or `exec` to its next `exec` or its end.
+//!
 //! A spool is a [`Control`] page and a row of lanes, each a ring of 64-bit words. A writer holds
 //! a lane only while it copies one entry in, and tries the next lane rather than wait, so idle
 //! threads and dead processes hold no room. `docs/spool.md` describes the layout and the protocol.
@@ -24,7 +27,7 @@ pub use counting::{Counting, PIECE_BYTES};
 pub use layout::{MAX_BYTES, MIN_BYTES, Spool};
 pub use opening::{Opening, is_transient};
 #[cfg(feature = "reader")]
-pub use reader::{Batch, Reader, RecordEntry, SampleEntry};
+pub use reader::{Batch, Malformed, Reader, RecordEntry, SampleEntry};
 pub use record::{Format, Language, Limit, MAX_TEXT_BYTES, Obstacle, Record, UNNAMED_NAMESPACE};
 pub use sample::{End, Frame, MAX_FRAMES, MAX_MODULES, Measure, SampleHeader, StackBuffer, Tier};
 pub use writer::Author;

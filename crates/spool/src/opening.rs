@@ -2,7 +2,8 @@
 
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed, Ordering::SeqCst};
 
-/// Where packages keep their files, which nobody deletes or rebuilds from one moment to the next.
+/// How the paths begin of the files that packages install, which nobody deletes or rebuilds from one
+/// moment to the next.
 const LASTING: &str = "/usr/ /lib/ /lib64/ /bin/ /sbin/ [";
 
 /// Whether the file of a module with this path may be about to go.
@@ -15,7 +16,7 @@ pub fn is_transient(path: &[u8]) -> bool {
 pub struct Opening {
     /// Counts the transient modules that have been announced.
     pub asked: AtomicU32,
-    /// What `asked` was when the last read of the spool began that is now dealt with. A futex.
+    /// The number of those whose files the recorder has tried to open. A futex.
     pub served: AtomicU32,
     /// One more than a `served` at which an agent gave up waiting, so that no other need wait.
     pub given_up: AtomicU32,
@@ -34,7 +35,7 @@ impl Opening {
         place.load(Relaxed) == mark
     }
 
-    /// Says whether it has.
+    /// Notes whether the recorder has this module's file.
     pub fn set_held(&self, key: u64, is_held: bool) {
         let (place, mark) = self.place(key);
         place.store(if is_held { mark } else { 0 }, Relaxed);

@@ -1,4 +1,4 @@
-//! Takes entries out of a spool that anyone may have scribbled on. Words are copied out before
+//! Takes entries out of a spool that anyone may have overwritten. Words are copied out before
 //! they are looked at, every length and index is checked, and nonsense is counted and skipped.
 
 use alloc::vec::Vec;
@@ -34,11 +34,23 @@ pub struct SampleEntry {
     frames: Range<usize>,
 }
 
+/// Why the reader has skipped something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Malformed {
+    /// A lane's head has moved back, or further than the lane is long.
+    Head,
+    /// A length does not fit the entry, or the lane, that it is in.
+    Length,
+    /// A field has a value that no writer gives it.
+    Field,
+}
+
 /// What one pass over the spool found. A record that was written before an entry in the batch is in
 /// this batch or an earlier one.
 #[derive(Debug, Default)]
 pub struct Batch {
-    /// How many modules had been handed over when the pass began. It has all their records.
+    /// What [`Opening::asked`](crate::Opening::asked) was when the pass began. The records of all those
+    /// modules are in this batch or an earlier one.
     pub modules_asked: u32,
     /// The records, oldest first.
     pub records: Vec<RecordEntry>,
@@ -46,6 +58,8 @@ pub struct Batch {
     pub samples: Vec<SampleEntry>,
     /// How many entries, or runs of entries, made no sense.
     pub malformed: u64,
+    /// What was wrong with the last of those.
+    pub last_malformed: Option<Malformed>,
     frames: Vec<Frame>,
 }
 
@@ -55,34 +69,40 @@ impl Batch {
         &self.frames[sample.frames.clone()]
     }
 
-    fn add_record(&mut self, author: Author, body: &[u64]) -> Option<()> {
+    fn add_record(&mut self, author: Author, body: &[u64]) -> Result<(), Malformed> {
         let mut words = body.iter().copied();
-        let record = Record::decode(&mut words)?;
-        let length = usize::try_from(words.next()?).ok()?;
-        if length.div_ceil(8) != words.len() {
-            return None;
-        }
+        let body = Record::decode(&mut words).ok_or(Malformed::Field)?;
+        let length = words.next().filter(|length| length.div_ceil(8) == words.len() as u64);
+        let length = length.ok_or(Malformed::Length)? as usize;
         let text = words.flat_map(u64::to_le_bytes).take(length).collect();
-        self.records.push(RecordEntry { author, body: record, text });
-        Some(())
+        self.records.push(RecordEntry { author, body, text });
+        Ok(())
     }
 
-    fn add_sample(&mut self, author: Author, body: &[u64]) -> Option<()> {
-        let (&[thread, value, labels, shape], rest) = body.split_first_chunk()?;
-        let end = End::from_word(shape & 0xff)?;
-        let measure = Measure::from_word(shape >> 16 & 0xff)?;
-        let refused = bool::from_word(shape >> 8 & 0xff)?;
-        let (modules, words) = rest.split_at_checked(usize::try_from(shape >> 24).ok()?)?;
-        if words.len() > MAX_FRAMES + 1 {
-            return None;
-        }
+    fn add_sample(&mut self, author: Author, body: &[u64]) -> Result<(), Malformed> {
+        let (&[thread, value, labels, shape], rest) =
+            body.split_first_chunk().ok_or(Malformed::Length)?;
+        let end = End::from_word(shape & 0xff).ok_or(Malformed::Field)?;
+        let refused = bool::from_word(shape >> 8 & 0xff).ok_or(Malformed::Field)?;
+        let measure = Measure::from_word(shape >> 16 & 0xff).ok_or(Malformed::Field)?;
+        let parts = rest.split_at_checked((shape >> 24) as usize);
+        // A stack that was too deep has a gap besides its frames.
+        let (modules, words) =
+            parts.filter(|(_, words)| words.len() <= MAX_FRAMES + 1).ok_or(Malformed::Length)?;
         let start = self.frames.len();
         for &word in words {
-            self.frames.push(Frame::decode(word, modules)?);
+            self.frames.push(Frame::decode(word, modules).ok_or(Malformed::Field)?);
         }
         let header = SampleHeader { thread, measure, value, labels, refused, end };
         self.samples.push(SampleEntry { author, header, frames: start..self.frames.len() });
-        Some(())
+        Ok(())
+    }
+
+    fn count_if_malformed(&mut self, result: Result<(), Malformed>) {
+        if let Err(reason) = result {
+            self.malformed += 1;
+            self.last_malformed = Some(reason);
+        }
     }
 }
 
@@ -113,7 +133,7 @@ impl Reader {
         batch.records.clear();
         batch.samples.clear();
         batch.frames.clear();
-        batch.malformed = 0;
+        (batch.malformed, batch.last_malformed) = (0, None);
         batch.modules_asked = spool.control().opening.asked.load(SeqCst);
 
         let heads = |class| -> Vec<u64> {
@@ -129,9 +149,8 @@ impl Reader {
         }
         for (class, heads) in [(Class::Record, record_heads), (Class::Sample, sample_heads)] {
             for (index, head) in spool.lanes(class).zip(heads) {
-                if self.read_lane(spool, class, index, head, batch).is_none() {
-                    batch.malformed += 1;
-                }
+                let result = self.read_lane(spool, class, index, head, batch);
+                batch.count_if_malformed(result);
             }
         }
         batch.records.sort_by_key(|entry| entry.author.time_ns);
@@ -145,26 +164,30 @@ impl Reader {
         index: usize,
         head: u64,
         batch: &mut Batch,
-    ) -> Option<()> {
+    ) -> Result<(), Malformed> {
         let lane = spool.lane(index);
         let start = core::mem::replace(&mut self.positions[index], head);
-        let count = Some(head.wrapping_sub(start)).filter(|&count| count <= lane.capacity())?;
+        let count = head.wrapping_sub(start);
+        if count > lane.capacity() {
+            return Err(Malformed::Head);
+        }
         self.words.clear();
         self.words.extend((0..count).map(|at| lane.word(start.wrapping_add(at)).load(Relaxed)));
 
         let mut rest = &self.words[..];
         while let Some(&length) = rest.first() {
             let entry;
-            (entry, rest) = rest.split_at_checked(usize::try_from(length).ok()?)?;
-            let (&[_, time_ns, image], body) = entry.split_first_chunk::<PREFIX_WORDS>()?;
+            (entry, rest) = rest.split_at_checked(length as usize).ok_or(Malformed::Length)?;
+            let (&[_, time_ns, image], body) =
+                entry.split_first_chunk::<PREFIX_WORDS>().ok_or(Malformed::Length)?;
             let author = Author { image, time_ns };
             let added = match class {
                 Class::Record => batch.add_record(author, body),
                 Class::Sample => batch.add_sample(author, body),
             };
-            batch.malformed += u64::from(added.is_none());
+            batch.count_if_malformed(added);
         }
-        Some(())
+        Ok(())
     }
 
     /// Whether so much has been read and not released that writers may soon lack room.
@@ -179,7 +202,7 @@ impl Reader {
         })
     }
 
-    /// Notes in the spool that all which has been read is about to be stored as block `block`.
+    /// Notes in the spool that all that has been read is about to be stored as block `block`.
     pub fn stage(&self, spool: Spool, block: u64) {
         spool.control().staged_block.store(0, SeqCst);
         for (index, &position) in self.positions.iter().enumerate() {

@@ -292,7 +292,7 @@ records! {
     }
     /// A file that has LLVM's runtime cannot be read. The text is its path.
     Unreadable = 102 {}
-    /// This image has counts that it has yet to send.
+    /// This image has counts that it has yet to send, so the recorder can say so if none come.
     Holding = 103 {
         /// Of which loaded file.
         load: u64,
@@ -322,7 +322,7 @@ records! {
         /// Whether it counts in its parent's counters, as after `vfork`.
         shares_memory: bool,
     }
-    /// The agent samples less than it was asked to. An image says each limit once.
+    /// The agent samples less than it was asked to. An image reports each limit once.
     Limited = 9 {
         /// In what way.
         limit: Limit,
@@ -332,8 +332,8 @@ records! {
         /// Its id.
         thread: u64,
     }
-    /// The recorder is to watch a thread's waits, and its time so far belongs to the labels and
-    /// scopes that it has had so far.
+    /// Asks the recorder to measure a thread's waits. It also ends a span of that thread's time, so
+    /// that earlier time keeps the labels and scopes that the thread had then.
     Mark = 20 {
         /// The thread's id.
         thread: u64,
@@ -419,7 +419,7 @@ records! {
         /// The thread's id.
         thread: u64,
     }
-    /// The outside engine has met this image, which no agent announces. The text is its arguments,
+    /// The outside engine has found this image, which no agent announces. The text is its arguments,
     /// and process ids are the recorder's.
     FoundFromOutside = 60 {
         /// The process id.

@@ -8,8 +8,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use softstep_spool::{
-    Author, Batch, End, Frame, MAX_FRAMES, MAX_MODULES, MAX_TEXT_BYTES, MIN_BYTES, Measure, Reader,
-    Record, SampleHeader, Spool, StackBuffer,
+    Author, Batch, End, Frame, MAX_FRAMES, MAX_MODULES, MAX_TEXT_BYTES, MIN_BYTES, Malformed,
+    Measure, Reader, Record, SampleHeader, Spool, StackBuffer,
 };
 
 fn memory(bytes: usize) -> Vec<AtomicU64> {
@@ -338,4 +338,25 @@ fn frames_in_modules_beyond_the_limit_become_gaps() {
     let frames = (0..=MAX_MODULES as u64).map(|module| Frame::Native { module, address: 1 });
     let expected = frames.clone().take(MAX_MODULES).chain([Frame::Gap]);
     assert!(buffer(frames).frames().eq(expected));
+}
+
+#[test]
+fn a_damaged_entry_is_skipped_with_its_reason() {
+    // A record is its length, its time, its image, its kind, its fields, and its text's length.
+    const TIME_NS: u64 = 0x7157_7157;
+    for (word, value, reason) in
+        [(0, 999, Malformed::Length), (3, 999, Malformed::Field), (5, 999, Malformed::Length)]
+    {
+        let memory = memory(MIN_BYTES);
+        let spool = Spool::over(&memory).unwrap();
+        let author = Author { image: 1, time_ns: TIME_NS };
+        assert!(spool.write_record(author, Record::LaunchFailed { pid: 1 }, iter::empty()));
+        let start = memory.iter().position(|word| word.load(Relaxed) == TIME_NS).unwrap() - 1;
+        memory[start + word].store(value, Relaxed);
+        let batch = read(&mut Reader::new(spool, 0), spool);
+        assert_eq!(
+            (batch.records.len(), batch.malformed, batch.last_malformed),
+            (0, 1, Some(reason))
+        );
+    }
 }

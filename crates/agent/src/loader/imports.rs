@@ -47,3 +47,39 @@ impl Import {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::loader::program;
+
+    /// Rust links programs with all their imports read-only.
+    #[test]
+    fn a_read_only_import_is_redirected_and_stays_read_only() {
+        extern "C" fn stand_in() -> libc::gid_t {
+            123_456_789
+        }
+        #[inline(never)]
+        fn call() -> libc::gid_t {
+            // SAFETY: it takes no argument.
+            unsafe { libc::getegid() }
+        }
+        let (before, import) = (call(), Import::find(&program().unwrap(), "getegid").unwrap());
+        assert!(import.is_read_only);
+        // SAFETY: each target has that function's signature, and no other test redirects an import.
+        unsafe {
+            let former = import.redirect(stand_in as *const () as usize).unwrap();
+            assert_eq!(call(), 123_456_789);
+            import.redirect(former).unwrap();
+        }
+        assert_eq!(call(), before);
+
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let holds_slot = |line: &&str| {
+            let mut ends =
+                line.split(['-', ' ']).map(|end| usize::from_str_radix(end, 16).unwrap());
+            (ends.next().unwrap()..ends.next().unwrap()).contains(&import.slot)
+        };
+        assert_eq!(maps.lines().find(holds_slot).unwrap().split(' ').nth(1), Some("r--p"));
+    }
+}

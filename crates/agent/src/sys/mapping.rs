@@ -36,13 +36,15 @@ pub unsafe fn unmap(address: usize, bytes: usize) -> Result<()> {
 pub unsafe fn while_writable<T>(range: Range<usize>, write: impl FnOnce() -> T) -> Result<T> {
     let start = range.start & !(page::bytes() - 1);
     // Held throughout, so that no sandbox comes between the two calls.
-    let _permit = Permit::new(Call::Unseal.bit() | Call::Seal.bit())?;
+    let _permit = Permit::new(Call::MakeWritable.bit() | Call::MakeReadOnly.bit())?;
     // SAFETY: the pages stay readable, and get back the protection that the caller says they have.
     unsafe {
-        call!(Unseal, start, range.end - start, READ_WRITE)?;
+        call!(MakeWritable, start, range.end - start, READ_WRITE)?;
         let result = write();
-        let _ =
-            gate::call_permitted(Call::Seal, [start, range.end - start, libc::PROT_READ as usize]);
+        let _ = gate::call_permitted(
+            Call::MakeReadOnly,
+            [start, range.end - start, libc::PROT_READ as usize],
+        );
         Ok(result)
     }
 }

@@ -131,8 +131,9 @@ impl Tools {
 
     /// The options of all that have been noted, each with the sign for what it takes.
     pub fn options(self) -> impl Iterator<Item = (u8, &'static [u8])> {
-        let met = Self::lines().take_while(move |(bit, _)| *bit <= self.0);
-        let options = met.filter(move |(bit, _)| self.has(*bit)).flat_map(|(_, it)| entries(it.1));
+        let lines = Self::lines().take_while(move |(bit, _)| *bit <= self.0);
+        let options =
+            lines.filter(move |(bit, _)| self.has(*bit)).flat_map(|(_, it)| entries(it.1));
         options.filter_map(|option| option.split_last().map(|(&sign, option)| (sign, option)))
     }
 }

@@ -1,5 +1,7 @@
 //! Every system call that the agent makes for itself, so that a sandbox's verdict on each can be
 //! known before it is made.
+//!
+//! A *set of refusals* is a word with a bit for each call, or group of calls, that must not be made.
 
 use softstep_arch::system_call::READ_LINK;
 
@@ -41,8 +43,8 @@ pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 pub const MAP_OWN: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
 /// A brief thread that its creator waits for and a debugger does not see.
 ///
-/// The wait is on a futex. One in `CLONE_VFORK` cannot be stopped, so a stop that caught the helper
-/// would never be complete.
+/// The creator waits on a futex. A task that waits in `CLONE_VFORK` cannot be stopped, so a `SIGSTOP`
+/// that caught the helper would never stop the whole process.
 pub const CLONE_HELPER: i32 = libc::CLONE_VM
     | libc::CLONE_FS
     | libc::CLONE_FILES
@@ -132,8 +134,8 @@ calls! {
     Read = libc::SYS_read,
     Exec = libc::SYS_execve,
     Wait = libc::SYS_wait4,
-    Unseal = libc::SYS_mprotect [2: READ_WRITE],
-    Seal = libc::SYS_mprotect [2: libc::PROT_READ],
+    MakeWritable = libc::SYS_mprotect [2: READ_WRITE],
+    MakeReadOnly = libc::SYS_mprotect [2: libc::PROT_READ],
 }
 
 /// In a set of refusals, the time-stamp counter, which the vDSO's clocks read.
@@ -149,7 +151,7 @@ const GROUPS: &[&[Call]] = {
         &[Starter, NewSession, Pipe, Read, Exec],
         &[Users, Groups],
         &[QueueToThread, KillThread],
-        &[Unseal, Seal],
+        &[MakeWritable, MakeReadOnly],
         &[MapOwn, MapOver],
         &[Helper, CopyingHelper],
         &[HelperProcess, Wait],

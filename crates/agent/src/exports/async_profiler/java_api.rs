@@ -104,17 +104,16 @@ pub fn register_with_loading_class(env: Env) {
         (c"filterThread0", c"(Ljava/lang/Thread;Z)V", filter_thread as _),
     ];
     env.in_frame(|| {
-        let class = loading_class(env)?;
+        let Some(class) = loading_class(env) else { return };
         for (name, signature, function) in methods {
             let method =
                 NativeMethod { name: name.as_ptr(), signature: signature.as_ptr(), function };
             // SAFETY: each function has the signature that stands beside it.
-            if unsafe { env.register(class, &method) }.is_none() {
+            if !unsafe { env.register(class, &method) } {
                 // A class need not declare them all.
                 env.clear_exception();
             }
         }
-        Some(())
     });
     env.clear_exception();
 }

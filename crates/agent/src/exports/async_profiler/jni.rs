@@ -74,13 +74,14 @@ impl Env {
     }
 
     /// Runs `work` with room for local references, and then frees all that it has made.
-    pub fn in_frame(self, work: impl FnOnce() -> Option<()>) -> Option<()> {
+    /// If the JVM has no such room, it runs nothing and leaves an exception pending.
+    pub fn in_frame(self, work: impl FnOnce()) {
         // SAFETY: `PushLocalFrame`, and `PopLocalFrame` with nothing to keep.
         unsafe {
-            (jni!(self[19](128 => c_int) -> c_int) == 0).then_some(())?;
-            let result = work();
-            jni!(self[20](Object(0) => Object) -> Object);
-            result
+            if jni!(self[19](128 => c_int) -> c_int) == 0 {
+                work();
+                jni!(self[20](Object(0) => Object) -> Object);
+            }
         }
     }
 
@@ -216,11 +217,13 @@ impl Env {
         None
     }
 
+    /// Says whether it could. If not, the reason is the exception that is pending.
+    ///
     /// # Safety
     /// `class` must be one, and the method's function must fit its signature.
-    pub unsafe fn register(self, class: Object, method: &NativeMethod) -> Option<()> {
+    pub unsafe fn register(self, class: Object, method: &NativeMethod) -> bool {
         // SAFETY: `RegisterNatives` reads one method.
         unsafe { jni!(self[215](class => Object, method => &NativeMethod, 1 => c_int) -> c_int) };
-        self.unless_thrown(())
+        self.unless_thrown(()).is_some()
     }
 }

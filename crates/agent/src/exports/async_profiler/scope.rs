@@ -1,4 +1,4 @@
-//! One stretch of profiling, and the ways to get its samples out.
+//! One run of the profiler, from a start to a stop, and the ways to get its samples out.
 
 use core::ffi::{CStr, c_int};
 

@@ -53,10 +53,17 @@ static SESSION: Guarded<Session> = Guarded::new(Session {
     start: [0; _],
     progress: Progress { scope: None, is_running: false, was_launched: false, start_ns: 0 },
 });
-/// Counts the stops, each of which ends the thread that keeps time. A futex.
-static STOPS: AtomicU32 = AtomicU32::new(0);
-/// The latest scope, if it has chosen threads. Choosing one must not wait for a dump.
-static FILTERED_SCOPE: AtomicU64 = AtomicU64::new(0);
+
+/// The part of the session that is read without its lock, which a dump may hold for long.
+struct Unlocked {
+    /// Counts the stops, each of which ends the thread that serves `loop` and `timeout`. A futex.
+    stops: AtomicU32,
+    /// The latest scope, if it takes only chosen threads.
+    filtered_scope: AtomicU64,
+}
+
+static UNLOCKED: Unlocked =
+    Unlocked { stops: AtomicU32::new(0), filtered_scope: AtomicU64::new(0) };
 
 fn stored(text: &[u8]) -> Command<'_> {
     let text = c_text(text);
@@ -67,7 +74,7 @@ impl Progress {
     fn open(&mut self, start: Command, number: u64, resumes: bool, log: &Log) -> Result<()> {
         let scope = Scope::open(start, number, resumes, log)?;
         let is_filtered = start.options.chosen_threads().is_some();
-        FILTERED_SCOPE.store(if is_filtered { scope.id } else { 0 }, SeqCst);
+        UNLOCKED.filtered_scope.store(if is_filtered { scope.id } else { 0 }, SeqCst);
         (self.scope, self.is_running) = (Some(scope), true);
         Ok(())
     }
@@ -75,7 +82,7 @@ impl Progress {
     /// The scope that was running, which the caller must stop.
     fn leave(&mut self) -> Option<Scope> {
         core::mem::take(&mut self.is_running).then_some(())?;
-        sys::time::increment_and_wake(&STOPS);
+        sys::time::increment_and_wake(&UNLOCKED.stops);
         self.scope
     }
 
@@ -162,7 +169,7 @@ impl Session {
         self.progress.was_launched = caller == Caller::Launch;
         self.progress.start_ns = sys::time::now_ns();
         if options.repeat.or(options.timeout).is_some() {
-            start_keeping_time()
+            start_timer_thread()
                 .map_err(|error| Failure::system(Kind::State, b"loop or timeout", error))?;
         }
         Ok(())
@@ -191,13 +198,17 @@ impl Session {
     }
 
     /// Begins a loop's next file, and only then ends the one before, so that no sample falls between.
-    fn begin_next_file(&mut self, blocked: &Blocked) -> Option<()> {
-        let (start, earlier) = (stored(&self.start), self.progress.scope?);
+    /// Says whether it could; if not, the reason has gone to the log.
+    fn begin_next_file(&mut self, blocked: &Blocked) -> bool {
+        let Some(earlier) = self.progress.scope else { return false };
+        let start = stored(&self.start);
         let log = Log { options: &start.options, blocked };
         let opened = self.progress.open(start, earlier.number + 1, false, &log);
-        opened.inspect_err(|failure| log.error(&failure.message)).ok()?;
-        self.progress.expire(earlier, start, blocked);
-        Some(())
+        match &opened {
+            Ok(()) => self.progress.expire(earlier, start, blocked),
+            Err(failure) => log.error(&failure.message),
+        }
+        opened.is_ok()
     }
 
     fn end(&mut self, blocked: &Blocked) {
@@ -218,12 +229,12 @@ fn answer(options: &Options, reply: Bytes, blocked: &Blocked) -> Result<Option<B
 }
 
 /// The new thread inherits the caller's mask, which blocks everything.
-fn start_keeping_time() -> sys::Result<()> {
+fn start_timer_thread() -> sys::Result<()> {
     let create = next!(pthread_create: fn(*mut pthread_t, usize, extern "C" fn(usize) -> usize, usize) -> c_int);
     let mut id = 0;
     // SAFETY: libc's own functions, the second on the thread that the first has just made.
     unsafe {
-        match create(&raw mut id, 0, keep_time, STOPS.load(SeqCst) as usize) {
+        match create(&raw mut id, 0, run_timer, UNLOCKED.stops.load(SeqCst) as usize) {
             0 => Ok(_ = next!(pthread_detach: fn(pthread_t) -> c_int)(id)),
             error => Err(Errno(error)),
         }
@@ -231,9 +242,9 @@ fn start_keeping_time() -> sys::Result<()> {
 }
 
 /// The thread that serves `loop` and `timeout`, until the next stop.
-extern "C" fn keep_time(stops: usize) -> usize {
+extern "C" fn run_timer(stops: usize) -> usize {
     unseen_threads::take_own_name();
-    let is_wanted = || STOPS.load(SeqCst) == stops as u32;
+    let is_wanted = || UNLOCKED.stops.load(SeqCst) == stops as u32;
     let Some((repeat, timeout, mut due_ns)) = SESSION.with(|session, _| {
         let Options { repeat, timeout, .. } = stored(&session.start).options;
         (repeat, timeout, session.progress.start_ns)
@@ -246,12 +257,12 @@ extern "C" fn keep_time(stops: usize) -> usize {
         while let rest_ns @ 1.. = due_ns.saturating_sub(sys::time::now_ns())
             && is_wanted()
         {
-            if !sys::time::sleep_on(&STOPS, stops as u32, rest_ns) {
+            if !sys::time::sleep_on(&UNLOCKED.stops, stops as u32, rest_ns) {
                 return 0;
             }
         }
         SESSION.with(|session, blocked| {
-            if is_wanted() && (due_ns == end_ns || session.begin_next_file(blocked).is_none()) {
+            if is_wanted() && (due_ns == end_ns || !session.begin_next_file(blocked)) {
                 session.end(blocked);
             }
         });
@@ -293,7 +304,7 @@ pub fn end() {
 
 /// Adds a thread to those that `filter` lets through, or takes it out.
 pub fn choose_thread(tid: impl FnOnce() -> Option<u32>, is_chosen: bool) {
-    if let scope @ 1.. = FILTERED_SCOPE.load(SeqCst)
+    if let scope @ 1.. = UNLOCKED.filtered_scope.load(SeqCst)
         && let Some(tid) = tid()
     {
         (active().choose_thread)(scope, tid, is_chosen);

@@ -16,19 +16,19 @@ const WRITABLE_BY_OTHERS: u32 = 0o022;
 const STICKY: u32 = 0o1000;
 
 /// A folder that has been found safe.
-pub struct Shelf {
+pub struct InstallDir {
     path: PathBuf,
     /// Whether it may hold the user's own files.
     is_chosen: bool,
 }
 
-impl Shelf {
+impl InstallDir {
     /// Runs `work` on each place that could serve, until it succeeds.
     pub fn with_any<T>(work: impl Fn(&Self) -> io::Result<T>) -> io::Result<T> {
         let parents = SHARED_FOLDERS.map(PathBuf::from).into_iter().chain([std::env::temp_dir()]);
         let mut failures = Vec::new();
         for parent in parents {
-            match Self::within(&parent).and_then(|shelf| work(&shelf)) {
+            match Self::within(&parent).and_then(|dir| work(&dir)) {
                 Ok(done) => return Ok(done),
                 Err(error) => failures.push(format!("{}: {error}", parent.display())),
             }
@@ -153,7 +153,7 @@ mod tests {
         fs::create_dir(usual_name(open.path())).unwrap();
         fs::set_permissions(usual_name(open.path()), Permissions::from_mode(0o777)).unwrap();
         for parent in [linked.path(), open.path()] {
-            let path = Shelf::within(parent).unwrap().put("a.so", b"code").unwrap();
+            let path = InstallDir::within(parent).unwrap().put("a.so", b"code").unwrap();
             assert!(!path.starts_with(usual_name(parent)));
             assert_eq!(fs::read_dir(usual_name(parent)).unwrap().count(), 0);
         }
@@ -162,11 +162,11 @@ mod tests {
     #[test]
     fn a_right_file_keeps_its_inode_and_a_damaged_one_is_replaced() {
         let parent = tempfile::tempdir().unwrap();
-        let shelf = Shelf::within(parent.path()).unwrap();
-        let path = shelf.put("a.so", b"code").unwrap();
+        let dir = InstallDir::within(parent.path()).unwrap();
+        let path = dir.put("a.so", b"code").unwrap();
         let inode = path.metadata().unwrap().ino();
-        assert_eq!(shelf.put("a.so", b"code").unwrap().metadata().unwrap().ino(), inode);
+        assert_eq!(dir.put("a.so", b"code").unwrap().metadata().unwrap().ino(), inode);
         fs::write(&path, b"co").unwrap();
-        assert_eq!(fs::read(shelf.put("a.so", b"code").unwrap()).unwrap(), b"code");
+        assert_eq!(fs::read(dir.put("a.so", b"code").unwrap()).unwrap(), b"code");
     }
 }
