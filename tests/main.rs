@@ -15,6 +15,7 @@ mod gperftools;
 mod gvisor;
 mod jvm;
 mod loss;
+mod mixed_runtimes;
 mod names;
 mod outside;
 mod packages;

@@ -37,11 +37,8 @@ mod clock;
 // Hides the ticks from the program.
 mod signals;
 
-// The native stack walker's view of this process.
+// Walks the calling thread's stack, with the frames of every runtime.
 mod walk;
-
-// Reads the frames of language runtimes.
-mod runtimes;
 
 // Holds each thread's state, and writes one sample.
 mod capture;

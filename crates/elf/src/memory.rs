@@ -6,6 +6,13 @@ pub trait Memory {
     fn word(&self, address: u64) -> Option<u64>;
 }
 
+impl Memory for &dyn Memory {
+    #[inline]
+    fn word(&self, address: u64) -> Option<u64> {
+        (**self).word(address)
+    }
+}
+
 /// Reads naturally aligned fields of any width. A narrow field is taken from the aligned word that
 /// holds it, so no read strays into the next page.
 pub trait Fields: Memory + Sized {

@@ -30,6 +30,7 @@ mod sys;
 mod time;
 mod transcript;
 mod wall;
+mod well_known;
 
 pub use continuous::Continuous;
 pub use error::Error;

@@ -70,6 +70,13 @@ pub fn is_exiting(pid: u32) -> bool {
     stat_number(pid, 6).is_none_or(|flags| flags & EXITING != 0)
 }
 
+/// A thread through which `/proc` shows a process's memory and files. The first thread shows none
+/// once it has ended.
+pub fn living_thread(pid: u32) -> u32 {
+    let other = is_exiting(pid).then(|| threads(pid).find(|&tid| !is_exiting(tid)));
+    other.flatten().unwrap_or(pid)
+}
+
 /// The stack pointer with which its program began.
 pub fn first_stack_pointer(pid: u32) -> Option<u64> {
     stat_number(pid, 25).filter(|&address| address != 0)

@@ -1,20 +1,39 @@
-//! Internal to softstep: reads interpreters' stacks, in a signal handler or from outside.
+//! Internal to softstep: reads the stacks of language runtimes, in a signal handler or from outside.
 //!
-//! It sees a process only through [`Memory`](softstep_unwind::Memory), runs none of its code,
-//! allocates nothing, and takes every pointer for one that may be wrong.
+//! Each runtime is a folder that implements [`Runtime`], and a line in `list.rs`. A reader sees the
+//! program only through [`Process`], allocates nothing, and takes every pointer for one that may be
+//! wrong. [`Runtimes`] holds those that have been found in a process, and a [`Walk`] applies them
+//! all to one thread.
 
 #![cfg_attr(not(test), no_std)]
 
 pub mod cpython;
-mod elf;
 pub mod go;
 pub mod jvm;
-mod memo;
-mod names;
 pub mod pypy;
-mod read;
 pub mod ruby;
 
-pub use memo::{Memo, mix};
+mod detected;
+mod elf;
+mod list;
+mod memo;
+mod merge;
+mod names;
+mod process;
+mod read;
+mod runtime;
+#[cfg(test)]
+mod testing;
+mod walk;
+
+pub use detected::Runtimes;
+pub use list::{Loaded, ThreadContext, ThreadStates};
+pub use memo::{Memos, mix};
+pub use merge::{FrameSink, MergedStack, StackEntry};
 pub use names::Names;
-pub use read::is_thread;
+pub use process::{Flag, Getter, LastingAddress, Loading, Marks, Process, ProcessMemory};
+pub use runtime::{
+    Call, HeapFrames, MAX_THREAD_NAME_BYTES, Retry, Runtime, Step, Subject, ThreadView,
+    Unsupported, WaitObject, WalkError,
+};
+pub use walk::{Plan, Walk};

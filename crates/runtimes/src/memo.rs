@@ -12,15 +12,35 @@ pub fn mix(hash: u64, word: u64) -> u64 {
     product as u64 ^ (product >> 64) as u64
 }
 
+/// What walks remember about functions.
+pub struct Memos {
+    /// A function's id, by a hash of what tells it from others.
+    pub(crate) functions: Memo,
+    /// An id and a line, by a hash of a place in a function's code.
+    pub(crate) sites: Memo,
+}
+
+impl Memos {
+    /// Empty ones, which are all zeroes.
+    pub const fn new() -> Self {
+        Self { functions: Memo::new(), sites: Memo::new() }
+    }
+}
+
+impl Default for Memos {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 /// Maps hashes to non-zero words, and forgets some when it is crowded.
 ///
 /// An entry is its value, and its key xor that value, so one that is half written matches no key.
-pub struct Memo([[[AtomicU64; 2]; WAYS]; SETS]);
+pub(crate) struct Memo([[[AtomicU64; 2]; WAYS]; SETS]);
 
 impl Memo {
     /// An empty one, which is all zeroes.
-    #[allow(clippy::new_without_default)] // too large for a stack
-    pub const fn new() -> Self {
+    const fn new() -> Self {
         Self([const { [const { [AtomicU64::new(0), AtomicU64::new(0)] }; WAYS] }; SETS])
     }
 

@@ -2,34 +2,53 @@
 
 use softstep_spool::Frame;
 
-use crate::{Memo, mix};
+use crate::memo::{Memos, mix};
+use crate::process::Process;
 
-/// Stands where a frame, or the rest of a chain of them, could not be read.
-const UNREADABLE: &[u8] = b"[unreadable Python frames]";
+const MAX_REMARK_BYTES: usize = 128;
 
-/// Gives functions their ids.
+/// Gives one language's functions their ids.
 pub struct Names<'a> {
-    /// What is known so far.
-    pub memo: &'a Memo,
-    /// Tells apart the address spaces that share the memo.
-    pub space: u64,
-    /// Gives a new non-zero id to a name, a NUL and a file, with a first line.
-    pub define: &'a mut dyn FnMut(&[u8], u32) -> Option<u64>,
+    process: &'a dyn Process,
+    language: &'static str,
+    pub(crate) memos: &'a Memos,
+    /// Every key in the memos starts from this.
+    pub(crate) salt: u64,
 }
 
-impl Names<'_> {
+impl<'a> Names<'a> {
+    /// For a runtime that has this [`Runtime::LANGUAGE`](crate::Runtime::LANGUAGE).
     #[inline]
-    pub(crate) fn id(
-        &mut self,
-        key: u64,
-        define: impl FnOnce(&mut Self) -> Option<u64>,
-    ) -> Option<u64> {
-        self.memo.get(key).or_else(|| define(self).inspect(|&id| self.memo.put(key, id)))
+    pub fn new(process: &'a dyn Process, language: &'static str) -> Self {
+        let (memos, salt) = process.memos();
+        Self { process, language, memos, salt: mix(salt, language.as_ptr() as u64) }
     }
 
-    /// Stands for frames that could not be read.
-    pub fn unreadable(&mut self) -> Frame {
-        let id = self.id(mix(0, 0), |names| (names.define)(UNREADABLE, 0));
-        id.map_or(Frame::Gap, |function| Frame::Runtime { function, line: 0 })
+    /// The id of the function that `key` stands for. `define` is called only if it has none yet.
+    #[inline]
+    pub(crate) fn id(&self, key: u64, define: impl FnOnce() -> Option<u64>) -> Option<u64> {
+        let functions = &self.memos.functions;
+        functions.get(key).or_else(|| define().inspect(|&id| functions.put(key, id)))
+    }
+
+    /// As [`Process::define_function`].
+    pub(crate) fn define(&self, text: &[u8], first_line: u32) -> Option<u64> {
+        self.process.define_function(self.language, text, first_line)
+    }
+
+    /// The id of a function that is only a remark, in these parts.
+    pub(crate) fn remark(&self, parts: &[&str]) -> Option<u64> {
+        let bytes = || parts.iter().flat_map(|part| part.bytes());
+        self.id(bytes().map(u64::from).fold(self.salt, mix), || {
+            let mut text = [0; MAX_REMARK_BYTES];
+            let length = text.iter_mut().zip(bytes()).map(|(place, byte)| *place = byte).count();
+            self.define(&text[..length], 0)
+        })
+    }
+
+    /// Stands where a frame, or the rest of a chain of them, could not be read.
+    pub fn unreadable(&self) -> Frame {
+        let id = self.remark(&["[unreadable ", self.language, " frames]"]);
+        id.map_or(Frame::Gap, |function| Frame::Runtime { function, line: 0, tier: None })
     }
 }

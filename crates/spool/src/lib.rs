@@ -28,6 +28,6 @@ pub use layout::{MAX_BYTES, MIN_BYTES, Spool};
 pub use opening::{Opening, is_transient};
 #[cfg(feature = "reader")]
 pub use reader::{Batch, Malformed, Reader, RecordEntry, SampleEntry};
-pub use record::{Format, Language, Limit, MAX_TEXT_BYTES, Obstacle, Record, UNNAMED_NAMESPACE};
+pub use record::{Format, Limit, MAX_TEXT_BYTES, Obstacle, Record, UNNAMED_NAMESPACE};
 pub use sample::{End, Frame, MAX_FRAMES, MAX_MODULES, Measure, SampleHeader, StackBuffer, Tier};
 pub use writer::Author;

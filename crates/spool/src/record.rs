@@ -140,18 +140,6 @@ word_enum! {
     }
 }
 
-word_enum! {
-    /// The language of a runtime's function.
-    Language {
-        /// CPython or PyPy.
-        Python,
-        /// CRuby.
-        Ruby,
-        /// Any language of the JVM.
-        Java,
-    }
-}
-
 macro_rules! records {
     ($($(#[$doc:meta])* $name:ident = $kind:literal {
         $($(#[$field_doc:meta])* $field:ident: $type:ty,)*
@@ -447,13 +435,11 @@ records! {
     }
     /// This image starts programs by raw system calls, so only the outside engine can see them.
     SpawnsWithoutLibc = 63 {}
-    /// A function that runtime frames refer to. The text is its name, its file and perhaps the
-    /// name by which its runtime links it, with a NUL between each.
+    /// A function that runtime frames refer to. The text is its language, its name, its file and
+    /// perhaps the name by which its runtime links it, with a NUL between each.
     Function = 26 {
         /// Its id, from [`Control::new_id`](crate::Control::new_id). A forked child inherits it.
         function: u64,
-        /// Its language.
-        language: Language,
         /// The line of its definition, or 0.
         first_line: u32,
     }

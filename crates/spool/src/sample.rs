@@ -5,12 +5,14 @@ use crate::record::word_enum;
 /// A stack is whole up to this depth. A deeper one keeps half as many frames at each end.
 pub const MAX_FRAMES: usize = 2048;
 /// How many distinct modules one stack can name.
-pub const MAX_MODULES: usize = 253;
+pub const MAX_MODULES: usize = RUNTIME as usize;
 
 const HALF: usize = MAX_FRAMES / 2;
 const ADDRESS_BITS: u32 = 56;
 const LINE_BITS: u32 = 20;
-const RUNTIME: u64 = 253;
+/// A frame's top byte is the index of its module, or one of these. A runtime's frame that has a
+/// tier follows `RUNTIME`, at the tier's index.
+const RUNTIME: u64 = 247;
 const GENERATED: u64 = 254;
 const GAP: u64 = 255;
 
@@ -46,7 +48,7 @@ impl End {
 }
 
 word_enum! {
-    /// How a Java frame was being run.
+    /// How a virtual machine was running a frame.
     Tier {
         /// It is no method.
         Stub,
@@ -60,18 +62,6 @@ word_enum! {
         Inlined,
         /// It is a native method.
         Native,
-    }
-}
-
-impl Tier {
-    /// The `line` of a Java [`Frame::Runtime`].
-    pub fn with_line(self, line: u16) -> u32 {
-        (self as u32) << 16 | u32::from(line)
-    }
-
-    /// The reverse: the index of the tier, and the line.
-    pub fn split(line: u32) -> (u32, u32) {
-        (line >> 16, line & 0xffff)
     }
 }
 
@@ -102,6 +92,7 @@ pub struct SampleHeader {
 
 /// One entry of a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u8)] // so all zeroes is a valid one
 pub enum Frame {
     /// Code in a file.
     Native {
@@ -119,6 +110,8 @@ pub enum Frame {
         function: u64,
         /// The line, or 0. One past 20 bits is stored as 0.
         line: u32,
+        /// `None` in a runtime that has only one way to run code.
+        tier: Option<Tier>,
     },
     /// Frames were left out here.
     Gap,
@@ -130,7 +123,10 @@ impl Frame {
         let address = word & ((1 << ADDRESS_BITS) - 1);
         Some(match word >> ADDRESS_BITS {
             GAP => Self::Gap,
-            RUNTIME => Self::Runtime {
+            tag @ RUNTIME..GENERATED => Self::Runtime {
+                tier: (tag - RUNTIME)
+                    .checked_sub(1)
+                    .and_then(|index| Tier::from_index(index as u8)),
                 function: address >> LINE_BITS,
                 line: address as u32 & ((1 << LINE_BITS) - 1),
             },
@@ -173,8 +169,8 @@ impl StackBuffer {
         let (tag, address) = match frame {
             Frame::Native { module, address } => (self.index_of(module), address),
             Frame::Generated(address) => (GENERATED, address),
-            Frame::Runtime { function, line } => (
-                RUNTIME,
+            Frame::Runtime { function, line, tier } => (
+                RUNTIME + tier.map_or(0, |tier| 1 + tier as u64),
                 function << LINE_BITS | if line >> LINE_BITS == 0 { line.into() } else { 0 },
             ),
             Frame::Gap => (GAP, 0),

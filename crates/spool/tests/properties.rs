@@ -79,8 +79,11 @@ fn frame() -> impl Strategy<Value = Frame> {
             .prop_map(|(key, address)| Frame::Native { module: !key, address: address as u64 }),
         (0..1u64 << 56).prop_map(Frame::Generated),
         Just(Frame::Gap),
-        (0..1u64 << 36, 0..1u32 << 20)
-            .prop_map(|(function, line)| Frame::Runtime { function, line }),
+        (0..1u64 << 36, 0..1u32 << 20, 0..8u8).prop_map(|(function, line, tier)| Frame::Runtime {
+            function,
+            line,
+            tier: softstep_spool::Tier::from_index(tier)
+        }),
     ]
 }
 

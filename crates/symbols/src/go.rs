@@ -1,45 +1,34 @@
 //! Finds a Go program's function table in its file, with no symbol to go by, and names by it.
 
-use std::fs::File;
-
-use object::LittleEndian as LE;
-use object::elf::{R_X86_64_RELATIVE, Rela64};
-use softstep_runtimes::go::{Module, Table};
+use softstep_runtimes::go::{MARKS, MAX_CANDIDATES, Module, Table};
 
 use crate::Frame;
-use crate::elf::{Elf, Section};
+use crate::elf::Elf;
+use crate::relocation::read_relocated;
 
-/// Where the runtime's record of its module is, from Go 1.26 on and before.
-const MODULE_SECTIONS: [&str; 2] = [".go.module", ".noptrdata"];
-/// Each candidate costs the reading of a section.
-const MAX_CANDIDATES: usize = 64;
 /// Far deeper than the compiler inlines; a damaged tree can go round in circles.
 const MAX_INLINING: usize = 256;
 /// How many inlined calls are tried, to tell where they are all stored.
 const TRIAL_CALLS: usize = 64;
 
 /// The table of a Go program.
-pub struct GoProgram {
+pub(crate) struct GoProgram {
     module: Module,
     bytes: Vec<u8>,
 }
 
 impl GoProgram {
-    /// `None` if the file is no such program.
-    pub fn from_file(file: File) -> Option<Self> {
-        Self::read(&Elf::from_file(file)?)
-    }
-
     pub(crate) fn read(elf: &Elf) -> Option<Self> {
-        let section = MODULE_SECTIONS.iter().find_map(|name| elf.section(name))?;
-        Module::candidates(&read_relocated(elf, section)?).take(MAX_CANDIDATES).find_map(|module| {
-            let program = Self { module, bytes: read_from(elf, module.table)? };
-            program.table().is_some().then_some(program)
-        })
+        Module::candidates(&read_relocated(elf, MARKS.sections)?).take(MAX_CANDIDATES).find_map(
+            |module| {
+                let program = Self { module, bytes: read_from(elf, module.table)? };
+                program.table().is_some().then_some(program)
+            },
+        )
     }
 
     /// Its addresses are those of the file.
-    pub fn table(&self) -> Option<Table<'_>> {
+    fn table(&self) -> Option<Table<'_>> {
         Table::parse(&self.bytes, self.module.text)
     }
 
@@ -84,22 +73,5 @@ fn read_from(elf: &Elf, address: u64) -> Option<Vec<u8>> {
     let section = elf.sections.iter().find(|it| it.address != 0 && it.contains(address))?;
     let mut bytes = elf.read(section)?;
     bytes.drain(..bytes.len().min((address - section.address) as usize));
-    Some(bytes)
-}
-
-/// A position-independent program may leave its pointers for the loader to fill in.
-fn read_relocated(elf: &Elf, section: &Section) -> Option<Vec<u8>> {
-    let mut bytes = elf.read(section)?;
-    for table in [".rela.dyn", ".rela"].map(|name| elf.read_named(name)) {
-        let relocations: &[Rela64<LE>] = object::slice_from_all_bytes(&table).unwrap_or_default();
-        for relocation in relocations {
-            let offset = relocation.r_offset.get(LE).wrapping_sub(section.address) as usize;
-            if relocation.r_type(LE, false) == R_X86_64_RELATIVE
-                && let Some(place) = bytes.get_mut(offset..).and_then(<[u8]>::first_chunk_mut)
-            {
-                *place = relocation.r_addend.get(LE).to_le_bytes();
-            }
-        }
-    }
     Some(bytes)
 }

@@ -18,15 +18,16 @@ mod kernel;
 mod loaded;
 mod perf_map;
 mod regular_file;
+mod relocation;
 mod symbol_table;
 mod symbolizer;
 mod x86_64;
 
 pub use binary::{Binary, Identity};
 pub use debuginfod::Debuginfod;
-pub use go::GoProgram;
 pub use jit_dump::JitDump;
 pub use kernel::{KERNEL, Kernel};
 pub use perf_map::{PerfMap, PerfMapError};
 pub use regular_file::open as open_regular_file;
+pub use relocation::relocated_section;
 pub use symbolizer::{Frame, Named, Symbolizer};

@@ -50,7 +50,9 @@ impl<'a> Function<'a> {
     /// The function around a virtual address of the module's file.
     pub fn find(target: &'a impl Target, module: &Module, file_address: u64) -> Option<Self> {
         Self::in_eh_frame(target, module, file_address).or_else(|| {
-            let found = target.debug_frame(module)?;
+            // A language's own table also tells where its code changes stacks.
+            let is_in_own_table = target.extent(module, file_address).is_some();
+            let found = (!is_in_own_table).then(|| target.debug_frame(module))??;
             let (section, bases) = (Section::Debug(found.section()), BaseAddresses::default());
             Some(Self { entry: found.entry(file_address)?, section, bases })
         })

@@ -60,9 +60,12 @@ impl Registers {
         self.get(index, memory).ok()
     }
 
-    /// The same for one that needs no read of memory.
-    pub fn plain(&self, index: usize) -> Option<u64> {
-        (self.knows(index) && self.saved >> index & 1 == 0).then(|| self.values[index])
+    /// The same, but the registers that survive a call have the values that they had in a caller.
+    pub fn with_preserved_of(self, caller: &Self, memory: &impl Memory) -> Self {
+        CALLEE_SAVED.into_iter().fold(self, |registers, index| match caller.value(index, memory) {
+            Some(value) => registers.with(index, value),
+            None => registers,
+        })
     }
 
     /// The instruction pointer.

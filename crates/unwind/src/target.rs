@@ -37,7 +37,10 @@ pub enum Extent {
     /// frame pointer just below.
     Bytes(u32),
     /// It may have changed stacks, so only [`Target::switch_stack`] can find its caller.
-    Switching,
+    Switching {
+        /// Whether a chain of frame pointers also leads through it to its caller.
+        keeps_frame_pointer: bool,
+    },
     /// It is the first on its stack.
     First,
 }

@@ -1,15 +1,14 @@
 //! Walks a stack from given registers, and writes the sample.
 
-use softstep_spool::{End, Measure, SampleHeader, Spool, StackBuffer};
+use softstep_spool::{Measure, SampleHeader, Spool, StackBuffer};
 use softstep_unwind::Registers;
 
 use super::thread::Thread;
 use crate::arch::Context;
 use crate::link::{self, module_files};
-use crate::runtimes::{self, Interrupted};
 use crate::sys::memory::Reader;
 use crate::sys::signal::Blocked;
-use crate::walk::{OwnThread, RULES};
+use crate::walk::{Interrupted, OwnThread, walk};
 use crate::{scopes, sys};
 
 /// Where and when a sample is taken.
@@ -72,19 +71,13 @@ impl Sampler<'_> {
         // SAFETY: a thread's stack is mapped from a live frame up, and the walk is an attempt.
         let own = unsafe {
             let reader = Reader::trusting(extent.readable_from(registers.sp()));
-            OwnThread::new(&thread.modules, reader, extent, Some(blocked), runtimes::on_module)
+            OwnThread::new(&thread.modules, reader, extent, Some(blocked))
         };
-        let interrupted = Interrupted {
-            slot: thread.slot,
-            name: &thread.name,
-            state: &thread.runtimes,
-            registers,
-            context: origin.context,
-            own: &own,
-        };
+        let (private_stack, context) = (&thread.private_stack, origin.context);
+        let interrupted = Interrupted { private_stack, registers, context, own: &own };
         stack.clear();
-        let end =
-            thread.private_stack.attempt(|| walk(&interrupted, stack)).unwrap_or(End::Unreadable);
+        // SAFETY: a `Sampler` exists only on the private stack, and is borrowed for the whole walk.
+        let end = unsafe { walk(&interrupted, &thread.runtimes, &thread.name, stack) };
         let labels = thread.labels.announce(thread.slot);
         let refused = match measure {
             Measure::Time => !scopes::count_sample(value),
@@ -95,20 +88,4 @@ impl Sampler<'_> {
         module_files::unmap_finished(spool.control());
         time_ns
     }
-}
-
-#[inline]
-fn walk(interrupted: &Interrupted, stack: &mut StackBuffer) -> End {
-    if !runtimes::is_any_present() {
-        let registers = interrupted.registers.clone();
-        let end =
-            softstep_unwind::walk(interrupted.own, &RULES, registers, |frame| stack.push(frame));
-        // That very walk may have found a runtime.
-        if !runtimes::is_any_present() {
-            return end;
-        }
-        stack.clear();
-    }
-    runtimes::walk(interrupted, stack)
-        .unwrap_or_else(|| interrupted.walk_native(|frame, _| stack.push(frame)))
 }

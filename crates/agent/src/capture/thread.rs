@@ -2,6 +2,7 @@
 
 use core::cell::Cell;
 
+use softstep_runtimes::ThreadStates;
 use softstep_spool::{Limit, Record, StackBuffer};
 
 use crate::clock::Clocks;
@@ -14,7 +15,7 @@ use crate::signals::stack::AlternateStack;
 use crate::slots::region::{STATE_BYTES, STATE_OFFSET};
 use crate::slots::{self, ExecScratch, PrivateStack, Slot, StackExtent, ThreadName};
 use crate::walk::RecentModules;
-use crate::{arch, runtimes, sys};
+use crate::{arch, sys};
 
 /// A slot's state is a [`Thread`], and then the buffer for its stack.
 const _: () = assert!(size_of::<Thread>() + size_of::<StackBuffer>() <= STATE_BYTES);
@@ -42,7 +43,7 @@ pub struct Thread {
     pub alternate_stack: AlternateStack,
     pub system_calls: SystemCalls,
     pub modules: RecentModules,
-    pub runtimes: runtimes::ThreadState,
+    pub runtimes: ThreadStates,
     pub start: Cell<Start>,
     /// It began while the process was being profiled, and ran for a while before it was found.
     pub started_unseen: Cell<bool>,
@@ -69,7 +70,7 @@ impl Thread {
                 alternate_stack: AlternateStack::new(slot),
                 system_calls: SystemCalls::default(),
                 modules: RecentModules::default(),
-                runtimes: runtimes::ThreadState::default(),
+                runtimes: ThreadStates::default(),
                 start: Cell::default(),
                 started_unseen: Cell::default(),
             });

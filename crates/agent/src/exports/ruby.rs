@@ -8,10 +8,10 @@ use softstep_abi::table::{ScopeOptions, THIS_THREAD, WALL};
 use softstep_spool::{Format, Record};
 
 use crate::capture::Thread;
+use crate::events::ruby::api::{FALSE, TRUE, Value};
+use crate::events::ruby::vm::{Gvl, vm};
 use crate::events::ruby::{allocations, attach, gvl};
 use crate::lifecycle::scopes;
-use crate::runtimes::ruby::api::{Api, FALSE, TRUE, Value};
-use crate::runtimes::ruby::{Vm, vm};
 use crate::{link, loader, sys};
 
 /// The last call before a script is loaded: the interpreter is up, and the caller has the GVL.
@@ -50,7 +50,8 @@ pub unsafe extern "C" fn bind() {
     ];
     // SAFETY: as the caller promises, and each function takes so many arguments after its receiver.
     unsafe {
-        let Some(Vm { api, .. }) = attach() else { return };
+        let Some(gvl) = attach() else { return };
+        let api = &gvl.api;
         let module = (api.rb_define_module_under)(
             (api.rb_define_module)(c"Softstep".as_ptr()),
             c"Native".as_ptr(),
@@ -61,56 +62,76 @@ pub unsafe extern "C" fn bind() {
     }
 }
 
-/// Runs a method's body, and raises the error number that it may give.
-fn method(what: &CStr, body: impl FnOnce(&Vm, &Api) -> Result<Value, c_int>) -> Value {
-    let Some(vm) = vm() else { return FALSE };
-    // SAFETY: a method has the GVL, and no frame of ours needs dropping.
-    body(vm, &vm.api)
-        .unwrap_or_else(|error| unsafe { (vm.api.rb_syserr_fail)(error, what.as_ptr()) })
-}
-
-fn check(error: c_int) -> Result<Value, c_int> {
-    if error == 0 { Ok(TRUE) } else { Err(error) }
-}
-
+/// Runs a method's body, and raises the error that it may give.
+///
 /// # Safety
-/// The caller must have the GVL.
-unsafe fn array(api: &Api, items: impl IntoIterator<Item = Value>) -> Value {
+/// The caller must be a method, which has the GVL.
+unsafe fn method(what: &CStr, body: impl FnOnce(Gvl) -> sys::Result<Value>) -> Value {
     // SAFETY: as the caller promises.
-    unsafe {
-        items.into_iter().fold((api.rb_ary_new)(), |array, item| (api.rb_ary_push)(array, item))
-    }
+    let Some(gvl) = vm().map(|vm| unsafe { Gvl::assume(vm) }) else { return FALSE };
+    // SAFETY: this thread has the GVL, and no frame of ours needs dropping.
+    body(gvl).unwrap_or_else(|error| unsafe { (gvl.api.rb_syserr_fail)(error.0, what.as_ptr()) })
+}
+
+fn integer(gvl: Gvl, number: u64) -> Value {
+    // SAFETY: this thread has the GVL.
+    unsafe { (gvl.api.rb_ull2inum)(number) }
+}
+
+/// Adds to an array, and gives that.
+///
+/// # Safety
+/// The array and each item must be live objects.
+unsafe fn extend(gvl: Gvl, array: Value, items: impl IntoIterator<Item = Value>) -> Value {
+    // SAFETY: this thread has the GVL; the rest is as the caller promises.
+    items.into_iter().fold(array, |array, item| unsafe { (gvl.api.rb_ary_push)(array, item) })
+}
+
+fn new_array(gvl: Gvl) -> Value {
+    // SAFETY: this thread has the GVL.
+    unsafe { (gvl.api.rb_ary_new)() }
 }
 
 /// A frame's label, file, first line and line.
 ///
 /// # Safety
-/// The caller must have the GVL, and the handle must be live.
-unsafe fn frame(api: &Api, handle: Value, line: c_int) -> Value {
-    // SAFETY: as the caller promises.
+/// The handle must be live.
+unsafe fn frame(gvl: Gvl, handle: Value, line: c_int) -> Value {
+    let (api, frame) = (&gvl.api, new_array(gvl));
+    // SAFETY: this thread has the GVL, and each new object is in the array before the next is made.
     unsafe {
-        let frame = array(api, []);
+        extend(gvl, frame, [(api.rb_profile_frame_full_label)(handle)]);
         let absolute =
             Some((api.rb_profile_frame_absolute_path)(handle)).filter(|&path| path != api.nil);
-        (api.rb_ary_push)(frame, (api.rb_profile_frame_full_label)(handle));
-        (api.rb_ary_push)(frame, absolute.unwrap_or_else(|| (api.rb_profile_frame_path)(handle)));
-        (api.rb_ary_push)(frame, (api.rb_profile_frame_first_lineno)(handle));
-        (api.rb_ary_push)(frame, (api.rb_ull2inum)(line.max(0) as u64))
+        extend(gvl, frame, [absolute.unwrap_or_else(|| (api.rb_profile_frame_path)(handle))]);
+        extend(
+            gvl,
+            frame,
+            [(api.rb_profile_frame_first_lineno)(handle), integer(gvl, line.max(0) as u64)],
+        )
     }
 }
 
 /// The recorder may take milliseconds to write a file, and other threads should run meanwhile.
-fn await_file(vm: &Vm, mut wait: &mut dyn FnMut() -> c_int) -> Result<Value, c_int> {
+fn await_file(
+    gvl: Gvl,
+    mut wait: &mut (dyn FnMut() -> sys::Result<()> + Send),
+) -> sys::Result<Value> {
     extern "C" fn run(wait: usize) -> usize {
         // SAFETY: this is the pointer that is passed below, to a caller that waits.
-        unsafe { (*(wait as *mut &mut dyn FnMut() -> c_int))() as usize }
+        let wait = unsafe { &mut *(wait as *mut &mut (dyn FnMut() -> sys::Result<()> + Send)) };
+        wait().err().map_or(0, |error| error.0 as usize)
     }
-    // SAFETY: only methods call this, and they have the GVL.
-    unsafe {
-        vm.names.resolve(vm);
-        check((vm.api.rb_thread_call_without_gvl)(run, &raw mut wait as usize, 0, 0) as c_int)
+    gvl.resolve_names();
+    // SAFETY: this thread has the GVL. `wait` is `Send`, so it cannot hold a `Gvl`.
+    match unsafe { (gvl.api.rb_thread_call_without_gvl)(run, &raw mut wait as usize, 0, 0) } {
+        0 => Ok(TRUE),
+        error => Err(sys::Errno(error as c_int)),
     }
 }
+
+const CANNOT_START: &CStr = c"softstep cannot start a profile";
+const CANNOT_STOP: &CStr = c"softstep cannot finish a profile";
 
 unsafe extern "C" fn open_scope(
     _: Value,
@@ -119,31 +140,36 @@ unsafe extern "C" fn open_scope(
     wall: Value,
     own: Value,
 ) -> Value {
-    // SAFETY: a method has the GVL, and Ruby checks each conversion.
-    method(c"softstep cannot start a profile", |vm, api| unsafe {
+    let body = |gvl: Gvl| {
+        // SAFETY: these are the method's arguments, and Ruby checks each conversion.
+        let (period_ns, path) =
+            unsafe { ((gvl.api.rb_num2ull)(period_ns), (gvl.api.rb_string_value_cstr)(&mut path)) };
         let options = ScopeOptions {
-            period_ns: (api.rb_num2ull)(period_ns),
-            path: (api.rb_string_value_cstr)(&mut path),
+            period_ns,
+            path,
             flags: if wall == TRUE { WALL } else { 0 } | if own == TRUE { THIS_THREAD } else { 0 },
             format: Format::Stackprof as u8,
             separator: 0,
             filter: None,
             filter_argument: core::ptr::null_mut(),
         };
-        let scope = scopes::open(&options, c"").map_err(|error| error.0)?;
-        gvl::note_holding(vm);
-        Ok((api.rb_ull2inum)(scope))
-    })
+        // SAFETY: the path is a C string, and there is no filter.
+        let scope = unsafe { scopes::open(&options, c"") }?;
+        gvl::mark_as_holding(gvl);
+        Ok(integer(gvl, scope))
+    };
+    // SAFETY: Ruby calls this as a method.
+    unsafe { method(CANNOT_START, body) }
 }
 
-const CANNOT_STOP: &CStr = c"softstep cannot finish a profile";
-
 unsafe extern "C" fn close_scope(_: Value, scope: Value) -> Value {
-    method(CANNOT_STOP, |vm, api| {
-        // SAFETY: a method has the GVL, and Ruby checks the conversion.
-        let scope = unsafe { (api.rb_num2ull)(scope) };
-        await_file(vm, &mut || scopes::close(scope).err().map_or(0, |error| error.0))
-    })
+    let body = |gvl: Gvl| {
+        // SAFETY: this is the method's argument, and Ruby checks the conversion.
+        let scope = unsafe { (gvl.api.rb_num2ull)(scope) };
+        await_file(gvl, &mut || scopes::close(scope))
+    };
+    // SAFETY: Ruby calls this as a method.
+    unsafe { method(CANNOT_STOP, body) }
 }
 
 /// Has another thread's scope written and ended. That thread must still close it, to free its place.
@@ -154,80 +180,95 @@ unsafe extern "C" fn close_foreign_scope(
     tid: Value,
 ) -> Value {
     const THREAD_CPU_CLOCK: c_int = 6;
-    method(CANNOT_STOP, |vm, api| {
-        // SAFETY: a method has the GVL, and Ruby checks the conversions.
+    let body = |gvl: Gvl| {
+        // SAFETY: these are the method's arguments, and Ruby checks the conversions.
         let [scope, thread, tid] =
-            [scope, thread, tid].map(|number| unsafe { (api.rb_num2ull)(number) });
+            [scope, thread, tid].map(|it| unsafe { (gvl.api.rb_num2ull)(it) });
         if let cpu_ns @ Some(_) = sys::time::read(!(tid as c_int) << 3 | THREAD_CPU_CLOCK)
             && crate::scopes::is_any_observed()
         {
             link::emit(Record::Mark { thread, cpu_ns });
         }
         link::emit(Record::ScopeWanted { scope, closes: true });
-        await_file(vm, &mut || link::await_outputs().err().map_or(0, |error| error.0))
-    })
+        await_file(gvl, &mut link::await_outputs)
+    };
+    // SAFETY: Ruby calls this as a method.
+    unsafe { method(CANNOT_STOP, body) }
 }
 
 unsafe extern "C" fn thread_ids(_: Value) -> Value {
-    method(CANNOT_STOP, |_, api| {
-        let ids =
-            Thread::current().map_or([0; 2], |thread| [thread.slot.id(), thread.slot.tid().into()]);
-        // SAFETY: a method has the GVL.
-        Ok(unsafe { array(api, ids.into_iter().map(|id| (api.rb_ull2inum)(id))) })
-    })
+    let ids =
+        Thread::current().map_or([0; 2], |thread| [thread.slot.id(), thread.slot.tid().into()]);
+    let body = |gvl| {
+        // SAFETY: each is in the new array before the next is made.
+        Ok(unsafe { extend(gvl, new_array(gvl), ids.into_iter().map(|id| integer(gvl, id))) })
+    };
+    // SAFETY: Ruby calls this as a method.
+    unsafe { method(CANNOT_STOP, body) }
 }
 
 unsafe extern "C" fn set_label(_: Value, mut key: Value, mut value: Value) -> Value {
-    // SAFETY: a method has the GVL, and Ruby checks each conversion.
-    method(c"softstep cannot set a label", |_, api| unsafe {
-        let key = (api.rb_string_value_cstr)(&mut key);
-        let value =
-            (value != api.nil).then(|| CStr::from_ptr((api.rb_string_value_cstr)(&mut value)));
-        scopes::set_label(Some(CStr::from_ptr(key)), value).map(|()| TRUE).map_err(|error| error.0)
-    })
+    let body = |gvl: Gvl| {
+        // SAFETY: these are the method's arguments, and Ruby checks that each is a string with no NUL.
+        let text =
+            |string: &mut Value| unsafe { CStr::from_ptr((gvl.api.rb_string_value_cstr)(string)) };
+        let (key, value) = (text(&mut key), (value != gvl.api.nil).then(|| text(&mut value)));
+        scopes::set_label(Some(key), value).map(|()| TRUE)
+    };
+    // SAFETY: Ruby calls this as a method.
+    unsafe { method(c"softstep cannot set a label", body) }
 }
 
 /// The caller's frames, leaf first.
 unsafe extern "C" fn stack(_: Value) -> Value {
     const MAX_DEPTH: usize = 2048;
-    // SAFETY: a method has the GVL. The handles are on the native stack, which pins them.
-    method(c"", |_, api| unsafe {
+    let body = |gvl: Gvl| {
         let (mut handles, mut lines) = ([0; MAX_DEPTH], [0; MAX_DEPTH]);
-        let depth = (api.rb_profile_frames)(
-            0,
-            MAX_DEPTH as c_int,
-            handles.as_mut_ptr(),
-            lines.as_mut_ptr(),
-        );
-        Ok(array(api, (1..depth as usize).map(|index| frame(api, handles[index], lines[index]))))
-    })
+        // SAFETY: both arrays have that much room. They are on the native stack, which pins the handles.
+        unsafe {
+            let depth = (gvl.api.rb_profile_frames)(
+                0,
+                MAX_DEPTH as c_int,
+                handles.as_mut_ptr(),
+                lines.as_mut_ptr(),
+            );
+            let frames = (1..depth as usize).map(|index| frame(gvl, handles[index], lines[index]));
+            Ok(extend(gvl, new_array(gvl), frames))
+        }
+    };
+    // SAFETY: Ruby calls this as a method.
+    unsafe { method(c"", body) }
 }
 
 unsafe extern "C" fn count_allocations(_: Value, interval: Value, keeps_times: Value) -> Value {
-    // SAFETY: a method has the GVL, and Ruby checks the conversion.
-    method(c"softstep cannot start a profile", |vm, api| unsafe {
+    let body = |gvl: Gvl| {
         // An active agent hears of forks.
-        scopes::caller().map_err(|error| error.0)?;
-        allocations::start(vm, (api.rb_num2ull)(interval), keeps_times == TRUE);
-        Ok(TRUE)
-    })
+        scopes::caller()?;
+        // SAFETY: this is the method's argument, and Ruby checks the conversion.
+        let interval = unsafe { (gvl.api.rb_num2ull)(interval) };
+        allocations::start(gvl, interval, keeps_times == TRUE).map(|()| TRUE)
+    };
+    // SAFETY: Ruby calls this as a method.
+    unsafe { method(CANNOT_START, body) }
 }
 
 /// Each node's frame, caller and count, and then each sample's node and time, as two flat arrays.
 unsafe extern "C" fn take_allocations(_: Value) -> Value {
-    // SAFETY: a method has the GVL, and the counter's handles are kept alive until it is cleared.
-    method(c"", |vm, api| unsafe {
+    let body = |gvl: Gvl| {
+        let (nodes, times) = (new_array(gvl), new_array(gvl));
         let push = |list, numbers: [u64; 2]| {
-            numbers
-                .into_iter()
-                .for_each(|number| _ = (api.rb_ary_push)(list, (api.rb_ull2inum)(number)))
+            // SAFETY: the arrays are on the native stack, and each number is added before the next is made.
+            unsafe { extend(gvl, list, numbers.into_iter().map(|it| integer(gvl, it))) };
         };
-        let (nodes, times) = (array(api, []), array(api, []));
         let take_node = |node: allocations::Node| {
-            (api.rb_ary_push)(nodes, frame(api, node.handle, node.line));
+            // SAFETY: the counter's handles are kept alive until it is cleared.
+            unsafe { extend(gvl, nodes, [frame(gvl, node.handle, node.line)]) };
             push(nodes, [node.caller as u64, node.count]);
         };
-        allocations::stop(vm, take_node, |sample| push(times, sample));
-        Ok(array(api, [nodes, times]))
-    })
+        allocations::stop(gvl, take_node, |sample| push(times, sample));
+        // SAFETY: both arrays are still on the native stack.
+        Ok(unsafe { extend(gvl, new_array(gvl), [nodes, times]) })
+    };
+    // SAFETY: Ruby calls this as a method.
+    unsafe { method(c"", body) }
 }

@@ -28,16 +28,21 @@ pub(super) fn map(index: usize) -> sys::Result<usize> {
     if (index * REGION_BYTES) as u64 > sys::limit(libc::RLIMIT_AS) / ADDRESS_SPACE_DIVISOR {
         return Err(Errno(libc::ENOMEM));
     }
-    let region = mapping::map_private(REGION_BYTES)?;
-    // SAFETY: the mapping is new and ours. It is unlocked in case the program locks all that is
-    // mapped, and has a guard so that a handler which overflows the alternate stack faults.
-    unsafe {
-        if link::has_locked_memory() || !gate::check_for_filter() {
-            let _ = call!(Unlock, region, REGION_BYTES);
-        }
-        let _ = call!(Guard, region, ALTERNATE_STACK_OFFSET, libc::PROT_NONE);
-    }
+    let region = map_unlocked(REGION_BYTES)?;
+    // SAFETY: the mapping is new and ours. With the guard, a handler that overflows the alternate stack
+    // faults.
+    let _ = unsafe { call!(Guard, region, ALTERNATE_STACK_OFFSET, libc::PROT_NONE) };
     Ok(region)
+}
+
+/// Maps zeroes that are not kept resident, even if the program locks all that is mapped.
+pub fn map_unlocked(bytes: usize) -> sys::Result<usize> {
+    let address = mapping::map_private(bytes)?;
+    if link::has_locked_memory() || !gate::check_for_filter() {
+        // SAFETY: the mapping is new and ours.
+        let _ = unsafe { call!(Unlock, address, bytes) };
+    }
+    Ok(address)
 }
 
 /// Gives a region's pages back to the kernel. It stays mapped, as zeroes.

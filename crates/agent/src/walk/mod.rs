@@ -1,9 +1,19 @@
-//! This process, as the native stack walker sees it.
+//! Walks the calling thread's stack. The walker and the runtimes' readers are crates of their own,
+//! and this is their view of the process.
 
 mod debug_frame;
-mod go;
+mod helpers;
 mod modules;
-mod target;
+mod native;
+mod process;
+mod runtimes;
 
+pub use helpers::{Helper, Interrupted, Taker, register_helper};
 pub use modules::RecentModules;
-pub use target::{OwnThread, RULES};
+pub use native::OwnThread;
+#[cfg(feature = "gperftools")]
+pub use native::RULES;
+#[cfg(feature = "async-profiler")]
+pub use process::set_flag;
+pub use process::{define_function, warn};
+pub use runtimes::walk;

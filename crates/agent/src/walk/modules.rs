@@ -17,15 +17,13 @@ use crate::sys::memory::Reader;
 
 const RECENT_COUNT: usize = 16;
 
-/// Is called with a module and its key whenever a thread's walk finds one that it has not seen lately.
-pub type OnModule = fn(&Object, u64);
-
 #[derive(Clone, Copy)]
 struct Known {
     module: Module,
     /// Only an object that is never unloaded can be kept.
     permanent: Option<Object<'static>>,
     fingerprint: u64,
+    is_searched: bool,
 }
 
 /// The modules that one thread has walked through lately.
@@ -41,43 +39,42 @@ impl RecentModules {
         self.known.iter().map_while(Cell::get).find(matches)
     }
 
+    /// The module at an address, and whether it has been [searched](Self::mark_as_searched).
+    ///
     /// # Safety
     /// As for [`loader::object_at`].
     #[inline]
-    pub(super) unsafe fn module(
-        &self,
-        address: u64,
-        reader: &Reader,
-        on_module: OnModule,
-    ) -> Option<Module> {
+    pub(super) unsafe fn module(&self, address: u64, reader: &Reader) -> Option<(Module, bool)> {
         let permanent =
             self.find(|known| known.permanent.is_some() && known.module.contains(address));
         // SAFETY: as the caller promises.
-        permanent
-            .map(|known| known.module)
-            .or_else(|| unsafe { self.identify(address, reader, on_module) })
+        let known = permanent.or_else(|| unsafe { self.identify(address, reader) })?;
+        Some((known.module, known.is_searched))
+    }
+
+    /// Notes that a module need not be searched for a runtime again.
+    pub(super) fn mark_as_searched(&self, module: &Module) {
+        for place in &self.known {
+            if let Some(known) = place.get().filter(|known| known.module == *module) {
+                place.set(Some(Known { is_searched: true, ..known }));
+            }
+        }
     }
 
     /// # Safety
     /// As for [`loader::object_at`].
     #[inline(never)]
-    unsafe fn identify(
-        &self,
-        address: u64,
-        reader: &Reader,
-        on_module: OnModule,
-    ) -> Option<Module> {
+    unsafe fn identify(&self, address: u64, reader: &Reader) -> Option<Known> {
         // SAFETY: as the caller promises.
         let object = unsafe { loader::object_at(address, reader) }?;
         let fingerprint = hash(&[object.entry.path().to_bytes(), object.table, object.build_id()]);
         let is_same =
             |known: &Known| known.fingerprint == fingerprint && known.module.bias == object.bias();
         if let Some(known) = self.find(is_same) {
-            return Some(known.module);
+            return Some(known);
         }
         let extent = object.extent();
         let (key, is_announced) = link::announce_module(&object);
-        on_module(&object, key);
         let index = object.segment(Segment::EH_FRAME_HDR);
         let module = Module {
             key,
@@ -87,15 +84,13 @@ impl RecentModules {
             eh_frame_hdr: index.map_or(0, |segment| segment.address),
             unindexed_eh_frame: if index.is_none() { unindexed_eh_frame(&object, key) } else { 0 },
         };
+        let known =
+            Known { module, permanent: object.to_permanent(), fingerprint, is_searched: false };
         if is_announced {
-            self.known[self.next.get()].set(Some(Known {
-                module,
-                permanent: object.to_permanent(),
-                fingerprint,
-            }));
+            self.known[self.next.get()].set(Some(known));
             self.next.set((self.next.get() + 1) % RECENT_COUNT);
         }
-        Some(module)
+        Some(known)
     }
 
     /// # Safety

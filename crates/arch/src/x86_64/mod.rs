@@ -2,6 +2,7 @@
 
 pub mod elf;
 pub mod page;
+pub mod perf;
 pub mod registers;
 pub mod system_call;
 pub mod thread;

@@ -99,7 +99,7 @@ impl Shared {
             });
             for (pid, moment) in latest.drain(..) {
                 let snapshots = self.processes().get(&pid).and_then(Weak::upgrade);
-                snapshots.inspect(|snapshots| snapshots.take_at_once(moment));
+                snapshots.inspect(|snapshots| snapshots.take_at_once(&moment));
             }
             self.passed_ns[ring].store(now_ns, Release);
         }

@@ -209,7 +209,7 @@ impl Family {
                 let new = process.space.snapshots().filter(|_| !had_snapshots);
                 self.to_copy.extend(new.map(|snapshots| (pid, snapshots.clone())));
                 self.last_sample_ns = time_ns;
-                self.needs_haste |= process.space.has_interpreter();
+                self.needs_haste |= process.space.needs_prompt_walks();
             }
             Record::Mapped(mapping) => process.map(mapping, time_ns, scribe),
             Record::Named { name, by_exec: true, .. } => {
@@ -257,6 +257,6 @@ impl Family {
             std::mem::replace(&mut process.is_missing, is_missing) && is_missing
         });
         gone.for_each(|(_, process)| process.end(now_ns, scribe));
-        self.needs_haste = self.processes.values().any(|it| it.space.has_interpreter());
+        self.needs_haste = self.processes.values().any(|it| it.space.needs_prompt_walks());
     }
 }

@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 use rustc_hash::FxHashMap;
+use softstep_arch::perf::SAMPLE_REGISTERS;
 use softstep_symbols::Kernel;
 
-use super::records::{self, SAMPLE_FIELDS, SAMPLE_REGISTERS, STAMP_BYTES, Stamp};
+use super::records::{self, SAMPLE_FIELDS, STAMP_BYTES, Stamp};
 use crate::machine::kernel_version;
 use crate::procfs;
 use crate::sys::perf::{Preview, Ring, open, redirect};

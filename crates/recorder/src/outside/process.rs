@@ -10,10 +10,11 @@ use softstep_spool::{Author, Obstacle, Record};
 use super::ceiling::Ceiling;
 use super::probes::Line;
 use super::scribe::Scribe;
-use crate::procfs::{self, Mapping};
-use crate::remote::{AddressSpace, is_loader, living_thread};
+use crate::procfs::{self, Mapping, living_thread};
+use crate::remote::AddressSpace;
 use crate::sys;
 use crate::time::{MILLISECOND, monotonic_ns};
+use crate::well_known::is_loader;
 
 /// How long after `exec` a program is taken to have all that it will load before it starts.
 const STATIC_START_NS: u64 = MILLISECOND;

@@ -1,7 +1,7 @@
 //! The records that the kernel writes for the engine's events.
 
 use perf_event_open_sys::bindings as perf;
-use softstep_runtimes::go::GOROUTINE_REGISTER;
+use softstep_arch::perf::DWARF_ORDER;
 use softstep_unwind::Registers;
 
 use crate::procfs::Mapping;
@@ -14,10 +14,6 @@ pub const SAMPLE_FIELDS: u32 = perf::PERF_SAMPLE_TID
     | perf::PERF_SAMPLE_CALLCHAIN
     | perf::PERF_SAMPLE_REGS_USER
     | perf::PERF_SAMPLE_STACK_USER;
-/// rax, rbx, rcx, rdx, rsi, rdi, rbp, rsp and rip, and r8 to r15.
-pub const SAMPLE_REGISTERS: u64 = 0xff_01ff;
-/// Which of those has each DWARF number.
-const DWARF_ORDER: [usize; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15, 16, 8];
 /// So much of a record shows its stamp, unless it is one with a long path.
 pub const STAMP_BYTES: usize = 8 << 10;
 
@@ -150,18 +146,15 @@ fn sample(mut fields: Fields<'_>, details: u32) -> Option<Sample<'_>> {
 /// The process and the moment of a sample of a 64-bit program, from a few of its words.
 pub fn moment(word: &dyn Fn(usize) -> u64, words: usize) -> Option<(u32, Moment)> {
     const CHAIN_LENGTH: usize = 4;
-    const STACK_POINTER: usize = 7;
     let width = (CHAIN_LENGTH + 1).checked_add(word(CHAIN_LENGTH) as usize)?;
     let is_native = word(0) as u32 == perf::PERF_RECORD_SAMPLE
         && width < words
         && word(width) as u32 == perf::PERF_SAMPLE_REGS_ABI_64;
-    let register = |number: usize| word(width + 1 + DWARF_ORDER[number]);
     let moment = is_native.then(|| Moment {
         tid: (word(1) >> 32) as u32,
         time_ns: word(2),
-        sp: register(STACK_POINTER),
+        registers: Registers::all(DWARF_ORDER.map(|place| word(width + 1 + place))),
         stack_bytes: word(words - 1).min(8 * words as u64),
-        goroutine: register(GOROUTINE_REGISTER),
     })?;
     Some((word(1) as u32, moment))
 }

@@ -1,5 +1,6 @@
 //! Turns the kernel's sample into one of the spool's.
 
+use softstep_runtimes::Subject;
 use softstep_spool::{Author, End, Frame, Obstacle, Record};
 use softstep_symbols::Kernel;
 
@@ -7,8 +8,9 @@ use super::late::LateSamples;
 use super::process::{Process, Standing};
 use super::records::{Sample, Stamp, User};
 use super::scribe::Scribe;
-use crate::remote::{Interruption, JavaNotes, Subject, Walker, Woven, is_loader};
+use crate::remote::{Interruption, Request, Walked, Walker};
 use crate::sys;
+use crate::well_known::is_loader;
 
 /// The key of the kernel's module.
 pub const KERNEL_KEY: u64 = u64::from_be_bytes(*b"[kernel]");
@@ -50,41 +52,42 @@ impl Process {
         // The name may not be there yet, so it is looked for after 1, 2, 4 and so on samples.
         let samples = &mut self.threads.get_mut(&tid)?.samples_without_full_name;
         *samples = samples.saturating_add(1);
-        walker.java = JavaNotes { wants_name: samples.is_power_of_two(), ..JavaNotes::default() };
+        let subject = Subject { tid: own_tid, ..Subject::default() };
+        let request = Request { subject, wants_name: samples.is_power_of_two() };
         walker.stack.clear();
         for (index, &address) in sample.kernel_chain.iter().enumerate() {
             let address = kernel?.offset_of(address - u64::from(index > 0));
             walker.stack.push(Frame::Native { module: KERNEL_KEY, address });
         }
-        let Woven { end, is_late, .. } = match sample.user {
+        let Walked { end, is_late, name, .. } = match sample.user {
             // In `exec` and `exit` the program's memory has gone before the thread has.
             User::At(registers) if !(sample.is_in_kernel && sample.stack.is_empty()) => {
-                let (subject, chain) = (Subject { tid: own_tid, futex: None }, &sample.user_chain);
+                let chain = &sample.user_chain;
                 let at = Interruption { tid, time_ns, registers, copy: sample.stack, chain };
-                self.space.walk_copy(walker, subject, at)
+                walker.walk_copy(&mut self.space, request, at)
             }
-            _ => Woven::new(End::Root, false),
+            _ => Walked::ending(End::Root),
         };
 
-        if let Some(name) = walker.java.name.take() {
+        if let Some(name) = name {
             scribe.emit(author, Record::FullName { thread }, &[&name]);
             self.threads.get_mut(&tid)?.samples_without_full_name = u16::MAX;
         }
         // The flag is no help for code that is compiled already, and an attach leaves no trace.
-        if let Some(flag) = walker.java.unset_flag
-            && !(self.was_seen_to_begin() && self.space.set_flag(flag).is_ok())
-        {
-            scribe.remark(COARSE_INLINING);
+        for flag in walker.findings().flags.drain(..) {
+            if !(self.was_seen_to_begin() && self.space.set_flag(flag).is_ok()) {
+                scribe.remark(flag.if_late);
+            }
         }
-        for (object, start) in walker.library.sightings.drain(..) {
+        for (object, start) in walker.findings().objects.drain(..) {
             scribe.emit_object(author, &object, start);
             if self.space.is_secret() {
                 scribe.remark(SECRET_MEMORY);
             }
         }
-        for new in walker.functions.new.drain(..) {
-            let (function, language, first_line) = (new.id, new.language, new.first_line);
-            scribe.emit(author, Record::Function { function, language, first_line }, &[&new.text]);
+        for new in walker.findings().functions.drain(..) {
+            let record = Record::Function { function: new.id, first_line: new.first_line };
+            scribe.emit(author, record, &[new.language.as_bytes(), b"\0", &new.text]);
         }
         // In the kernel it depends on the work whether a copier has to wait.
         match (sample.is_in_kernel, is_late) {
@@ -98,10 +101,6 @@ impl Process {
         Some(())
     }
 }
-
-const COARSE_INLINING: &str = "a JVM that was running already has noted its inlined methods only at \
-    safepoints, so their time may read as a caller's or a neighbour's; start it under softstep, or \
-    with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
 
 const SECRET_MEMORY: &str = "the memory of some processes could not be read from outside, so they \
     have no Python or Java frames; record as root, or set kernel.yama.ptrace_scope to 0";

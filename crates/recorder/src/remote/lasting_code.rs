@@ -1,4 +1,4 @@
-//! Decides which of Python's code objects a snapshot must copy, with their names.
+//! Decides which of an interpreter's code objects a snapshot must copy, with their names.
 //!
 //! A module's body, or what `eval` compiles, is freed as soon as it has run, and its memory is used
 //! again before the walk. But copying all code would keep the program from its CPU twice as long.
@@ -7,7 +7,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
-use softstep_runtimes::cpython::Interpreter;
+use softstep_runtimes::HeapFrames;
 use softstep_unwind::Memory;
 
 use super::blocks::Copying;
@@ -42,7 +42,7 @@ impl LastingCode {
     pub fn copy_new(
         &self,
         memory: &Copying,
-        interpreter: &Interpreter,
+        interpreter: &dyn HeapFrames,
         mut codes: Vec<u64>,
     ) -> Vec<Uncopied> {
         codes.sort_unstable();
@@ -54,8 +54,10 @@ impl LastingCode {
         });
         drop(known);
 
-        memory.read_ahead(codes.iter().flat_map(|&code| interpreter.code_extent(code)));
-        let names = Vec::from_iter(codes.iter().flat_map(|&it| interpreter.names_of(memory, it)));
+        memory.read_ahead(codes.iter().flat_map(|&code| interpreter.code_addresses(code)));
+        let names = Vec::from_iter(
+            codes.iter().flat_map(|&it| interpreter.name_addresses(memory, it)).flatten(),
+        );
         memory.read_ahead(names.iter().flat_map(|&it| [it, it.wrapping_add(USUAL_NAME_BYTES)]));
         for code in codes {
             let Some(hash) = interpreter.code_hash(memory, code) else { continue };
@@ -74,7 +76,7 @@ impl LastingCode {
     pub fn check(
         &self,
         memory: &impl Memory,
-        interpreter: &Interpreter,
+        interpreter: &dyn HeapFrames,
         codes: &[Uncopied],
     ) -> bool {
         let changed =

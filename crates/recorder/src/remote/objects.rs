@@ -4,12 +4,10 @@ use std::fs::File;
 use std::hash::BuildHasher;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use softstep_elf::{self as elf, EhFrameHeader, Header, Segment};
-use softstep_runtimes::go;
-use softstep_symbols::GoProgram;
 use softstep_unwind::DebugFrame;
 
 use crate::procfs::Mapping;
@@ -21,12 +19,16 @@ const HEAD_BYTES: usize = 2048;
 const WINDOW_STEP: u64 = 64 << 10;
 const WINDOW_BYTES: u64 = 4 * WINDOW_STEP;
 const MAX_TABLE_BYTES: u64 = 256 << 20;
+const MAX_SEGMENT_BYTES: u64 = 1 << 30;
 const MAX_FILE_BYTES: u64 = 16 << 30;
-const PAGE_MASK: u64 = 0xfff;
 
 fn read(file: &File, offset: u64, length: usize) -> Option<Vec<u8>> {
     let mut bytes = vec![0; length];
     file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+}
+
+fn page_start(address: u64) -> u64 {
+    address - address % softstep_arch::page::bytes() as u64
 }
 
 /// Where an object's bytes are.
@@ -40,6 +42,8 @@ pub enum Source {
 
 /// A process's memory, and the address of an object's first byte there.
 pub type Loading<'a> = Option<(&'a File, u64)>;
+
+type SectionNames = &'static [&'static str];
 
 /// The two parts of a [`DebugFrame`].
 type IndexedSection = (Vec<u8>, Vec<[u64; 2]>);
@@ -58,7 +62,10 @@ pub struct Object {
     head: Vec<u8>,
     segments: Vec<u8>,
     eh_frame: OnceLock<u64>,
-    go: OnceLock<Option<GoProgram>>,
+    /// By the names that were asked for.
+    variables: Mutex<FxHashMap<SectionNames, Option<Arc<[u8]>>>>,
+    /// By the index of their program header.
+    whole_segments: Vec<OnceLock<Vec<u8>>>,
     debug_frame: OnceLock<Option<IndexedSection>>,
     /// From `.eh_frame_hdr` and from `.eh_frame`.
     tables: [OnceLock<Vec<u8>>; 2],
@@ -88,7 +95,7 @@ impl Object {
         let segments = source.read(at, segments_offset, segments_offset, segments_bytes)?;
         let of_kind = |kind| elf::segments(&segments).filter(move |segment| segment.kind == kind);
         let address_of = |kind| of_kind(kind).next().map_or(0, |segment| segment.address);
-        let first = of_kind(Segment::LOAD).next()?.address & !PAGE_MASK;
+        let first = page_start(of_kind(Segment::LOAD).next()?.address);
         let last = of_kind(Segment::LOAD).last()?;
         let bytes = last.address.checked_add(last.memory_bytes)?.checked_sub(first)?;
         let bytes = Some(bytes).filter(|&bytes| bytes < MAX_FILE_BYTES)?;
@@ -115,7 +122,8 @@ impl Object {
             source,
             head,
             eh_frame: OnceLock::new(),
-            go: OnceLock::new(),
+            variables: Mutex::default(),
+            whole_segments: elf::segments(&segments).map(|_| OnceLock::new()).collect(),
             debug_frame: OnceLock::new(),
             tables: Default::default(),
             windows: (0..=bytes / WINDOW_STEP).map(|_| OnceLock::new()).collect(),
@@ -137,7 +145,7 @@ impl Object {
         let loads = elf::segments(&self.segments).filter(|segment| segment.kind == Segment::LOAD);
         let holders = loads.filter(|segment| {
             let end = segment.offset.saturating_add(segment.file_bytes);
-            (segment.offset & !PAGE_MASK..end).contains(&mapping.offset)
+            (page_start(segment.offset)..end).contains(&mapping.offset)
         });
         // Segments may share a page of the file.
         let segment = holders.max_by_key(|segment| segment.executable)?;
@@ -175,14 +183,24 @@ impl Object {
         get_or_try(&self.eh_frame, find).copied().unwrap_or(0)
     }
 
-    pub fn go_table(&self) -> Option<go::Table<'_>> {
-        self.go.get_or_init(|| GoProgram::from_file(self.file()?)).as_ref()?.table()
+    /// The first of these sections that it has, with its pointers as virtual addresses of the file.
+    pub fn variables(&self, sections: SectionNames) -> Option<Arc<[u8]>> {
+        let read = || softstep_symbols::relocated_section(self.file()?, sections).map(Arc::from);
+        let mut known = self.variables.lock().unwrap_or_else(PoisonError::into_inner);
+        known.entry(sections).or_insert_with(read).clone()
+    }
+
+    /// Its bytes from a virtual address to the very end of that segment.
+    pub fn rest_of_segment(&self, at: Loading, address: u64) -> Option<&[u8]> {
+        let mut segments = elf::segments(&self.segments).zip(&self.whole_segments);
+        let (segment, place) = segments.find(|(segment, _)| segment.locate(address).is_some())?;
+        let bytes = get_or_try(place, || self.copy(at, segment.address, MAX_SEGMENT_BYTES))?;
+        bytes.get((address - segment.address) as usize..)
     }
 
     pub fn debug_frame(&self) -> Option<DebugFrame<'_>> {
         let copy = || {
-            // Go's own table also tells where its code changes stacks.
-            let (Source::File(file), None) = (&self.source, self.go_table()) else { return None };
+            let Source::File(file) = &self.source else { return None };
             let read_at = |offset, buffer: &mut [u8]| file.read_exact_at(buffer, offset).is_ok();
             let section = elf::find_section(DebugFrame::NAME, read_at)?;
             let length =

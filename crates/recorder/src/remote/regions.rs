@@ -9,7 +9,7 @@ use crate::mapped_file::MappedFile;
 use crate::procfs::{self, Mapping};
 
 /// An object, and what was added to its virtual addresses.
-pub type Loaded = (Arc<Object>, u64);
+pub type LoadedObject = (Arc<Object>, u64);
 
 /// A mapping of code from a file.
 #[derive(Clone)]
@@ -17,7 +17,7 @@ pub struct Region {
     pub mapping: Mapping,
     /// When it was made, since 1970, unless it has been seen in the process since.
     mapped_ns: Option<u64>,
-    pub loaded: OnceCell<Option<Loaded>>,
+    pub loaded: OnceCell<Option<LoadedObject>>,
     /// The last walk that found it still there.
     pub checked_in: Cell<u64>,
 }

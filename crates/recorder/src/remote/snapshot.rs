@@ -9,46 +9,50 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
-use softstep_runtimes::cpython::{Call, Interpreter, States};
-use softstep_runtimes::{go, is_thread};
-use softstep_unwind::Memory;
+use softstep_runtimes::{Call, HeapFrames, Loaded};
+use softstep_unwind::{Memory, Registers};
 
 use super::blocks::{Blocks, Copying, word_in};
 use super::lasting_code::{LastingCode, Uncopied};
 use crate::time::monotonic_ns;
 use crate::{procfs, sys};
 
-/// A goroutine's stack is copied up to this length, from its innermost frame on.
-const MAX_GOROUTINE_BYTES: u64 = 1 << 20;
 /// The frames of a thread that may be running count only if this many more reads agree.
 const CONFIRMATIONS: usize = 8;
 /// A snapshot that preempted its thread was begun within this time of the sample.
 const PROMPT_NS: u64 = 200_000;
-/// The note for a thread in which a runtime had nothing.
-const NOTHING: u64 = u64::MAX;
 
 /// The part of a sample that says what to copy.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Moment {
     /// The recorder's id for the thread.
     pub tid: u32,
     pub time_ns: u64,
-    pub sp: u64,
+    pub registers: Registers,
     /// How much of the stack the kernel copied.
     pub stack_bytes: u64,
-    /// The register in which Go keeps its goroutine.
-    pub goroutine: u64,
 }
 
-/// What a snapshot knows of a thread's Python frames.
-pub enum PythonFrames {
-    All(States),
-    /// The thread was running. These are the addresses of those that held still, leaf first.
-    Outer(Vec<u64>),
+impl Moment {
+    pub fn sp(&self) -> u64 {
+        self.registers.sp()
+    }
+}
+
+/// What a snapshot knows of a thread's frames in one interpreter.
+pub struct CopiedCalls {
+    /// The bias of the interpreter's module.
+    bias: u64,
+    /// For [`softstep_runtimes::Subject::hint`].
+    pub hint: u64,
+    /// Leaf first.
+    pub calls: Vec<Call>,
+    /// False if the thread was running, so that these are only the outer calls, which held still.
+    pub is_whole: bool,
+    uncopied: Vec<Uncopied>,
 }
 
 pub struct Snapshot {
@@ -57,29 +61,35 @@ pub struct Snapshot {
     /// Whether the thread was off its CPU all the while.
     was_still: bool,
     pub was_asleep: bool,
-    /// `None` if the thread has no Python frames, or they could not be read.
-    pub python: Option<PythonFrames>,
-    /// The thread's stack, and a goroutine's, by their addresses.
+    interpreters: Vec<CopiedCalls>,
+    /// The thread's own stack, and then those that it has switched from, by their addresses.
     stacks: Vec<(u64, Vec<u8>)>,
     blocks: Blocks,
-    uncopied: Vec<Uncopied>,
+}
+
+/// What one runtime keeps for a thread, to save searching for it again.
+#[derive(Clone, Copy, Default)]
+struct Hints {
+    calls: u64,
+    /// Whether the last search did not find the thread in the interpreter.
+    is_absent: bool,
+    other_stack: u64,
 }
 
 /// What is kept of one thread between samples.
 struct Thread {
     own_tid: u32,
     stat: Option<File>,
-    /// The address of its CPython state, and of its record in Go's runtime; 0 while unknown.
-    python: AtomicU64,
-    go: AtomicU64,
+    /// By the bias of a runtime's module.
+    hints: Mutex<FxHashMap<u64, Hints>>,
     /// The blocks that its last snapshot needed.
     likely: Mutex<Vec<u64>>,
 }
 
 #[derive(Default)]
 struct Shared {
-    python: Option<Arc<Interpreter>>,
-    has_go: bool,
+    /// Those for which a walk has needed a snapshot.
+    runtimes: Arc<[Loaded]>,
     threads: FxHashMap<u32, Arc<Thread>>,
     /// In the order in which they were taken.
     waiting: VecDeque<Arc<Snapshot>>,
@@ -101,14 +111,11 @@ fn read(memory: &File, addresses: Range<u64>) -> Option<(u64, Vec<u8>)> {
     memory.read_exact_at(&mut bytes, addresses.start).ok().map(|()| (addresses.start, bytes))
 }
 
-impl PythonFrames {
-    /// The frames on which further reads agree with the first. A read that failed tells only that
-    /// the innermost ones are changing.
-    fn agreed(
-        states: States,
-        first: &[Call],
-        rereads: impl Iterator<Item = Option<Vec<Call>>>,
-    ) -> Self {
+impl CopiedCalls {
+    /// Keeps the calls on which further reads agree. A read that failed tells only that the
+    /// innermost ones are changing.
+    fn confirm(&mut self, rereads: impl Iterator<Item = Option<Vec<Call>>>) {
+        let first = &self.calls;
         let (mut kept, mut is_whole, mut is_confirmed) = (first.len(), true, false);
         for calls in rereads {
             let Some(calls) = calls else {
@@ -123,11 +130,10 @@ impl PythonFrames {
             kept = kept.min(same + usize::from(has_gone_on));
             (is_whole, is_confirmed) = (is_whole && calls.len() == first.len(), true);
         }
-        if is_whole && kept == first.len() {
-            return Self::All(states);
+        self.is_whole = is_whole && kept == first.len();
+        if !self.is_whole {
+            self.calls.drain(..first.len() - if is_confirmed { kept } else { 0 });
         }
-        let outer = &first[first.len() - if is_confirmed { kept } else { 0 }..];
-        Self::Outer(outer.iter().map(|call| call.frame).collect())
     }
 }
 
@@ -154,9 +160,14 @@ impl Snapshot {
         own.is_some_and(|own| own.starts_with(bytes))
     }
 
-    /// Whether an address is in the copy of a goroutine's stack, or just past its end.
-    pub fn has_goroutine_at(&self, sp: u64) -> bool {
-        self.stacks.get(1).is_some_and(|(start, it)| sp.wrapping_sub(*start) <= it.len() as u64)
+    /// Whether an address is in the copy of a stack that the thread had left, or just past its end.
+    pub fn has_other_stack_at(&self, sp: u64) -> bool {
+        self.stacks.iter().skip(1).any(|(start, it)| sp.wrapping_sub(*start) <= it.len() as u64)
+    }
+
+    /// `None` if the thread has no frames in that runtime, or they could not be read.
+    pub fn calls_in(&self, runtime: &Loaded) -> Option<&CopiedCalls> {
+        self.interpreters.iter().find(|copied| copied.bias == runtime.module().bias)
     }
 }
 
@@ -166,14 +177,13 @@ impl Thread {
             own_tid: procfs::innermost_id(&tid.to_string()).unwrap_or(tid),
             // The file of the same name one level up adds up all threads of the process.
             stat: File::open(format!("/proc/{tid}/task/{tid}/stat")).ok(),
-            python: 0.into(),
-            go: 0.into(),
+            hints: Mutex::default(),
             likely: Mutex::default(),
         }
     }
 
     /// Whether it is runnable, and the CPU that it was last given to.
-    fn whereabouts(&self) -> Option<(bool, usize)> {
+    fn scheduling(&self) -> Option<(bool, usize)> {
         const CPU_FIELD: usize = 36;
         let mut buffer = [0; 1024];
         let length = self.stat.as_ref()?.read_at(&mut buffer, 0).ok()?;
@@ -182,40 +192,47 @@ impl Thread {
         Some((fields.next()? == "R", fields.nth(CPU_FIELD - 1)?.parse().ok()?))
     }
 
-    /// Its states and its frames, leaf first. A search for the states of a thread that had none is
-    /// made only if they are known to be needed.
-    fn survey_python(
-        &self,
-        memory: &Copying,
-        interpreter: &Interpreter,
-        is_needed: bool,
-    ) -> Option<(States, Vec<Call>)> {
-        let known = Some(self.python.load(Relaxed)).filter(|&it| it != NOTHING);
-        let known = known.or(is_needed.then_some(0))?;
-        let states = interpreter.states_of(memory, known, |it| is_thread(memory, it, self.own_tid));
-        self.python.store(states.map_or(NOTHING, |states| states.innermost()), Relaxed);
-        let (states, mut calls) = (states?, Vec::new());
-        interpreter.survey(memory, &states, |call| calls.push(call)).map(|()| (states, calls))
+    /// The lock is not held meanwhile, since a copier must never wait for another thread's reads.
+    fn with_hints<T>(&self, runtime: &Loaded, work: impl FnOnce(&mut Hints) -> T) -> T {
+        let bias = runtime.module().bias;
+        let mut hints = lock(&self.hints).get(&bias).copied().unwrap_or_default();
+        let result = work(&mut hints);
+        lock(&self.hints).insert(bias, hints);
+        result
     }
 
-    /// The stack of the goroutine that it has left for another stack.
-    fn copy_goroutine(&self, memory: &Copying, moment: Moment) -> Option<(u64, Vec<u8>)> {
-        // C code uses the register for its own ends.
-        let named = go::Thread::of(memory, moment.goroutine);
-        let thread = (named.into_iter().chain([go::Thread(self.go.load(Relaxed))]))
-            .find(|thread| thread.has_id(memory, self.own_tid))?;
-        self.go.store(thread.0, Relaxed);
-        let goroutine = thread.goroutine(memory)?;
-        let stack = goroutine.stack(memory).filter(|stack| !stack.contains(&moment.sp))?;
-        let system = thread.system(memory)?;
-        let ((_, system_sp), (_, sp)) = (system.saved(memory)?, goroutine.saved(memory)?);
-        // Only on the system stack is the saved pointer the present one.
-        let is_saved = (system.stack(memory)?.start..=system_sp).contains(&moment.sp);
-        let start = match is_saved && stack.contains(&sp) {
-            true => sp,
-            false => stack.start.max(stack.end.saturating_sub(MAX_GOROUTINE_BYTES)),
-        };
-        read(memory.memory, start..stack.end.min(start.saturating_add(MAX_GOROUTINE_BYTES)))
+    /// Its calls in an interpreter. A thread that had none is searched for again only if they are
+    /// known to be needed.
+    fn read_calls(
+        &self,
+        memory: &Copying,
+        runtime: &Loaded,
+        is_needed: bool,
+    ) -> Option<CopiedCalls> {
+        let (frames, mut calls) = (runtime.heap_frames()?, Vec::new());
+        let hint = self.with_hints(runtime, |hints| {
+            if hints.is_absent && !is_needed {
+                return None;
+            }
+            let found = frames.calls(memory, self.own_tid, hints.calls, &mut |it| calls.push(it));
+            let found = found.ok()?;
+            (hints.calls, hints.is_absent) = (found.unwrap_or(0), found.is_none());
+            found
+        })?;
+        let bias = runtime.module().bias;
+        Some(CopiedCalls { bias, hint, calls, is_whole: true, uncopied: Vec::new() })
+    }
+
+    fn copy_other_stack(
+        &self,
+        memory: &Copying,
+        runtime: &Loaded,
+        moment: &Moment,
+    ) -> Option<(u64, Vec<u8>)> {
+        let addresses = self.with_hints(runtime, |hints| {
+            runtime.other_stack(memory, self.own_tid, &moment.registers, &mut hints.other_stack)
+        });
+        read(memory.memory, addresses?)
     }
 }
 
@@ -228,12 +245,14 @@ impl Snapshots {
         lock(&self.shared)
     }
 
-    pub fn include_python(&self, interpreter: &Arc<Interpreter>) {
-        self.shared().python = Some(interpreter.clone());
-    }
-
-    pub fn include_go(&self) {
-        self.shared().has_go = true;
+    /// From now on, snapshots hold what this runtime needs.
+    pub fn include(&self, runtime: &Loaded) {
+        let (known, bias) = (&mut self.shared().runtimes, runtime.module().bias);
+        let place = |loaded: &Loaded| (loaded.module().key, loaded.module().bias);
+        if known.iter().all(|other| place(other) != place(runtime)) {
+            let others = known.iter().filter(|other| other.module().bias != bias);
+            *known = others.chain([runtime]).cloned().collect();
+        }
     }
 
     pub fn forget_thread(&self, tid: u32) {
@@ -241,7 +260,7 @@ impl Snapshots {
     }
 
     /// Takes one for a sample that has just been made, and keeps it for [`Self::after`].
-    pub fn take_at_once(&self, moment: Moment) {
+    pub fn take_at_once(&self, moment: &Moment) {
         if let Some(snapshot) = self.take(moment, false) {
             self.shared().waiting.push_back(Arc::new(snapshot));
         }
@@ -254,7 +273,7 @@ impl Snapshots {
     }
 
     /// The thread's first since a sample. If there is none, it is taken now.
-    pub fn after(&self, moment: Moment) -> Option<Arc<Snapshot>> {
+    pub fn after(&self, moment: &Moment) -> Option<Arc<Snapshot>> {
         let is_its = |it: &&Arc<Snapshot>| it.tid == moment.tid && it.taken_ns >= moment.time_ns;
         let waiting = self.shared().waiting.iter().find(is_its).cloned();
         waiting.or_else(|| self.take(moment, true).map(Arc::new))
@@ -263,64 +282,65 @@ impl Snapshots {
     /// Whether the code that a snapshot has not copied is still the same.
     pub fn has_same_code(
         &self,
-        snapshot: &Snapshot,
+        copied: &CopiedCalls,
         memory: &impl Memory,
-        interpreter: &Interpreter,
+        frames: &dyn HeapFrames,
     ) -> bool {
-        self.lasting_code.check(memory, interpreter, &snapshot.uncopied)
+        self.lasting_code.check(memory, frames, &copied.uncopied)
     }
 
-    fn take(&self, moment: Moment, is_needed: bool) -> Option<Snapshot> {
-        let (taken_ns, switches) = (monotonic_ns(), sys::scheduler::own_switches());
-        let (known, interpreter, has_go) = {
-            let shared = self.shared();
-            (shared.threads.get(&moment.tid).cloned(), shared.python.clone(), shared.has_go)
-        };
-        let thread = known.unwrap_or_else(|| {
-            let thread = Arc::new(Thread::new(moment.tid));
-            self.shared().threads.insert(moment.tid, thread.clone());
+    fn thread(&self, tid: u32) -> Arc<Thread> {
+        let known = self.shared().threads.get(&tid).cloned();
+        known.unwrap_or_else(|| {
+            let thread = Arc::new(Thread::new(tid));
+            self.shared().threads.insert(tid, thread.clone());
             thread
-        });
-        let copying = Copying::new(&self.memory, moment.tid);
+        })
+    }
+
+    fn take(&self, moment: &Moment, is_needed: bool) -> Option<Snapshot> {
+        let (taken_ns, switches) = (monotonic_ns(), sys::scheduler::own_switches());
+        let runtimes = self.shared().runtimes.clone();
+        let (thread, copying) = (self.thread(moment.tid), Copying::new(&self.memory, moment.tid));
         copying.read_ahead(std::mem::take(&mut *lock(&thread.likely)));
-        let survey =
-            |memory: &Copying| thread.survey_python(memory, interpreter.as_ref()?, is_needed);
-        let python = survey(&copying);
-        let goroutine = has_go.then(|| thread.copy_goroutine(&copying, moment)).flatten();
+        let mut found = Vec::from_iter(runtimes.iter().filter_map(|runtime| {
+            Some((
+                runtime,
+                runtime.heap_frames()?,
+                thread.read_calls(&copying, runtime, is_needed)?,
+            ))
+        }));
+        let other_stacks =
+            runtimes.iter().filter_map(|it| thread.copy_other_stack(&copying, it, moment));
+        let other_stacks = Vec::from_iter(other_stacks);
         let used = copying.used();
-        let uncopied =
-            interpreter.as_ref().zip(python.as_ref()).map(|(interpreter, (_, calls))| {
-                self.lasting_code.copy_new(
-                    &copying,
-                    interpreter,
-                    calls.iter().map(|it| it.code).collect(),
-                )
-            });
-        let own = moment.sp..moment.sp.saturating_add(moment.stack_bytes);
-        let own = (python.is_some() || goroutine.is_some()).then(|| read(&self.memory, own));
+        for (_, frames, copied) in &mut found {
+            let codes = copied.calls.iter().map(|call| call.code).collect();
+            copied.uncopied = self.lasting_code.copy_new(&copying, *frames, codes);
+        }
+        let own = moment.sp()..moment.sp().saturating_add(moment.stack_bytes);
+        let own = (found.len() + other_stacks.len() > 0).then(|| read(&self.memory, own));
         // No thread but this one has run on this CPU meanwhile.
-        let whereabouts = own.is_some().then(|| thread.whereabouts()).flatten();
-        let was_still = whereabouts.is_some_and(|(_, cpu)| cpu == rustix::thread::sched_getcpu())
+        let scheduling = own.is_some().then(|| thread.scheduling()).flatten();
+        let was_still = scheduling.is_some_and(|(_, cpu)| cpu == rustix::thread::sched_getcpu())
             && sys::scheduler::own_switches() == switches;
 
-        let python = python.map(|(states, calls)| {
-            let rereads = (0..if was_still { 0 } else { CONFIRMATIONS }).map(|_| {
+        for (runtime, _, copied) in found.iter_mut().filter(|_| !was_still) {
+            copied.confirm((0..CONFIRMATIONS).map(|_| {
                 let memory = Copying::new(&self.memory, moment.tid);
                 memory.read_ahead(used.iter().copied());
-                survey(&memory).map(|(_, calls)| calls)
-            });
-            PythonFrames::agreed(states, &calls, rereads)
-        });
+                Some(thread.read_calls(&memory, runtime, is_needed)?.calls)
+            }));
+        }
         *lock(&thread.likely) = used;
         Some(Snapshot {
             tid: moment.tid,
             taken_ns,
             was_still,
-            was_asleep: whereabouts.is_none_or(|(is_runnable, _)| !is_runnable),
-            python,
-            stacks: [own??].into_iter().chain(goroutine).collect(),
+            was_asleep: scheduling.is_none_or(|(is_runnable, _)| !is_runnable),
+            interpreters: found.into_iter().map(|(.., copied)| copied).collect(),
+            stacks: [own??].into_iter().chain(other_stacks).collect(),
             blocks: copying.finish(),
-            uncopied: uncopied.unwrap_or_default(),
         })
     }
 }
@@ -337,11 +357,11 @@ mod tests {
             calls.reverse();
             Some(calls).filter(|calls| !calls.is_empty())
         });
-        let first = reads.next()??;
-        match PythonFrames::agreed(States::default(), &first, reads) {
-            PythonFrames::All(_) => None,
-            PythonFrames::Outer(frames) => Some(frames),
-        }
+        let calls = reads.next()??;
+        let mut copied =
+            CopiedCalls { bias: 0, hint: 0, calls, is_whole: true, uncopied: Vec::new() };
+        copied.confirm(reads);
+        (!copied.is_whole).then(|| copied.calls.iter().map(|call| call.frame).collect())
     }
 
     #[test]

@@ -31,7 +31,7 @@ impl<'a> Window<'a> {
     }
 
     pub fn copied(&self, address: u64) -> Option<u64> {
-        let rest = self.bytes.get(address.checked_sub(self.moment.sp)? as usize..)?;
+        let rest = self.bytes.get(address.checked_sub(self.moment.sp())? as usize..)?;
         rest.first_chunk().copied().map(u64::from_le_bytes)
     }
 
@@ -40,20 +40,20 @@ impl<'a> Window<'a> {
         let word = self.copied(address);
         if word.is_some() && !self.is_left.get() {
             self.witnesses[self.reads.replace(self.reads.get() + 1) % WITNESSES].set(address);
-        } else if address.wrapping_sub(self.moment.sp) < self.bytes.len() as u64 + MARGIN_BYTES {
+        } else if address.wrapping_sub(self.moment.sp()) < self.bytes.len() as u64 + MARGIN_BYTES {
             self.is_left.set(true);
         }
         word
     }
 
     pub fn covers(&self, sp: u64) -> bool {
-        sp.wrapping_sub(self.moment.sp) <= self.bytes.len() as u64
+        sp.wrapping_sub(self.moment.sp()) <= self.bytes.len() as u64
     }
 
     /// Whether a snapshot has the same bytes at these addresses, as far as the copy goes.
     pub fn is_same_in(&self, snapshot: &Snapshot, addresses: Range<u64>) -> bool {
         let offset =
-            |address: u64| address.wrapping_sub(self.moment.sp).min(self.bytes.len() as u64);
+            |address: u64| address.wrapping_sub(self.moment.sp()).min(self.bytes.len() as u64);
         let part = self.bytes.get(offset(addresses.start) as usize..offset(addresses.end) as usize);
         part.is_some_and(|part| !part.is_empty() && snapshot.has_stack(addresses.start, part))
     }

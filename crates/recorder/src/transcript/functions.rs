@@ -3,7 +3,6 @@
 use rustc_hash::FxHashMap;
 use softstep_profile::file::StoredRecording;
 use softstep_profile::file::event::{self, Event, Function};
-use softstep_spool::Language;
 
 /// Added to an agent's id, to keep it apart from those of native functions.
 pub const FIRST_ID: u64 = softstep_naming::FUNCTION_ID_LIMIT;
@@ -32,19 +31,11 @@ impl RuntimeFunctions {
         }
     }
 
-    pub fn add(
-        &mut self,
-        id: u64,
-        language: Language,
-        first_line: u32,
-        text: &[u8],
-        events: &mut Vec<Event>,
-    ) {
-        let decode = match language {
-            Language::Java => simd_cesu8::mutf8::decode_lossy,
-            Language::Python | Language::Ruby => String::from_utf8_lossy,
-        };
-        let mut parts = text.split(|&byte| byte == 0).map(|part| decode(part).into_owned());
+    pub fn add(&mut self, id: u64, first_line: u32, text: &[u8], events: &mut Vec<Event>) {
+        // This also reads plain UTF-8. The JVM's names are in the modified kind.
+        let decode = |part| simd_cesu8::mutf8::decode_lossy(part).into_owned();
+        let mut parts = text.split(|&byte| byte == 0).map(decode);
+        let language = event::Language::new(&parts.next().unwrap_or_default().to_lowercase());
         let function = Function {
             id: FIRST_ID | id,
             name: parts.next().unwrap_or_default(),
@@ -52,11 +43,7 @@ impl RuntimeFunctions {
             linkage_name: parts.next().filter(|name| !name.is_empty()),
             first_line,
             is_unnamed: false,
-            language: match language {
-                Language::Python => event::Language::PYTHON,
-                Language::Ruby => event::Language::RUBY,
-                Language::Java => event::Language::JAVA,
-            },
+            language,
         };
         if self.known.len() >= MAX_FUNCTIONS {
             let mut ids = Vec::from_iter(self.known.keys().copied());

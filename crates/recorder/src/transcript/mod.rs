@@ -122,8 +122,8 @@ impl Transcript {
                 self.labels.add(key, &record.text, &mut self.events);
                 self.threads.set_labels(thread, key);
             }
-            Record::Function { function, language, first_line } => {
-                self.functions.add(function, language, first_line, &record.text, &mut self.events);
+            Record::Function { function, first_line } => {
+                self.functions.add(function, first_line, &record.text, &mut self.events);
             }
             Record::Notice { warning } => {
                 self.notices.emit(warning, &record.text, &mut self.events)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_naming::Site;
 use softstep_profile::file::StoredRecording;
-use softstep_profile::file::event::{self, Event, Language, Line, Marker, Place, Stack};
+use softstep_profile::file::event::{self, Event, Line, Marker, Place, Stack};
 use softstep_spool::{Frame, Tier};
 
 use super::functions::{self, FIRST_ID, RuntimeFunctions};
@@ -89,8 +89,8 @@ pub struct Code<'a> {
 #[derive(Default)]
 pub struct Stacks {
     locations: FxHashMap<Place, u64>,
-    /// By function and line.
-    runtime_locations: FxHashMap<(u64, u32), u64>,
+    /// By function, line and tier.
+    runtime_locations: FxHashMap<(u64, u32, Option<Tier>), u64>,
     /// By image, address, and the code that was there if a dump tells.
     generated_locations: FxHashMap<(u64, u64, Option<CodeId>), u64>,
     /// By image.
@@ -149,8 +149,8 @@ impl Stacks {
                 Frame::Generated(address) => {
                     self.generated_location(stretch, address, code, events)
                 }
-                Frame::Runtime { function, line } => {
-                    self.runtime_location(FIRST_ID | function, line, code.functions, events)
+                Frame::Runtime { function, line, tier } => {
+                    self.runtime_location((FIRST_ID | function, line, tier), code.functions, events)
                 }
                 Frame::Gap => self.location(Place::Marker(Marker::Gap), code.tree, events),
             };
@@ -184,18 +184,16 @@ impl Stacks {
 
     fn runtime_location(
         &mut self,
-        function: u64,
-        line: u32,
+        key @ (function, line, tier): (u64, u32, Option<Tier>),
         known: &RuntimeFunctions,
         events: &mut Vec<Event>,
     ) -> u64 {
-        *self.runtime_locations.entry((function, line)).or_insert_with(|| {
+        *self.runtime_locations.entry(key).or_insert_with(|| {
             self.last_location = self.last_location.wrapping_add(1);
-            let is_java = known.get(function).is_some_and(|found| found.language == Language::JAVA);
-            let (tier, line) = if is_java { Tier::split(line) } else { (0, line) };
-            let tier = Tier::from_index(tier as u8).and_then(stored_tier);
-            let (location, lines) =
-                (self.last_location, vec![Line { tier, ..Line::new(function, line) }]);
+            let (location, lines) = (
+                self.last_location,
+                vec![Line { tier: tier.and_then(stored_tier), ..Line::new(function, line) }],
+            );
             events.extend([
                 Event::Location { id: location, place: Place::Symbolic },
                 Event::Name { location, lines },

@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use softstep_profile::file::event::{Marker, State};
+use softstep_runtimes::{Subject, WaitObject};
+use softstep_spool::End;
 use softstep_unwind::Registers;
 
 use super::ledger::{Found, Ledger, Share, Trace, Wait};
 use super::task::{Doing, Reading, Task};
-use crate::remote::{AddressSpace, JavaNotes, Subject, Walker, is_agent, living_thread};
+use crate::procfs::living_thread;
+use crate::remote::{AddressSpace, Request, Walked, Walker};
 use crate::time::{MILLISECOND, Origin};
 use crate::transcript::{Sighting, Transcript, root_marker};
+use crate::well_known::is_agent;
 use crate::{procfs, sys};
 
 /// A sleeper is looked at after this part of its sleep so far, until it is cold.
@@ -304,8 +308,10 @@ impl Surroundings {
 
     /// False if the thread has ended.
     fn look(&mut self, id: u64, thread: &mut Thread, is_cold: bool, looking: &mut Looking) -> bool {
+        let subject = Subject { tid: thread.tid, ..Subject::default() };
         if thread.ledger.is_blocked()
-            && let Some(since_ns) = self.space.as_ref().and_then(|it| it.lock_wanted_ns(thread.tid))
+            && let Some(WaitObject::InterpreterLock { since_ns: Some(since_ns) }) =
+                self.space.as_ref().and_then(|it| it.waits_for(subject))
             && thread.task.reading().is_some_and(|now| thread.ledger.has_slept_on(now))
         {
             thread.ledger.await_lock(self.origin.since(since_ns).min(self.origin.elapsed_ns()));
@@ -325,25 +331,21 @@ impl Surroundings {
             thread.walks_left = MAX_WALKS;
         }
         let doing = (!(has_slept_on && is_cold)).then(|| thread.task.doing());
-        looking.walker.java = JavaNotes {
-            wants_name: thread.full_name_renamings != Some(self.renamings),
-            ..JavaNotes::default()
-        };
+        let (mut name, mut is_incomplete) = (None, false);
         let wait = match doing {
             Some(Doing::Ended) => return false,
             Some(Doing::Running) => None,
             Some(Doing::Asleep { call, futex, pc, sp }) if thread.walks_left > 0 => {
-                let subject = Subject { tid: thread.tid, futex };
-                self.walk(subject, Registers::at(pc, sp), now_ns, looking).map(
-                    |(trace, awaits_lock)| Wait {
-                        state: if awaits_lock {
-                            State::InterpreterLock
-                        } else {
-                            call.map_or(State::Blocked(None), State::blocked_in_number)
-                        },
-                        trace: Arc::new(trace),
-                    },
-                )
+                let wants_name = thread.full_name_renamings != Some(self.renamings);
+                let request = Request { subject: Subject { futex, ..subject }, wants_name };
+                self.walk(request, Registers::at(pc, sp), now_ns, looking).map(|(trace, walked)| {
+                    (name, is_incomplete) = (walked.name, walked.may_improve);
+                    let state = walked.wait.map_or(
+                        call.map_or(State::Blocked(None), State::blocked_in_number),
+                        |_| State::InterpreterLock,
+                    );
+                    Wait { state, trace: Arc::new(trace) }
+                })
             }
             Some(Doing::AsleepInSecret) if !has_slept_on => {
                 Some(Wait { state: State::Blocked(None), trace: Arc::new(denied()) })
@@ -354,7 +356,6 @@ impl Surroundings {
                 return true;
             }
         };
-        let JavaNotes { name, is_incomplete, .. } = std::mem::take(&mut looking.walker.java);
         thread.walks_left = if is_incomplete { thread.walks_left.saturating_sub(1) } else { 0 };
         if let Some(name) = name {
             let Transcript { threads, events, .. } = looking.transcript;
@@ -376,21 +377,30 @@ impl Surroundings {
     /// A sleeper's stack, and whether it waits for an interpreter's lock.
     fn walk(
         &mut self,
-        subject: Subject,
+        request: Request,
         registers: Registers,
         now_ns: u64,
         looking: &mut Looking,
-    ) -> Option<(Trace, bool)> {
+    ) -> Option<(Trace, Walked)> {
         if self.space.is_none() {
             self.space = AddressSpace::open(self.pid);
         }
-        let Some(space) = &mut self.space else { return Some((denied(), false)) };
-        let woven = space.walk_sleeper(looking.walker, subject, registers);
+        let Some(space) = &mut self.space else {
+            return Some((denied(), Walked::ending(End::Root)));
+        };
+        let walked = looking.walker.walk_sleeper(space, request, registers);
+        // The agent sets them.
+        looking.walker.findings().flags.clear();
         let Transcript { modules, functions, events, .. } = looking.transcript;
-        for new in looking.walker.functions.new.drain(..) {
-            functions.add(new.id, new.language, new.first_line, &new.text, events);
+        for new in looking.walker.findings().functions.drain(..) {
+            functions.add(
+                new.id,
+                new.first_line,
+                &[new.language.as_bytes(), b"\0", &new.text].concat(),
+                events,
+            );
         }
-        for (object, start) in looking.walker.library.sightings.drain(..) {
+        for (object, start) in looking.walker.findings().objects.drain(..) {
             modules.offered.extend(object.file().map(|file| (object.key, file)));
             let is_agent = is_agent(&object.path);
             let (key, path, build_id) = (object.key, &object.path, &object.build_id);
@@ -408,7 +418,7 @@ impl Surroundings {
             );
         }
         let frames = looking.walker.stack.frames().collect();
-        woven.map(|woven| (Trace { frames, root: root_marker(woven.end) }, woven.awaits_lock))
+        walked.map(|walked| (Trace { frames, root: root_marker(walked.end) }, walked))
     }
 }
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use crate::procfs;
 use crate::time::SECOND;
 
-const FUTEX: u16 = 202;
+const FUTEX: u16 = libc::SYS_futex as u16;
 
 /// The scheduler's account of a thread. It stands still while the thread sleeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

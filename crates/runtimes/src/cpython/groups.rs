@@ -4,6 +4,7 @@ use softstep_unwind::Memory;
 
 use super::layout::{Boundary, Chain, Layout};
 use crate::read::Fields;
+use crate::runtime::WalkError::{self, Endless, Unreadable};
 
 /// More than this is taken for a chain that goes round in circles.
 const MAX_FRAMES: u32 = 1 << 17;
@@ -35,6 +36,11 @@ impl<'a, M: Memory> Groups<'a, M> {
     /// The next group's place on the native stack, if there is such a group.
     pub fn anchor(&self) -> Option<u64> {
         (self.next != 0).then_some(self.anchor)
+    }
+
+    #[inline]
+    fn field(&self, base: u64, offset: u64) -> Result<u64, WalkError> {
+        self.memory.at(base, offset).ok_or(Unreadable)
     }
 
     fn is_dummy(&self, frame: u64) -> Option<bool> {
@@ -78,45 +84,47 @@ impl<'a, M: Memory> Groups<'a, M> {
         &mut self,
         mut frame: u64,
         end: u64,
-        visit: &mut impl FnMut(u64) -> Option<()>,
-    ) -> Option<u64> {
+        visit: &mut impl FnMut(u64) -> Result<(), WalkError>,
+    ) -> Result<u64, WalkError> {
         while frame != end {
-            self.frames_left = self.frames_left.checked_sub(1)?;
-            let caller = self.memory.at(frame, self.layout.caller)?;
-            if self.is_dummy(frame)? {
-                return Some(caller);
+            self.frames_left = self.frames_left.checked_sub(1).ok_or(Endless)?;
+            let caller = self.field(frame, self.layout.caller)?;
+            if self.is_dummy(frame).ok_or(Unreadable)? {
+                return Ok(caller);
             }
             visit(frame)?;
             if let Boundary::Always = self.layout.boundary {
-                return Some(caller);
+                return Ok(caller);
             }
             frame = caller;
         }
-        Some(end)
+        Ok(end)
     }
 
     fn visit_record(
         &mut self,
         [innermost, previous]: [u64; 2],
-        visit: &mut impl FnMut(u64) -> Option<()>,
-    ) -> Option<u64> {
+        visit: &mut impl FnMut(u64) -> Result<(), WalkError>,
+    ) -> Result<u64, WalkError> {
         // A call publishes its record a few instructions before it fills it in.
         let may_be_unfilled = core::mem::take(&mut self.is_innermost);
-        let (first, next) =
-            (self.memory.at(self.next, innermost)?, self.memory.at(self.next, previous)?);
+        let (first, next) = (self.field(self.next, innermost)?, self.field(self.next, previous)?);
         let end = match self.layout.boundary {
-            Boundary::NextRecord if next != 0 => self.memory.at(next, innermost)?,
+            Boundary::NextRecord if next != 0 => self.field(next, innermost)?,
             _ => 0,
         };
         if may_be_unfilled && end != 0 && !self.callers(first).any(|frame| frame == end) {
-            return Some(next);
+            return Ok(next);
         }
         self.visit_from(first, end, visit).map(|_| next)
     }
 
-    /// Passes each frame of the next group to `visit`. With `None` one of them could not be read,
-    /// and the rest of the thread's frames are given up.
-    pub fn visit_next(&mut self, visit: &mut impl FnMut(u64) -> Option<()>) -> Option<()> {
+    /// Passes each frame of the next group to `visit`. After a failure the rest of the thread's
+    /// frames are given up.
+    pub fn visit_next(
+        &mut self,
+        visit: &mut impl FnMut(u64) -> Result<(), WalkError>,
+    ) -> Result<(), WalkError> {
         let next = match self.layout.chain {
             Chain::Records { innermost, previous } => {
                 self.visit_record([innermost, previous], visit)
@@ -124,8 +132,10 @@ impl<'a, M: Memory> Groups<'a, M> {
             _ => self.visit_from(self.next, 0, visit),
         };
         self.frames_left = self.frames_left.saturating_sub(1);
-        let next = next.filter(|_| self.frames_left > 0);
         self.next = 0;
+        if self.frames_left == 0 {
+            return Err(Endless);
+        }
         next.map(|next| self.go_to(next))
     }
 }

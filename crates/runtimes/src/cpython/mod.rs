@@ -2,142 +2,169 @@
 
 mod code;
 mod groups;
+mod interpreter;
 mod layout;
 mod lines;
+mod placement;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
 mod text;
-mod weave;
+mod threads;
 
-use core::ops::Range;
+use core::cell::Cell;
 
 use groups::Groups;
-use layout::{Gil, Layout};
+pub use interpreter::CPython;
+use softstep_spool::Frame;
 use softstep_unwind::{Memory, Module};
-pub use weave::Call;
+use threads::States;
 
-use crate::elf;
-use crate::read::Fields;
+use crate::merge::FrameSink;
+use crate::names::Names;
+use crate::process::{Process, ProcessMemory, is_still_loaded};
+use crate::read::{Fields, is_thread};
+use crate::runtime::{
+    Call, HeapFrames, Retry, Runtime, Subject, ThreadView, Unsupported, WaitObject, WalkError,
+};
 
 /// Every CPython exports this, and nothing else does.
-pub const TELLTALE: &str = "PyEval_EvalFrameEx";
-/// What the user is told of an interpreter that [`Interpreter::identify`] does not know.
-pub const UNKNOWN_VERSION: &str = "a Python other than CPython 3.9 to 3.15 has native stacks only; \
-                                   run the program with one of those, or with PyPy";
+const DETECT_SYMBOL: &str = "PyEval_EvalFrameEx";
+const UNKNOWN_VERSION: Unsupported = Unsupported {
+    message: "a Python other than CPython 3.9 to 3.15 has native stacks only; run the program with \
+              one of those, or with PyPy",
+    retry: Retry::Never,
+};
 
-/// A list that is being changed can seem to have no end.
-const MAX_THREAD_STATES: usize = 1 << 16;
-const MAX_NESTED_INTERPRETERS: usize = 8;
-const GIL_BYTES: u64 = 216;
+/// The thread's innermost state when it last had to be searched for, and the `_PyRuntime` that
+/// lists it, since a process may hold several.
+#[derive(Default)]
+pub struct KnownState(Cell<(u64, u64)>);
 
-/// An interpreter as it is loaded in one process.
-#[derive(Clone, Debug)]
-pub struct Interpreter {
-    layout: Layout,
-    runtime: u64,
-    code_type: u64,
-    /// The key of its file.
-    module: u64,
-    /// The parts of the function that runs frames.
-    evaluator: [Range<u64>; 2],
-}
-
-/// One thread's states: one for each interpreter in which it is running code, innermost first.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct States([u64; MAX_NESTED_INTERPRETERS]);
-
-impl States {
-    /// Those of a thread in a process that has one interpreter.
-    pub fn only(state: u64) -> Self {
-        Self(core::array::from_fn(|index| if index == 0 { state } else { 0 }))
+impl CPython {
+    fn known_state(&self, known: &KnownState) -> Option<u64> {
+        let (state, runtime) = known.0.get();
+        (runtime == self.runtime).then_some(state)
     }
 
-    /// That of the interpreter which the thread entered last.
-    pub fn innermost(&self) -> u64 {
-        self.0[0]
-    }
-
-    fn as_slice(&self) -> &[u64] {
-        self.0.split(|&state| state == 0).next().unwrap_or_default()
-    }
-}
-
-impl Interpreter {
-    /// Recognises the version in a file that exports [`TELLTALE`]. `symbol` looks in that file.
-    pub fn identify(
-        memory: &impl Memory,
-        module: &Module,
-        symbol: impl Fn(&str) -> Option<u64>,
-    ) -> Option<Self> {
-        let runtime = symbol("_PyRuntime")?;
-        let layout = match symbol("Py_Version") {
-            Some(version) => Layout::of(memory, memory.u32_at(version, 0)? >> 16, runtime)?,
-            // The number was not exported yet, but each of these was new in its version.
-            None if symbol("Py_NewRef").is_some() => layout::PYTHON_3_10,
-            None => symbol("PyFrame_GetBack").and(Some(layout::PYTHON_3_9))?,
-        };
-        let evaluator = symbol("_PyEval_EvalFrameDefault")
-            .and_then(|start| elf::function_parts(memory, module, start));
-        let (code_type, evaluator) = (symbol("PyCode_Type")?, evaluator.unwrap_or_default());
-        Some(Self { layout, runtime, code_type, module: module.key, evaluator })
-    }
-
-    fn thread_states(&self, memory: &impl Memory) -> impl Iterator<Item = u64> {
-        let layout = &self.layout;
-        let list = move |owner: u64, head: u64, next: u64| {
-            let link = move |from, offset| memory.at(from, offset).filter(|&to| to != 0);
-            core::iter::successors(link(owner, head), move |&item| link(item, next))
-                .take(MAX_THREAD_STATES)
-        };
-        list(self.runtime, layout.first_interpreter, layout.next_interpreter)
-            .take(MAX_THREAD_STATES >> 6)
-            .flat_map(move |interpreter| list(interpreter, layout.first_thread, layout.next_thread))
-            .take(MAX_THREAD_STATES)
-    }
-
-    /// Whether a thread may have more than one state.
-    pub fn has_subinterpreters(&self, memory: &impl Memory) -> bool {
-        let first = memory.at(self.runtime, self.layout.first_interpreter);
-        first.and_then(|first| memory.at(first, self.layout.next_interpreter)) > Some(0)
-    }
-
-    /// The states of the thread whose `pthread_t` `is_own` accepts. `known` is the innermost of an
-    /// earlier answer, or 0, and as a rule saves the search.
-    pub fn states_of(
+    #[inline]
+    fn states(
         &self,
-        memory: &impl Memory,
-        known: u64,
-        is_own: impl Fn(u64) -> bool,
+        thread: &ThreadView<Self, impl ProcessMemory>,
+        out: &FrameSink,
     ) -> Option<States> {
-        let is_own = |&state: &u64| memory.at(state, self.layout.pthread).is_some_and(&is_own);
-        let anchor = |state| Groups::new(&self.layout, memory, &[state]).anchor();
-        if known != 0
-            && is_own(&known)
-            && anchor(known).is_some()
-            && !self.has_subinterpreters(memory)
-        {
-            return Some(States::only(known));
+        let ThreadView { memory, process, module, subject, state: known } = *thread;
+        // While a thread is inside the library, nobody can unload it.
+        let is_inside = || {
+            out.stack().iter().any(|entry| entry.is_in(module.key))
+                && is_still_loaded(module, process)
+        };
+        match self.own_state {
+            Some(own_state) if !self.has_subinterpreters(memory) => {
+                return Some(own_state()).filter(|&state| state != 0).map(States::only);
+            }
+            None if !is_inside() => return None,
+            _ => {}
         }
-        let mut own = self.thread_states(memory).filter(is_own).peekable();
-        let first = *own.peek()?;
-        // A callee's frames lie lower on the native stack. Where a version does not tell, it is
-        // taken to be the newer interpreter, which comes first.
-        let has_anchors = !matches!(self.layout.chain, layout::Chain::OnePerCall { .. });
-        let running = own.zip(0..).filter_map(|(state, index)| {
-            anchor(state).map(|anchor| (if has_anchors { anchor } else { index }, state))
-        });
-        let mut found = [(u64::MAX, 0); MAX_NESTED_INTERPRETERS];
-        found.iter_mut().zip(running).for_each(|(place, running)| *place = running);
-        found.sort_unstable();
-        Some(if found[0].1 == 0 { States::only(first) } else { States(found.map(|it| it.1)) })
+        let is_own = |pthread| match subject.pthread {
+            Some(own) => pthread == own,
+            None => is_thread(memory, pthread, subject.tid),
+        };
+        let hint = subject.hint.or(self.known_state(known)).unwrap_or(0);
+        let states = self.states_of(memory, hint, is_own)?;
+        known.0.set((states.innermost(), self.runtime));
+        Some(states)
+    }
+}
+
+impl Runtime for CPython {
+    const LANGUAGE: &str = "Python";
+    const READS_CHANGING_MEMORY: bool = true;
+    type ThreadState = KnownState;
+
+    fn detect(
+        module: &Module,
+        memory: &impl Memory,
+        process: &dyn Process,
+    ) -> Result<Option<Self>, Unsupported> {
+        let identify = |_| Self::identify(module, memory, process).ok_or(UNKNOWN_VERSION);
+        process.symbol(module, DETECT_SYMBOL).map(identify).transpose()
     }
 
-    /// Whether a thread that sleeps on this futex is waiting for the GIL.
-    pub fn is_gil(&self, memory: &impl Memory, state: u64, futex: u64) -> bool {
-        let gil = match self.layout.gil {
-            Gil::InRuntime(offset) => Some(self.runtime.wrapping_add(offset)),
-            Gil::PerInterpreter(offset) => memory
-                .at(state, self.layout.interpreter)
-                .and_then(|interpreter| memory.at(interpreter, offset)),
+    fn frames(
+        &self,
+        thread: &ThreadView<Self, impl ProcessMemory>,
+        out: &mut FrameSink,
+    ) -> Result<(), WalkError> {
+        let Some(states) = self.states(thread, out) else { return Ok(()) };
+        self.place_frames(thread.memory, &states, &thread.names(), out)
+    }
+
+    fn waits_for(
+        &self,
+        known: &KnownState,
+        memory: &impl Memory,
+        subject: Subject,
+    ) -> Option<WaitObject> {
+        let (futex, state) = (subject.futex?, self.known_state(known)?);
+        self.is_gil(memory, state, futex).then_some(WaitObject::InterpreterLock { since_ns: None })
+    }
+
+    fn heap_frames(&self) -> Option<&dyn HeapFrames> {
+        Some(self)
+    }
+}
+
+impl HeapFrames for CPython {
+    fn is_evaluator(&self, frame: Frame) -> bool {
+        self.runs_frames(frame)
+    }
+
+    fn calls(
+        &self,
+        memory: &dyn Memory,
+        tid: u32,
+        hint: u64,
+        visit: &mut dyn FnMut(Call),
+    ) -> Result<Option<u64>, WalkError> {
+        let (layout, memory) = (&self.layout, &memory);
+        let states = self.states_of(memory, hint, |pthread| is_thread(memory, pthread, tid));
+        let Some(states) = states else { return Ok(None) };
+        let call = |frame| {
+            if let Some([index, _]) = layout.copies {
+                memory.u32_at(frame, index)?;
+            }
+            let code = self.code_of(memory, frame)?;
+            Some(Call { frame, code, position: memory.u32_at(frame, layout.position)? })
         };
-        gil.is_some_and(|gil| futex.wrapping_sub(gil) < GIL_BYTES)
+        let mut groups = Groups::new(layout, memory, states.as_slice());
+        while groups.anchor().is_some() {
+            groups.visit_next(&mut |frame| {
+                call(frame).map(&mut *visit).ok_or(WalkError::Unreadable)
+            })?;
+        }
+        Ok(Some(states.innermost()))
+    }
+
+    fn describe(
+        &self,
+        memory: &dyn Memory,
+        call: Call,
+        names: &Names,
+    ) -> Result<Option<Frame>, WalkError> {
+        self.function_and_line(&memory, call.frame, names)
+    }
+
+    fn code_addresses(&self, code: u64) -> [u64; 2] {
+        [self.layout.object_type, self.layout.line_table].map(|at| code.wrapping_add(at))
+    }
+
+    fn name_addresses(&self, memory: &dyn Memory, code: u64) -> [Option<u64>; 2] {
+        [self.layout.name, self.layout.file].map(|at| (&memory).at(code, at))
+    }
+
+    fn code_hash(&self, memory: &dyn Memory, code: u64) -> Option<u64> {
+        self.hash_of_names(&memory, code)
     }
 }

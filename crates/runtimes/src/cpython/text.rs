@@ -3,7 +3,7 @@
 use softstep_unwind::Memory;
 
 use super::layout::Layout;
-use crate::mix;
+use crate::memo::mix;
 use crate::read::Fields;
 
 /// Of a longer name or path, only the end is kept.

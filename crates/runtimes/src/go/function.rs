@@ -1,8 +1,7 @@
 //! One function's record, and the tables that give a value for each of its instructions.
 
+use core::ffi::CStr;
 use core::ops::Range;
-
-use super::{Table, text_at, u32_at};
 
 // Offsets in a record.
 const NAME: usize = 4;
@@ -17,9 +16,36 @@ const START_LINE: usize = 36;
 const INLINED_CALL_TABLE: usize = 2;
 const INLINED_CALLS: usize = 3;
 
+pub(super) fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
+    bytes.get(offset..)?.first_chunk().copied().map(u32::from_le_bytes)
+}
+
+fn text_at(bytes: &[u8], offset: u32) -> Option<&str> {
+    CStr::from_bytes_until_nul(bytes.get(offset as usize..)?).ok()?.to_str().ok()
+}
+
+/// The parts of a table that the records of all functions point into.
+#[derive(Clone, Copy)]
+pub(super) struct Pools<'a> {
+    /// Whether functions have the layout of Go 1.20 and later.
+    pub has_start_lines: bool,
+    pub names: &'a [u8],
+    pub units: &'a [u8],
+    pub files: &'a [u8],
+    pub values: &'a [u8],
+}
+
+impl<'a> Pools<'a> {
+    /// The name that starts at an offset, if one does.
+    fn name_at(&self, offset: u32) -> Option<&'a str> {
+        let before = offset.checked_sub(1).map_or(Some(&0), |at| self.names.get(at as usize));
+        text_at(self.names, offset).filter(|_| before == Some(&0))
+    }
+}
+
 /// A function that was compiled by itself.
 pub struct Function<'a> {
-    pub(super) table: &'a Table<'a>,
+    pub(super) pools: &'a Pools<'a>,
     pub(super) record: &'a [u8],
     pub(super) extent: Range<u64>,
 }
@@ -37,17 +63,17 @@ pub struct InlinedCall<'a> {
 impl<'a> Function<'a> {
     /// Where the record's last four bytes are: a kind, flags, padding and a count of data.
     fn tail(&self) -> usize {
-        START_LINE + if self.table.has_start_lines { 4 } else { 0 }
+        START_LINE + if self.pools.has_start_lines { 4 } else { 0 }
     }
 
     /// With its package.
     pub fn name(&self) -> Option<&'a str> {
-        self.table.name_at(u32_at(self.record, NAME)?)
+        self.pools.name_at(u32_at(self.record, NAME)?)
     }
 
     /// The line of its declaration, or 0.
     pub fn first_line(&self) -> u32 {
-        u32_at(self.record, START_LINE).filter(|_| self.table.has_start_lines).unwrap_or(0)
+        u32_at(self.record, START_LINE).filter(|_| self.pools.has_start_lines).unwrap_or(0)
     }
 
     pub(super) fn flags(&self) -> Option<u8> {
@@ -67,7 +93,7 @@ impl<'a> Function<'a> {
     pub fn file(&self, address: u64) -> Option<&'a str> {
         let in_unit = usize::try_from(self.value(FILE_TABLE, address)?).ok()?;
         let index = u32_at(self.record, UNIT)? as usize + in_unit;
-        text_at(self.table.files, u32_at(self.table.units, 4 * index)?)
+        text_at(self.pools.files, u32_at(self.pools.units, 4 * index)?)
     }
 
     /// Where its inlined calls are among those of all functions, if it has any.
@@ -88,12 +114,12 @@ impl<'a> Function<'a> {
 
     /// One of its calls, given those of all functions.
     pub fn inlined_call(&self, index: usize, inlining: &[u8]) -> Option<InlinedCall<'a>> {
-        let is_new = self.table.has_start_lines;
+        let is_new = self.pools.has_start_lines;
         let (bytes, name) = if is_new { (16, 4) } else { (20, 12) };
         let call = inlining.get(self.inlined_calls()? + index * bytes..)?;
         let site = self.extent.start.checked_add(u32_at(call, name + 4)?.into())?;
         Some(InlinedCall {
-            name: self.table.name_at(u32_at(call, name)?)?,
+            name: self.pools.name_at(u32_at(call, name)?)?,
             first_line: if is_new { u32_at(call, name + 8)? } else { 0 },
             site: Some(site).filter(|site| self.extent.contains(site))?,
         })
@@ -103,7 +129,7 @@ impl<'a> Function<'a> {
     /// pairs of a change in the value and a length of code.
     fn value(&self, field: usize, address: u64) -> Option<i32> {
         let offset = u32_at(self.record, field).filter(|&offset| offset != 0)? as usize;
-        let mut rest = self.table.values.get(offset..)?;
+        let mut rest = self.pools.values.get(offset..)?;
         let mut number = || {
             let length = 1 + rest.iter().take(5).position(|byte| byte & 0x80 == 0)?;
             let bytes = rest.split_off(..length)?;

@@ -1,138 +1,101 @@
-//! The function table of a Go program, from Go 1.18 on. Its runtime needs it, so `strip` leaves it.
+//! Go, from 1.18 on. Its code has no `.eh_frame`, so its frames are found by its own function table.
 
+mod arch;
 mod function;
-mod switch;
+mod table;
+#[cfg(test)]
+mod tests;
 mod thread;
 
-use core::ffi::CStr;
+use core::ops::Range;
 
 pub use function::{Function, InlinedCall};
-use softstep_unwind::Extent;
-pub use thread::{GOROUTINE_REGISTER, Goroutine, Thread};
+use softstep_unwind::{Extent, Memory, Registers};
+pub use table::{Module, Table};
+use thread::Thread;
 
-const GO_1_18: u32 = 0xffff_fff0;
-const GO_1_20: u32 = 0xffff_fff1;
-/// Two zeroes, the shortest instruction's length, and a pointer's.
-const AFTER_VERSION: u32 = u32::from_le_bytes([0, 0, 1, 8]);
-const LONGEST_HEADER: u64 = 256;
+use crate::process::{Marks, Process, ProcessMemory};
+use crate::runtime::{Runtime, ThreadView, Unsupported};
 
-// Words of the runtime's record of its module.
-const TEXT: usize = 22;
-const INLINING: [usize; 6] = [40, 38, 41, 42, 43, 39];
+/// The runtime's record of its module is in the first section from Go 1.26 on, and before that in
+/// the second.
+pub const MARKS: Marks = Marks { note_owner: b"Go\0", sections: &[".go.module", ".noptrdata"] };
+/// Each candidate for that record may cost the reading of a segment.
+pub const MAX_CANDIDATES: usize = 64;
 
-const IS_TOP_FRAME: u8 = 1;
-const WRITES_STACK_POINTER: u8 = 2;
-const SIGNAL_HANDLER: &str = "runtime.sigtramp";
-/// Later versions add to this name.
-const SIGNAL_RETURN: &str = "runtime.sigreturn";
-
-/// The runtime's record of its module, which leads to the table.
-#[derive(Clone, Copy, Debug)]
-pub struct Module {
-    /// The address of the table.
-    pub table: u64,
-    /// The address of the first function.
-    pub text: u64,
-    /// One of these is the address of the inlined calls. Its place moves between versions.
-    pub inlining: [u64; INLINING.len()],
-}
-
-/// What the Go linker wrote about a program's functions.
-#[derive(Clone, Copy)]
-pub struct Table<'a> {
-    /// Whether functions have the layout of Go 1.20 and later.
-    has_start_lines: bool,
-    count: usize,
+/// A Go program or library, by the virtual addresses of its file.
+#[derive(Clone)]
+pub struct Go {
+    table: u64,
+    /// Its first function.
     text: u64,
-    names: &'a [u8],
-    units: &'a [u8],
-    files: &'a [u8],
-    values: &'a [u8],
-    functions: &'a [u8],
 }
 
-fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
-    bytes.get(offset..)?.first_chunk().copied().map(u32::from_le_bytes)
-}
-
-fn word(bytes: &[u8], index: usize) -> Option<u64> {
-    bytes.as_chunks().0.get(index).copied().map(u64::from_le_bytes)
-}
-
-fn text_at(bytes: &[u8], offset: u32) -> Option<&str> {
-    CStr::from_bytes_until_nul(bytes.get(offset as usize..)?).ok()?.to_str().ok()
-}
-
-impl Module {
-    /// What looks like that record among a program's variables. [`Table::parse`] has the last word.
-    pub fn candidates(variables: &[u8]) -> impl Iterator<Item = Self> {
-        (0..variables.len() / 8).filter_map(|start| {
-            let field = |index: usize| word(variables, start + index);
-            // The names follow the table's header, as a slice that is full.
-            let (table, names, length) = (field(0)?, field(1)?, field(2)?);
-            let is_like = (1..LONGEST_HEADER).contains(&names.wrapping_sub(table))
-                && length != 0
-                && field(3) == Some(length);
-            let inlining = is_like.then(|| INLINING.map(|index| field(index).unwrap_or(0)))?;
-            Some(Self { table, text: field(TEXT)?, inlining })
-        })
+impl Go {
+    fn table<'a>(
+        &self,
+        module: &softstep_unwind::Module,
+        process: &'a dyn Process,
+    ) -> Option<Table<'a>> {
+        Table::parse(process.constants(module, self.table)?, self.text)
     }
 }
 
-impl<'a> Table<'a> {
-    /// Reads the table that `bytes` start with, whose first function is at `text`.
-    pub fn parse(bytes: &'a [u8], text: u64) -> Option<Self> {
-        let version = u32_at(bytes, 0).filter(|version| [GO_1_18, GO_1_20].contains(version))?;
-        u32_at(bytes, 4).filter(|&after| after == AFTER_VERSION)?;
-        let part = |index| bytes.get(word(bytes, index)? as usize..);
-        Some(Self {
-            has_start_lines: version == GO_1_20,
-            count: (word(bytes, 1)? as usize).min(bytes.len()),
-            text,
-            names: part(4)?,
-            units: part(5)?,
-            files: part(6)?,
-            values: part(7)?,
-            functions: part(8)?,
-        })
+impl Runtime for Go {
+    const LANGUAGE: &str = "Go";
+    const MERGES_FRAMES: bool = false;
+    type ThreadState = ();
+
+    fn detect(
+        module: &softstep_unwind::Module,
+        _: &impl Memory,
+        process: &dyn Process,
+    ) -> Result<Option<Self>, Unsupported> {
+        let mut found = None;
+        process.search_variables(module, &MARKS, &mut |variables, bias| {
+            let in_file = |record: Module| Self {
+                table: record.table.wrapping_sub(bias),
+                text: record.text.wrapping_sub(bias),
+            };
+            let mut candidates = Module::candidates(variables).take(MAX_CANDIDATES).map(in_file);
+            found = candidates.find(|go| go.table(module, process).is_some());
+            found.is_some()
+        });
+        Ok(found)
     }
 
-    /// The frame of the function that runs at an address.
-    pub fn frame(&self, address: u64) -> Option<Extent> {
-        let function = self.function_at(address)?;
-        let bytes = u32::try_from(function.frame_bytes(address)?).ok()?;
-        let name = function.name()?;
-        let is_for_signals = name == SIGNAL_HANDLER || name.starts_with(SIGNAL_RETURN);
-        Some(match function.flags()? {
-            _ if is_for_signals => Extent::Switching,
-            flags if flags & IS_TOP_FRAME != 0 => Extent::First,
-            flags if flags & WRITES_STACK_POINTER == 0 => Extent::Bytes(bytes),
-            _ => Extent::Switching,
-        })
+    fn frame_extent(
+        &self,
+        module: &softstep_unwind::Module,
+        process: &dyn Process,
+        file_address: u64,
+    ) -> Option<Extent> {
+        self.table(module, process)?.frame(file_address)
     }
 
-    /// Every function.
-    pub fn functions(&self) -> impl Iterator<Item = Function<'_>> {
-        (0..self.count).map_while(|index| self.function(index))
+    fn switch_stack(
+        &self,
+        thread: &ThreadView<Self, impl ProcessMemory>,
+        file_address: u64,
+        at: &Registers,
+    ) -> Option<(Registers, bool)> {
+        let table = self.table(thread.module, thread.process)?;
+        arch::caller(&table, (file_address, thread.module.bias), thread.memory, at)
     }
 
-    fn function(&self, index: usize) -> Option<Function<'_>> {
-        let start = |index: usize| self.text.checked_add(u32_at(self.functions, 8 * index)?.into());
-        let record = self.functions.get(u32_at(self.functions, 8 * index + 4)? as usize..)?;
-        Some(Function { table: self, record, extent: start(index)?..start(index + 1)? })
-    }
-
-    /// The function that holds an address.
-    pub fn function_at(&self, address: u64) -> Option<Function<'_>> {
-        let offset = u32::try_from(address.checked_sub(self.text)?).ok()?;
-        let entries = self.functions.as_chunks::<8>().0.get(..self.count)?;
-        let after = entries.partition_point(|entry| u32_at(entry, 0) <= Some(offset));
-        self.function(after.checked_sub(1)?).filter(|function| function.extent.contains(&address))
-    }
-
-    /// The name that starts at an offset, if one does.
-    fn name_at(&self, offset: u32) -> Option<&'a str> {
-        let before = offset.checked_sub(1).map_or(Some(&0), |at| self.names.get(at as usize));
-        text_at(self.names, offset).filter(|_| before == Some(&0))
+    /// The hint is the address of the thread's record.
+    fn other_stack(
+        &self,
+        memory: &impl Memory,
+        tid: u32,
+        registers: &Registers,
+        hint: &mut u64,
+    ) -> Option<Range<u64>> {
+        // C code uses the register for its own ends.
+        let named =
+            arch::goroutine_register(registers, memory).and_then(|it| Thread::of(memory, it));
+        let thread = named.into_iter().chain([Thread(*hint)]).find(|it| it.has_id(memory, tid))?;
+        *hint = thread.0;
+        thread.stack_left(memory, registers.sp())
     }
 }

@@ -6,8 +6,8 @@ use softstep_unwind::Memory;
 
 use crate::read::Fields;
 
-/// Go code keeps its goroutine in r14, and C code preserves that.
-pub const GOROUTINE_REGISTER: usize = 14;
+/// A goroutine's stack is copied up to this length, from its innermost frame on.
+const MAX_COPIED_BYTES: u64 = 1 << 20;
 
 // In a goroutine's record. These have not moved since Go 1.18.
 const STACK_LOW: u64 = 0;
@@ -51,9 +51,9 @@ impl Goroutine {
 }
 
 impl Thread {
-    /// The one that runs the goroutine in [`GOROUTINE_REGISTER`], if that holds one.
-    pub fn of(memory: &impl Memory, register: u64) -> Option<Self> {
-        let thread = Self(memory.at(register, THREAD)?);
+    /// The one that runs the goroutine whose record is at an address, if one is.
+    pub fn of(memory: &impl Memory, goroutine: u64) -> Option<Self> {
+        let thread = Self(memory.at(goroutine, THREAD)?);
         (memory.at(thread.system(memory)?.0, THREAD)? == thread.0).then_some(thread)
     }
 
@@ -71,5 +71,20 @@ impl Thread {
     pub fn goroutine(self, memory: &impl Memory) -> Option<Goroutine> {
         let found = CURRENT.iter().filter_map(|&at| Goroutine::at(memory, memory.at(self.0, at)?));
         found.into_iter().find(|found| memory.at(found.0, THREAD) == Some(self.0))
+    }
+
+    /// The used part of its goroutine's stack, if with this stack pointer it has left that one.
+    pub fn stack_left(self, memory: &impl Memory, sp: u64) -> Option<Range<u64>> {
+        let goroutine = self.goroutine(memory)?;
+        let stack = goroutine.stack(memory).filter(|stack| !stack.contains(&sp))?;
+        let system = self.system(memory)?;
+        let ((_, system_sp), (_, saved_sp)) = (system.saved(memory)?, goroutine.saved(memory)?);
+        // Only on the system stack is the saved pointer the present one.
+        let is_saved = (system.stack(memory)?.start..=system_sp).contains(&sp);
+        let start = match is_saved && stack.contains(&saved_sp) {
+            true => saved_sp,
+            false => stack.start.max(stack.end.saturating_sub(MAX_COPIED_BYTES)),
+        };
+        Some(start..stack.end.min(start.saturating_add(MAX_COPIED_BYTES)))
     }
 }

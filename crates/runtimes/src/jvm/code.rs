@@ -2,12 +2,14 @@
 
 use core::ops::Range;
 
+use softstep_spool::{Frame, Tier};
 use softstep_unwind::Memory;
 
+use super::code_cache::{Blob, Code};
 use super::layout::Field;
-use super::method::Numbers;
-use super::{CodeCache, Layout, Machine, Tier};
-use crate::mix;
+use super::machine::Machine;
+use super::numbers::Numbers;
+use crate::memo::mix;
 use crate::read::Fields;
 
 const FREE_SEGMENT: u8 = 0xff;
@@ -15,84 +17,15 @@ const MAX_HOPS: usize = 4096;
 const MAX_INLINED: usize = 128;
 const OPTIMISED_LEVEL: u64 = 4;
 
-/// One area of the code cache, and the map with a byte for each of its segments. A heap grows, and
-/// is never unmapped.
-#[derive(Clone, Default)]
-pub(super) struct Heap {
-    memory: Range<u64>,
-    map: Range<u64>,
-    segment_bits: u32,
-}
-
-/// A piece of generated code.
-#[derive(Clone, Copy)]
-pub(super) struct Blob {
-    pub address: u64,
-    pub code_start: u64,
-    /// With the return address.
-    pub frame_bytes: u64,
-}
-
-/// What an address is in.
-#[derive(Clone, Copy)]
-pub(super) enum Code {
-    Interpreter,
-    /// The stub through which native code calls Java.
-    CallStub,
-    Compiled(Blob),
-    Stub(Blob),
-}
-
-impl CodeCache {
-    /// `None` while the machine is starting.
-    pub fn read(memory: &impl Memory, layout: &Layout) -> Option<Self> {
-        let get = |base, field| layout.get(memory, base, field);
-        let space = |heap: u64, field| {
-            let space = heap.checked_add(layout.place(field)?)?;
-            Some(get(space, Field::SpaceLow)?..get(space, Field::SpaceHigh)?)
-        };
-        let mut cache = Self::default();
-        let heaps = (0..).map_while(|index| layout.code_heap(memory, index));
-        for (place, heap) in cache.heaps.iter_mut().zip(heaps) {
-            let segment_bits = get(heap, Field::HeapSegmentBits)?.min(16) as u32;
-            *place = Heap {
-                memory: space(heap, Field::HeapMemory)?,
-                map: space(heap, Field::HeapMap)?,
-                segment_bits,
-            };
-        }
-        let queue = get(0, Field::Interpreter)?;
-        let start = get(queue, Field::QueueStart)?;
-        cache.interpreter = start..start.checked_add(get(queue, Field::QueueLength)?)?;
-        cache.call_stub_return = get(0, Field::CallStubReturn)?;
-        Some(cache)
-    }
-
-    /// Whether an address is in generated code.
-    pub fn contains(&self, address: u64) -> bool {
-        self.heaps.iter().any(|heap| heap.memory.contains(&address))
-    }
-
-    /// Whether the aligned word at an address is sure to be mapped, for as long as the machine is.
-    #[inline]
-    pub fn is_mapped(&self, address: u64) -> bool {
-        address.is_multiple_of(8)
-            && self
-                .heaps
-                .iter()
-                .any(|heap| heap.memory.contains(&address) || heap.map.contains(&address))
-    }
-}
-
 impl<M: Memory> Machine<'_, M> {
     pub(super) fn code_at(&self, pc: u64) -> Option<Code> {
-        if self.code.interpreter.contains(&pc) {
+        if self.code.interpreter.contains(pc) {
             return Some(Code::Interpreter);
         }
         if pc == self.code.call_stub_return {
             return Some(Code::CallStub);
         }
-        let heap = self.code.heaps.iter().find(|heap| heap.memory.contains(&pc))?;
+        let heap = self.code.heaps.iter().find(|heap| heap.memory.contains(pc))?;
         // Each byte of the map says how far to go back towards the block's first segment.
         let mut segment = (pc - heap.memory.start) >> heap.segment_bits;
         for _ in 0..MAX_HOPS {
@@ -176,13 +109,20 @@ impl<M: Memory> Machine<'_, M> {
             .filter(|&scope| scope != 0)
     }
 
-    /// Visits a compiled frame's methods, innermost first. With no `pc`, only the outermost.
-    pub(super) fn visit_compiled(
+    /// Visits a compiled frame's methods, innermost first. With no `pc`, only the outermost. A gap
+    /// stands for those that cannot be read.
+    pub(super) fn visit_compiled(&self, blob: Blob, pc: Option<u64>, visit: &mut dyn FnMut(Frame)) {
+        let outermost = self.visit_inlined(blob, pc, visit);
+        visit(outermost.unwrap_or(Frame::Gap));
+    }
+
+    /// Gives the method that they were inlined into.
+    fn visit_inlined(
         &self,
         blob: Blob,
         pc: Option<u64>,
-        visit: &mut dyn FnMut(softstep_spool::Frame),
-    ) -> Option<()> {
+        visit: &mut dyn FnMut(Frame),
+    ) -> Option<Frame> {
         let get = |field| self.get(blob.address, field);
         let tier = match get(Field::CompiledLevel)? {
             1..OPTIMISED_LEVEL => Tier::Quick,
@@ -190,7 +130,7 @@ impl<M: Memory> Machine<'_, M> {
             _ => Tier::Native,
         };
         // Its methods cannot be unloaded while it lives, so they need not be identified again.
-        let id = mix(mix(self.salt, blob.address), get(Field::CompiledId)?);
+        let id = mix(mix(self.names.salt, blob.address), get(Field::CompiledId)?);
         let frame = |method, index, tier| {
             self.remembered(mix(mix(id, method), index), tier, || self.position(method, index))
         };
@@ -199,7 +139,7 @@ impl<M: Memory> Machine<'_, M> {
             Some((self.scope_at(blob, pcs, pc)?, scopes, methods))
         });
         let Some((mut scope, scopes, methods)) = found else {
-            return frame(get(Field::CompiledMethod)?, 0, tier).map(visit);
+            return frame(get(Field::CompiledMethod)?, 0, tier);
         };
         for _ in 0..MAX_INLINED {
             let mut numbers = Numbers::new(
@@ -209,16 +149,13 @@ impl<M: Memory> Machine<'_, M> {
             let (caller, method, index) =
                 (numbers.unsigned()?, numbers.unsigned()?, numbers.unsigned()?);
             let method = self.memory.at(methods, u64::from(method.checked_sub(1)?) * 8)?;
-            visit(frame(
-                method,
-                index.saturating_sub(1).into(),
-                if caller == 0 { tier } else { Tier::Inlined },
-            )?);
+            let index = index.saturating_sub(1).into();
             if caller == 0 {
-                break;
+                return frame(method, index, tier);
             }
+            visit(frame(method, index, Tier::Inlined)?);
             scope = caller.into();
         }
-        Some(())
+        None
     }
 }

@@ -2,7 +2,12 @@
 
 use softstep_unwind::Memory;
 
+use crate::process::Flag;
 use crate::read::Fields;
+
+const COARSE_INLINING: &str = "a JVM that was running already has noted its inlined methods only at \
+    safepoints, so their time may read as a caller's or a neighbour's; start it under softstep, or \
+    with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
 
 const ABSENT: u64 = u64::MAX;
 const MAX_ROWS: u64 = 4096;
@@ -99,7 +104,7 @@ fields! {
 
 /// For each field, its offset or address, with its width in the top byte.
 #[derive(Clone)]
-pub struct Layout(pub [u64; Layout::WORDS]);
+pub struct Layout([u64; Layout::WORDS]);
 
 /// The start of a C string.
 fn text<'a>(memory: &impl Memory, address: u64, buffer: &'a mut [u8; 48]) -> &'a [u8] {
@@ -122,7 +127,7 @@ fn width(type_name: &[u8]) -> u64 {
 
 impl Layout {
     /// Its length.
-    pub const WORDS: usize = WANTED.len();
+    const WORDS: usize = WANTED.len();
     /// What tells HotSpot's library from any other.
     pub const SYMBOL: &str = "gHotSpotVMStructs";
 
@@ -195,15 +200,6 @@ impl Layout {
         is_whole.then_some(layout)
     }
 
-    /// Whether the machine has made its code cache, and so is past filling in the tables and
-    /// reading its flags.
-    pub fn has_started(&self, memory: &impl Memory) -> bool {
-        let start = |heap: u64| {
-            self.get(memory, heap.checked_add(self.place(Field::HeapMemory)?)?, Field::SpaceLow)
-        };
-        self.code_heap(memory, 0).and_then(start) > Some(0)
-    }
-
     /// One of the areas of the code cache. JDK 8 has only one.
     pub(super) fn code_heap(&self, memory: &impl Memory, index: u64) -> Option<u64> {
         if self.is_jdk_8() {
@@ -251,8 +247,18 @@ impl Layout {
         })
     }
 
+    /// `DebugNonSafepoints`, if it is off and the user has not set it. The machine must have read
+    /// its flags.
+    ///
+    /// Without it the compiler says where code came from only at safepoints, and time in inlined
+    /// methods goes to the wrong ones. The code that it generates is the same.
+    pub fn inlining_flag(&self, memory: &impl Memory) -> Option<Flag> {
+        let address = self.unset_flag(memory, "DebugNonSafepoints")?;
+        (memory.u8_at(address, 0)? == 0).then_some(Flag { address, if_late: COARSE_INLINING })
+    }
+
     /// The address of a flag's value, unless the user has set it.
-    pub fn unset_flag(&self, memory: &impl Memory, name: &str) -> Option<u64> {
+    fn unset_flag(&self, memory: &impl Memory, name: &str) -> Option<u64> {
         const ORIGIN: u64 = 7;
         let (first, size) = (self.get(memory, 0, Field::Flags)?, self.place(Field::FlagSize)?);
         let flags = (0..MAX_ROWS).map(|index| first.wrapping_add(index * size));

@@ -4,10 +4,11 @@
 use softstep_spool::{Frame, Tier};
 use softstep_unwind::Memory;
 
-use super::Machine;
-use super::code::Blob;
+use super::code_cache::Blob;
 use super::layout::Field;
-use crate::mix;
+use super::machine::Machine;
+use super::numbers::Numbers;
+use crate::memo::mix;
 use crate::read::Fields;
 
 const HAS_LINE_TABLE: u64 = 1;
@@ -15,45 +16,6 @@ const LINE_BITS: u32 = 16;
 /// Each part of a name is cut at this length, or at the character before.
 const PART_BYTES: u64 = 400;
 const MAX_LINE_TABLE_BYTES: u64 = 1 << 18;
-
-/// HotSpot's numbers of one to five bytes.
-pub(super) struct Numbers<I> {
-    bytes: I,
-    /// From version 20 on the byte 0 is not used.
-    excluded: u32,
-}
-
-impl<I: Iterator<Item = u8>> Numbers<I> {
-    pub fn new(bytes: I, is_new: bool) -> Self {
-        Self { bytes, excluded: is_new.into() }
-    }
-
-    pub fn unsigned(&mut self) -> Option<u32> {
-        const FIRST_CONTINUING: u32 = 192;
-        let mut sum = 0u32;
-        for index in 0..5 {
-            let byte = u32::from(self.bytes.next()?);
-            sum = sum.wrapping_add(byte.checked_sub(self.excluded)? << (6 * index));
-            if byte < FIRST_CONTINUING {
-                break;
-            }
-        }
-        Some(sum)
-    }
-
-    fn signed(&mut self) -> Option<i64> {
-        self.unsigned().map(|number| i64::from(number >> 1) ^ -i64::from(number & 1))
-    }
-
-    /// The next steps of a line table, in bytecodes and in lines.
-    fn line_step(&mut self) -> Option<(i64, i64)> {
-        match self.bytes.next()? {
-            0 => None,
-            0xff => self.signed().zip(self.signed()),
-            both => Some(((both >> 3).into(), (both & 7).into())),
-        }
-    }
-}
 
 /// The text of a [`Record::Function`](softstep_spool::Record::Function).
 struct Text {
@@ -64,6 +26,10 @@ struct Text {
 impl Text {
     fn new() -> Self {
         Self { bytes: [0; _], length: 0 }
+    }
+
+    fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.length]
     }
 
     fn add(&mut self, bytes: impl IntoIterator<Item = u8>) -> &mut Self {
@@ -98,14 +64,13 @@ impl<M: Memory> Machine<'_, M> {
         tier: Tier,
         position: impl FnOnce() -> Option<u64>,
     ) -> Option<Frame> {
-        let position = self
-            .memos
-            .frames
-            .get(key)
-            .or_else(|| position().inspect(|&found| self.memos.frames.put(key, found)))?;
+        let sites = &self.names.memos.sites;
+        let position =
+            sites.get(key).or_else(|| position().inspect(|&found| sites.put(key, found)))?;
         Some(Frame::Runtime {
             function: position >> LINE_BITS,
-            line: tier.with_line(position as u16),
+            line: (position as u16).into(),
+            tier: Some(tier),
         })
     }
 
@@ -122,7 +87,7 @@ impl<M: Memory> Machine<'_, M> {
         // A symbol's first word has a random number, and a count of its users that changes.
         let users = 0xffff << (self.layout.place(Field::SymbolUsers).unwrap_or(0) % 8 * 8);
         let identity =
-            symbols[..2].iter().try_fold(mix(self.salt, symbols[2]), |hash, &symbol| {
+            symbols[..2].iter().try_fold(mix(self.names.salt, symbols[2]), |hash, &symbol| {
                 Some(mix(mix(hash, symbol), self.memory.word(symbol)? & !users))
             })?;
         Some((symbols, pool, identity))
@@ -140,28 +105,20 @@ impl<M: Memory> Machine<'_, M> {
     /// A method's id and the line of one of its bytecodes, in one word.
     pub(super) fn position(&self, method: u64, index: u64) -> Option<u64> {
         let (symbols, pool, identity) = self.identify(method)?;
-        let function = self.function(identity, self.line(method, 0).into(), |text| {
-            self.spell(symbols, pool, text)
+        let function = self.names.id(identity, || {
+            self.names
+                .define(self.spell(symbols, pool, &mut Text::new())?, self.line(method, 0).into())
         })?;
         Some(function << LINE_BITS | u64::from(self.line(method, index)))
     }
 
-    fn function(
-        &self,
-        identity: u64,
-        first_line: u32,
-        spell: impl FnOnce(&mut Text) -> Option<()>,
-    ) -> Option<u64> {
-        self.memos.functions.get(identity).or_else(|| {
-            let mut text = Text::new();
-            spell(&mut text)?;
-            (self.namer)(first_line, &text.bytes[..text.length])
-                .inspect(|&id| self.memos.functions.put(identity, id))
-        })
-    }
-
     /// `java.lang.Thread.run`, `java/lang/Thread.java` and `java/lang/Thread.run()V`.
-    fn spell(&self, [class, name, signature]: [u64; 3], pool: u64, text: &mut Text) -> Option<()> {
+    fn spell<'t>(
+        &self,
+        [class, name, signature]: [u64; 3],
+        pool: u64,
+        text: &'t mut Text,
+    ) -> Option<&'t [u8]> {
         let symbol = |address: u64| {
             let start = address.checked_add(self.layout.place(Field::SymbolText)?)?;
             // In modified UTF-8 the second half of a surrogate pair begins with 0xed 0xb_.
@@ -193,7 +150,7 @@ impl<M: Memory> Machine<'_, M> {
             text.add(symbol(class)?.take(package_bytes)).add(file);
         }
         text.add([0]).add(symbol(class)?).add(*b".").add(symbol(name)?).add(symbol(signature)?);
-        Some(())
+        Some(text.as_bytes())
     }
 
     /// The line of the last entry that starts at or before a bytecode; 0 if there is none.
@@ -222,35 +179,15 @@ impl<M: Memory> Machine<'_, M> {
     pub(super) fn stub_frame(&self, blob: Blob) -> Option<Frame> {
         let address = self.get(blob.address, Field::BlobName)?;
         let name = || self.memory.bytes(address, PART_BYTES).take_while(|&byte| byte != 0);
-        let identity = name().fold(self.salt, |hash, byte| mix(hash, byte.into()));
-        let function = self.function(identity, 0, |text| Some(_ = text.add(name())))?;
-        Some(Frame::Runtime { function, line: Tier::Stub.with_line(0) })
+        let identity = name().fold(self.names.salt, |hash, byte| mix(hash, byte.into()));
+        let function =
+            self.names.id(identity, || self.names.define(Text::new().add(name()).as_bytes(), 0))?;
+        Some(Frame::Runtime { function, line: 0, tier: Some(Tier::Stub) })
     }
 
     /// A frame that is only a remark.
-    pub(super) fn remark(&self, remark: &'static str) -> Option<Frame> {
-        let function = self.function(mix(self.salt, remark.as_ptr() as u64), 0, |text| {
-            Some(_ = text.add(remark.bytes()))
-        })?;
-        Some(Frame::Runtime { function, line: Tier::Stub.with_line(0) })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn numbers_are_read_in_both_encodings() {
-        let read = |bytes: &[u8], is_new| Numbers::new(bytes.iter().copied(), is_new).unsigned();
-        assert_eq!(
-            [read(&[191], false), read(&[192, 1], false), read(&[255, 255, 0], false)],
-            [191, 256, 16575].map(Some)
-        );
-        assert_eq!(
-            [read(&[1], true), read(&[191], true), read(&[192, 2], true)],
-            [0, 190, 255].map(Some)
-        );
-        assert_eq!([read(&[0], true), read(&[200], false)], [None, None]);
+    pub(super) fn remark(&self, remark: &str) -> Option<Frame> {
+        let function = self.names.remark(&[remark])?;
+        Some(Frame::Runtime { function, line: 0, tier: Some(Tier::Stub) })
     }
 }

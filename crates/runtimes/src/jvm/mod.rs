@@ -3,72 +3,126 @@
 //! No code of the virtual machine is run, and no agent is loaded into it. So a walk needs no
 //! safepoint, works at any instruction and from another process, and yields names at once.
 
+mod arch;
 mod code;
+mod code_cache;
 mod layout;
+mod machine;
 mod method;
+mod numbers;
+#[cfg(test)]
+mod testing;
 mod thread;
-mod walk;
 
-use core::ops::Range;
+use core::cell::Cell;
 
-use code::Heap;
+use code_cache::CodeCache;
+use layout::Field;
 pub use layout::Layout;
-pub use softstep_spool::Tier;
-use softstep_unwind::Memory;
-pub use thread::MAX_NAME_BYTES;
+use machine::Machine;
+use softstep_spool::Frame;
+use softstep_unwind::{Memory, Module, Registers};
 
-use crate::Memo;
+use crate::process::{LastingAddress, Process, ProcessMemory};
+use crate::runtime::{MAX_THREAD_NAME_BYTES, Retry, Runtime, Step, ThreadView, Unsupported};
 
-/// The most code heaps that HotSpot has.
-const MAX_HEAPS: usize = 4;
+const UNKNOWN_VERSION: &str = "a JVM is of a version that softstep does not know, so it has native \
+                               stacks only; HotSpot 8 to 25 are known";
 
-/// Gives a function its id. It is passed the first line and the text of a
-/// [`Record::Function`](softstep_spool::Record::Function).
-pub type Namer<'a> = &'a dyn Fn(u32, &[u8]) -> Option<u64>;
+/// A virtual machine that has started. It is never unloaded.
+#[derive(Clone)]
+pub struct HotSpot(Layout);
 
-/// What the walks of one namer remember.
-pub struct Memos {
-    functions: Memo,
-    frames: Memo,
+/// Memory in which the code cache is read without a check.
+struct WithCode<'a, M> {
+    memory: &'a M,
+    code: &'a CodeCache,
 }
 
-impl Memos {
-    /// Empty ones, which are all zeroes.
-    #[allow(clippy::new_without_default)] // too large for a stack
-    pub const fn new() -> Self {
-        Self { functions: Memo::new(), frames: Memo::new() }
+impl<M: ProcessMemory> Memory for WithCode<'_, M> {
+    #[inline]
+    fn word(&self, address: u64) -> Option<u64> {
+        match self.code.is_mapped(address) {
+            true => self.memory.lasting_word(LastingAddress(address)),
+            false => self.memory.word(address),
+        }
     }
 }
 
-/// Where a virtual machine's generated code is, at one moment.
-#[derive(Clone, Default)]
-pub struct CodeCache {
-    heaps: [Heap; MAX_HEAPS],
-    interpreter: Range<u64>,
-    /// Where Java code returns to the native code that called it.
-    call_stub_return: u64,
+impl HotSpot {
+    /// The code cache grows, so it is read once in each walk.
+    #[inline]
+    fn code_cache(&self, thread: &ThreadView<Self, impl ProcessMemory>) -> Option<CodeCache> {
+        let read = || CodeCache::read(thread.memory, &self.0);
+        thread.state.get().or_else(|| read().inspect(|&code| thread.state.set(Some(code))))
+    }
+
+    fn with_machine<M: ProcessMemory, T>(
+        &self,
+        thread: &ThreadView<Self, M>,
+        work: impl FnOnce(&Machine<WithCode<M>>) -> T,
+    ) -> Option<T> {
+        let code = &self.code_cache(thread)?;
+        let memory = &WithCode { memory: thread.memory, code };
+        let (layout, names, tid) = (&self.0, thread.names(), thread.subject.tid);
+        Some(work(&Machine { memory, layout, code, names, tid }))
+    }
 }
 
-/// A virtual machine, for the length of one walk.
-pub struct Machine<'a, M> {
-    /// Its memory.
-    pub memory: &'a M,
-    /// Its structures.
-    pub layout: &'a Layout,
-    /// Its code.
-    pub code: &'a CodeCache,
-    /// What earlier walks found.
-    pub memos: &'a Memos,
-    /// Tells it from the other processes that share those.
-    pub salt: u64,
-    /// Names functions.
-    pub namer: Namer<'a>,
-    /// The kernel's id of the thread that is being walked, as its process knows it.
-    pub tid: u32,
-}
+impl Runtime for HotSpot {
+    const LANGUAGE: &str = "Java";
+    const READS_CHANGING_MEMORY: bool = true;
+    const MERGES_FRAMES: bool = false;
+    type ThreadState = Cell<Option<CodeCache>>;
 
-impl<M: Memory> Machine<'_, M> {
-    fn get(&self, base: u64, field: layout::Field) -> Option<u64> {
-        self.layout.get(self.memory, base, field)
+    fn detect(
+        module: &Module,
+        memory: &impl Memory,
+        process: &dyn Process,
+    ) -> Result<Option<Self>, Unsupported> {
+        if process.symbol(module, Layout::SYMBOL).is_none() {
+            return Ok(None);
+        }
+        let not_yet = |retry| Unsupported { message: UNKNOWN_VERSION, retry };
+        let layout = Layout::read(memory, |name| process.symbol(module, name));
+        let layout = layout.ok_or(not_yet(Retry::Soon))?;
+        // A machine that has generated this stub has filled in the tables and read its flags.
+        let stub = layout.place(Field::CallStubReturn).unwrap_or(0);
+        match memory.word(stub) {
+            None => Err(not_yet(Retry::Soon)),
+            Some(0) => Err(not_yet(Retry::WhenSet(stub))),
+            Some(_) => {
+                layout.inlining_flag(memory).into_iter().for_each(|flag| process.set_flag(flag));
+                Ok(Some(Self(layout)))
+            }
+        }
+    }
+
+    fn begin_walk(code: &Self::ThreadState) {
+        code.set(None);
+    }
+
+    #[inline]
+    fn owns_code(&self, thread: &ThreadView<Self, impl ProcessMemory>, address: u64) -> bool {
+        self.code_cache(thread).is_some_and(|code| code.contains(address))
+    }
+
+    fn step(
+        &self,
+        thread: &ThreadView<Self, impl ProcessMemory>,
+        at: &mut Registers,
+        is_interrupted: bool,
+        visit: &mut dyn FnMut(Frame),
+    ) -> Step {
+        let step = self.with_machine(thread, |machine| machine.pass(at, is_interrupted, visit));
+        step.unwrap_or(Step::NotMine)
+    }
+
+    fn thread_name<'a>(
+        &self,
+        thread: &ThreadView<Self, impl ProcessMemory>,
+        buffer: &'a mut [u8; MAX_THREAD_NAME_BYTES],
+    ) -> Option<&'a [u8]> {
+        self.with_machine(thread, |machine| machine.thread_name(buffer))?
     }
 }

@@ -2,13 +2,12 @@
 
 use softstep_unwind::Memory;
 
-use super::Machine;
 use super::layout::Field;
-use super::walk::At;
+use super::machine::{At, Machine};
+use crate::memo::mix;
 use crate::read::Fields;
+use crate::runtime::MAX_THREAD_NAME_BYTES;
 
-/// A thread's name is cut at this length in UTF-8, or at the character before.
-pub const MAX_NAME_BYTES: usize = 256;
 const MAX_THREADS: u64 = 1 << 16;
 /// Every machine has a thread of this name among its first few.
 const KNOWN_NAME: &str = "Reference Handler";
@@ -135,9 +134,9 @@ impl<M: Memory> Machine<'_, M> {
 
     /// The thread's name in Java, of which the kernel has 15 bytes at most. `None` unless it is
     /// printable: the collector may be moving it, and that is how nonsense is told.
-    pub fn thread_name<'a>(&self, buffer: &'a mut [u8; MAX_NAME_BYTES]) -> Option<&'a [u8]> {
-        let key = crate::mix(self.salt, KNOWN_NAME.len() as u64);
-        let packed = self.memos.functions.get(key).or_else(|| {
+    pub fn thread_name<'a>(&self, buffer: &'a mut [u8; MAX_THREAD_NAME_BYTES]) -> Option<&'a [u8]> {
+        let key = mix(self.names.salt, KNOWN_NAME.len() as u64);
+        let packed = self.names.memos.functions.get(key).or_else(|| {
             let Way { reference, name, array, bytes } = self.find_way()?;
             Some(u64::from_le_bytes([
                 reference as u8,
@@ -149,7 +148,7 @@ impl<M: Memory> Machine<'_, M> {
                 0,
                 0,
             ]))
-            .inspect(|&packed| self.memos.functions.put(key, packed))
+            .inspect(|&packed| self.names.memos.functions.put(key, packed))
         })?;
         let [kind, name, array, bytes, ..] = packed.to_le_bytes().map(u64::from);
         let reference =

@@ -10,13 +10,6 @@ use crate::workspace::{self, read};
 const KNOWN: &[&str] = &[
     "formats/src/gperftools/write.rs",
     "llvm/src/instrumented.rs",
-    "recorder/src/outside/records.rs",
-    "recorder/src/remote/objects.rs",
-    "recorder/src/remote/view.rs",
-    "recorder/src/wall/task.rs",
-    "runtimes/src/go/thread.rs",
-    "runtimes/src/jvm/walk.rs",
-    "symbols/src/go.rs",
     "symbols/src/lib.rs",
     "symbols/src/loaded.rs",
     "symbols/src/symbolizer.rs",

@@ -50,6 +50,22 @@ impl Context {
         Registers::all(dwarf_order.map(|index| self.register(index)))
     }
 
+    /// Runs `work` while the interrupted code seems to have just returned from a call: the word below
+    /// its stack pointer is its instruction pointer.
+    ///
+    /// # Safety
+    /// This must be the context of a signal that the calling thread is handling.
+    pub unsafe fn as_after_a_call(&self, work: impl FnOnce()) {
+        let below = (self.register(REG_RSP) - 8) as *mut u64;
+        // SAFETY: the word is in the red zone, which the kernel has left alone, and it gets its value
+        // back before the interrupted code goes on.
+        unsafe {
+            let before = below.replace(self.register(REG_RIP));
+            work();
+            below.write(before);
+        }
+    }
+
     /// Whether the thread is on its way back from a system call or a fault. `syscall` leaves its
     /// return address in rcx.
     pub fn left_the_kernel(&self) -> bool {

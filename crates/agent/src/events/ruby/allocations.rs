@@ -1,13 +1,15 @@
-//! Counts allocations by stack, for stackprof's `:object` mode. They are no time, so they stay out
-//! of the spool. The hook may not call into Ruby, so it gathers a tree that is fetched afterwards.
+//! Counts Ruby objects by the stack that allocated them, for stackprof's `:object` mode. That mode
+//! returns its result to the program, so the counts stay in the process. The hook may not call into
+//! Ruby, so it gathers a tree that is fetched afterwards.
 
-use core::cell::UnsafeCell;
 use core::ffi::c_int;
 
+use atomic_refcell::AtomicRefCell;
+
+use super::api::Value;
+use super::vm::{Gvl, vm};
 use crate::link;
-use crate::runtimes::ruby::api::Value;
-use crate::runtimes::ruby::{Vm, vm};
-use crate::sys::{self, mapping};
+use crate::sys::{self, Errno, mapping};
 
 const NEW_OBJECT: u32 = 0x10_0000;
 const MAX_DEPTH: usize = 2048;
@@ -19,6 +21,11 @@ struct List<T> {
     capacity: usize,
 }
 
+// SAFETY: like a `Vec`, it owns its items.
+unsafe impl<T: Send> Send for List<T> {}
+// SAFETY: a shared reference gives no access to them.
+unsafe impl<T> Sync for List<T> {}
+
 impl<T: Copy> List<T> {
     const EMPTY: Self = Self { items: core::ptr::dangling_mut(), length: 0, capacity: 0 };
 
@@ -27,10 +34,10 @@ impl<T: Copy> List<T> {
         unsafe { core::slice::from_raw_parts_mut(self.items, self.length) }
     }
 
-    fn push(&mut self, item: T) -> Option<()> {
+    fn push(&mut self, item: T) -> Result<(), Errno> {
         if self.length == self.capacity {
             let capacity = (2 * self.capacity).max(4096);
-            let items = mapping::map_private(capacity * size_of::<T>()).ok()? as *mut T;
+            let items = mapping::map_private(capacity * size_of::<T>())? as *mut T;
             // SAFETY: the new memory is larger.
             unsafe { items.copy_from_nonoverlapping(self.items, self.length) };
             let length = self.length;
@@ -40,7 +47,7 @@ impl<T: Copy> List<T> {
         // SAFETY: there is room.
         unsafe { self.items.add(self.length).write(item) };
         self.length += 1;
-        Some(())
+        Ok(())
     }
 
     fn clear(&mut self) {
@@ -63,6 +70,9 @@ pub struct Node {
     next: usize,
 }
 
+/// Each frame's handle and line.
+type Scratch = ([Value; MAX_DEPTH], [c_int; MAX_DEPTH]);
+
 struct Counter {
     trace: Value,
     pid: u32,
@@ -74,15 +84,10 @@ struct Counter {
     /// A link and a time for each sample.
     times: List<[u64; 2]>,
     /// Room for one stack, since the hook may be on a fiber's small one.
-    scratch: *mut ([Value; MAX_DEPTH], [c_int; MAX_DEPTH]),
+    scratch: Option<&'static mut Scratch>,
 }
 
-struct UnderGvl(UnsafeCell<Counter>);
-
-// SAFETY: only a holder of the main Ractor's GVL changes it, and the collector stops that one.
-unsafe impl Sync for UnderGvl {}
-
-static COUNTER: UnderGvl = UnderGvl(UnsafeCell::new(Counter {
+static COUNTER: AtomicRefCell<Counter> = AtomicRefCell::new(Counter {
     trace: 0,
     pid: 0,
     interval: 1,
@@ -91,13 +96,12 @@ static COUNTER: UnderGvl = UnderGvl(UnsafeCell::new(Counter {
     first_root: 0,
     nodes: List::EMPTY,
     times: List::EMPTY,
-    scratch: core::ptr::null_mut(),
-}));
+    scratch: None,
+});
 
-/// `work` must not call anything that can collect.
-fn with_counter<T>(work: impl FnOnce(&mut Counter) -> T) -> T {
-    // SAFETY: see `Sync`; and without a collection nothing comes back here meanwhile.
-    work(unsafe { &mut *COUNTER.0.get() })
+/// `work` must not call anything that can collect, or the collector would not find the counter free.
+fn with_counter<T: Default>(work: impl FnOnce(&mut Counter) -> T) -> T {
+    COUNTER.try_borrow_mut().map(|mut counter| work(&mut counter)).unwrap_or_default()
 }
 
 impl Counter {
@@ -114,83 +118,81 @@ impl Counter {
         }
     }
 
-    fn callee(&mut self, caller: usize, handle: Value, line: c_int) -> Option<usize> {
+    fn callee(&mut self, caller: usize, handle: Value, line: c_int) -> Result<usize, Errno> {
         let next = *self.first_callee(caller);
         let mut link = next;
         while let Some(node) = self.nodes.items().get(link.wrapping_sub(1)) {
             if (node.handle, node.line) == (handle, line) {
-                return Some(link);
+                return Ok(link);
             }
             link = node.next;
         }
         self.nodes.push(Node { handle, line, caller, count: 0, first_callee: 0, next })?;
         *self.first_callee(caller) = self.nodes.length;
-        Some(self.nodes.length)
+        Ok(self.nodes.length)
     }
 
-    fn sample(&mut self, vm: &Vm) -> Option<()> {
-        if self.pid != link::pid() {
-            self.clear();
-        }
-        // SAFETY: `start` mapped the room, and this is a point at which Ruby's stack is whole.
-        let (handles, lines) = unsafe { self.scratch.as_mut() }?;
-        // SAFETY: as above.
-        let depth = unsafe {
-            (vm.api.rb_profile_frames)(
-                0,
-                MAX_DEPTH as c_int,
-                handles.as_mut_ptr(),
-                lines.as_mut_ptr(),
-            )
-        };
-        let mut frames = handles.iter().zip(&*lines).take(depth as usize).rev();
+    /// Counts an allocation under these frames, leaf first.
+    fn add(&mut self, handles: &[Value], lines: &[c_int]) -> Result<(), Errno> {
+        let mut frames = handles.iter().zip(lines).rev();
         let leaf =
             frames.try_fold(0, |caller, (&handle, &line)| self.callee(caller, handle, line))?;
-        self.nodes.items().get_mut(leaf.wrapping_sub(1))?.count += 1;
-        self.keeps_times.then(|| self.times.push([leaf as u64, sys::time::now_ns()]))?
+        let Some(node) = self.nodes.items().get_mut(leaf.wrapping_sub(1)) else { return Ok(()) };
+        node.count += 1;
+        if self.keeps_times { self.times.push([leaf as u64, sys::time::now_ns()]) } else { Ok(()) }
     }
 }
 
 extern "C" fn on_allocation(_: Value, _: usize) {
     with_counter(|counter| {
         counter.seen += 1;
-        if let Some(vm) = vm().filter(|_| counter.seen.is_multiple_of(counter.interval)) {
-            counter.sample(vm);
+        if let Some(vm) = vm().filter(|_| counter.seen.is_multiple_of(counter.interval))
+            && let Some(scratch) = counter.scratch.take()
+        {
+            if counter.pid != link::pid() {
+                counter.clear();
+            }
+            let (handles, lines) = (scratch.0.as_mut_ptr(), scratch.1.as_mut_ptr());
+            // SAFETY: both have that much room, and at an allocation Ruby's stack is whole.
+            let depth = unsafe { (vm.api.rb_profile_frames)(0, MAX_DEPTH as c_int, handles, lines) }
+                as usize;
+            // The hook cannot raise, so an allocation for which there is no memory goes uncounted.
+            let _ = counter.add(&scratch.0[..depth], &scratch.1[..depth]);
+            counter.scratch = Some(scratch);
         }
     });
 }
 
-/// # Safety
-/// The caller must have the GVL.
-pub unsafe fn start(vm: &Vm, interval: u64, keeps_times: bool) {
-    // SAFETY: as the caller promises.
-    unsafe {
-        if with_counter(|counter| counter.trace) == 0 {
-            let trace = (vm.api.rb_tracepoint_new)(vm.api.nil, NEW_OBJECT, on_allocation, 0);
-            (vm.api.rb_gc_register_mark_object)(trace);
-            let scratch =
-                mapping::map_private(MAX_DEPTH * (size_of::<Value>() + size_of::<c_int>()));
-            with_counter(|counter| {
-                (counter.trace, counter.scratch) = (trace, scratch.unwrap_or(0) as *mut _)
-            });
-        }
-        (vm.api.rb_tracepoint_enable)(with_counter(|counter| {
-            counter.clear();
-            (counter.interval, counter.seen, counter.keeps_times) =
-                (interval.max(1), 0, keeps_times);
-            counter.trace
-        }));
+pub fn start(gvl: Gvl, interval: u64, keeps_times: bool) -> Result<(), Errno> {
+    let api = &gvl.api;
+    if with_counter(|counter| counter.trace) == 0 {
+        let scratch = mapping::map_private(size_of::<Scratch>())? as *mut Scratch;
+        // SAFETY: this thread has the GVL. The mapping is new, is never unmapped, and zeroes are valid.
+        let (trace, scratch) = unsafe {
+            let trace = (api.rb_tracepoint_new)(api.nil, NEW_OBJECT, on_allocation, 0);
+            (api.rb_gc_register_mark_object)(trace);
+            (trace, scratch.as_mut())
+        };
+        with_counter(|counter| (counter.trace, counter.scratch) = (trace, scratch));
     }
+    let trace = with_counter(|counter| {
+        counter.clear();
+        (counter.interval, counter.seen, counter.keeps_times) = (interval.max(1), 0, keeps_times);
+        counter.trace
+    });
+    if trace == 0 {
+        return Err(Errno(libc::EBUSY));
+    }
+    // SAFETY: this thread has the GVL, and the tracepoint is kept alive.
+    unsafe { (api.rb_tracepoint_enable)(trace) };
+    Ok(())
 }
 
 /// Passes on each node, callers first, and then each link and time.
-///
-/// # Safety
-/// The caller must have the GVL.
-pub unsafe fn stop(vm: &Vm, take_node: impl FnMut(Node), take_time: impl FnMut([u64; 2])) {
+pub fn stop(gvl: Gvl, take_node: impl FnMut(Node), take_time: impl FnMut([u64; 2])) {
     if let trace @ 1.. = with_counter(|counter| counter.trace) {
-        // SAFETY: as the caller promises.
-        unsafe { (vm.api.rb_tracepoint_disable)(trace) };
+        // SAFETY: this thread has the GVL, and the tracepoint is kept alive.
+        unsafe { (gvl.api.rb_tracepoint_disable)(trace) };
     }
     if with_counter(|counter| counter.pid) == link::pid() {
         (0..)

@@ -1,5 +1,5 @@
-//! Follows each thread's standing with the GVL. Where the recorder measures waits, a thread leaves
-//! its stack in its note as it gives the lock up, so nobody ever has to wake it.
+//! Follows whether each thread has the GVL, or waits for it. Where the recorder measures waits, a thread leaves
+//! its stack in its snapshot as it gives the lock up, so nobody ever has to wake it.
 
 use core::ffi::c_int;
 use core::sync::atomic::AtomicUsize;
@@ -9,16 +9,16 @@ use softstep_runtimes::ruby::{HOLDING, RELEASED, UNKNOWN, WANTING};
 use softstep_spool::Record;
 use softstep_unwind::Memory;
 
+use super::api::{Value, word};
+use super::snapshot::StackSnapshot;
+use super::stack::{Context, is_held};
+use super::vm::{DATA_OFFSET, Gvl, RACTOR_OFFSET, Vm, vm};
 use crate::arch;
 use crate::capture::Thread;
 use crate::link::{self, Urgency};
 use crate::loader::{self, Import, LinkMap, Object};
-use crate::runtimes::ruby::api::{Value, word};
-use crate::runtimes::ruby::note::Note;
-use crate::runtimes::ruby::stack::{Context, OWNER, is_held};
-use crate::runtimes::ruby::{DATA_OFFSET, RACTOR_OFFSET, Vm, vm};
 use crate::sys::memory::Reader;
-use crate::{runtimes, scopes, sys};
+use crate::{scopes, sys, walk};
 
 const READY: u32 = 2;
 const RESUMED: u32 = 4;
@@ -27,47 +27,55 @@ const EXITED: u32 = 16;
 /// The observer looks less often at a thread that has slept this long.
 const LONG_SLEEP_NS: u64 = 16_000_000;
 
-static REAL_LOCK: AtomicUsize = AtomicUsize::new(0);
-static REAL_UNLOCK: AtomicUsize = AtomicUsize::new(0);
+const UNWATCHED: &str = "a Ruby 3.1's GVL could not be watched, so its sleepers have native frames \
+                         only; use Ruby 3.2 or later";
+
+/// In 3.1, the functions to which the interpreter's redirected calls are passed on.
+struct MutexFunctions {
+    lock: AtomicUsize,
+    unlock: AtomicUsize,
+}
+
+static REAL: MutexFunctions =
+    MutexFunctions { lock: AtomicUsize::new(0), unlock: AtomicUsize::new(0) };
 
 /// # Safety
-/// The caller must have the GVL.
-pub unsafe fn watch(vm: &Vm, library: &'static LinkMap) {
+/// The library must be the interpreter.
+pub unsafe fn watch(gvl: Gvl, library: &'static LinkMap) {
+    if let Some(add_hook) = gvl.api.rb_internal_thread_add_event_hook {
+        // SAFETY: this thread has the GVL, and the hook has the right signature.
+        unsafe { add_hook(on_event, READY | RESUMED | SUSPENDED | EXITED, 0) };
+        return;
+    }
+    let owner = find_owner(gvl).inspect(|&owner| gvl.gvl_owner.store(owner, Relaxed));
     // SAFETY: as the caller promises.
-    unsafe {
-        if let Some(add_hook) = vm.api.rb_internal_thread_add_event_hook {
-            add_hook(on_event, READY | RESUMED | SUSPENDED | EXITED, 0);
-        } else if find_owner(vm).and_then(|()| watch_mutex(library)).is_none() {
-            runtimes::warn(&[
-                b"a Ruby 3.1's GVL could not be watched, so its sleepers have native \
-                frames only; use Ruby 3.2 or later",
-            ]);
-        }
+    if !(owner.is_some() && unsafe { redirect_mutex_calls(library) }) {
+        walk::warn(UNWATCHED);
     }
 }
 
-/// For a caller that has the GVL.
-pub fn note_holding(vm: &Vm) {
-    if let Some(note) = Thread::current().and_then(|thread| Note::of(vm, thread.slot)) {
-        note.set_lock(HOLDING);
+pub fn mark_as_holding(vm: Gvl) {
+    if let Some(snapshot) = Thread::current().and_then(|thread| vm.snapshots.of(thread.slot)) {
+        snapshot.set_lock(HOLDING);
     }
 }
 
 /// For a thread that still has the GVL.
-fn leave_stack(vm: &Vm, thread: &Thread, note: &Note, context: Option<Context>) {
-    note.heading.count.store(0, Relaxed);
+fn leave_stack(vm: &Vm, thread: &Thread, snapshot: &StackSnapshot, context: Option<Context>) {
+    snapshot.header.count.store(0, Relaxed);
     if let Some(context) = context {
-        context.capture(vm, note, false);
+        // SAFETY: this is inside `reading`.
+        snapshot.reading(|| unsafe { context.capture(vm, snapshot, false) });
         // It may sleep until it is killed.
         // SAFETY: no other thread can collect yet.
-        unsafe { vm.names.resolve_out_of_turn(vm) };
+        unsafe { vm.resolve_names_without_locking() };
     }
-    note.thread_id.store(thread.slot.id(), Relaxed);
+    snapshot.thread_id.store(thread.slot.id(), Relaxed);
 }
 
-fn note_wanting(note: &Note) {
-    note.heading.wanted_ns.store(sys::time::now_ns(), Relaxed);
-    note.set_lock(WANTING);
+fn mark_as_wanting(snapshot: &StackSnapshot) {
+    snapshot.header.wanted_ns.store(sys::time::now_ns(), Relaxed);
+    snapshot.set_lock(WANTING);
 }
 
 /// From 3.2. From 3.3 `subject` names the thread, and whoever wakes a sleeper tells of `READY`.
@@ -79,36 +87,38 @@ extern "C" fn on_event(event: u32, subject: *const Value, _: usize) {
     let thread = Thread::current();
     let own = |thread: &&Thread| {
         event != READY
-            || subject.is_none_or(|it| vm.notes.owners[thread.slot.index()].load(Relaxed) == it)
+            || subject.is_none_or(|it| vm.snapshots.owners[thread.slot.index()].load(Relaxed) == it)
     };
     let Some(thread) = thread.filter(own) else {
         if event == READY && scopes::is_any_observed() {
-            subject.and_then(|it| vm.notes.of_ruby_thread(it)).inspect(|note| note_woken(note));
+            subject
+                .and_then(|it| vm.snapshots.of_ruby_thread(it))
+                .inspect(|snapshot| mark_as_woken(snapshot));
         }
         return;
     };
-    let (errno, owner) = (sys::errno(), &vm.notes.owners[thread.slot.index()]);
-    let Some(note) = Note::of(vm, thread.slot) else { return };
+    let (errno, owner) = (sys::errno(), &vm.snapshots.owners[thread.slot.index()]);
+    let Some(snapshot) = vm.snapshots.of(thread.slot) else { return };
     match event {
-        RESUMED => note.set_lock(HOLDING),
-        EXITED => note.set_lock(UNKNOWN),
+        RESUMED => snapshot.set_lock(HOLDING),
+        EXITED => snapshot.set_lock(UNKNOWN),
         _ if !thread.is_observed() => {
-            note.heading.count.store(0, Relaxed);
-            note.set_lock(RELEASED);
+            snapshot.header.count.store(0, Relaxed);
+            snapshot.set_lock(RELEASED);
         }
         _ => {
-            if matches!(note.lock(), HOLDING | UNKNOWN) {
+            if matches!(snapshot.lock(), HOLDING | UNKNOWN) {
                 leave_stack(
                     vm,
                     thread,
-                    note,
+                    snapshot,
                     Context::current(vm, thread.slot, thread.stack.get(), arch::stack_pointer()),
                 );
-                note.released_ns.store(sys::time::now_ns(), Relaxed);
-                note.set_lock(RELEASED);
+                snapshot.released_ns.store(sys::time::now_ns(), Relaxed);
+                snapshot.set_lock(RELEASED);
             }
             if event == READY {
-                note_wanting(note);
+                mark_as_wanting(snapshot);
             }
         }
     }
@@ -125,16 +135,16 @@ extern "C" fn on_event(event: u32, subject: *const Value, _: usize) {
 }
 
 /// Another thread has put a sleeper in the queue for the GVL, where it sleeps on.
-fn note_woken(note: &Note) {
-    if note.lock() != RELEASED {
+fn mark_as_woken(snapshot: &StackSnapshot) {
+    if snapshot.lock() != RELEASED {
         return;
     }
-    note_wanting(note);
+    mark_as_wanting(snapshot);
     let slept_ns =
-        note.heading.wanted_ns.load(Relaxed).saturating_sub(note.released_ns.load(Relaxed));
-    if let thread @ 1.. = note.thread_id.load(Relaxed)
+        snapshot.header.wanted_ns.load(Relaxed).saturating_sub(snapshot.released_ns.load(Relaxed));
+    if let thread @ 1.. = snapshot.thread_id.load(Relaxed)
         && slept_ns > LONG_SLEEP_NS
-        && note.heading.count.load(Relaxed) != 0
+        && snapshot.header.count.load(Relaxed) != 0
     {
         link::emit(Record::Mark { thread, cpu_ns: None });
         link::notify(Urgency::NextRead);
@@ -142,10 +152,7 @@ fn note_woken(note: &Note) {
 }
 
 /// Finds the Ractor's word that names this thread now, and does not while it is without the GVL.
-///
-/// # Safety
-/// The caller must have the GVL.
-unsafe fn find_owner(vm: &Vm) -> Option<()> {
+fn find_owner(gvl: Gvl) -> Option<u64> {
     const RACTOR_WORDS: u64 = 64;
     /// Which of a Ractor's words name a thread, as bits.
     extern "C" fn naming(pair: usize) -> usize {
@@ -155,33 +162,34 @@ unsafe fn find_owner(vm: &Vm) -> Option<()> {
             (0..RACTOR_WORDS).filter(|index| reader.word(ractor + 8 * index) == Some(thread));
         found.fold(0, |bits, index| bits | 1 << index)
     }
-    // SAFETY: as the caller promises.
-    unsafe {
-        let pair = [vm.main_ractor, word((vm.api.rb_thread_current)() + DATA_OFFSET)];
-        let pair = &raw const pair as usize;
-        let changed = naming(pair) & !(vm.api.rb_thread_call_without_gvl)(naming, pair, 0, 0);
-        (changed != 0)
-            .then(|| OWNER.store(vm.main_ractor + 8 * u64::from(changed.trailing_zeros()), Relaxed))
-    }
+    // SAFETY: this thread has the GVL, and a thread's object has its data there.
+    let pair = [gvl.main_ractor, unsafe { word((gvl.api.rb_thread_current)() + DATA_OFFSET) }];
+    let pair = &raw const pair as usize;
+    // SAFETY: this thread has the GVL, and `naming` calls nothing of Ruby's.
+    let changed =
+        naming(pair) & !unsafe { (gvl.api.rb_thread_call_without_gvl)(naming, pair, 0, 0) };
+    (changed != 0).then(|| gvl.main_ractor + 8 * u64::from(changed.trailing_zeros()))
 }
 
 /// 3.1 has no hooks, so its own calls to lock a mutex are redirected. Unlike interposing, that
-/// costs other programs nothing and works for an agent that is loaded late.
+/// costs other programs nothing and works for an agent that is loaded late. Says whether it worked.
 ///
 /// # Safety
-/// The library must be the interpreter.
-unsafe fn watch_mutex(library: &'static LinkMap) -> Option<()> {
-    let object = Object::permanent(library)?;
+/// The library must be the interpreter, and the caller must have the GVL.
+unsafe fn redirect_mutex_calls(library: &'static LinkMap) -> bool {
     let redirect =
         |name: &str, real: &AtomicUsize, stand_in: unsafe extern "C" fn(u64) -> c_int| {
-            let import = Import::find(&object, name)?;
+            let import = Object::permanent(library).and_then(|object| Import::find(&object, name));
             // The slot itself may still lead to the loader, which would write over it.
-            real.store(loader::permanent().find_map(|entry| entry.symbol(name))?, Relaxed);
-            // SAFETY: each stand-in ends by calling the real function, and the caller has the GVL.
-            unsafe { import.redirect(stand_in as usize) }.ok().map(drop)
+            let target = loader::permanent().find_map(|entry| entry.symbol(name));
+            import.zip(target).is_some_and(|(import, target)| {
+                real.store(target, Relaxed);
+                // SAFETY: each stand-in ends by calling the real function, and the caller has the GVL.
+                unsafe { import.redirect(stand_in as usize) }.is_ok()
+            })
         };
-    redirect("pthread_mutex_unlock", &REAL_UNLOCK, unlock)?;
-    redirect("pthread_mutex_lock", &REAL_LOCK, lock)
+    redirect("pthread_mutex_unlock", &REAL.unlock, unlock)
+        && redirect("pthread_mutex_lock", &REAL.lock, lock)
 }
 
 /// # Safety
@@ -193,40 +201,47 @@ unsafe fn pass_on(real: &AtomicUsize, mutex: u64) -> c_int {
     }
 }
 
-/// The caller's note, if this is the GVL's mutex.
+/// The caller's snapshot, if this is the GVL's mutex.
 #[inline]
-fn note_for(mutex: u64) -> Option<(&'static Vm, &'static Thread, &'static Note)> {
-    let (vm, thread) =
-        (mutex == OWNER.load(Relaxed) + 8).then(|| vm().zip(Thread::current()))??;
-    Some((vm, thread, Note::of(vm, thread.slot)?))
+fn snapshot_for(mutex: u64) -> Option<(&'static Vm, &'static Thread, &'static StackSnapshot)> {
+    let vm = vm().filter(|vm| mutex == vm.gvl_owner.load(Relaxed) + 8)?;
+    let thread = Thread::current()?;
+    Some((vm, thread, vm.snapshots.of(thread.slot)?))
 }
 
 /// The mutex is held briefly to give the GVL up, and a wait for the GVL is a wait on it.
 unsafe extern "C" fn lock(mutex: u64) -> c_int {
-    if let Some((vm, thread, note)) = note_for(mutex) {
+    if let Some((vm, thread, snapshot)) = snapshot_for(mutex) {
         if thread.is_observed() {
             let errno = sys::errno();
-            if matches!(note.lock(), HOLDING | UNKNOWN) {
+            if matches!(snapshot.lock(), HOLDING | UNKNOWN) {
                 let context =
                     Context::current(vm, thread.slot, thread.stack.get(), arch::stack_pointer());
-                leave_stack(vm, thread, note, context.filter(|context| is_held(context, note)));
+                leave_stack(
+                    vm,
+                    thread,
+                    snapshot,
+                    context.filter(|context| is_held(vm, context, snapshot)),
+                );
             }
-            note_wanting(note);
+            mark_as_wanting(snapshot);
             sys::set_errno(errno);
         } else {
-            note.set_lock(UNKNOWN);
+            snapshot.set_lock(UNKNOWN);
         }
     }
     // SAFETY: the interpreter keeps that function's contract.
-    unsafe { pass_on(&REAL_LOCK, mutex) }
+    unsafe { pass_on(&REAL.lock, mutex) }
 }
 
 unsafe extern "C" fn unlock(mutex: u64) -> c_int {
     // SAFETY: the owner's word lies just before the GVL's mutex; the rest is as in `lock`.
     unsafe {
-        if let Some((.., note)) = note_for(mutex).filter(|(.., note)| note.lock() == WANTING) {
-            note.set_lock(if word(mutex - 8) == 0 { RELEASED } else { HOLDING });
+        if let Some((.., snapshot)) =
+            snapshot_for(mutex).filter(|(.., snapshot)| snapshot.lock() == WANTING)
+        {
+            snapshot.set_lock(if word(mutex - 8) == 0 { RELEASED } else { HOLDING });
         }
-        pass_on(&REAL_UNLOCK, mutex)
+        pass_on(&REAL.unlock, mutex)
     }
 }

@@ -1,25 +1,37 @@
-//! The hooks that run inside CRuby: they find out about the interpreter, follow the [`gvl`], name
-//! frames and count [`allocations`].
+//! The helper that runs inside CRuby.
+//!
+//! A thread only ever reads its own Ruby [`stack`], into its [`snapshot`]: at a tick, and for the
+//! observer as it gives up the [`gvl`]. Functions get their [`names`] afterwards. For stackprof's
+//! object mode it also counts [`allocations`].
 
 pub mod allocations;
+pub mod api;
 pub mod gvl;
+mod names;
+mod snapshot;
+mod stack;
+pub mod vm;
 
 use core::ffi::c_int;
 use core::ops::RangeInclusive;
-use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use softstep_runtimes::ruby::HALLMARK;
+use api::{Api, DataType, word};
+use softstep_arch::thread::static_tls_word;
+use softstep_runtimes::ruby::{DETECT_SYMBOL, UNKNOWN};
 use softstep_unwind::Memory;
+use vm::{DATA_OFFSET, Gvl, RACTOR_OFFSET, Vm, vm};
 
+use crate::arch;
 use crate::loader::{self, LinkMap};
-use crate::runtimes::ruby::api::{Api, DataType, word};
-use crate::runtimes::ruby::{DATA_OFFSET, HAS_TRIED, RACTOR_OFFSET, VM, Vm, stack, vm};
-use crate::sys::mapping;
 use crate::sys::memory::Reader;
-use crate::{arch, runtimes};
+use crate::sys::{self, mapping};
+use crate::walk::{self, Helper, Interrupted, Taker};
 
 const VERSIONS: RangeInclusive<[c_int; 2]> = [3, 1]..=[4, 0];
+
+static HAS_TRIED: AtomicBool = AtomicBool::new(false);
 
 /// An object with no write barrier, so every collection marks it, and last of all marks it again.
 static ANCHOR: DataType = DataType {
@@ -40,38 +52,40 @@ unsafe fn map_zeroed<T>() -> Option<&'static T> {
 }
 
 fn library() -> Option<&'static LinkMap> {
-    loader::permanent().find(|entry| entry.symbol(HALLMARK).is_some())
+    loader::permanent().find(|entry| entry.symbol(DETECT_SYMBOL).is_some())
 }
 
 /// # Safety
-/// The caller must have the GVL.
-pub unsafe fn attach() -> Option<&'static Vm> {
+/// The caller must have the GVL whenever it uses the result.
+pub unsafe fn attach() -> Option<Gvl> {
     if HAS_TRIED.swap(true, Relaxed) {
-        return vm();
+        // SAFETY: as the caller promises.
+        return vm().map(|vm| unsafe { Gvl::assume(vm) });
     }
     let library = library()?;
     // SAFETY: as the caller promises.
-    let Some(vm) = (unsafe { study(library) }) else {
-        runtimes::warn(&[b"a Ruby has native frames only; softstep knows CRuby 3.1 to 4.0"]);
+    let Some(studied) = (unsafe { study(library) }) else {
+        walk::warn("a Ruby has native frames only; softstep knows CRuby 3.1 to 4.0");
         return None;
     };
     let place = mapping::map_private(size_of::<Vm>()).ok()? as *mut Vm;
-    // SAFETY: the memory is new, and the caller has the GVL.
-    unsafe {
-        place.write(vm);
-        let (vm, api) = (&*place, &(*place).api);
-        (api.rb_gc_register_mark_object)((api.rb_data_typed_object_wrap)(
-            0,
-            place as usize,
-            &ANCHOR,
-        ));
-        gvl::watch(vm, library);
-        vm.notes.publish();
-        VM.store(place, Release);
-        gvl::note_holding(vm);
-        runtimes::note_presence();
-        Some(vm)
-    }
+    // SAFETY: the memory is new and is never unmapped.
+    let vm = unsafe {
+        place.write(studied);
+        &*place
+    };
+    // SAFETY: the caller has the GVL, and that library is the interpreter.
+    let gvl = unsafe {
+        let anchor = (vm.api.rb_data_typed_object_wrap)(0, place as usize, &ANCHOR);
+        (vm.api.rb_gc_register_mark_object)(anchor);
+        gvl::watch(Gvl::assume(vm), library);
+        Gvl::assume(vm)
+    };
+    vm.snapshots.publish();
+    vm::publish(Some(vm));
+    gvl::mark_as_holding(gvl);
+    walk::register_helper(Helper { address: vm.code[0], answer });
+    Some(gvl)
 }
 
 /// # Safety
@@ -79,7 +93,7 @@ pub unsafe fn attach() -> Option<&'static Vm> {
 unsafe fn study(library: &LinkMap) -> Option<Vm> {
     const THREAD_WORDS: u64 = 16;
     const MOST_TLS_WORDS: u64 = 1 << 17;
-    let api = Api::of(library).filter(|api| VERSIONS.contains(&api.version))?;
+    let mut api = Api::of(library).filter(|api| VERSIONS.contains(&api.version))?;
     let reader = Reader::default();
     let code = loader::permanent_object_at(api.rb_profile_frames as usize as u64)?.extent();
     // SAFETY: the caller has the GVL, a thread's data is larger than what is read, and the tables
@@ -91,15 +105,16 @@ unsafe fn study(library: &LinkMap) -> Option<Vm> {
         let context =
             (4..THREAD_WORDS).map(|index| word(thread + 8 * index)).find(is_its_context)?;
         // Later versions do not export the variable, and `__tls_get_addr` can allocate.
-        let below =
-            (1..MOST_TLS_WORDS).map_while(|index| reader.word(arch::thread_pointer() - 8 * index));
-        let (_, index) = below.zip(1..).find(|&(found, _)| found == context)?;
+        let tls_word = |index| reader.word(static_tls_word(arch::thread_pointer(), index));
+        let context_index =
+            (0..MOST_TLS_WORDS).map_while(tls_word).position(|it| it == context)? as u64;
+        api.attached_id = (api.rb_intern)(c"__attached__".as_ptr());
         let collector_symbols = [c"state", c"marking", c"sweeping"].map(|name| api.symbol(name));
         // Only the first call allocates.
         (api.rb_gc_latest_gc_info)(collector_symbols[0]);
         Some(Vm {
             code: [code.start, code.end],
-            context_distance: 8 * index,
+            context_index,
             main_ractor: word(thread + RACTOR_OFFSET),
             has_other_ractors: AtomicBool::new(false),
             collections: AtomicU64::new(0),
@@ -109,25 +124,58 @@ unsafe fn study(library: &LinkMap) -> Option<Vm> {
                 .filter(|&job| job != u32::MAX),
             job_function: job,
             collector_symbols,
-            attached_id: (api.rb_intern)(c"__attached__".as_ptr()),
+            gvl_owner: AtomicU64::new(0),
+            resumer_offset: AtomicU64::new(0),
             names: map_zeroed()?,
-            notes: map_zeroed()?,
+            snapshots: map_zeroed()?,
             api,
         })
     }
 }
 
+/// What a reader is given if the snapshot could not be taken.
+struct Unreadable;
+
+impl Memory for Unreadable {
+    fn word(&self, _: u64) -> Option<u64> {
+        None
+    }
+}
+
+/// Takes the snapshot for a sample, if the thread is running Ruby.
+fn answer(thread: &Interrupted, take: Taker) {
+    let (Some(vm), slot) = (vm(), thread.private_stack.slot()) else { return };
+    let context = stack::Context::current(vm, slot, thread.own.stack, thread.registers.sp());
+    let Some((context, snapshot)) = context.and_then(|it| Some((it, vm.snapshots.of(slot)?)))
+    else {
+        return;
+    };
+    let errno = sys::errno();
+    // SAFETY: it runs inside `reading`.
+    let capture = || unsafe { context.capture(vm, snapshot, true) };
+    let is_taken = snapshot.reading(|| thread.private_stack.attempt(capture)).is_some();
+    if vm.names.has_pending() || snapshot.lock() == UNKNOWN && vm.api.version >= [3, 2] {
+        vm.ask_for_job();
+    }
+    sys::set_errno(errno);
+    if !is_taken {
+        snapshot.header.count.store(0, Relaxed);
+    }
+    take(if is_taken { snapshot } else { &Unreadable });
+}
+
 extern "C" fn job(_: usize) {
     if let Some(vm) = vm() {
-        gvl::note_holding(vm);
         // SAFETY: a job has the GVL.
-        unsafe { vm.names.resolve(vm) };
+        let gvl = unsafe { Gvl::assume(vm) };
+        gvl::mark_as_holding(gvl);
+        gvl.resolve_names();
     }
 }
 
 extern "C" fn mark(_: usize) {
     if let Some(vm) = vm() {
-        vm.notes.await_readers();
+        vm.snapshots.await_readers();
         vm.collections.fetch_add(1, Relaxed);
         // SAFETY: this is the collector's own call, and it checks each value.
         let keep = |handle| unsafe { (vm.api.rb_gc_mark_maybe)(handle) };
@@ -146,8 +194,8 @@ extern "C" fn compact(_: usize) {
 /// The anchor is freed as the interpreter ends, before any class, method or string is.
 extern "C" fn shut_down(_: usize) {
     if let Some(vm) = vm() {
-        VM.store(core::ptr::null_mut(), Release);
+        vm::publish(None);
         // SAFETY: finalizers have the GVL.
-        unsafe { vm.names.resolve(vm) };
+        unsafe { Gvl::assume(vm) }.resolve_names();
     }
 }

@@ -5,7 +5,7 @@ use softstep_runtimes::jvm::Layout;
 use super::jni::VirtualMachine;
 use crate::sys::lock::Guarded;
 use crate::sys::memory::Reader;
-use crate::{loader, runtimes};
+use crate::{loader, walk};
 
 static LAYOUT: Guarded<Option<Layout>> = Guarded::new(None);
 
@@ -18,7 +18,7 @@ pub fn prepare(machine: VirtualMachine) {
             let library = unsafe { loader::object_at(machine.code_address(), &reader) }?;
             let symbol = |name: &str| library.entry.symbol(name).map(|address| address as u64);
             *layout = Layout::read(&reader, symbol);
-            runtimes::jvm::record_inlining(layout.as_ref()?, &reader);
+            walk::set_flag(layout.as_ref()?.inlining_flag(&reader)?);
         }
         Some(())
     });

@@ -5,7 +5,6 @@ use core::cell::Cell;
 use softstep_spool::Frame;
 use softstep_unwind::{Memory, Module, Registers, Target};
 
-use crate::runtimes;
 use crate::slots::StackExtent;
 use crate::sys::memory::Reader;
 use crate::walk::{OwnThread, RULES, RecentModules};
@@ -46,15 +45,8 @@ impl Target for Located<'_> {
 pub unsafe fn walk(registers: Registers, skip: usize, addresses: &mut [usize]) -> usize {
     let modules = RecentModules::default();
     // SAFETY: the caller promises that the stack is this thread's own.
-    let thread = unsafe {
-        OwnThread::new(
-            &modules,
-            Reader::default(),
-            StackExtent::default(),
-            None,
-            runtimes::on_module,
-        )
-    };
+    let thread =
+        unsafe { OwnThread::new(&modules, Reader::default(), StackExtent::default(), None) };
     let target = Located { thread, modules: Default::default() };
     let bias_of = |key| {
         target

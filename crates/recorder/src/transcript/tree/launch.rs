@@ -5,8 +5,8 @@ use softstep_profile::file::event::{self, Event, Unfollowed};
 use softstep_spool::Obstacle;
 
 use super::{Address, Tree};
-use crate::remote::is_loader;
 use crate::time::{MILLISECOND, SECOND};
+use crate::well_known::is_loader;
 
 /// How long to wait for a program that is not expected to report in, and for one that is.
 pub const DOUBTFUL_NS: u64 = 100 * MILLISECOND;

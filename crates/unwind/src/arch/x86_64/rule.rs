@@ -56,7 +56,7 @@ impl Rule {
         const FRAME_POINTER_SLOT: u64 = 2 << (SLOTS_SHIFT + SLOT_BITS);
         let (base, offset, slots) = match extent {
             Extent::First => return Self(Action::First as u64),
-            Extent::Switching => return Self(Action::Switching as u64),
+            Extent::Switching { .. } => return Self(Action::Switching as u64),
             Extent::Bytes(0) => (STACK_POINTER, 8, 0),
             Extent::Bytes(bytes) => (STACK_POINTER, u64::from(bytes) + 8, FRAME_POINTER_SLOT),
         };

@@ -1,0 +1,373 @@
+//! Reads the calling thread's control frames.
+//!
+//! `rb_profile_frames` is not used here, since a tick can come where it would crash: on a thread
+//! whose Ruby thread has ended, under a frame that is half built, or while objects are moved.
+
+use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
+
+use softstep_arch::page;
+use softstep_arch::thread::static_tls_word;
+use softstep_runtimes::ruby::{Entry, HOLDING, MAX_ENTRIES};
+use softstep_unwind::Memory;
+
+use super::api::{CODE, INTERNAL, METHOD, SPECIAL_VARIABLES, TYPE_MASK, Value, word};
+use super::names;
+use super::snapshot::StackSnapshot;
+use super::vm::{RACTOR_OFFSET, Vm};
+use crate::arch;
+use crate::slots::{Slot, StackExtent};
+use crate::sys::memory::Reader;
+
+/// In an execution context.
+pub const THREAD_OFFSET: u64 = 48;
+const FIBER_OFFSET: u64 = 40;
+/// In a fiber: its object, which a thread's first fiber gets only when another is made.
+const FIBER_OBJECT_OFFSET: u64 = 16;
+/// A fiber holds its context, and is no longer than this.
+const FIBER_BYTES: u64 = 1024;
+/// In a control frame.
+const CODE_OFFSET: u64 = 16;
+const RECEIVER_OFFSET: u64 = 24;
+const ENVIRONMENT_OFFSET: u64 = 32;
+
+/// An environment's flags. They look like a small integer unless it is being moved to the heap.
+const IS_FLAGS: u64 = 1;
+const IS_LOCAL: u64 = 2;
+const IS_NATIVE: u64 = 0x80;
+const KIND_MASK: u64 = 0x7fff_0001;
+const NATIVE_METHOD: u64 = 0x5555_0001;
+const DUMMY: u64 = 0x7999_0001;
+
+/// Kinds of method definition.
+const DEFINED_IN_RUBY: u64 = 0;
+const DEFINED_IN_C: u64 = 1;
+
+const MAX_NESTED_BLOCKS: usize = 256;
+/// Room is kept for a gap, the collector's two frames and the last entry.
+const FRAMES_AT_EACH_END: u64 = (MAX_ENTRIES as u64 - 4) / 2;
+
+/// Whether the calling thread has the GVL.
+pub fn is_held(vm: &Vm, context: &Context, snapshot: &StackSnapshot) -> bool {
+    match vm.gvl_owner.load(Relaxed) {
+        0 => snapshot.lock() == HOLDING,
+        // SAFETY: the word is the main Ractor's, which lasts as long as the interpreter.
+        owner => context.thread == unsafe { word(owner) },
+    }
+}
+
+/// The fiber that the calling thread is running.
+pub struct Context {
+    /// From the leaf's frame to the end of the interpreter's stack.
+    frames: Range<u64>,
+    stack_start: u64,
+    /// The address, on the native stack, of the innermost place that catches exceptions.
+    pub innermost: u64,
+    pub thread: u64,
+    address: u64,
+    /// The native stack that the thread began on, or nothing if that is not known.
+    thread_stack: Range<u64>,
+}
+
+impl Context {
+    pub fn current(vm: &Vm, slot: &Slot, stack: StackExtent, sp: u64) -> Option<Self> {
+        let control_block = arch::thread_pointer();
+        // SAFETY: the interpreter was loaded at start-up, so each thread has the variable there.
+        let context = unsafe { word(static_tls_word(control_block, vm.context_index)) };
+        // Other threads outlive their contexts, and the variable is left dangling.
+        let is_first = slot.is_main_thread();
+        if context == 0
+            || !is_first && !Reader::default().can_read(context, THREAD_OFFSET as usize + 8)
+        {
+            return None;
+        }
+        // SAFETY: it is readable, as was just shown.
+        let [start, words, leaf, innermost, ruby_thread] =
+            [0, 8, 16, 24, THREAD_OFFSET].map(|offset| unsafe { word(context + offset) });
+        let end = start.checked_add(words.checked_mul(8)?)?;
+        // Only a live context of this thread points into this thread's stack, above the pointer.
+        let extent = stack.readable_from(sp);
+        let is_own = sp <= innermost
+            && !(sp..innermost).contains(&control_block)
+            && (extent.is_empty() || extent.contains(&innermost));
+        (is_own && start != 0 && (start..end).contains(&leaf)).then_some(Self {
+            frames: leaf..end,
+            stack_start: start,
+            innermost,
+            thread: ruby_thread,
+            address: context,
+            thread_stack: stack.low..stack.high,
+        })
+    }
+
+    /// The fiber that has resumed this one, and waits for it. A fiber points to that one, whose next
+    /// word points back.
+    fn resumer(&self, vm: &Vm, reader: &Reader) -> Option<Self> {
+        let fiber = reader.word(self.address + FIBER_OFFSET)?;
+        let inset = self.address.checked_sub(fiber).filter(|&inset| inset < FIBER_BYTES)?;
+        let linked_at = |offset: u64| {
+            let other = reader.word(fiber + offset).filter(|it| it.is_multiple_of(8))?;
+            let context = other.checked_add(inset).filter(|_| other != fiber)?;
+            (reader.word(context.checked_add(FIBER_OFFSET)?)? == other
+                && reader.word(other + offset + 8)? == fiber)
+                .then_some(context)
+                .inspect(|_| vm.resumer_offset.store(offset, Relaxed))
+        };
+        let address = match vm.resumer_offset.load(Relaxed) {
+            0 => (inset + THREAD_OFFSET..FIBER_BYTES).step_by(8).find_map(linked_at),
+            offset => linked_at(offset),
+        }?;
+        let [start, words, leaf, innermost] = [0, 8, 16, 24].map(|at| reader.word(address + at));
+        let (start, leaf) = (start.filter(|&start| start != 0)?, leaf?);
+        let end = start.checked_add(words?.checked_mul(8)?)?;
+        (start..end).contains(&leaf).then_some(Self {
+            frames: leaf..end,
+            stack_start: start,
+            innermost: innermost?,
+            address,
+            thread: self.thread,
+            thread_stack: self.thread_stack.clone(),
+        })
+    }
+
+    /// Whether it is surely the fiber with which its thread began.
+    fn is_first(&self, reader: &Reader) -> bool {
+        self.thread_stack.contains(&self.innermost) || {
+            let fiber = reader.word(self.address + FIBER_OFFSET).unwrap_or(0);
+            reader.word(fiber + FIBER_OBJECT_OFFSET).is_none_or(|object| object == 0)
+        }
+    }
+
+    /// Puts the stack in the snapshot. `is_tick` says that the thread may be at any instruction.
+    ///
+    /// # Safety
+    /// The caller must be inside [`StackSnapshot::reading`].
+    pub unsafe fn capture(&self, vm: &Vm, snapshot: &StackSnapshot, is_tick: bool) {
+        // SAFETY: the context is live, and so are its thread and the interpreter.
+        let (ractor, is_collecting) =
+            unsafe { (word(self.thread + RACTOR_OFFSET), (vm.api.rb_during_gc)() != 0) };
+        if ractor != vm.main_ractor {
+            vm.has_other_ractors.store(true, Relaxed);
+        }
+        let place = self.place(vm);
+        if !is_collecting {
+            self.read(vm, snapshot, 0, is_tick && vm.api.version < [3, 4], false);
+            snapshot.place.set(place);
+            if is_tick && vm.names.is_overdue() {
+                // SAFETY: no collection can move anything meanwhile.
+                unsafe { vm.resolve_names_without_locking() };
+            }
+        } else if is_tick && is_held(vm, self, snapshot) {
+            self.read(vm, snapshot, collector_entries(vm, snapshot), true, true);
+            snapshot.place.set(0);
+        } else if snapshot.place.get() != place {
+            snapshot.header.count.store(0, Relaxed);
+        }
+        snapshot.header.innermost.store(self.innermost, Relaxed);
+    }
+
+    /// While another thread collects, entries that were read at the same place have to serve.
+    fn place(&self, vm: &Vm) -> u64 {
+        let frames = self.frames.clone().step_by(frame_bytes(vm) as usize).take(3);
+        // SAFETY: each frame is inside the live stack.
+        frames
+            .fold(self.frames.start, |place, frame| place.rotate_left(21) ^ unsafe { word(frame) })
+    }
+
+    /// Tells a frame from any that would read differently, without a look at the heap. Between two
+    /// collections no address is used again.
+    #[inline]
+    fn fingerprint(&self, frame: u64, collections: u64) -> u64 {
+        // SAFETY: each word is inside the live stack.
+        unsafe {
+            let environment = word(frame + ENVIRONMENT_OFFSET);
+            let is_on_stack = (self.stack_start + 16..self.frames.start).contains(&environment);
+            let method =
+                if is_on_stack { word(environment - 16) } else { word(frame + RECEIVER_OFFSET) };
+            names::hash([collections, word(frame), word(frame + CODE_OFFSET), environment, method])
+        }
+    }
+
+    fn depth(&self, vm: &Vm) -> u64 {
+        (self.frames.end - self.frames.start) / frame_bytes(vm)
+    }
+
+    /// Adds its frames to the first `count` entries, and then those of the fibers that wait for it.
+    fn read(
+        &self,
+        vm: &Vm,
+        snapshot: &StackSnapshot,
+        count: usize,
+        doubts_leaf: bool,
+        doubts_all: bool,
+    ) {
+        let mut count = self.read_own(vm, snapshot, count, doubts_leaf, doubts_all);
+        let (reader, mut resumer) = (Reader::default(), None::<Self>);
+        let mut fibers = 0..MAX_ENTRIES;
+        let last = loop {
+            let fiber = resumer.as_ref().unwrap_or(self);
+            if fiber.is_first(&reader) {
+                break None;
+            }
+            match fiber.resumer(vm, &reader) {
+                None => break Some(Entry::NO_CALLER).filter(|_| !self.thread_stack.is_empty()),
+                Some(next)
+                    if count as u64 + next.depth(vm) > 2 * FRAMES_AT_EACH_END
+                        || fibers.next().is_none() =>
+                {
+                    break Some(Entry::GAP);
+                }
+                Some(next) => {
+                    count = next.read_own(vm, snapshot, count, false, true);
+                    resumer = Some(next);
+                }
+            }
+        };
+        count += last.map_or(0, |entry| {
+            snapshot.entries[count].store(entry.0, Relaxed);
+            1
+        });
+        snapshot.header.count.store(count as u64, Relaxed);
+    }
+
+    /// Gives the new count of entries.
+    fn read_own(
+        &self,
+        vm: &Vm,
+        snapshot: &StackSnapshot,
+        mut count: usize,
+        doubts_leaf: bool,
+        doubts_all: bool,
+    ) -> usize {
+        // SAFETY: a live context's stack is allocated.
+        let reader = unsafe { Reader::trusting(self.stack_start..self.frames.end) };
+        let depth = self.depth(vm);
+        let (mut index, collections) = (0, vm.collections.load(Relaxed));
+        while index < depth {
+            let entry = if index == FRAMES_AT_EACH_END && depth > 2 * FRAMES_AT_EACH_END {
+                index = depth - FRAMES_AT_EACH_END - 1;
+                Some(Entry::GAP)
+            } else {
+                let check = (doubts_all || doubts_leaf && index == 0).then_some(&reader);
+                let frame = self.frames.start + index * frame_bytes(vm);
+                let key = self.fingerprint(frame, collections);
+                snapshot.recall((depth - index) as usize, key, || Heap { vm, check }.entry(frame))
+            };
+            if let Some(entry) = entry {
+                snapshot.entries[count].store(entry.0, Relaxed);
+                count += 1;
+            }
+            index += 1;
+        }
+        count
+    }
+}
+
+fn frame_bytes(vm: &Vm) -> u64 {
+    if vm.api.version < [3, 3] { 64 } else { 56 }
+}
+
+/// Starts the snapshot with the collector's frames, and says how many those are.
+fn collector_entries(vm: &Vm, snapshot: &StackSnapshot) -> usize {
+    let [state, marking, sweeping] = vm.collector_symbols;
+    // SAFETY: after its first call it only reads flags.
+    let phase = match unsafe { (vm.api.rb_gc_latest_gc_info)(state) } {
+        phase if phase == marking => Some("(marking)"),
+        phase if phase == sweeping => Some("(sweeping)"),
+        _ => None,
+    };
+    let ids =
+        phase.into_iter().chain(["(garbage collection)"]).filter_map(|name| vm.names.of_text(name));
+    let stored = ids
+        .zip(&snapshot.entries)
+        .map(|(id, at)| at.store(Entry::new(id, 0, Entry::NATIVE).0, Relaxed));
+    stored.count()
+}
+
+/// Ruby's objects, as a frame refers to them.
+struct Heap<'a> {
+    vm: &'a Vm,
+    /// Without this the frame is whole, and all that it refers to is live and stands still.
+    check: Option<&'a Reader>,
+}
+
+impl Heap<'_> {
+    #[inline]
+    fn word(&self, address: u64) -> Option<u64> {
+        match self.check {
+            Some(reader) => reader.word(address),
+            // SAFETY: see `check`.
+            None => (address >= page::MIN_BYTES as u64).then(|| unsafe { word(address) }),
+        }
+    }
+
+    /// The kind of an internal object, all of which can then be read.
+    #[inline]
+    fn kind(&self, object: Value) -> Option<u64> {
+        const OBJECT_BYTES: usize = 40;
+        let is_readable = self.check.is_none_or(|reader| reader.can_read(object, OBJECT_BYTES));
+        let flags = self.word(Some(object).filter(|_| is_readable && object.is_multiple_of(8))?)?;
+        (flags & TYPE_MASK == INTERNAL).then_some(flags >> 12 & 0xf)
+    }
+
+    /// The method that an environment belongs to, through any blocks.
+    #[inline]
+    fn method(&self, mut environment: u64) -> Option<Value> {
+        for _ in 0..MAX_NESTED_BLOCKS {
+            let flags = self.word(environment).filter(|flags| flags & IS_FLAGS != 0)?;
+            let holder = self.word(environment.wrapping_sub(16))?;
+            match self.kind(holder) {
+                Some(METHOD) => return Some(holder),
+                Some(SPECIAL_VARIABLES) => {
+                    return self.word(holder + 8).filter(|&inner| self.kind(inner) == Some(METHOD));
+                }
+                _ if flags & IS_LOCAL != 0 => return None,
+                _ => environment = self.word(environment.wrapping_sub(8))? & !3,
+            }
+        }
+        None
+    }
+
+    #[inline]
+    fn entry(&self, frame: u64) -> Option<Entry> {
+        let (vm, environment) = (self.vm, self.word(frame + ENVIRONMENT_OFFSET)?);
+        let flags = self.word(environment).filter(|flags| flags & IS_FLAGS != 0)?;
+        let is_native = flags & IS_NATIVE != 0;
+        if flags & KIND_MASK == DUMMY || is_native && flags & KIND_MASK != NATIVE_METHOD {
+            return None;
+        }
+        // SAFETY: `method` gives only method entries, whose definitions live as long as they do.
+        let method = self.method(environment).and_then(|method| unsafe {
+            let definition = Some(word(method + 16)).filter(|&definition| definition != 0)?;
+            let traits =
+                [method, definition, word(definition + 8), word(method + 24), word(method + 8)];
+            Some((word(definition) & 0xf, traits))
+        });
+        if is_native {
+            let (_, traits @ [method, _, function, ..]) =
+                method.filter(|&(kind, _)| kind == DEFINED_IN_C)?;
+            let is_extension = !(vm.code[0]..vm.code[1]).contains(&function);
+            let flags = Entry::NATIVE | if is_extension { Entry::EXTENSION } else { 0 };
+            return Some(Entry::new(vm.names.of_handle(method, traits)?, 0, flags));
+        }
+
+        let pc = self.word(frame).filter(|&pc| pc != 0)?;
+        let code = self.word(frame + CODE_OFFSET).filter(|&code| self.kind(code) == Some(CODE))?;
+        // SAFETY: the code object was checked, and owns its body. Compiled code leaves a stale
+        // counter in the leaf, so that is checked before it is looked up.
+        unsafe {
+            let body = Some(word(code + 16)).filter(|&body| body != 0)?;
+            let position = pc.wrapping_sub(word(body + 8)) / 8;
+            let is_inside = position <= word(body) >> 32;
+            let line = is_inside
+                .then(|| (vm.api.rb_iseq_line_no)(code, position.saturating_sub(1) as usize));
+            // As in Ruby's own interface for profilers, a block counts as its method.
+            let traits = match method {
+                Some((DEFINED_IN_RUBY, traits)) => traits,
+                // Its path, label and first line.
+                _ => [code, body, word(body + 64), word(body + 80), word(body + 88)],
+            };
+            Some(Entry::new(vm.names.of_handle(traits[0], traits)?, line.unwrap_or(0), 0))
+        }
+    }
+}

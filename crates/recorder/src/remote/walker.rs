@@ -1,0 +1,169 @@
+//! Walks one stack of another process.
+
+use softstep_runtimes::{MAX_THREAD_NAME_BYTES, MergedStack, StackEntry, Subject, WaitObject};
+use softstep_spool::{End, Frame, StackBuffer};
+use softstep_unwind::{Registers, RuleCache};
+
+use super::heap_frames::Sampled;
+use super::snapshot::Moment;
+use super::space::AddressSpace;
+use super::view::{Findings, Shared, View};
+use super::window::Window;
+
+static RULES: RuleCache = RuleCache::new();
+
+/// Which thread to walk, and what is wanted besides its frames.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub subject: Subject,
+    pub wants_name: bool,
+}
+
+/// What the kernel noted of a thread that it interrupted.
+pub struct Interruption<'a> {
+    /// The recorder's id for it.
+    pub tid: u32,
+    pub time_ns: u64,
+    pub registers: Registers,
+    /// The stack, from its pointer on.
+    pub copy: &'a [u8],
+    /// The return addresses that frame pointers lead to.
+    pub chain: &'a [u64],
+}
+
+/// What a walk has found besides frames.
+pub struct Walked {
+    pub end: End,
+    pub wait: Option<WaitObject>,
+    /// The thread's name in a runtime.
+    pub name: Option<Vec<u8>>,
+    /// Whether an interpreter's frames were copied only after the thread had had a chance to run on.
+    pub is_late: bool,
+    /// A virtual machine's frame, or its name for the thread, could not be read. Both may be reached
+    /// through its list of threads, which is replaced whenever one starts or ends, so another walk
+    /// may do better.
+    pub may_improve: bool,
+}
+
+impl Walked {
+    /// One that has found nothing else.
+    pub fn ending(end: End) -> Self {
+        Self { end, wait: None, name: None, is_late: false, may_improve: false }
+    }
+}
+
+/// It serves any number of processes.
+#[derive(Default)]
+pub struct Walker {
+    /// The frames of the last walk.
+    pub stack: Box<StackBuffer>,
+    native: Vec<StackEntry>,
+    merged: Box<MergedStack>,
+    shared: Shared,
+}
+
+impl Walker {
+    pub fn findings(&mut self) -> &mut Findings {
+        &mut self.shared.findings
+    }
+
+    /// Fills the stack with a sleeper's frames. `None` if the process no longer has this memory.
+    pub fn walk_sleeper(
+        &mut self,
+        space: &mut AddressSpace,
+        request: Request,
+        at: Registers,
+    ) -> Option<Walked> {
+        self.stack.clear();
+        let walked = self.walk(space, request, at.clone(), None)?;
+        // Code that seems to be in no file may be in one that was loaded lately.
+        let is_unknown = |entry: &StackEntry| matches!(entry.frame, Frame::Generated(_));
+        if !(self.native.iter().any(is_unknown) && space.may_reread_regions()) {
+            return Some(walked);
+        }
+        space.read_regions();
+        self.stack.clear();
+        self.walk(space, request, at, None)
+    }
+
+    /// Adds the frames of an interrupted thread to the stack, which may hold the kernel's already.
+    pub fn walk_copy(
+        &mut self,
+        space: &mut AddressSpace,
+        request: Request,
+        at: Interruption,
+    ) -> Walked {
+        let Interruption { tid, time_ns, registers, copy, chain } = at;
+        let moment =
+            Moment { tid, time_ns, registers: registers.clone(), stack_bytes: copy.len() as u64 };
+        let walked = self.walk(space, request, registers, Some(Window::new(moment, copy, chain)));
+        walked.unwrap_or(Walked::ending(End::Unreadable))
+    }
+
+    fn walk(
+        &mut self,
+        space: &mut AddressSpace,
+        request: Request,
+        registers: Registers,
+        window: Option<Window>,
+    ) -> Option<Walked> {
+        let (Self { stack, native, merged, shared }, subject) = (self, request.subject);
+        space.walks += 1;
+        space.with_thread(subject.tid, |space, states| {
+            let view = View::new(space, (subject, states), window, shared);
+            let (thread, walk) = (view.thread(&view), &view.walk);
+            if view.window.is_none() {
+                view.live_word(registers.sp())?;
+            }
+            space.runtimes.detect_pending(&view, &view);
+            walk.begin(&thread, registers.pc());
+            let mut walked = Walked::ending(walk_native(&view, registers, native));
+            merged.clear();
+            native.iter().for_each(|entry| merged.push(entry.frame, entry.address));
+
+            if let Some(window) = &view.window {
+                let mut sampled = Sampled::new(walked.end);
+                space.runtimes.for_each(|runtime| sampled.merge((&view, window), runtime, merged));
+                if sampled.is_replaced {
+                    // The kernel's frames are of the sample's moment too.
+                    stack.clear();
+                }
+                (walked.end, walked.is_late) = (sampled.end, sampled.is_late);
+            } else {
+                walked.end = walk.merge(&thread, merged, walked.end);
+                walked.wait = space.runtimes.waits_for(states, &view, subject);
+            }
+            merged.copy_to(stack);
+
+            let mut buffer = [0; MAX_THREAD_NAME_BYTES];
+            let name = request.wants_name.then(|| walk.thread_name(&thread, &mut buffer));
+            walked.may_improve = walk.has_failed_step() || walk.has_stepped() && name == Some(None);
+            Some(Walked { name: name.flatten().map(<[u8]>::to_vec), ..walked })
+        })
+    }
+}
+
+fn walk_native(view: &View, registers: Registers, native: &mut Vec<StackEntry>) -> End {
+    native.clear();
+    let mut certain = 0;
+    let end = softstep_unwind::walk_with_registers(view, &RULES, registers, |frame, at| {
+        let is_copied = view.other_stack.get().is_some_and(|it| it.has_other_stack_at(at.sp()))
+            || view.window.as_ref().is_none_or(|it| it.vouches_for(at.sp()));
+        certain += usize::from(is_copied);
+        native.push(StackEntry { frame, address: at.sp() });
+    });
+    let end = match (&view.window, view.walk.confirm(end, native.first().map(|leaf| leaf.frame))) {
+        (None, end) => end,
+        (Some(_), End::Unreadable) if certain == native.len() => End::PastCopy,
+        (Some(_), end) if certain == native.len() => end,
+        (Some(window), End::Root | End::Guessed) if window.is_still_in(|at| view.live_word(at)) => {
+            End::Guessed
+        }
+        (Some(_), _) => {
+            native.truncate(certain);
+            return End::PastCopy;
+        }
+    };
+    native.append(&mut view.chained.borrow_mut());
+    end
+}

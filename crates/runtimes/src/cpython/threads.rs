@@ -1,0 +1,96 @@
+//! Finds a thread's states, and the lock that it may be waiting for.
+
+use softstep_unwind::Memory;
+
+use super::groups::Groups;
+use super::interpreter::CPython;
+use super::layout::{self, Gil};
+use crate::read::Fields;
+
+/// A list that is being changed can seem to have no end.
+const MAX_THREAD_STATES: usize = 1 << 16;
+const MAX_NESTED_INTERPRETERS: usize = 8;
+const GIL_BYTES: u64 = 216;
+
+/// One thread's states: one for each interpreter in which it is running code, innermost first.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct States([u64; MAX_NESTED_INTERPRETERS]);
+
+impl States {
+    /// Those of a thread in a process that has one interpreter.
+    pub fn only(state: u64) -> Self {
+        Self(core::array::from_fn(|index| if index == 0 { state } else { 0 }))
+    }
+
+    /// That of the interpreter which the thread entered last.
+    pub fn innermost(&self) -> u64 {
+        self.0[0]
+    }
+
+    pub fn as_slice(&self) -> &[u64] {
+        self.0.split(|&state| state == 0).next().unwrap_or_default()
+    }
+}
+
+impl CPython {
+    fn thread_states(&self, memory: &impl Memory) -> impl Iterator<Item = u64> {
+        let layout = &self.layout;
+        let list = move |owner: u64, head: u64, next: u64| {
+            let link = move |from, offset| memory.at(from, offset).filter(|&to| to != 0);
+            core::iter::successors(link(owner, head), move |&item| link(item, next))
+                .take(MAX_THREAD_STATES)
+        };
+        list(self.runtime, layout.first_interpreter, layout.next_interpreter)
+            .take(MAX_THREAD_STATES >> 6)
+            .flat_map(move |interpreter| list(interpreter, layout.first_thread, layout.next_thread))
+            .take(MAX_THREAD_STATES)
+    }
+
+    /// Whether a thread may have more than one state.
+    pub(super) fn has_subinterpreters(&self, memory: &impl Memory) -> bool {
+        let first = memory.at(self.runtime, self.layout.first_interpreter);
+        first.and_then(|first| memory.at(first, self.layout.next_interpreter)) > Some(0)
+    }
+
+    /// The states of the thread whose `pthread_t` `is_own` accepts. `known` is the innermost of an
+    /// earlier answer, or 0, and as a rule saves the search.
+    pub(super) fn states_of(
+        &self,
+        memory: &impl Memory,
+        known: u64,
+        is_own: impl Fn(u64) -> bool,
+    ) -> Option<States> {
+        let is_own = |&state: &u64| memory.at(state, self.layout.pthread).is_some_and(&is_own);
+        let anchor = |state| Groups::new(&self.layout, memory, &[state]).anchor();
+        if known != 0
+            && is_own(&known)
+            && anchor(known).is_some()
+            && !self.has_subinterpreters(memory)
+        {
+            return Some(States::only(known));
+        }
+        let mut own = self.thread_states(memory).filter(is_own).peekable();
+        let first = *own.peek()?;
+        // A callee's frames lie lower on the native stack. Where a version does not tell, it is
+        // taken to be the newer interpreter, which comes first.
+        let has_anchors = !matches!(self.layout.chain, layout::Chain::OnePerCall { .. });
+        let running = own.zip(0..).filter_map(|(state, index)| {
+            anchor(state).map(|anchor| (if has_anchors { anchor } else { index }, state))
+        });
+        let mut found = [(u64::MAX, 0); MAX_NESTED_INTERPRETERS];
+        found.iter_mut().zip(running).for_each(|(place, running)| *place = running);
+        found.sort_unstable();
+        Some(if found[0].1 == 0 { States::only(first) } else { States(found.map(|it| it.1)) })
+    }
+
+    /// Whether a thread that sleeps on this futex is waiting for the GIL.
+    pub(super) fn is_gil(&self, memory: &impl Memory, state: u64, futex: u64) -> bool {
+        let gil = match self.layout.gil {
+            Gil::InRuntime(offset) => Some(self.runtime.wrapping_add(offset)),
+            Gil::PerInterpreter(offset) => memory
+                .at(state, self.layout.interpreter)
+                .and_then(|interpreter| memory.at(interpreter, offset)),
+        };
+        gil.is_some_and(|gil| futex.wrapping_sub(gil) < GIL_BYTES)
+    }
+}

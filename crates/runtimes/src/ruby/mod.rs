@@ -1,0 +1,121 @@
+//! CRuby 3.1 to 4.0, through the snapshots that the agent's helper takes of each thread's stack.
+
+mod placement;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+
+use core::cell::Cell;
+use core::mem::offset_of;
+
+use placement::{Root, RubyStack};
+pub use snapshot::{
+    DIRECTORY_SYMBOL, Entry, HOLDING, Header, MAX_ENTRIES, RELEASED, UNKNOWN, WANTING,
+};
+use softstep_unwind::{Memory, Module};
+
+use crate::merge::FrameSink;
+use crate::process::{Loading, Process, ProcessMemory};
+use crate::read::Fields;
+use crate::runtime::{Runtime, Subject, ThreadView, Unsupported, WaitObject, WalkError};
+
+/// Only the interpreter exports this.
+pub const DETECT_SYMBOL: &str = "rb_profile_frames";
+
+const LOADED_LATE: &str = "a program loaded libruby while it ran, so its Ruby frames are missing; \
+                           link it to libruby, or add that to LD_PRELOAD";
+const NOT_SHARED: &str = "a Ruby was built without --enable-shared, so it has Ruby frames only once \
+    it has required softstep; set RUBYOPT=\"-I$(softstep library stackprof) -rsoftstep\"";
+/// More than an agent has threads.
+const MAX_THREADS: u64 = 1 << 14;
+
+/// The interpreter.
+#[derive(Clone)]
+pub struct CRuby;
+
+/// What is kept for one thread.
+#[derive(Default)]
+pub struct RubyThread {
+    root: Root,
+    /// Where the last walk from outside found its snapshot.
+    snapshot: Cell<Option<u64>>,
+}
+
+fn find_snapshot(thread: &ThreadView<CRuby, impl ProcessMemory>) -> Option<u64> {
+    let (memory, directory) = (thread.memory, thread.process.agent_word(DIRECTORY_SYMBOL)?);
+    let mut listings = (0..memory.word(directory)?.min(MAX_THREADS)).map(|index| 8 + 16 * index);
+    let own = listings.find(|&at| memory.at(directory, at) == Some(thread.subject.tid.into()))?;
+    memory.at(directory, own + 8)
+}
+
+/// Places the frames of the snapshot that lies at an address of `memory`.
+fn place_snapshot(
+    thread: &ThreadView<CRuby, impl ProcessMemory>,
+    (memory, address): (&dyn Memory, u64),
+    out: &mut FrameSink,
+) -> Result<(), WalkError> {
+    let word = |offset: usize| memory.word(address.wrapping_add(offset as u64));
+    let field = |offset| word(offset).ok_or(WalkError::Unreadable);
+    let count = (field(offset_of!(Header, count))? as usize).min(MAX_ENTRIES);
+    let offsets = (0..count).map(|index| size_of::<Header>() + 8 * index);
+    let entries = offsets.map(|offset| word(offset).map_or(Entry::GAP, Entry));
+    if count != 0 {
+        let stack = RubyStack { entries, innermost: field(offset_of!(Header, innermost))? };
+        stack.place(thread.module.key, &thread.state.root, out);
+    }
+    Ok(())
+}
+
+impl Runtime for CRuby {
+    const LANGUAGE: &str = "Ruby";
+    type ThreadState = RubyThread;
+
+    fn detect(
+        module: &Module,
+        _: &impl Memory,
+        process: &dyn Process,
+    ) -> Result<Option<Self>, Unsupported> {
+        if process.symbol(module, DETECT_SYMBOL).is_none() {
+            return Ok(None);
+        }
+        // The helper starts in `ruby_options`, which the agent can wrap only in a linked library.
+        match process.loading(module).filter(|_| process.agent_word(DIRECTORY_SYMBOL).is_none()) {
+            Some(Loading::Later) => process.warn(LOADED_LATE),
+            Some(Loading::Program) => process.warn(NOT_SHARED),
+            Some(Loading::AtStart) | None => {}
+        }
+        Ok(Some(Self))
+    }
+
+    fn frames(
+        &self,
+        thread: &ThreadView<Self, impl ProcessMemory>,
+        out: &mut FrameSink,
+    ) -> Result<(), WalkError> {
+        let mut result = Ok(());
+        if thread.subject.pthread.is_some() {
+            let mut place = |answer: &dyn Memory| result = place_snapshot(thread, (answer, 0), out);
+            thread.process.ask_helper(thread.module, &mut place);
+        } else {
+            thread.state.snapshot.set(find_snapshot(thread));
+            let lock = |&address: &u64| thread.memory.at(address, offset_of!(Header, lock) as u64);
+            // The snapshot of a thread that holds the GVL is of an earlier moment.
+            let is_current = |address: &u64| matches!(lock(address), Some(RELEASED | WANTING));
+            if let Some(address) = thread.state.snapshot.get().filter(is_current) {
+                result = place_snapshot(thread, (thread.memory, address), out);
+            }
+        }
+        result
+    }
+
+    fn waits_for(
+        &self,
+        state: &RubyThread,
+        memory: &impl Memory,
+        _: Subject,
+    ) -> Option<WaitObject> {
+        let field = |offset: usize| memory.at(state.snapshot.get()?, offset as u64);
+        (field(offset_of!(Header, lock))? == WANTING)
+            .then(|| WaitObject::InterpreterLock { since_ns: field(offset_of!(Header, wanted_ns)) })
+    }
+}
