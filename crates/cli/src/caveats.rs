@@ -9,13 +9,13 @@ use softstep_profile::model::{Ending, ImageId, Unfollowed, Unsampled};
 
 use crate::units::{count, percent, time};
 
-/// A flaw is worth a sentence once it touches one part in this many of the time.
+/// Cut stacks and unnamed code are mentioned once they are one part in this many of the total.
 const NOTABLE_RATIO: u64 = 100;
 
-/// CPU time that went unseen is worth explaining from one part in this many.
+/// CPU time without samples is explained once it is one part in this many of all CPU time.
 const UNSEEN_RATIO: u64 = 20;
 
-/// One of its causes is named from one part in this many of it.
+/// A cause of unseen time is named once it accounts for one part in this many of that time.
 const PART_RATIO: u64 = 5;
 
 /// How many programs or modules a sentence names.

@@ -194,7 +194,7 @@ impl Table {
     fn judge(&self, limit: f64) -> Option<String> {
         let Difference { whole, changes, .. } = &self.difference;
         let part = if self.by == Comparison::Shares { "share" } else { "cost" };
-        // Of equals the last is taken, and a function's own cost is what tells most.
+        // Of equal shifts the last is reported, so self costs come last: they say most about the cause.
         let totals = changes.iter().rev().map(|it| (Some(("total", &it.name)), it.total));
         let own = changes.iter().rev().map(|it| (Some(("self", &it.name)), it.own));
         let grown = totals.chain([(None, *whole)]).chain(own).filter(|it| it.1.exceeds(limit));

@@ -89,7 +89,7 @@ fn main() -> ExitCode {
     }
 }
 
-/// A command that wraps another leaves the low statuses to that, even for bad usage.
+/// `record` and `pgo` exit with their command's status, so their own bad usage is 125 and not 2.
 fn parse() -> Cli {
     Cli::try_parse().unwrap_or_else(|error| {
         let is_wrapper =

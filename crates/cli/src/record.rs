@@ -184,7 +184,7 @@ pub fn run(args: Args) -> ExitCode {
         Ok(pusher) => pusher,
         Err(error) => return refuse(&format!("{error:#}"), 125),
     };
-    let user = User {
+    let user = Console {
         output: args.output,
         quiet: args.quiet || args.take_over.is_some(),
         naming: Default::default(),
@@ -207,7 +207,7 @@ pub fn run(args: Args) -> ExitCode {
     }
 }
 
-struct User {
+struct Console {
     output: PathBuf,
     quiet: bool,
     naming: std::sync::OnceLock<ProgressBar>,
@@ -231,7 +231,7 @@ fn delayed_bar() -> ProgressBar {
     bar
 }
 
-impl Audience for User {
+impl Audience for Console {
     fn naming(&self, progress: Progress) {
         if !self.quiet {
             let bar = self.naming.get_or_init(delayed_bar);

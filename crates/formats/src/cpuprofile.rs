@@ -279,7 +279,7 @@ fn function(frame: &CallFrame) -> Function {
         ("", None) => "(anonymous)".into(),
         (name, _) => name.into(),
     };
-    let is_v8_s_own = ["(root)", "(program)", "(idle)", "(garbage collector)"].contains(&&*name);
-    let language = if is_v8_s_own { Language::NATIVE } else { Language::JIT };
+    let is_v8_internal = ["(root)", "(program)", "(idle)", "(garbage collector)"].contains(&&*name);
+    let language = if is_v8_internal { Language::NATIVE } else { Language::JIT };
     Function { file: file.map(str::to_owned), first_line, ..named(&name, language) }
 }

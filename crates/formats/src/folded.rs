@@ -61,7 +61,7 @@ fn frame_names(profile: &Profile, tree: &CallTree) -> Table<NameId, String> {
     names.map(|(id, text)| frame_text(if must_differ[id] { text } else { plain(id) })).collect()
 }
 
-/// The format has no escapes, so a name gives up whatever would be read as syntax.
+/// The format has no escapes, so whatever would be read as syntax is replaced.
 pub(crate) fn frame_text(name: &str) -> String {
     let text = printable(name).trim().replace(';', ":");
     match text.as_str() {

@@ -110,7 +110,7 @@ impl Format {
             _ => {
                 let is_binary = start.starts_with(GZIP_MAGIC) || start.contains(&0);
                 let is_named = Self::promised_by(path) == Some(&[Self::Folded]);
-                let is_export = has_export_s_start(&start)
+                let is_export = starts_as_export(&start)
                     || !is_binary && folded::is_written(&start, &|it| is_named || is_function(it))
                     || is_binary && found.len() <= MAX_PPROF_BYTES && is_pprof(start, file)?;
                 (is_export, "an exported profile")
@@ -123,7 +123,7 @@ impl Format {
     }
 }
 
-fn has_export_s_start(start: &[u8]) -> bool {
+fn starts_as_export(start: &[u8]) -> bool {
     let text = String::from_utf8_lossy(start);
     let marks = [
         ("<!doctype html>", " · softstep</title>"),

@@ -1,4 +1,4 @@
-//! Which language a foreign profile's frame is in, as far as its tool's habits tell.
+//! Which language a foreign profile's frame is in, as far as its tool's conventions show.
 
 use softstep_profile::file::event::Language;
 

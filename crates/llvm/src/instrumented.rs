@@ -31,7 +31,7 @@ pub struct Instrumented {
     pub(crate) list_heads: Range<u64>,
     pub(crate) nodes: Range<u64>,
     pub(crate) has_bitmaps: bool,
-    /// The major version of the newest clang that has signed the file.
+    /// The major version of the newest clang that has left its version in the file.
     pub(crate) clang: Option<u32>,
 }
 
@@ -98,24 +98,7 @@ fn version_by_symbol<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>) -> Option<u64> {
 fn version_by_code<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>) -> Option<u64> {
     let text = elf.section_by_name(".text")?;
     let code = text.data().ok()?;
-    let loaded = memchr::memchr_iter(0xc3, code).filter_map(|at| {
-        let relative = |end: usize, distance| {
-            let end = text.address().wrapping_add(end as u64);
-            end.wrapping_add_signed(i32::from_le_bytes(distance).into())
-        };
-        match code[..at] {
-            // mov rax, [rip + distance]; ret
-            [.., 0x48, 0x8b, 0x05, a, b, c, d] => Some(relative(at, [a, b, c, d])),
-            // lea rax, [rip + distance] or mov rax, address; then mov rax, [rax]; ret
-            [.., 0x48, 0x8d, 0x05, a, b, c, d, 0x48, 0x8b, 0] => {
-                Some(relative(at - 3, [a, b, c, d]))
-            }
-            [.., 0x48, 0xc7, 0xc0, a, b, c, d, 0x48, 0x8b, 0] => {
-                Some(u32::from_le_bytes([a, b, c, d]).into())
-            }
-            _ => None,
-        }
-    });
+    let loaded = crate::arch::returned_variables(code, text.address());
     let words = loaded.filter_map(|address| word_at(elf, address));
     let mut words: Vec<u64> = words.filter(|&word| Kind::is_plausible(word)).collect();
     // A program's own variable may hold a small number, but hardly one with flags above it.
@@ -126,7 +109,7 @@ fn version_by_code<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>) -> Option<u64> {
     (words.len() == 1).then(|| words[0])
 }
 
-/// The section is a run of chunks, each perhaps compressed, of names parted by 1.
+/// The section is a run of chunks, each perhaps compressed, of names that the byte 1 separates.
 fn read_names(section: &[u8]) -> Option<FxHashMap<u64, Vec<u8>>> {
     let (mut bytes, mut names, mut room) = (Bytes(section), FxHashMap::default(), MAX_BYTES);
     while let Some(start) = bytes.0.iter().position(|&byte| byte != 0) {

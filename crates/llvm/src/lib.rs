@@ -4,6 +4,7 @@
 //! [`Memory`] is added to [`Counts`]. [`indexed`] stores those for `-fprofile-use`, and [`sample`]
 //! writes an ordinary recording for `-fprofile-sample-use`.
 
+mod arch;
 mod bytes;
 mod counts;
 pub mod indexed;

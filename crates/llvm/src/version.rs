@@ -18,7 +18,7 @@ const TEMPORAL: u64 = 1 << 63;
 pub(crate) struct Kind(u64);
 
 impl Kind {
-    /// Parts a version word. The error names a kind that softstep cannot keep.
+    /// Splits a version word into the version and the kind. The error names a kind that softstep cannot keep.
     pub fn split(word: u64) -> Result<(u32, Self), &'static str> {
         let refused = [
             (CORRELATED, "profile correlation"),

@@ -1,8 +1,9 @@
 //! Which of the waiting requests to send next, and when.
 //!
 //! No answer tells a store that is down from one that will never take a certain request. So a
-//! request that fails steps aside: later ones get their first attempt, while those that have failed
-//! take turns, with pauses. Only a final answer, the bound on memory or the end gives one up.
+//! request that fails does not hold up later ones: those get their first attempt, while the failed
+//! ones are retried in turn, with pauses. A request is given up only when the store refuses it for
+//! good, when memory runs out, or when the recording ends.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -89,7 +90,7 @@ impl Backlog {
         self.sending.is_none() && self.untried.is_empty() && self.failed.is_empty()
     }
 
-    /// Past the bound, the oldest make room. Returns the cause, if any were given up.
+    /// Adds requests. Past the bound on memory the oldest are given up, and the cause is returned.
     pub fn add(&mut self, request: Request) -> Option<String> {
         self.bytes += request.body.len();
         self.untried.push_back(Entry {
@@ -155,7 +156,7 @@ impl Backlog {
         }
         let asked_until = now + asked.min(LONGEST_WAIT);
         self.no_retry_until = self.no_retry_until.max(asked_until);
-        // A store that has taken other requests meanwhile means its pause for this one.
+        // If the store has taken other requests meanwhile, its pause applies to this one alone.
         if entry.arrived_before == self.arrived {
             self.no_request_until = asked_until;
         }

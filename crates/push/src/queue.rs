@@ -31,7 +31,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// Starts the thread that delivers. `warn` hears of the first of each run of failures, and of
+    /// Starts the thread that delivers. `warn` is called for the first of each run of failures, and for
     /// the first request that `max_bytes` has no room for.
     pub fn start(store: Store, max_bytes: usize, warn: fn(&str)) -> io::Result<Self> {
         let backlog = Mutex::new(Backlog::new(max_bytes, Instant::now()));

@@ -19,13 +19,13 @@ const MAX_ANSWER_BYTES: u64 = 4 << 20;
 /// Why a store cannot be addressed. None of these repeats what may be a secret.
 #[derive(Debug, thiserror::Error)]
 pub enum SettingError {
-    /// The URL is none.
+    /// The URL is malformed.
     #[error("the store's URL must look like http://host:4040 or https://host/path")]
     Url,
-    /// A header is none.
+    /// A header is malformed.
     #[error("header number {0} must look like 'Name: value', on one line")]
     Header(usize),
-    /// The file of certificates has none.
+    /// The file of certificates holds no certificate.
     #[error("the file of --cacert holds no certificate in PEM")]
     Certificates,
     /// The variable that names its proxy is malformed.
@@ -65,7 +65,7 @@ pub struct Delivery {
     pub warnings: Vec<String>,
     /// The indices of those that did not arrive, in order.
     pub missing: Vec<usize>,
-    /// Why the first of them did not.
+    /// Why the first of them did not arrive.
     pub failure: Option<Failure>,
 }
 

@@ -1,4 +1,4 @@
-//! Holding on to the very file that a program ran.
+//! Keeping open the file that a program ran.
 
 use std::fs::{File, Metadata};
 use std::io;
@@ -23,7 +23,7 @@ pub struct Identity {
     pub seen: SystemTime,
 }
 
-/// Why the file that ran cannot be read. The most telling reason is the greatest.
+/// Why the file that ran cannot be read. The most specific reason compares as the greatest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Absence {
     Gone,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::binary::Binary;
 use crate::debuginfod::Client;
-use crate::elf::Elf;
+use crate::elf::{Elf, hex};
 use crate::regular_file::under;
 
 /// A file of debug information, and where it was found if that was on disk.
@@ -106,8 +106,4 @@ fn resolved(path: &Path) -> PathBuf {
 fn split_name(link: &[u8]) -> Option<(&Path, &[u8])> {
     let name = CStr::from_bytes_until_nul(link).ok()?.to_bytes();
     Some((Path::new(OsStr::from_bytes(name)), &link[name.len() + 1..]))
-}
-
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -11,8 +11,7 @@ use std::time::Duration;
 use softstep_http::{HeaderMap, StatusCode, Timeouts, Uri};
 use tempfile::NamedTempFile;
 
-use crate::debug_files::hex;
-use crate::elf::Elf;
+use crate::elf::{Elf, hex};
 
 /// How long an empty file in the cache says that no server has this build id, as in elfutils.
 const MISS_LIFETIME: Duration = Duration::from_secs(600);

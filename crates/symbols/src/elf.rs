@@ -106,7 +106,7 @@ pub(crate) struct Elf {
     source: Source,
     section_names: Vec<u8>,
     pub sections: Vec<Section>,
-    /// Without one, the sections are the few that the program headers give away.
+    /// Without one, the sections are the few that the program headers locate.
     pub has_section_table: bool,
     /// Empty if it has none.
     pub build_id: Vec<u8>,
@@ -244,4 +244,9 @@ fn decompress(bytes: &[u8]) -> Option<Vec<u8>> {
     let uncompressed_size = Some(header.ch_size(LE)).filter(|&size| size <= MAX_SECTION_BYTES)?;
     let compressed = CompressedData { format, data, uncompressed_size };
     Some(compressed.decompress().ok()?.into_owned())
+}
+
+/// A build id as it appears in paths and URLs.
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -2,8 +2,8 @@
 
 use softstep_runtimes::go::{MARKS, MAX_CANDIDATES, Module, Table};
 
-use crate::Frame;
 use crate::elf::Elf;
+use crate::frame::Frame;
 use crate::relocation::read_relocated;
 
 /// Far deeper than the compiler inlines; a damaged tree can go round in circles.

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use crate::Frame;
+use crate::frame::Frame;
 
 const MAGIC: u32 = 0x4a69_5444;
 const HEADER_BYTES: usize = 40;
@@ -68,12 +68,16 @@ pub struct JitDump {
 struct Fields<'a>(&'a [u8]);
 
 impl Fields<'_> {
-    fn u32(&mut self) -> Option<u32> {
-        Some(u32::from_le_bytes(*self.0.split_off(..4)?.first_chunk()?))
+    fn take<const N: usize>(&mut self) -> Result<[u8; N], Skipped> {
+        self.0.split_off(..N).and_then(<[u8]>::first_chunk).copied().ok_or(Skipped::Short)
     }
 
-    fn u64(&mut self) -> Option<u64> {
-        Some(u64::from_le_bytes(*self.0.split_off(..8)?.first_chunk()?))
+    fn u32(&mut self) -> Result<u32, Skipped> {
+        self.take().map(u32::from_le_bytes)
+    }
+
+    fn u64(&mut self) -> Result<u64, Skipped> {
+        self.take().map(u64::from_le_bytes)
     }
 
     fn text(&mut self) -> &[u8] {
@@ -83,13 +87,26 @@ impl Fields<'_> {
     }
 }
 
+/// Why a record was not used.
+enum Skipped {
+    /// It ends before its fields do.
+    Short,
+    /// Its fields contradict each other or earlier records.
+    Malformed,
+    /// It says nothing about the names of code.
+    OtherKind,
+    /// The index has no room for it.
+    OverLimit,
+}
+
 impl JitDump {
     /// `None` unless the file has a dump's header.
     pub fn new(file: File) -> Option<Self> {
         let mut header = [0; HEADER_BYTES];
         file.read_exact_at(&mut header, 0).ok()?;
         let mut fields = Fields(&header);
-        let (magic, _version, length) = (fields.u32()?, fields.u32()?, fields.u32()?);
+        let (magic, _version, length) =
+            (fields.u32().ok()?, fields.u32().ok()?, fields.u32().ok()?);
         (magic == MAGIC).then(|| Self {
             file: Arc::new(file),
             position: length.into(),
@@ -109,22 +126,27 @@ impl JitDump {
         let mut reader = BufReader::new(&*file);
         if self.position < length && reader.seek(SeekFrom::Start(self.position)).is_ok() {
             while self.entries < MAX_ENTRIES
-                && self.read_record(&mut reader, length, now_ns).is_some()
-            {}
+                && let Some((kind, since_ns, body)) = self.next_record(&mut reader, length, now_ns)
+            {
+                // A record that cannot be used is skipped, and those after it are still read.
+                let _ = self.add(kind, Fields(&body), since_ns);
+            }
         }
     }
 
-    fn read_record(
+    /// The kind, time and body of the next record, unless it is not all in the file yet.
+    fn next_record(
         &mut self,
         reader: &mut BufReader<&File>,
         length: u64,
         now_ns: u64,
-    ) -> Option<()> {
+    ) -> Option<(u32, u64, Vec<u8>)> {
         const SLACK_NS: u64 = 60_000_000_000;
         let mut header = [0; RECORD_HEADER_BYTES as usize];
         reader.read_exact(&mut header).ok()?;
         let mut fields = Fields(&header);
-        let (kind, size, time_ns) = (fields.u32()?, u64::from(fields.u32()?), fields.u64()?);
+        let (kind, size, time_ns) =
+            (fields.u32().ok()?, u64::from(fields.u32().ok()?), fields.u64().ok()?);
         let rest =
             size.checked_sub(RECORD_HEADER_BYTES).filter(|_| self.position + size <= length)?;
         let wanted = rest.min(if kind == LINES { MAX_LINES_BYTES } else { MAX_LOAD_BYTES });
@@ -133,19 +155,18 @@ impl JitDump {
         reader.seek_relative((rest - wanted) as i64).ok()?;
         self.position += size;
         let is_monotonic = !self.has_counter_times && time_ns < now_ns.saturating_add(SLACK_NS);
-        // A record that makes no sense costs only itself.
-        let _ = self.add(kind, Fields(&body), if is_monotonic { time_ns } else { 0 });
-        Some(())
+        Some((kind, if is_monotonic { time_ns } else { 0 }, body))
     }
 
-    fn add(&mut self, kind: u32, mut fields: Fields, since_ns: u64) -> Option<()> {
+    fn add(&mut self, kind: u32, mut fields: Fields, since_ns: u64) -> Result<(), Skipped> {
         if kind == LINES {
             return self.add_lines(fields);
         }
         let (_ids, start, _) = (fields.u64()?, fields.u64()?, fields.u64()?);
         let _new_address = (kind == MOVE).then(|| fields.u64());
         let (size, number) = (fields.u64()?, fields.u64()?);
-        let addresses = start..start.checked_add(size).filter(|_| size > 0)?;
+        let addresses =
+            start..start.checked_add(size).filter(|_| size > 0).ok_or(Skipped::Malformed)?;
         let (name, lines) = match kind {
             LOAD => {
                 let mut lines = self.lines.remove(&start).unwrap_or_default();
@@ -158,30 +179,31 @@ impl JitDump {
                 (String::from_utf8_lossy(fields.text()).into(), lines.into())
             }
             MOVE => {
-                let moved = &self.code[*self.numbered.get(&number)?];
+                let moved = &self.code[*self.numbered.get(&number).ok_or(Skipped::Malformed)?];
                 (moved.name.clone(), moved.lines.clone())
             }
-            _ => return None,
+            _ => return Err(Skipped::OtherKind),
         };
         let blocks = start / BLOCK_BYTES..addresses.end.div_ceil(BLOCK_BYTES);
-        self.entries =
-            Some(self.entries + (blocks.end - blocks.start)).filter(|&it| it <= MAX_ENTRIES)?;
+        self.entries = Some(self.entries + (blocks.end - blocks.start))
+            .filter(|&it| it <= MAX_ENTRIES)
+            .ok_or(Skipped::OverLimit)?;
         blocks.for_each(|block| self.blocks.entry(block).or_default().push(self.code.len()));
         self.numbered.insert(number, self.code.len());
         self.code.push(Code { addresses, since_ns, name, lines });
-        Some(())
+        Ok(())
     }
 
     /// Node.js 20 often writes freed memory in place of a file's name. A NUL in that puts the rest of
     /// the table out of step, so such a table is left out whole.
-    fn add_lines(&mut self, mut fields: Fields) -> Option<()> {
+    fn add_lines(&mut self, mut fields: Fields) -> Result<(), Skipped> {
         let (start, count) = (fields.u64()?, fields.u64()?);
         let (mut lines, mut file) = (Vec::new(), Arc::<str>::from(""));
         for _ in 0..count {
             let (address, number, _column) = (fields.u64()?, fields.u32()?, fields.u32()?);
             let name = fields.text();
             if name.iter().any(u8::is_ascii_control) {
-                return None;
+                return Err(Skipped::Malformed);
             }
             // This byte stands for the name before.
             if name != b"\xff" && name != file.as_bytes() {
@@ -190,11 +212,11 @@ impl JitDump {
             lines.push(Line { offset: address.saturating_sub(start), number, file: file.clone() });
         }
         if fields.0.len() > MAX_PADDING_BYTES {
-            return None;
+            return Err(Skipped::Malformed);
         }
         self.entries += lines.len() as u64;
         self.lines.insert(start, lines);
-        Some(())
+        Ok(())
     }
 
     /// Which code was at an address at a time on `CLOCK_MONOTONIC`. Some compilers write the record

@@ -4,7 +4,7 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 
-use crate::Frame;
+use crate::frame::Frame;
 
 /// The path of that module.
 pub const KERNEL: &str = "[kernel]";

@@ -5,6 +5,7 @@
 //! Paths and files come from the profiled programs, so none of them is trusted.
 
 mod advice;
+mod arch;
 mod binary;
 mod debug_files;
 mod debuginfod;
@@ -12,6 +13,7 @@ mod demangle;
 mod dwarf;
 mod eh_frame;
 mod elf;
+mod frame;
 mod go;
 mod jit_dump;
 mod kernel;
@@ -21,13 +23,13 @@ mod regular_file;
 mod relocation;
 mod symbol_table;
 mod symbolizer;
-mod x86_64;
 
 pub use binary::{Binary, Identity};
 pub use debuginfod::Debuginfod;
+pub use frame::Frame;
 pub use jit_dump::JitDump;
 pub use kernel::{KERNEL, Kernel};
 pub use perf_map::{PerfMap, PerfMapError};
 pub use regular_file::open as open_regular_file;
 pub use relocation::relocated_section;
-pub use symbolizer::{Frame, Named, Symbolizer};
+pub use symbolizer::{Named, Symbolizer};

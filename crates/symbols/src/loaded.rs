@@ -19,7 +19,7 @@ const NEIGHBOURS: [u64; 7] = [4, 0x6fff_fef5, DT_STRTAB, 7, 0x6fff_fff0, 0x6fff_
 
 type Segment = ProgramHeader64<LE>;
 
-/// A section that the program headers give away.
+/// A section that the program headers locate.
 pub(crate) struct Implied {
     pub name: &'static str,
     pub address: u64,
@@ -71,7 +71,7 @@ pub(crate) fn implied_sections<'a>(segments: &[Segment], data: impl ReadRef<'a>)
 
 /// A file with no table of sections, made from the object whose header is at `start` in `memory`.
 pub(crate) fn rebuild(memory: &File, start: u64) -> Option<Vec<u8>> {
-    let mut first_page = [0; 4096];
+    let mut first_page = [0; softstep_arch::page::MIN_BYTES];
     memory.read_exact_at(&mut first_page, start).ok()?;
     let header = FileHeader64::<LE>::parse(&first_page[..]).ok()?;
     let segments = header.program_headers(LE, &first_page[..]).ok()?;

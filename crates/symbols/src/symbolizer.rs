@@ -5,6 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 
 use crate::advice::Adviser;
+use crate::arch::{Plt, jump_targets};
 use crate::binary::{Absence, Binary};
 use crate::debug_files::Search;
 use crate::debuginfod::{Client, Debuginfod};
@@ -12,40 +13,10 @@ use crate::demangle::demangle;
 use crate::dwarf;
 use crate::eh_frame::FunctionBounds;
 use crate::elf::Elf;
+use crate::frame::Frame;
 use crate::go::GoProgram;
 use crate::kernel::{KERNEL, Kernel};
 use crate::symbol_table::SymbolTable;
-use crate::x86_64::{Plt, jump_targets};
-
-/// One function that an address lies in.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Frame {
-    /// The name for people: demangled, without parameters or hash.
-    pub name: String,
-    /// The linker's name, where it differs.
-    pub linkage_name: Option<String>,
-    /// The source file that declares the function.
-    pub declared_in: Option<String>,
-    /// The source file that `line` is in.
-    pub file: Option<String>,
-    /// The line of the address, or of the call that was inlined here; 0 if unknown.
-    pub line: u32,
-    /// The line of the function's declaration; 0 if unknown.
-    pub first_line: u32,
-    /// The DWARF discriminator, which tells apart blocks on one line; usually 0.
-    pub discriminator: u32,
-    /// Whether nothing names the function, so that `name` is `library+0xoffset`.
-    pub unnamed: bool,
-}
-
-impl Frame {
-    fn set_symbol(&mut self, symbol: String) {
-        (self.name, self.linkage_name) = match demangle(&symbol) {
-            Some(name) => (name, Some(symbol)),
-            None => (symbol, None),
-        };
-    }
-}
 
 /// The names of a binary's addresses.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -14,7 +14,7 @@ use crate::periods::PeriodCounter;
 /// Below where kernels put generated code, whose addresses are kept.
 const FIRST_PLACE: u64 = 0x5500_0000_0000;
 const PLACE_BYTES: u64 = 1 << 33;
-const PAGE_MASK: u64 = 0xfff;
+const PAGE_MASK: u64 = softstep_arch::page::MIN_BYTES as u64 - 1;
 /// Stands in for a stack that has no address. Some readers stop at 0.
 const NOWHERE: u64 = 1;
 

@@ -63,7 +63,7 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
             import.add_measure(measure, series.name()).map(|id| (series, (id, fixed_weight))),
         );
     }
-    if main == Series::Execution && tally.settings.is_jdk_s() {
+    if main == Series::Execution && tally.settings.is_from_jdk() {
         import.note(
             "the JDK samples only threads in Java code, and only a few in each period, so the \
              process used more CPU time than this"

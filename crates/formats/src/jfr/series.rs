@@ -84,7 +84,7 @@ impl Settings {
     }
 
     /// Whether the JDK's own sampler took the execution samples.
-    pub fn is_jdk_s(&self) -> bool {
+    pub fn is_from_jdk(&self) -> bool {
         self.event.is_empty() && self.java_period_ns.is_some()
     }
 

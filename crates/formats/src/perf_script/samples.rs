@@ -7,7 +7,7 @@ use softstep_profile::model::MAX_STACK_DEPTH;
 use super::line::{self, Frame, Header, Source};
 use crate::Error;
 
-/// How many lines tell the format and its fields.
+/// How many lines are looked at to recognise the format and its fields.
 const START_LINES: usize = 200;
 /// `--header` writes this before and after what it says.
 const HEADER_RULE: &str = "# ========";
@@ -67,7 +67,7 @@ fn start(text: &str) -> impl Iterator<Item = &str> {
 
 /// Whether the text starts as that of `perf script` does, and as folded stacks and tables do not.
 pub fn recognises(text: &str) -> bool {
-    let is_telling = |line: &str| {
+    let is_distinctive = |line: &str| {
         let last = line.split_whitespace().next_back();
         let may_be_folded = line.contains(';') && last.is_some_and(|it| it.parse::<f64>().is_ok());
         let is_sample = Header::parse(line).is_some_and(|it| {
@@ -81,7 +81,7 @@ pub fn recognises(text: &str) -> bool {
     let has_frame =
         |line| Header::parse(line).is_some_and(|it| it.frame.is_some_and(|it| it.contains(' ')));
     let start = Vec::from_iter(start(text));
-    start.iter().copied().any(is_telling)
+    start.iter().copied().any(is_distinctive)
         || start.iter().copied().any(has_frame)
             && start.iter().all(|line| has_frame(line) || Source::parse(line).is_some())
 }

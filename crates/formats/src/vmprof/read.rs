@@ -37,6 +37,18 @@ impl<'a> Cursor<'a> {
         let count = usize::try_from(self.word()?).ok()?;
         self.take(count.checked_mul(unit)?)
     }
+
+    fn time_ns(&mut self) -> Option<u64> {
+        let mut time = Cursor(self.take(TIME_BYTES)?);
+        time.word()?.checked_mul(1_000_000)?.checked_add(time.word()?)?.checked_mul(1000)
+    }
+
+    fn sample(&mut self, version: u8, flags: u8) -> Option<Sample<'a>> {
+        let (_, stack, thread) = (self.word()?, self.counted(8)?, self.word()?);
+        self.take(if flags & MEMORY == 0 { 0 } else { 8 })?;
+        let time_ns = if version > VERSION { Some(self.word()?) } else { None };
+        Some(Sample { stack, thread, time_ns })
+    }
 }
 
 struct Sample<'a> {
@@ -53,29 +65,32 @@ struct Contents<'a> {
     end_ns: u64,
 }
 
+/// Why a file was read only in part.
+#[derive(Debug, thiserror::Error)]
+enum Damage {
+    #[error("the file is cut short or damaged")]
+    ShortRecord,
+    #[error("the file is damaged: it has a record of the unknown type {0}")]
+    UnknownTag(u8),
+}
+
 impl<'a> Contents<'a> {
-    /// `None` at damage, with all before it kept.
-    fn parse(&mut self, mut rest: Cursor<'a>, version: u8, flags: u8) -> Option<()> {
-        let time = |rest: &mut Cursor| {
-            let mut time = Cursor(rest.take(TIME_BYTES)?);
-            time.word()?.checked_mul(1_000_000)?.checked_add(time.word()?)?.checked_mul(1000)
-        };
+    /// All that comes before damage is kept.
+    fn parse(&mut self, mut rest: Cursor<'a>, version: u8, flags: u8) -> Result<(), Damage> {
+        use Damage::ShortRecord;
         while let Some(&[tag]) = rest.take(1) {
             match tag {
-                SAMPLE => {
-                    let (_, stack, thread) = (rest.word()?, rest.counted(8)?, rest.word()?);
-                    rest.take(if flags & MEMORY == 0 { 0 } else { 8 })?;
-                    let time_ns = if version > VERSION { Some(rest.word()?) } else { None };
-                    self.samples.push(Sample { stack, thread, time_ns });
+                SAMPLE => self.samples.push(rest.sample(version, flags).ok_or(ShortRecord)?),
+                PYTHON_NAME | NATIVE_NAME => {
+                    self.names.extend([rest.word().zip(rest.counted(1)).ok_or(ShortRecord)?])
                 }
-                PYTHON_NAME | NATIVE_NAME => _ = self.names.insert(rest.word()?, rest.counted(1)?),
-                META => _ = (rest.counted(1)?, rest.counted(1)?),
-                START_TIME => self.start_ns = time(&mut rest)?,
-                TRAILER => return time(&mut rest).map(|ns| self.end_ns = ns),
-                _ => return None,
+                META => _ = rest.counted(1).and(rest.counted(1)).ok_or(ShortRecord)?,
+                START_TIME => self.start_ns = rest.time_ns().ok_or(ShortRecord)?,
+                TRAILER => return rest.time_ns().map(|ns| self.end_ns = ns).ok_or(ShortRecord),
+                other => return Err(Damage::UnknownTag(other)),
             }
         }
-        Some(())
+        Ok(())
     }
 }
 
@@ -125,14 +140,14 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
         return Err(Error::VmprofVersion(version));
     }
     let mut contents = Contents::default();
-    let is_whole = contents.parse(rest, version, flags).is_some();
+    let parsed = contents.parse(rest, version, flags);
     let is_wall = flags & REAL_TIME != 0;
     let mut import = Import::new(
         Measure::time(if is_wall { Mode::Wall } else { Mode::Cpu }, period_ns),
         contents.start_ns,
     );
-    if !is_whole {
-        import.warn("the file is cut short or damaged, and was read only up to there".into());
+    if let Err(damage) = parsed {
+        import.warn(format!("{damage}, and was read only up to there"));
     }
 
     let mut functions = FxHashMap::default();
@@ -150,7 +165,7 @@ pub fn read(bytes: &[u8]) -> Result<Stored, Error> {
         // vmprof's own ids are addresses, which are numbered instead.
         let number = tids.len() as u32 + 1;
         let tid = *tids.entry(thread).or_insert(u32::try_from(thread).unwrap_or(number));
-        // Its CPU timer and that timer's clock are the whole process's.
+        // In CPU mode vmprof has one timer and one clock for the whole process.
         let gap_ns = time_ns
             .and_then(|now| now.checked_sub(last_ns.insert(is_wall.then_some(thread), now)?));
         let weight_ns = gap_ns.unwrap_or(0).min(MAX_GAP_NS).max(period_ns);

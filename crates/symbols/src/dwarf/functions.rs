@@ -9,7 +9,7 @@ use super::lines::file_name;
 use super::wanted::Deadline;
 use super::{Dwarf, Slice, Unit, text};
 use crate::demangle::{demangle, without_suffixes};
-use crate::symbolizer::Frame;
+use crate::frame::Frame;
 
 /// How many references or enclosing scopes are followed. Damaged files have cycles.
 const MAX_LINKS: usize = 32;

@@ -24,7 +24,7 @@ use self::sections::Sections;
 use self::wanted::{Deadline, Wanted};
 use crate::debug_files::Search;
 use crate::elf::Elf;
-use crate::symbolizer::Frame;
+use crate::frame::Frame;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 type Dwarf<'a> = gimli::Dwarf<Slice<'a>>;

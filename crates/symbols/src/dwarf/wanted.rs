@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 /// Real files take seconds at most. Crafted ones can share tables so as to take for ever.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
-/// When to make do with what has been found.
+/// The time at which the search stops, and keeps what it has found.
 pub(super) struct Deadline {
     end: Instant,
     calls: Cell<u32>,

@@ -7,14 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::workspace::{self, read};
 
 /// The files that still cross the boundary. None may be added.
-const KNOWN: &[&str] = &[
-    "formats/src/gperftools/write.rs",
-    "llvm/src/instrumented.rs",
-    "symbols/src/lib.rs",
-    "symbols/src/loaded.rs",
-    "symbols/src/symbolizer.rs",
-    "symbols/src/x86_64.rs",
-];
+const KNOWN: &[&str] = &[];
 
 const PROCESSORS: &[&str] = &["x86", "amd64", "aarch64", "arm64", "target_arch"];
 const REGISTERS: &str = "rax rbx rcx rdx rsi rdi rbp rsp rip r8 r9 r10 r11 r12 r13 r14 r15 x29 x30";

@@ -11,7 +11,7 @@ use crate::modules::{Crate, Segments};
 use crate::workspace;
 
 /// The modules whose children still import each other in a circle. None may be added.
-const KNOWN: &[&str] = &["recorder", "symbols"];
+const KNOWN: &[&str] = &["recorder"];
 
 /// Which of one parent's children imports which.
 type Graph = BTreeSet<(String, String)>;

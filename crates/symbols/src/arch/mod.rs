@@ -1,0 +1,6 @@
+//! Names that take decoding instructions to find.
+
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use x86_64::*;
