@@ -61,3 +61,16 @@ fn merge_adds_up_even_into_one_of_its_inputs() {
         assert_near(output, sampled_ms(output), sum, 0.001);
     }
 }
+
+#[test]
+fn a_file_of_version_1_is_appended_to_and_left_as_it_was() {
+    let (folder, old) =
+        (Folder::new(), include_bytes!("../crates/profile/tests/version-1.softstep"));
+    folder.write("out.softstep", old);
+    folder.record(&["--append"], &[&program("work"), "alpha:300"]).success();
+    assert!(folder.read("out.softstep").starts_with(old));
+    let profile = folder.profile();
+    profile.assert_ms(&["main", "alpha"], 300.0);
+    let of_old = Profile::filtered(&folder, "out.softstep", &["--process", "burn"]);
+    assert_eq!(of_old.ms_where(|stack| stack.last().unwrap() == "burn"), 59.0);
+}

@@ -158,3 +158,87 @@ fn node_s_jit_dump_gives_functions_and_lines() {
     let report = folder.softstep(&["report", "--by", "line", "-n", "1"]).success().stdout;
     assert!(report.contains("hot.js:3"), "{report}");
 }
+
+/// The self time of each function, in milliseconds.
+fn self_times(folder: &Folder, file: &str) -> std::collections::BTreeMap<String, f64> {
+    let report = folder.softstep(&["report", file, "-n", "0"]).success().stdout;
+    let rows = report.lines().filter_map(|row| {
+        Some((row.rsplit_once("%  ")?.1.into(), row.split_whitespace().next()?.parse().ok()?))
+    });
+    rows.collect()
+}
+
+#[test]
+fn statics_and_overloads_of_one_name_stay_apart_and_a_function_in_two_files_stays_one() {
+    let folder = Folder::new();
+    let head = "#include <time.h>\n#define KEEP __attribute__((noinline))\n\
+                #define SPIN(ms) for (clock_t end = clock() + ms * 1000; clock() < end;) \
+                for (volatile int i = 0; i < 100000; i = i + 1);\n";
+    for (file, text) in [
+        ("a.cc", "static KEEP void step() { SPIN(200) }\nvoid first() { step(); }\n"),
+        ("b.cc", "static KEEP void step() { SPIN(400) }\nvoid second() { step(); }\n"),
+        ("body.inc", "SPIN(200)\n"),
+        (
+            "main.cc",
+            "KEEP void add(int) { SPIN(200) }\nKEEP void add(double) { SPIN(400) }\n\
+             KEEP void split() {\nSPIN(200)\n#include \"body.inc\"\n}\n\
+             void first(), second();\nint main() { first(); second(); add(1); add(1.0); split(); }\n",
+        ),
+    ] {
+        folder.write(file, [head, text].concat());
+    }
+    folder.run(&["g++", "-O1", "-g", "a.cc", "b.cc", "main.cc", "-o", "app"]).success();
+    folder.record(&[], &["./app"]).success();
+    folder.softstep(&["export", "-o", "out.pb.gz"]).success();
+    for file in ["out.softstep", "out.pb.gz"] {
+        let times = self_times(&folder, file);
+        for (name, ms) in [
+            ("step (a.cc)", 200.0),
+            ("step (b.cc)", 400.0),
+            ("add(int)", 200.0),
+            ("add(double)", 400.0),
+            ("split", 400.0),
+        ] {
+            assert_near(
+                &format!("{name} in {times:?}"),
+                times.get(name).copied().unwrap_or(0.0),
+                ms,
+                10.0,
+            );
+        }
+    }
+    let lines = folder.softstep(&["report", "--by", "line"]).success().stdout;
+    let has_line =
+        |place| lines.lines().any(|row| row.contains("  split /") && row.ends_with(place));
+    assert!(has_line("/body.inc:4") && has_line("/main.cc:7"), "{lines}");
+}
+
+#[test]
+fn python_functions_of_one_name_in_two_modules_stay_apart() {
+    need!(installed("python3"));
+    let folder = Folder::new();
+    for (file, seconds) in [("mod_a.py", 0.2), ("mod_b.py", 0.6)] {
+        let spin = format!(
+            "    end = process_time() + {seconds}\n    while process_time() < end: sum(range(9999))\n"
+        );
+        folder.write(file, format!("from time import process_time\ndef run():\n{spin}"));
+    }
+    folder
+        .record(&[], &["python3", "-c", "import mod_a, mod_b; mod_a.run(); mod_b.run()"])
+        .success();
+    for (name, ms) in [("run (mod_a.py)", 200.0), ("run (mod_b.py)", 600.0)] {
+        let own = Profile::filtered(&folder, "out.softstep", &["--function", name]);
+        assert_near(name, own.ms_where(|_| true), ms, 10.0);
+    }
+}
+
+#[test]
+fn a_library_that_is_known_by_two_paths_has_each_function_once() {
+    let folder = Folder::new();
+    let built = program_with("work", "gcc -g0 -Wl,--build-id");
+    let script = format!("cp {built} one; cp {built} two; ./one alpha:200; ./two alpha:200");
+    folder.record(&[], &["sh", "-c", &script]).success();
+    let report = folder.softstep(&["report", "-n", "0"]).success().stdout;
+    let rows = Vec::from_iter(report.lines().filter(|row| row.contains("  alpha")));
+    assert!(matches!(rows[..], [row] if row.ends_with("  alpha")), "{report}");
+}

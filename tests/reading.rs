@@ -87,3 +87,28 @@ fn damage_gives_a_warning_or_an_error_and_never_a_silent_difference() {
         }
     }
 }
+
+#[test]
+fn a_hundred_thousand_distinct_stacks_take_under_150_mb_to_record_and_to_report() {
+    need!(installed("python3"));
+    need!(perf_events());
+    const PEAK_KIB: &str = "import resource, subprocess, sys\n\
+                            subprocess.run(sys.argv[1:], check=True)\n\
+                            print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
+    let (folder, program) = (Folder::new(), program("distinct_stacks"));
+    let mut output = String::new();
+    for command in [
+        &["record", "--rate", "10000", "--", &program, "12"][..],
+        &["report"],
+        &["export", "-f", "folded"],
+    ] {
+        output = folder
+            .run(&[&["python3", "-c", PEAK_KIB, SOFTSTEP], command].concat())
+            .success()
+            .stdout;
+        let peak_mb = output.lines().last().unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6;
+        assert!(peak_mb < 150.0, "{command:?} took {peak_mb:.0} MB");
+    }
+    let stacks = output.lines().filter(|line| line.matches(';').count() >= 30).count();
+    assert!(stacks >= 100_000, "there are only {stacks} deep stacks");
+}

@@ -1,7 +1,7 @@
 // The flame graph, as elements: so its names are text to the browser and to screen readers.
 
 import { layOut, pathTo } from "./boxes.js";
-import { isCode } from "./calls.js";
+import { isCode, isRuntime } from "./calls.js";
 import { matchedTime } from "./selection.js";
 import {
   byId,
@@ -24,14 +24,14 @@ const NAMED_PIXELS = 26;
 const LETTER_PIXELS = 7;
 
 /**
- * What a box shows of a name. A Java method's package would fill it, and tell the least.
+ * What a box shows of a name. A method's package would fill it, and tell the least.
  * @param {string} name
  * @param {string} kind
  * @param {number} pixels
  */
 function fitted(name, kind, pixels) {
   if (pixels < NAMED_PIXELS) return "";
-  const isCrowded = kind === "java" && name.length * LETTER_PIXELS > pixels;
+  const isCrowded = isRuntime(kind) && name.length * LETTER_PIXELS > pixels;
   return isCrowded ? name.replace(/^([a-z]\w*[./])+(?=[A-Z])/, "") : name;
 }
 
@@ -67,8 +67,9 @@ export function showFlame(view, selection, matches, update) {
   ];
   const items = boxes.map((box) => {
     const { func } = box.frame;
+    const kind = tree.kinds[func] ?? "program";
     const lines = describe(box);
-    const item = element("div", "box", fitted(lines[0], tree.kinds[func], box.width * pixels));
+    const item = element("div", "box", fitted(lines[0], kind, box.width * pixels));
     item.role = "treeitem";
     item.ariaLevel = String(box.row + 1);
     item.ariaLabel = lines.join("; ");
@@ -78,7 +79,7 @@ export function showFlame(view, selection, matches, update) {
     // Each function keeps one shade of its language's colour, so that neighbours differ.
     const shade = box.isAbove ? "" : `--shade:${(((func + 1) * 7) % 5) * 6}%`;
     item.style.cssText = `left:${box.left * 100}%;width:${box.width * 100}%;
-      top:${box.row * ROW_PIXELS}px;--colour:var(--${tree.kinds[func] ?? "program"});${shade}`;
+      top:${box.row * ROW_PIXELS}px;--colour:var(--${kind});${shade}`;
     return item;
   });
   const rows = boxes.reduce((most, { row }) => Math.max(most, row + 1), 0);

@@ -5,7 +5,7 @@ import { showFlame } from "./flame.js";
 import { showDetails, showFunctions } from "./functions.js";
 import { unpack } from "./profile.js";
 import { select } from "./selection.js";
-import { byId, element, hideTip, setWeightUnit } from "./text.js";
+import { addMissingColours, byId, element, hideTip, setWeightUnit } from "./text.js";
 import { Timeline } from "./timeline.js";
 import { Toolbar } from "./toolbar.js";
 import { fromFragment, toFragment } from "./view.js";
@@ -43,6 +43,7 @@ function searchNames(names, text) {
 /** @param {import("./profile.js").Profile} profile */
 function start(profile) {
   setWeightUnit(profile.unit);
+  addMissingColours([...profile.kinds, ...profile.contexts.map(({ state }) => state)]);
   let view = fromFragment(location.hash, profile);
   const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
   /** @type {ReturnType<typeof lastResult<import("./calls.js").CallTree>>} */

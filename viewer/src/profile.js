@@ -21,7 +21,7 @@
  * @property {number} duration
  * @property {string} unit Of the weights, which are in millions of it, or in whole samples.
  * @property {string[]} names Of functions.
- * @property {string[]} kinds Of functions.
+ * @property {string[]} kinds Of functions: a language, or "unnamed", "marker" or "program".
  * @property {string[]} files
  * @property {Process[]} processes
  * @property {{process: number, tid: number, name: string}[]} threads
@@ -120,5 +120,7 @@ export async function unpack(base64) {
     }
     timed ||= us > 0;
   });
-  return { ...facts, lines, calls, sites, samples, firstSample, timed, total };
+  // A sample of time covers the time before it. Any other is an instant.
+  const hasLengths = facts.unit === "nanoseconds";
+  return { ...facts, lines, calls, sites, samples, firstSample, timed, total, hasLengths };
 }

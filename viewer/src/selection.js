@@ -42,7 +42,9 @@ export function select(profile, tree, view) {
       let ms = weight[at];
       if (to !== undefined) {
         if (time[at] === 0) continue;
-        ms = Math.min(time[at], to) - Math.max(time[at] - ms, from || -Infinity);
+        if (profile.hasLengths) {
+          ms = Math.min(time[at], to) - Math.max(time[at] - ms, from || -Infinity);
+        } else if (time[at] <= from || time[at] > to) continue;
       }
       if (ms <= 0 || !passes[context[at]]) continue;
       sum += ms;

@@ -26,6 +26,19 @@ export function element(tag, className, ...children) {
 }
 
 /**
+ * Gives each kind of function or state that the theme has no colour for a hue, by its name.
+ * @param {string[]} words
+ */
+export function addMissingColours(words) {
+  const root = document.documentElement;
+  const theme = getComputedStyle(root);
+  for (const word of [...new Set(words)].filter((word) => !theme.getPropertyValue(`--${word}`))) {
+    const hue = [...word].reduce((sum, letter) => (sum * 31 + letter.charCodeAt(0)) % 360, 0);
+    root.style.setProperty(`--${word}`, `light-dark(hsl(${hue} 70% 78%), hsl(${hue} 50% 34%))`);
+  }
+}
+
+/**
  * Puts a dot before an element, in the colour of a kind of function or of a state.
  * @template {HTMLElement} T
  * @param {T} target
@@ -69,7 +82,8 @@ export function weightText(weight) {
     return `${weight.toLocaleString("en")} ${weight === 1 ? "sample" : "samples"}`;
   }
   const count = Math.round(weight * 1e6).toLocaleString("en");
-  return weightUnit === "bytes" ? `${count} B` : count;
+  if (weightUnit === "count") return count;
+  return `${count} ${weightUnit === "bytes" ? "B" : weightUnit}`;
 }
 
 /**

@@ -39,7 +39,8 @@ export class Toolbar {
       update({ ...defaultView(), theme: this.#view.theme }),
     );
 
-    const states = STATES.filter((word) => profile.contexts.some(({ state }) => state === word));
+    const present = profile.contexts.map(({ state }) => state);
+    const states = [...new Set([...STATES, ...present])].filter((word) => present.includes(word));
     byId("states").hidden = states.length < 2;
     for (const state of states) {
       const change = () => ({ states: toggled(this.#view.states, state) });

@@ -31,7 +31,8 @@ export function trackColours() {
 }
 
 /**
- * For each state, how many threads were in it on average during each column.
+ * For each state, how many threads were in it on average during each column; or, for a measure
+ * other than time, its sum there.
  * @param {Scene} scene
  * @param {Row} row
  * @param {number} columns
@@ -39,7 +40,8 @@ export function trackColours() {
 function loads({ profile, start, end, passes }, row, columns) {
   const { time, weight, context } = profile.samples;
   const byState = STATES.map(() => new Float64Array(columns));
-  const targets = profile.contexts.map(({ state }) => byState[STATES.indexOf(state)]);
+  // A state that only a newer softstep knows is drawn as the last.
+  const targets = profile.contexts.map(({ state }) => byState.at(STATES.indexOf(state)) ?? []);
   const scale = columns / (end - start);
   for (const thread of row.threads) {
     for (let at = profile.firstSample[thread]; at < profile.firstSample[thread + 1]; at++) {
@@ -47,6 +49,10 @@ function loads({ profile, start, end, passes }, row, columns) {
       const load = targets[context[at]];
       const left = Math.max(0, (time[at] - weight[at] - start) * scale);
       const right = Math.min(columns, (time[at] - start) * scale);
+      if (!profile.hasLengths) {
+        if (time[at] > start && time[at] <= end) load[Math.ceil(right) - 1] += weight[at];
+        continue;
+      }
       for (let column = Math.floor(left); column < right; column++) {
         load[column] += Math.min(right, column + 1) - Math.max(left, column);
       }
@@ -82,7 +88,7 @@ export function paintTrack(canvas, row, scene) {
   const byState = loads(scene, row, columns);
   // Sleepers fill only the room that is left, so that an idle pool cannot flatten the work.
   const awake = byState[0].map((load, at) => load + byState[1][at] + byState[2][at]);
-  const peak = Math.max(1, ...awake);
+  const peak = Math.max(scene.profile.hasLengths ? 1 : Number.MIN_VALUE, ...awake);
   const filled = new Float64Array(columns);
   byState.forEach((load, state) => {
     pen.fillStyle = colours[STATES[state]];

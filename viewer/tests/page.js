@@ -205,3 +205,16 @@ test("a Java method gives up its package where its box is narrow", async (t) => 
   const names = await lines(await viewer(t, "java"), ".box");
   assert.deepEqual(names.slice(-2), ["org.example.shop.Cart.add_[j]", "Till.pay_[j]"]);
 });
+
+test("a language, a state and a unit that the page does not know are shown by name", async (t) => {
+  const page = await viewer(t, "novel");
+  assert.deepEqual(await lines(page, "#kind-legend span"), ["Lua", "Native"]);
+  const colour = (name) =>
+    box(page, name).evaluate((item) => getComputedStyle(item).backgroundColor);
+  assert.equal(new Set([await colour("draw"), await colour("main"), "rgba(0, 0, 0, 0)"]).size, 3);
+  await press(page, "Parked");
+  assert.equal(await status(page), "Showing 10.0 ms of 40.0 ms (25.0%)");
+
+  const energy = await viewer(t, "energy", "#range=20_40");
+  assert.equal(await status(energy), "Showing 3 joules of 12 joules (25.0%)");
+});

@@ -44,6 +44,17 @@ fn profiles_from_go_s_runtime_read_as_in_go_s_pprof() {
     for file in ["cpu.pb.gz", "block.pb.gz"] {
         assert_agrees_with_go(&scratch, file, file);
     }
+    for (file, measure) in
+        [("heap", "alloc_space"), ("heap", "alloc_objects"), ("block", "contentions")]
+    {
+        let (file, index) = (format!("{file}.pb.gz"), format!("-sample_index={measure}"));
+        let flags = ["tool", "pprof", "-top", "-unit=B", "-symbolize=none", &index, &file];
+        let top = scratch.run(Command::new("go").args(flags)).text();
+        let total = top.split_once(" total").unwrap().0.rsplit(' ').next().unwrap();
+        let info = scratch.softstep(&format!("info {file} --json --measure {measure}")).text();
+        let info: Value = serde_json::from_str(&info).unwrap();
+        assert_eq!(info["sampled"].as_f64(), total.trim_end_matches('B').parse().ok(), "{top}");
+    }
     let labelled = scratch.softstep("export cpu.pb.gz -f folded --label route=/cart").text();
     assert!(labelled.contains("main.spin"), "{labelled}");
 

@@ -5,6 +5,8 @@ mod diff;
 mod exports;
 mod imports;
 mod jfr;
+mod memory;
+mod namesakes;
 mod network;
 mod outputs;
 mod push;

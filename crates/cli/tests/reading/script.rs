@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use softstep_profile::file::Encoder;
 use softstep_profile::file::event::*;
+use softstep_profile::file::{Encoder, FLUSH_BYTES};
 
 const MS: u64 = 1_000_000;
 
@@ -20,6 +20,7 @@ pub const HOSTILE_NAMES: [&str; 7] = [
 
 pub struct Script {
     encoder: Encoder,
+    blocks: Vec<u8>,
     ids: HashMap<String, u64>,
     next_id: u64,
     end_ms: u64,
@@ -37,11 +38,14 @@ impl Script {
             ..Begin::default()
         }));
         encoder.push(&Event::Measure(Measure::time(mode, MS)));
-        Self { encoder, ids: HashMap::new(), next_id: 1_000_000, end_ms: 0 }
+        Self { encoder, blocks: Vec::new(), ids: HashMap::new(), next_id: 1_000_000, end_ms: 0 }
     }
 
     pub fn push(&mut self, event: Event) {
         self.encoder.push(&event);
+        if self.encoder.pending_bytes() > FLUSH_BYTES {
+            self.blocks.extend(self.encoder.take_blocks().1);
+        }
     }
 
     /// A process, whose first image and main thread also have its pid for their ids.
@@ -103,7 +107,7 @@ impl Script {
     }
 
     /// A frame is a name, `NAME|FILE|LINE[|LINKAGE]`, or the path of a module.
-    /// One in a `.py` file is Python.
+    /// One in a `.py` file is Python, and one in a `.lua` file is Lua.
     pub fn sample(
         &mut self,
         thread: u64,
@@ -112,16 +116,10 @@ impl Script {
         state: State,
         labels: &[(&str, &str)],
     ) {
-        let mut caller = None;
-        for frame in frames {
-            let location = self.location(frame);
-            let key = format!("stack {caller:?} {location}");
-            caller =
-                Some(self.define(key, |id| vec![Event::Stack(Stack { id, caller, location })]));
-        }
+        let stack = self.stack(frames);
         let pairs = labels.iter().map(|&(key, value)| (key.into(), value.into())).collect();
         let labels = self.define(format!("{labels:?}"), |id| vec![Event::Labels { id, pairs }]);
-        let (time_ns, value, stack) = (to * MS, (to - from) * MS, caller.unwrap());
+        let (time_ns, value) = (to * MS, (to - from) * MS);
         self.push(Event::Sample(Sample {
             time_ns,
             thread,
@@ -133,18 +131,30 @@ impl Script {
         }));
     }
 
+    pub fn stack(&mut self, frames: &[&str]) -> u64 {
+        let mut caller = None;
+        for frame in frames {
+            let location = self.location(frame);
+            let key = format!("stack {caller:?} {location}");
+            caller =
+                Some(self.define(key, |id| vec![Event::Stack(Stack { id, caller, location })]));
+        }
+        caller.unwrap()
+    }
+
     fn location(&mut self, frame: &str) -> u64 {
         let parts = Vec::from_iter(frame.split('|'));
-        let is_python = parts.get(1).is_some_and(|file| file.ends_with(".py"));
+        let language = match parts.get(1).and_then(|file| file.rsplit('.').next()) {
+            Some("py") => Language::PYTHON,
+            Some("lua") => Language::new("lua"),
+            _ => Language::NATIVE,
+        };
         self.define(format!("frame {frame}"), |id| {
             let function = Function {
                 id,
                 linkage_name: parts.get(3).map(|&symbol| symbol.into()),
                 file: parts.get(1).map(|&file| file.into()),
-                ..Function::named(
-                    parts[0],
-                    if is_python { Language::PYTHON } else { Language::NATIVE },
-                )
+                ..Function::named(parts[0], language)
             };
             let line = parts.get(2).map_or(0, |line| line.parse().unwrap());
             let lines = vec![Line::new(id, line)];
@@ -170,7 +180,7 @@ impl Script {
 
     pub fn finish(mut self) -> Vec<u8> {
         self.push(Event::End { time_ns: self.end_ms * MS });
-        self.encoder.take_blocks().1
+        [self.blocks, self.encoder.take_blocks().1].concat()
     }
 }
 
@@ -215,6 +225,28 @@ pub fn shop() -> Vec<u8> {
     script.image(41, 40, "busybox ls", 955, Some(Unfollowed::Static));
     let totals = Totals { dropped_samples: 3, dropped_ns: 3 * MS, ..Totals::default() };
     script.push(Event::Totals(totals));
+    script.finish()
+}
+
+/// A language, a state and a measure that softstep has never heard of: 40 ms, and 12 joules.
+pub fn novel() -> Vec<u8> {
+    let mut script = Script::new("game", Mode::Wall);
+    script.process(1, 0, "game", (0, 40), Ending::Exited(0));
+    script.run(1, (0, 30), "main;draw|game.lua|3", &[]);
+    script.wait(1, (30, 40), "main;idle", State::from_spelling("parked"));
+    let energy = Measure { id: 1, ..Measure::new("energy", Unit::from_word("joules")) };
+    script.push(Event::Measure(energy));
+    for (ms, value, leaf) in [(10, 9, "draw|game.lua|3"), (35, 3, "idle")] {
+        let (time_ns, stack) = (ms * MS, script.stack(&["main", leaf]));
+        script.push(Event::Sample(Sample {
+            measure: 1,
+            time_ns,
+            thread: 1,
+            value,
+            stack,
+            ..Sample::default()
+        }));
+    }
     script.finish()
 }
 

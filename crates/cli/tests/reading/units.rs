@@ -67,6 +67,40 @@ fn stackprof_s_allocations_are_objects() {
 }
 
 #[test]
+fn every_reading_command_takes_a_measure_and_keeps_its_unit() {
+    let scratch = Scratch::new();
+    scratch.write("in", crate::script::novel());
+    let time = scratch.softstep("report in").rows();
+    let note = "note: this is the measure time; --measure also takes energy (joules)";
+    assert_has_rows(&time, &["10.0 ms 25.0% parked", "30.0 ms 75.0% 30.0 ms 75.0% draw", note]);
+    assert_eq!(
+        scratch.softstep("export in -f folded --frames runtime --state running").text(),
+        "draw 30\n"
+    );
+
+    let energy = |command: &str| scratch.softstep(&format!("{command} --measure energy"));
+    let rows = ["Total: 12 joules of energy", "9 joules 75.0% 9 joules 75.0% draw"];
+    assert_has_rows(&energy("report in").rows(), &rows);
+    assert_has_rows(&energy("report in --from 20ms").rows(), &["Total: 3 joules of energy"]);
+    assert_eq!(energy("export in -f folded").text(), "main;draw 9\nmain;idle 3\n");
+    assert!(energy("export in -f svg").text().contains("draw (9 joules, "));
+    assert!(energy("diff in in").text().starts_with("Before: 12 joules of energy"));
+    let info: Value = serde_json::from_str(&energy("info in --json").text()).unwrap();
+    assert_eq!((&info["sampled"], &info["unit"]), (&12.0.into(), &"joules".into()));
+    assert_eq!(info["measures"][1]["name"], "time");
+    energy("export in -f firefox").fails_with("only CPU or wall time");
+    energy("export in -o copy.speedscope.json").text();
+    scratch.softstep("merge -o merged in shop").text();
+    for file in ["copy.speedscope.json", "merged"] {
+        assert_has_rows(&energy(&format!("report {file}")).rows(), &rows);
+    }
+    assert!(energy("report merged").stderr.contains("1 of 2 recordings do not measure energy"));
+
+    let offer = "no measure named heap; --measure takes time (nanoseconds), energy (joules)";
+    scratch.softstep("report in --measure heap").fails_with(offer);
+}
+
+#[test]
 fn text_in_utf_16_reads_as_in_utf_8() {
     let scratch = Scratch::new();
     for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {

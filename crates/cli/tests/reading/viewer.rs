@@ -24,6 +24,9 @@ fn the_page_and_the_exports_work_in_a_browser_and_in_their_own_readers() {
     }
     scratch.write("java", "org.example.shop.Cart.add_[j] 9\norg.example.shop.Till.pay_[j] 1\n");
     scratch.softstep("export java -f html -o java.html").text();
+    scratch.write("novel", crate::script::novel());
+    scratch.softstep("export novel -o novel.html").text();
+    scratch.softstep("export novel -o energy.html --measure energy").text();
     scratch.softstep("export shop -f html -o empty.html --function absent").text();
     for tests in ["viewer/tests/page.js", "viewer/tests/exports.js"] {
         scratch.run(Command::new("node").arg(in_repository(tests))).text();

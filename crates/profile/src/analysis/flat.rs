@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::children::Children;
-use crate::model::{FunctionId, Line, LocationId, Profile, StackId, Table, Unit};
+use crate::model::{FunctionId, Interner, Line, LocationId, Profile, StackId, Table, Unit};
 use crate::names::{FunctionNames, NameId};
 
 /// One row of a flat profile.
@@ -50,21 +50,26 @@ impl<'a> FlatProfile<'a> {
     /// All samples, by function and line.
     pub fn by_line(profile: &'a Profile) -> Self {
         let names = FunctionNames::of(profile);
-        let (mut rows, mut known) = (Table::default(), FxHashMap::default());
-        let mut row_of = |&Line { function, file, line, .. }: &Line| {
-            *known.entry((names.id_of(function), file, line)).or_insert_with(|| {
-                let (plain, distinct) =
-                    (&profile.functions[function].name, names.text_of(function));
-                let name = match (profile.path_of(file), line) {
-                    (None, 0) => distinct.into(),
-                    (None, line) => format!("{distinct} ?:{line}"),
-                    (Some(file), 0) => format!("{plain} {file}"),
-                    (Some(file), line) => format!("{plain} {file}:{line}"),
-                };
-                rows.push((name, function))
-            })
-        };
+        let mut lines = Interner::<NameId, _>::default();
+        let mut row_of =
+            |line: &Line| lines.intern((names.id_of(line.function), line.file, line.line));
         let frames = profile.locations.map(|at| at.lines.iter().rev().map(&mut row_of).collect());
+        let plain = |name| profile.functions[names.example(name)].name.as_str();
+        let mut namesakes = FxHashMap::<_, usize>::default();
+        for &(name, file, line) in lines.table().values() {
+            *namesakes.entry((plain(name), file, line)).or_default() += 1;
+        }
+        let rows = lines.table().map(|&(name, file, line)| {
+            // The file and line mostly tell a function from its namesakes already.
+            let is_plain = file.is_some() && namesakes[&(plain(name), file, line)] == 1;
+            let function = if is_plain { plain(name) } else { &names[name] };
+            let text = match (profile.path_of(file), line) {
+                (None, 0) => function.into(),
+                (Some(file), 0) => format!("{function} {file}"),
+                (file, line) => format!("{function} {}:{line}", file.unwrap_or("?")),
+            };
+            (text, names.example(name))
+        });
         Self { profile, values: &profile.sums().by_stack, rows, frames }
     }
 

@@ -21,7 +21,7 @@ pub(super) fn gaps<'a>(
     running: &Table<ProcessId, u64>,
     mut missing_ns: u64,
 ) -> Vec<Gap<'a>> {
-    // Signed: by chance a brief process has too many samples as often as too few.
+    // The parts are signed, since by chance a brief process has too many samples as often as too few.
     let mut parts: BTreeMap<Option<Unsampled>, BTreeMap<&str, i128>> = BTreeMap::new();
     for (id, process) in profile.processes.iter() {
         let is_followed = process.images.iter().all(|&id| profile.images[id].unfollowed.is_none());

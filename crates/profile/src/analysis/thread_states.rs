@@ -11,7 +11,7 @@ use crate::model::{
 use crate::names::FunctionNames;
 
 /// A thread is idle if it runs for less than one part in this many. Waiting for a CPU does not
-/// count: on a busy machine, every brief wake-up does.
+/// count, since on a busy machine every brief wake-up includes some.
 const IDLE_RATIO: u64 = 100;
 
 /// How many frames, from the leaf, tell one activity from another.

@@ -30,7 +30,7 @@ enum Key {
 pub struct Catalog {
     definitions: BTreeMap<Key, Event>,
     stacks: FxHashMap<u64, Stack>,
-    /// By thread. A sleeper's next sample may refer to it, however long that takes.
+    /// Each thread's latest stack. The next sample of a sleeping thread may use it, at any later time.
     last_stacks: FxHashMap<u64, u64>,
     samples: Vec<Sample>,
 }
@@ -93,7 +93,7 @@ impl Catalog {
     /// The writer promises to define anew any stack, and any location of machine code, that it
     /// uses again; only each thread's last stack is kept for it. Processes that ended before
     /// `past_ns`, threads that are not `alive` and label sets that are not `in_use` must not be
-    /// heard of again.
+    /// referred to again.
     pub fn forget(
         &mut self,
         past_ns: u64,

@@ -21,6 +21,8 @@ const MAX_RESERVED_STACKS: u64 = 1 << 22;
 #[derive(Default)]
 pub(super) struct Code {
     modules: Interner<ModuleId, Module>,
+    /// The first module that has each build id. One file is often loaded by several paths.
+    builds: FxHashMap<Vec<u8>, ModuleId>,
     files: Interner<FileId, String>,
     functions: Interner<FunctionId, Function>,
     locations: Interner<LocationId, Location>,
@@ -109,6 +111,9 @@ impl Code {
                 advice: module.advice.clone(),
             });
             defined.modules.insert(module.id, id);
+            if !module.build_id.is_empty() {
+                self.builds.entry(module.build_id.clone()).or_insert(id);
+            }
         }
         let mut locations = IdMap::default();
         for (id, place) in places {
@@ -157,7 +162,9 @@ impl Code {
     ) -> Option<Line> {
         let stored = *defined.functions.get(&line.function)?;
         let module = match place {
-            Place::Native { module, .. } if stored.file.is_none() => Some(module),
+            Place::Native { module, .. } if stored.file.is_none() => {
+                Some(self.first_of_build(module))
+            }
             _ => None,
         };
         let function = *defined.added.entry((line.function, module)).or_insert_with(|| {
@@ -179,6 +186,10 @@ impl Code {
         Some(Line { function, line, discriminator, file, tier })
     }
 
+    fn first_of_build(&self, module: ModuleId) -> ModuleId {
+        self.builds.get(&self.modules.table()[module].build_id).copied().unwrap_or(module)
+    }
+
     fn marker(&mut self, marker: Marker) -> LocationId {
         self.nameless(Place::Marker(marker))
     }
@@ -190,7 +201,7 @@ impl Code {
                 let library = self.modules.table()[module].name();
                 Function {
                     name: format!("{library:.MAX_MODULE_NAME$}+{address:#x}"),
-                    module: Some(module),
+                    module: Some(self.first_of_build(module)),
                     language: Some(Language::NATIVE),
                     is_unnamed: true,
                     ..Function::default()
