@@ -18,7 +18,7 @@ def build(bench: Bench) -> Path:
     cargo: Words = ["env", "CARGO_PROFILE_RELEASE_DEBUG=true", "CARGO_PROFILE_RELEASE_LTO=false", "cargo"]
     where: Words = ["--release", "--manifest-path", FOLDER.parent / "Cargo.toml", "--target-dir", target]
     bench.run([*cargo, "build", *where, "--bin", "softstep", "--example", "large_profile"])
-    bench.run([target / "release/examples/large_profile", "large.softstep", "100000"])
+    bench.run([target / "release/examples/large_profile", "large.softstep", "100000", "10000"])
     return target / "release/softstep"
 
 

@@ -1,6 +1,7 @@
-"""Reading a synthetic profile of a million samples, 100,000 stacks and 2,000 processes."""
+"""Reading a synthetic profile of a million samples, 100,000 stacks and 2,000 processes, and peak memory."""
 
 import os
+import sys
 import time
 from dataclasses import replace
 from statistics import median
@@ -10,6 +11,30 @@ from harness import FOLDER, Bench, Words, print_table
 # The other size is ten times this.
 SAMPLES = int(os.environ.get("SOFTSTEP_BENCH_SAMPLES", "100000"))
 FORMATS = ["folded", "pprof", "svg", "html", "speedscope", "firefox"]
+#: Runs a command, and prints the most memory that it had resident.
+PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(f"peak_kib={resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss}")"""
+
+
+def print_memory(bench: Bench, example: Words) -> None:
+    bench.run([*example, "long", str(40 * SAMPLES), "1000"])
+    bench.run(["cc", "-O1", "-g", FOLDER.parent / "tests/programs/distinct_stacks.c", "-o", "distinct"])
+    # At this rate nearly every sample has a stack of its own.
+    record = ["record", "--rate", "10000", "-o", "deep", "--", "./distinct", str(SAMPLES / 10000)]
+    long, deep = f"{40 * SAMPLES:,} samples of 1,000 stacks", f"{SAMPLES:,} distinct stacks, 30 deep"
+    commands = [
+        (long, "report", ["report", "long"]),
+        (long, "export folded", ["export", "-f", "folded", "long"]),
+        (deep, "record", record),
+        (deep, "report", ["report", "deep"]),
+        (deep, "export folded", ["export", "-f", "folded", "deep"]),
+    ]
+    rows = []
+    for profile, name, words in commands:
+        peak_kib = bench.measure([sys.executable, "-c", PEAK, bench.softstep, *words])["peak_kib"]
+        rows.append([profile, name, f"{peak_kib * 1024 / 1e6:.0f}"])
+    print_table(["profile", "command", "peak memory, MB"], rows)
 
 
 def run(bench: Bench) -> None:
@@ -22,7 +47,8 @@ def run(bench: Bench) -> None:
     example: Words = ["cargo", "run", "-q", "--manifest-path", manifest, "--example", "large_profile"]
     sizes = {"small": SAMPLES, "large": 10 * SAMPLES}
     for file, samples in sizes.items():
-        bench.run([*example, file, str(samples)])
+        bench.run([*example, file, str(samples), str(samples // 10)])
+    print_memory(bench, example)
 
     def times(*words: str) -> list[str]:
         by_size: dict[str, Words] = {file: [bench.softstep, *(word.format(file) for word in words), file] for file in sizes}

@@ -1,5 +1,5 @@
-//! Writes a synthetic profile for the benchmarks: `large_profile FILE SAMPLES`. It has a distinct
-//! stack for every 10 samples, a process for every 500, and a function for every 100.
+//! Writes a synthetic profile for the benchmarks: `large_profile FILE SAMPLES STACKS`. It has a
+//! process for every 500 samples, and a function for every 10 distinct stacks.
 
 use std::collections::HashSet;
 use std::error::Error;
@@ -17,10 +17,11 @@ const JOBS: u64 = 8;
 const LINES_PER_FUNCTION: u64 = 4;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let [_, path, samples] = &Vec::from_iter(std::env::args())[..] else {
-        return Err("usage: large_profile FILE SAMPLES".into());
+    let [_, path, samples, stacks] = &Vec::from_iter(std::env::args())[..] else {
+        return Err("usage: large_profile FILE SAMPLES STACKS".into());
     };
     let samples = samples.parse::<u64>()?.max(PROGRAMS * SAMPLES_PER_PROCESS);
+    let stacks = stacks.parse::<u64>()?.max(50 * PROGRAMS);
     let mut random = fastrand::Rng::with_seed(1);
     let mut events = vec![
         Event::Begin(Begin {
@@ -30,12 +31,20 @@ fn main() -> Result<(), Box<dyn Error>> {
         }),
         Event::Measure(Measure::time(Mode::Cpu, MS)),
     ];
-    let locations = add_code(samples / 100, &mut events);
+    let locations = add_code(stacks / 10, &mut events);
     let stacks = Vec::from_iter(
-        (0..PROGRAMS)
-            .map(|_| add_stacks(samples / 10 / PROGRAMS, locations, &mut random, &mut events)),
+        (0..PROGRAMS).map(|_| add_stacks(stacks / PROGRAMS, locations, &mut random, &mut events)),
     );
 
+    let (mut file, mut encoder) = (File::create(path)?, Encoder::new(1, 0));
+    let mut store = |events: &mut Vec<Event>| {
+        events.drain(..).try_for_each(|event| {
+            encoder.push(&event);
+            let is_due =
+                encoder.pending_bytes() > FLUSH_BYTES || matches!(event, Event::End { .. });
+            if is_due { file.write_all(&encoder.take_blocks().1) } else { Ok(()) }
+        })
+    };
     let processes = samples / SAMPLES_PER_PROCESS;
     let life_ns = SAMPLES_PER_PROCESS * MS;
     let end_ns = processes.div_ceil(JOBS) * life_ns;
@@ -57,17 +66,9 @@ fn main() -> Result<(), Box<dyn Error>> {
             }));
             turns[program] += 1;
         }
+        store(&mut events)?;
     }
-    events.push(Event::End { time_ns: end_ns });
-
-    let (mut file, mut encoder) = (File::create(path)?, Encoder::new(1, 0));
-    for event in &events {
-        if encoder.pending_bytes() > FLUSH_BYTES {
-            file.write_all(&encoder.take_blocks().1)?;
-        }
-        encoder.push(event);
-    }
-    Ok(file.write_all(&encoder.take_blocks().1)?)
+    Ok(store(&mut vec![Event::End { time_ns: end_ns }])?)
 }
 
 /// Returns how many locations there are.
