@@ -6,9 +6,6 @@ use std::path::{Path, PathBuf};
 
 use crate::workspace::{self, read};
 
-/// The files that still cross the boundary. None may be added.
-const KNOWN: &[&str] = &[];
-
 const PROCESSORS: &[&str] = &["x86", "amd64", "aarch64", "arm64", "target_arch"];
 const REGISTERS: &str = "rax rbx rcx rdx rsi rdi rbp rsp rip r8 r9 r10 r11 r12 r13 r14 r15 x29 x30";
 const ASSEMBLY: &[&str] = &["asm", "global_asm", "naked_asm"];
@@ -66,7 +63,7 @@ fn portable_sources(folder: &Path) -> Vec<PathBuf> {
 #[test]
 fn nothing_outside_it_names_a_processor_or_its_parts() {
     let crates = workspace::crates().into_iter().filter(|(name, _)| name != "arch");
-    let (mut files, mut report) = (Vec::new(), String::new());
+    let mut report = String::new();
     for path in crates.flat_map(|(_, folder)| portable_sources(&folder.join("src"))) {
         let name =
             path.strip_prefix(workspace::root().join("crates")).unwrap().display().to_string();
@@ -76,12 +73,10 @@ fn nothing_outside_it_names_a_processor_or_its_parts() {
         for (line, number) in product.lines().zip(1..) {
             if let Some(what) = offence(line) {
                 report += &format!("{name}:{number} names {what}: {}\n", line.trim());
-                files.push(name.clone());
             }
         }
     }
-    files.dedup();
-    assert_eq!(files, KNOWN, "\n{report}");
+    assert!(report.is_empty(), "\n{report}");
 }
 
 #[test]
