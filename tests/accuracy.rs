@@ -140,10 +140,9 @@ fn a_program_makes_progress_when_samples_cost_more_than_a_period() {
 }
 
 #[test]
-fn a_child_inherits_neither_the_cost_nor_the_weight_of_its_parents_dear_samples() {
-    let command = [&*program("work"), "descend:200000", "fork", "beta:20"];
-    let ms = Folder::new().profile_of(Setup::Plain, &command).ms_under(&["beta"]);
-    assert!((8.0..36.0).contains(&ms), "the child has {ms} ms, not 20");
+fn a_child_inherits_neither_the_cost_nor_the_weight_of_its_parents_expensive_samples() {
+    let command = [&*program("work"), "descend:200000", "fork", "beta:120"];
+    Folder::new().profile_of(Setup::Plain, &command).assert_ms(&["beta"], 120.0);
 }
 
 #[test]

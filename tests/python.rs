@@ -65,9 +65,13 @@ fn check_tree(python: &str, setup: Setup) {
     assert!(profile.ms_under(&["in_parent", "burn", "step"]) > 10.0, "{python}");
     assert!(ms_in(&profile, "計算") > 100.0, "{python}");
     assert!(profile.ms_under(&[UNREADABLE]) <= profile.ms_under(&[]) / 100.0, "{python}");
-    for index in 0..10 {
-        let ms = profile.ms_under(&[&format!("made_{index}")]);
-        assert!((1.0..60.0).contains(&ms), "{python}: made_{index} has {ms} ms");
+    for name in (0..5).map(|index| format!("made_{index}")) {
+        assert_near(
+            &format!("{python}: {name}"),
+            profile.ms_under(&[&name]),
+            printed(&run, &name),
+            15.0,
+        );
     }
     if is_pypy {
         return;

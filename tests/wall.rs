@@ -95,18 +95,15 @@ fn a_thread_that_keeps_waking_never_yields_a_stack_that_did_not_exist() {
     let on_a_path = |stack: &[String]| {
         stack.iter().any(|frame| frame.starts_with("left_") || frame.starts_with("right_"))
     };
-    // On a busy machine the observer may need several runs to catch such brief sleeps.
-    wait_until("both sleeps to be seen", || {
-        record_wall(&folder, Setup::Plain, &["--append"], &[&program("waits"), "restless"])
-            .success();
-        let profile = asleep(&folder);
-        let whole = ["left", "right"].map(|side| {
-            let path = ["outer", "middle", "inner"].map(|part| format!("{side}_{part}"));
-            profile.ms_under(&[&["main"][..], &path.each_ref().map(String::as_str)].concat())
-        });
-        assert_eq!(profile.ms_where(on_a_path), whole.iter().sum::<f64>());
-        whole.iter().all(|&ms| ms > 0.0).then_some(())
+    record_wall(&folder, Setup::Plain, &[], &[&program("waits"), "restless"]).success();
+    let profile = asleep(&folder);
+    let [left, right] = ["left", "right"].map(|side| {
+        let path = ["outer", "middle", "inner"].map(|part| format!("{side}_{part}"));
+        profile.ms_under(&[&["main"][..], &path.each_ref().map(String::as_str)].concat())
     });
+    assert_eq!(profile.ms_where(on_a_path), left + right);
+    let all = profile.ms_under(&[]);
+    assert!(left.min(right) > all / 3.0, "{left} and {right} of {all} ms");
 }
 
 #[test]

@@ -84,13 +84,14 @@ static void cycle(void) {
     static FRAME void name##_inner(void) { nap(); }                       \
     static FRAME void name##_middle(void) { name##_inner(); }             \
     static FRAME void name##_outer(void) { name##_middle(); }
-static void blink(void) { nanosleep(&(struct timespec){0, 15000}, NULL); }
+// From 15 us, which ends during most walks, to 480 us, which outlasts most.
+static void blink(void) { nanosleep(&(struct timespec){0, 15000 << rand() % 6}, NULL); }
 PATH(left, blink)
 PATH(right, blink)
 
 static void restless(void) {
     prctl(PR_SET_TIMERSLACK, 1);
-    for (double end = ms_on(CLOCK_MONOTONIC) + 1500; ms_on(CLOCK_MONOTONIC) < end;) left_outer(), right_outer();
+    for (double end = ms_on(CLOCK_MONOTONIC) + 3000; ms_on(CLOCK_MONOTONIC) < end;) left_outer(), right_outer();
 }
 
 static FRAME void with_alloca(int bytes) {

@@ -12,7 +12,8 @@ use softstep_profile::file::DEFAULT_FILE;
 use softstep_profile::file::event;
 use softstep_profile::printable::printable;
 use softstep_recorder::{
-    Audience, MAX_RATE_HZ, MAX_SPOOL_BYTES, MIN_SPOOL_BYTES, Progress, Settings, Summary, Threads,
+    MAX_RATE_HZ, MAX_SPOOL_BYTES, MIN_SPOOL_BYTES, Progress, ProgressListener, Settings, Summary,
+    Threads,
 };
 
 use crate::continuous::{ContinuousArgs, Pusher};
@@ -192,8 +193,9 @@ pub fn run(args: Args) -> ExitCode {
         has_failed: false.into(),
     };
     if let Some(folder) = args.take_over {
-        softstep_recorder::take_over(&folder, &settings, &user);
-        return ExitCode::SUCCESS;
+        // A standby has no terminal, so nobody would read the reason.
+        let result = softstep_recorder::take_over(&folder, &settings, &user);
+        return if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     }
     let result = match args.pid {
         Some(pid) => softstep_recorder::attach(pid, &settings, &user),
@@ -231,7 +233,7 @@ fn delayed_bar() -> ProgressBar {
     bar
 }
 
-impl Audience for Console {
+impl ProgressListener for Console {
     fn naming(&self, progress: Progress) {
         if !self.quiet {
             let bar = self.naming.get_or_init(delayed_bar);
@@ -241,7 +243,7 @@ impl Audience for Console {
         }
     }
 
-    fn stretch(&self, profile: &softstep_profile::Profile, span_ns: std::ops::Range<u64>) {
+    fn interval(&self, profile: &softstep_profile::Profile, span_ns: std::ops::Range<u64>) {
         self.pusher.as_ref().inspect(|pusher| pusher.send(profile, span_ns));
     }
 

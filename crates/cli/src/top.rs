@@ -12,7 +12,7 @@ use softstep_profile::Profile;
 use softstep_profile::analysis::FlatProfile;
 use softstep_recorder::command::is_in_foreground;
 use softstep_recorder::{
-    Audience, Continuous, Engine, MAX_RATE_HZ, Progress, Settings, Summary, Threads,
+    Continuous, Engine, MAX_RATE_HZ, Progress, ProgressListener, Settings, Summary, Threads,
 };
 
 use crate::continuous::parse_every;
@@ -139,10 +139,10 @@ impl Screen<'_> {
     }
 }
 
-impl Audience for Screen<'_> {
+impl ProgressListener for Screen<'_> {
     fn naming(&self, _: Progress) {}
 
-    fn stretch(&self, profile: &Profile, span_ns: Range<u64>) {
+    fn interval(&self, profile: &Profile, span_ns: Range<u64>) {
         let span_ns = span_ns.end - span_ns.start;
         // What is left at the end would only push a whole table off the screen.
         if self.first.is_completed() && Duration::from_nanos(span_ns) < self.args.every / 2 {

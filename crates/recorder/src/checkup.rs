@@ -7,9 +7,10 @@ use std::process::{Command, Stdio};
 use softstep_spool::{Batch, Options, Reader, Record};
 
 use crate::machine::{Machine, kernel_version};
+use crate::procfs;
+use crate::sources::perf;
 use crate::spool_folder::{Owner, SpoolFolder};
 use crate::time::SECOND;
-use crate::{outside, procfs};
 
 /// How well something works.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,13 +76,12 @@ fn perf_events(machine: &Machine) -> (Verdict, String) {
 }
 
 fn outside_engine(machine: &Machine) -> (Verdict, String) {
-    let tried =
-        machine.perf_refusal().map_or_else(outside::try_out, |why| Err(io::Error::other(why)));
+    let tried = machine.perf_refusal().map_or_else(perf::try_out, |why| Err(io::Error::other(why)));
     match tried {
         Ok(true) => (Verdict::Works, "samples static programs and --pid, in the kernel too".into()),
         Ok(false) => (
             Verdict::Limited,
-            format!("samples static programs and --pid, but {}", outside::NO_KERNEL_TIME),
+            format!("samples static programs and --pid, but {}", crate::machine::NO_KERNEL_TIME),
         ),
         Err(why) => (Verdict::Limited, format!("no static programs, --pid or top: {why}")),
     }

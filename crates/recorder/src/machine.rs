@@ -12,6 +12,10 @@ use crate::procfs;
 use crate::sys::probe;
 use crate::time::{SECOND, is_gvisor, tick_ns};
 
+/// Ends a sentence about what the outside engine samples.
+pub(crate) const NO_KERNEL_TIME: &str =
+    "not their time in the kernel; that needs root, or kernel.perf_event_paranoid at 1 or less";
+
 /// Past this rate a thread would do little but take signals.
 const FASTEST_CLOCK_HZ: u64 = 10_000;
 

@@ -12,6 +12,7 @@ use softstep_profile::file::DEFAULT_FILE;
 
 use crate::recover;
 use crate::spool_folder::{Owner, SpoolFolder};
+use crate::sys::file::identity;
 
 /// A file that is open for writing and has not been changed.
 pub struct Output {
@@ -19,11 +20,6 @@ pub struct Output {
     /// Absolute, and free of links.
     pub path: PathBuf,
     was_created: bool,
-}
-
-/// A file's device and inode.
-pub fn identity(file: &File) -> (u64, u64) {
-    file.metadata().map_or((0, 0), |found| (found.dev(), found.ino()))
 }
 
 impl Output {

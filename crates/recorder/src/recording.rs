@@ -1,34 +1,32 @@
-//! One recording in progress: from the spool, through the transcript, to the file.
+//! One recording in progress: it reads the spool, and passes what it finds to the builder, the
+//! sources and the sinks.
 //!
-//! A record keeps its room in the spool until the block that holds it is in the file, so at every
+//! An entry keeps its room in the spool until the block that holds it is in the file, so at every
 //! instant it is in one or the other, and the spool says which.
 
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use softstep_profile::file::event::{Event, Notice, State, Totals};
+use softstep_profile::file::event::{Event, Notice, Totals};
 use softstep_spool::{Batch, Reader, RecordEntry};
 
-use crate::journal::Journal;
-use crate::outside::Outside;
-use crate::scopes::{Done, Scopes};
-use crate::silent_threads::SilentThreads;
+use crate::events::{EventBuilder, PendingSample, Progress};
+use crate::sinks::journal::Journal;
+use crate::sinks::scopes::Done;
+use crate::sinks::{FileSink, Sink, Sinks};
+use crate::sources::Sources;
 use crate::spool_folder::SpoolFolder;
-use crate::time::{MILLISECOND, Origin, SECOND};
-use crate::transcript::{Progress, Stretch, Transcript};
-use crate::wall::Observer;
+use crate::time::{MILLISECOND, SECOND};
 
 /// A module is opened within this time of its first sample, before it can be rebuilt.
 const READ_NS: u64 = 25 * MILLISECOND;
 /// While there are only samples it is read this often, since waking is most of a recorder's cost.
-const DOZE_NS: u64 = 125 * MILLISECOND;
+const IDLE_READ_NS: u64 = 125 * MILLISECOND;
 /// A killed process's scopes are written within this time.
 const DEATH_CHECK_NS: u64 = 100 * MILLISECOND;
 /// How old the newest sample in a growing file may be. Longer blocks compress better.
 const BLOCK_NS: u64 = 500 * MILLISECOND;
-/// A wait that is this long is stored within this time. It is in no spool, so a kill would lose it.
-const LONG_WAIT_NS: u64 = 50 * MILLISECOND;
 const UPKEEP_NS: u64 = SECOND;
 
 const TRUNCATED: &str = "something truncated the spool, so sampling stopped there; keep cleaners, \
@@ -41,274 +39,282 @@ struct Last {
     death_check_ns: u64,
     store_ns: u64,
     upkeep_ns: u64,
-    rings: u32,
+    notifications: u32,
     request: u32,
-}
-
-/// Where each stretch goes.
-struct Outlets {
-    /// Whether the recording has a file of its own, and with a period whether that takes waits.
-    has_file: bool,
-    wall_period_ns: Option<u64>,
-    has_unstored_long_wait: bool,
-    scopes: Scopes,
-}
-
-impl Outlets {
-    fn take(&mut self, stretch: &Stretch, transcript: &mut Transcript) {
-        if self.has_file && (stretch.state == State::Running || self.wall_period_ns.is_some()) {
-            transcript.keep(stretch);
-            self.has_unstored_long_wait |=
-                stretch.state != State::Running && stretch.weight_ns >= LONG_WAIT_NS;
-        }
-        self.scopes.offer(stretch, transcript);
-    }
 }
 
 pub struct Recording<'a> {
     folder: &'a SpoolFolder,
-    origin: Origin,
-    pub transcript: Transcript,
-    /// `None` where only scopes are served.
-    pub journal: Option<Journal>,
-    outlets: Outlets,
-    observer: Observer,
-    silent_threads: SilentThreads,
-    pub outside: Option<&'a Outside<'a>>,
-    heeds_requests: bool,
     reader: Reader,
     batch: Batch,
+    pub sources: Sources<'a>,
+    pub builder: EventBuilder,
+    sinks: Sinks,
+    /// False in a recovery, which comes too late to serve a scope.
+    is_live: bool,
+    /// Whether the observer has written to the spool since it was last read.
+    has_unread_waits: bool,
     malformed: u64,
     totals: Totals,
     last: Last,
     /// The time from one read to the next.
     pause_ns: u64,
-    /// Why the last block is not in the file. Meanwhile the spool fills, and agents count what
-    /// they drop.
-    pub failure: Option<io::Error>,
 }
 
 impl<'a> Recording<'a> {
+    /// The file, if there is one, holds the blocks that are numbered below `stored_blocks`.
     pub fn new(
         folder: &'a SpoolFolder,
-        transcript: Transcript,
-        journal: Option<Journal>,
+        builder: EventBuilder,
+        file: Option<FileSink>,
         stored_blocks: u64,
     ) -> Self {
         Self {
             folder,
-            origin: transcript.origin,
-            transcript,
-            outlets: Outlets {
-                has_file: journal.is_some(),
-                wall_period_ns: None,
-                has_unstored_long_wait: false,
-                scopes: Scopes::default(),
-            },
-            journal,
-            observer: Observer::default(),
-            silent_threads: SilentThreads::default(),
-            outside: None,
-            heeds_requests: true,
             reader: Reader::new(folder.spool(), stored_blocks),
             batch: Batch::default(),
+            sources: Sources::new(),
+            builder,
+            sinks: Sinks { file, ..Sinks::default() },
+            is_live: true,
+            has_unread_waits: false,
             malformed: 0,
             totals: Totals::default(),
             last: Last::default(),
             pause_ns: READ_NS,
-            failure: None,
         }
     }
 
-    /// Makes it a recording of wall time.
-    pub fn keep_waits(&mut self, period_ns: u64) {
-        self.outlets.wall_period_ns = Some(period_ns);
+    /// Makes it a recovery, which neither watches a thread nor serves a scope.
+    pub fn for_recovery(mut self) -> Self {
+        (self.is_live, self.sources.observer) = (false, None);
+        self
     }
 
-    /// Takes in a fact that an earlier recorder has had.
-    pub fn recall(&mut self, record: &RecordEntry) {
-        self.observer.note_record(record, &self.transcript);
-        let period_ns = self.outlets.wall_period_ns.unwrap_or(MILLISECOND);
-        self.observer.set_period(period_ns, self.origin.elapsed_ns());
+    pub fn journal(&mut self) -> Option<&mut Journal> {
+        self.sinks.file.as_mut().map(|file| &mut file.journal)
     }
 
-    /// For a recovery, which comes too late to watch a thread or to serve a scope.
-    pub fn ignore_requests(&mut self) {
-        self.heeds_requests = false;
+    /// Why the last block is not in the file.
+    pub fn failure(&self) -> Option<&io::Error> {
+        self.sinks.file.as_ref()?.failure.as_ref()
     }
 
-    pub fn notify(&mut self, warning: bool, text: String) {
-        self.transcript.events.push(Event::Notice(Notice { warning, text }));
+    fn is_wall(&self) -> bool {
+        self.sinks.file.as_ref().is_some_and(|file| file.wall_period_ns().is_some())
+    }
+
+    fn elapsed_ns(&self) -> u64 {
+        self.builder.origin.elapsed_ns()
+    }
+
+    /// Takes in what is in the spool without showing it to the observer, and gives its records.
+    pub fn read_unobserved(&mut self) -> Vec<RecordEntry> {
+        let observer = self.sources.observer.take();
+        self.read();
+        self.sources.observer = observer;
+        self.batch.records.clone()
+    }
+
+    /// Has the observer follow a record that it has not been shown.
+    pub fn replay(&mut self, record: &RecordEntry) {
+        self.sources.observer.iter_mut().for_each(|it| it.note_record(record, &self.builder));
+        self.update_wall_period();
+    }
+
+    fn update_wall_period(&mut self) {
+        let period_ns = self.sinks.each().filter_map(|sink| sink.wall_period_ns()).min();
+        let (period_ns, now_ns) = (period_ns.unwrap_or(MILLISECOND), self.elapsed_ns());
+        self.sources.observer.iter_mut().for_each(|it| it.set_period(period_ns, now_ns));
+    }
+
+    /// Adds a sentence for the user to the profile.
+    pub fn add_notice(&mut self, warning: bool, text: String) {
+        self.builder.events.push(Event::Notice(Notice { warning, text }));
     }
 
     /// Does whatever is due, and says how long it is until the next step.
     pub fn step(&mut self) -> Duration {
-        let now_ns = self.origin.elapsed_ns();
-        if self.failure.is_some() {
+        let now_ns = self.elapsed_ns();
+        if self.failure().is_some() {
             if now_ns >= self.last.store_ns + BLOCK_NS {
                 self.store();
             }
             return Duration::from_nanos(READ_NS);
         }
         if self.last.read_ns == 0 {
-            // Looks are timed to the microsecond.
+            // The observer's polls are timed to the microsecond.
             let _ = rustix::thread::set_current_timer_slack(1.try_into().ok());
         }
-        let is_late =
-            (now_ns >= self.observer.next_ns()).then(|| self.observer.judge_wake_up(now_ns));
-        let has_rung =
-            std::mem::replace(&mut self.last.rings, self.folder.rings()) != self.last.rings;
-        if has_rung || now_ns >= self.last.read_ns + self.pause_ns {
+        let due = self.sources.observer.as_mut().filter(|observer| now_ns >= observer.next_ns());
+        let is_late = due.map(|observer| observer.judge_wake_up(now_ns));
+        let notifications = self.folder.notifications();
+        let is_notified =
+            std::mem::replace(&mut self.last.notifications, notifications) != notifications;
+        if is_notified || now_ns >= self.last.read_ns + self.pause_ns {
             self.drain(now_ns);
         }
-        if let Some(is_late) = is_late {
-            self.observer.look(&mut self.transcript, is_late);
-            self.take_waits();
+        if let Some((observer, is_late)) = self.sources.observer.as_mut().zip(is_late) {
+            observer.poll(self.builder.origin, is_late);
+            self.write_waits();
         }
         self.acknowledge(false);
-        let next_ns = self.observer.next_ns().min(self.last.read_ns + self.pause_ns);
-        let longest_ns = if self.outlets.scopes.writer.is_busy() { MILLISECOND } else { DOZE_NS };
-        Duration::from_nanos(next_ns.saturating_sub(self.origin.elapsed_ns()).min(longest_ns))
+        let next_ns = self.sources.next_poll_ns().min(self.last.read_ns + self.pause_ns);
+        let longest_ns =
+            if self.sinks.scopes.writer.is_busy() { MILLISECOND } else { IDLE_READ_NS };
+        Duration::from_nanos(next_ns.saturating_sub(self.elapsed_ns()).min(longest_ns))
     }
 
+    /// Reads the spool, and does the recurring jobs that go with that.
     fn drain(&mut self, now_ns: u64) {
         self.last.read_ns = now_ns;
         let spool = self.folder.spool();
         spool.control().heartbeat.fetch_add(1, Relaxed);
         let is_upkeep_due = now_ns >= self.last.upkeep_ns + UPKEEP_NS;
         if is_upkeep_due {
-            self.transcript.tree.look(now_ns);
+            self.builder.tree.poll(now_ns);
         }
-        if self.outlets.has_file {
-            self.silent_threads.look(now_ns, &self.transcript, spool);
+        if self.sinks.file.is_some() {
+            self.sources.list_silent_threads(now_ns, &self.builder, spool);
         }
         let request = spool.control().asked.load(SeqCst);
-        // Said before the read, so that no fact falls between the two.
-        let was_quiet = self.batch.records.is_empty() && self.observer.next_ns() == u64::MAX;
+        // Stored before the read, so that the writer of any later record wakes the recorder.
+        let was_quiet = self.batch.records.is_empty() && self.sources.next_poll_ns() == u64::MAX;
         spool.control().is_idle.store(was_quiet.into(), SeqCst);
         let is_quiet = !self.read() && was_quiet && !self.reader.holds_much(spool);
         spool.control().is_idle.fetch_and(is_quiet.into(), SeqCst);
-        self.pause_ns = if is_quiet { DOZE_NS } else { READ_NS };
-        for errand in self.silent_threads.judge(&mut self.transcript, spool) {
-            self.outside.inspect(|outside| outside.run_errand(errand));
-        }
-        self.transcript.tree.settle_launches(now_ns, &mut self.transcript.events);
+        self.pause_ns = if is_quiet { IDLE_READ_NS } else { READ_NS };
+        self.sources.cover_silent_threads(&mut self.builder, spool);
+        self.builder.tree.settle_launches(now_ns, &mut self.builder.events);
         self.serve_scopes(request, false);
         if is_upkeep_due {
             self.last.upkeep_ns = now_ns;
-            let tree = &mut self.transcript.tree;
+            let tree = &mut self.builder.tree;
             self.reader.free_lanes_of_the_dead(spool, |image| tree.is_known_dead(image));
-            tree.forget(now_ns, &mut self.transcript.events);
-            self.transcript.relieve();
+            tree.forget(now_ns, &mut self.builder.events);
+            self.builder.symbolize_if_full();
         }
         self.encode();
         let holds_much =
-            self.journal.as_ref().is_none_or(Journal::holds_much) || self.reader.holds_much(spool);
-        let block_ns = if self.outlets.has_unstored_long_wait { LONG_WAIT_NS } else { BLOCK_NS };
-        if holds_much || now_ns >= self.last.store_ns + block_ns {
+            self.journal().is_none_or(|it| it.holds_much()) || self.reader.holds_much(spool);
+        if holds_much || now_ns >= self.last.store_ns + BLOCK_NS {
             self.store();
         }
     }
 
-    /// Transcribes what is in the spool, and says whether any of it was news of the tree.
+    /// Takes in what is in the spool, and says whether any of it was a record.
     pub fn read(&mut self) -> bool {
+        let has_records = self.read_batch();
+        self.write_waits();
+        has_records
+    }
+
+    fn read_batch(&mut self) -> bool {
         if self.folder.restore_length() {
             self.folder.stop_agents();
-            self.notify(true, TRUNCATED.into());
+            self.add_notice(true, TRUNCATED.into());
         }
-        let spool = self.folder.spool();
-        self.reader.read(spool, &mut self.batch);
-        self.malformed += self.batch.malformed;
-        self.silent_threads.reconcile(&mut self.batch, spool);
-        self.transcript.modules.offered.extend(self.outside.iter().flat_map(|it| it.take_files()));
-        self.transcript.learn(&self.batch, spool.control());
-        self.hand_to_outside();
+        let Self { folder, reader, batch, sources, builder, sinks, is_live, .. } = self;
+        let spool = folder.spool();
+        reader.read(spool, batch);
+        sources.prepare(batch, builder, spool);
+        builder.add_records(batch, spool.control());
+        sources.attach_where_needed(batch, builder);
 
-        // Marks and ticks are taken in the order in which they happened.
-        let Self { batch, transcript, observer, outlets, .. } = self;
-        let mut records = batch.records.iter().filter(|_| self.heeds_requests).peekable();
-        for sample in batch.samples.iter().map(Some).chain([None]) {
-            while let Some(record) = records.next_if(|record| {
-                sample.is_none_or(|sample| record.author.time_ns <= sample.author.time_ns)
-            }) {
-                observer.note_record(record, transcript);
-                outlets.scopes.note_record(record, transcript);
+        let mut records = batch.records.iter().filter(|_| *is_live).peekable();
+        for entry in batch.samples.iter().map(Some).chain([None]) {
+            let until_ns = entry.map_or(u64::MAX, |sample| sample.author.time_ns);
+            while let Some(record) = records.next_if(|record| record.author.time_ns <= until_ns) {
+                sources.observer.iter_mut().for_each(|it| it.note_record(record, builder));
+                sinks.each().for_each(|sink| sink.add_record(record, builder));
             }
-            if let Some(tick) = sample.map(|record| Stretch::of(batch, record, self.origin)) {
-                observer.note_tick(&tick);
-                outlets.take(&tick, transcript);
+            if let Some(entry) = entry {
+                let sample = PendingSample::of(batch, entry, builder.origin);
+                sources.observer.iter_mut().for_each(|it| it.note_sample(entry, sample.frames));
+                sinks.each().for_each(|sink| sink.add_sample(&sample, builder));
             }
         }
-        if !batch.records.is_empty() {
-            let periods = outlets.wall_period_ns.into_iter().chain(outlets.scopes.wall_period_ns());
-            observer.set_period(periods.min().unwrap_or(MILLISECOND), self.origin.elapsed_ns());
+        sources.observer.iter_mut().for_each(|observer| observer.drop_ended(builder));
+
+        (self.malformed, self.has_unread_waits) = (self.malformed + self.batch.malformed, false);
+        if !self.batch.records.is_empty() {
+            self.update_wall_period();
         }
-        observer.drop_ended(transcript);
-        self.take_waits();
         !self.batch.records.is_empty()
     }
 
     /// The same, with all that the outside engine has yet to put there.
     pub fn catch_up(&mut self) -> bool {
-        self.outside.inspect(|outside| outside.catch_up());
+        self.sources.outside.inspect(|outside| outside.catch_up());
         self.read()
     }
 
-    fn hand_to_outside(&mut self) {
-        let (Some(outside), tree) = (self.outside, &mut self.transcript.tree) else { return };
-        let launches = tree.take_errands(self.origin.elapsed_ns());
-        let others = self.batch.records.iter().filter_map(|record| tree.errand_from(record));
-        launches.into_iter().chain(others).for_each(|errand| outside.run_errand(errand));
-    }
-
-    /// Transcribes all time up to now, that of sleeps which have yet to end too.
-    pub fn settle_waits(&mut self) {
-        if self.outlets.wall_period_ns.is_some() && self.failure.is_none() {
-            self.catch_up();
-            self.observer.settle(None, &mut self.transcript);
-            self.take_waits();
+    /// Puts all that the observer has measured into the spool. Where that is much, the spool is
+    /// emptied on the way.
+    fn write_waits(&mut self) {
+        let mut is_emptied = false;
+        while self.failure().is_none()
+            && let Some(observer) =
+                self.sources.observer.as_mut().filter(|it| !it.outbox.is_empty())
+        {
+            observer.outbox.flush(self.folder.spool(), self.folder.bytes(), is_emptied);
+            self.has_unread_waits = true;
+            if !observer.outbox.is_empty() {
+                self.read_batch();
+                self.store();
+                is_emptied = true;
+            }
         }
     }
 
-    fn take_waits(&mut self) {
-        self.observer.drain(|stretch| self.outlets.take(stretch, &mut self.transcript));
+    /// Takes in the waits of these images up to now, or with `None` of all, though they may go on.
+    fn settle(&mut self, images: impl IntoIterator<Item = Option<u64>>) {
+        if let Some(observer) = &mut self.sources.observer {
+            images.into_iter().for_each(|image| observer.settle(image));
+        }
+        self.write_waits();
+        if self.has_unread_waits {
+            self.read();
+        }
+    }
+
+    /// In a wall recording, takes in all time up to now, that of sleeps which have yet to end too.
+    pub fn settle_waits(&mut self) {
+        if self.is_wall() && self.failure().is_none() {
+            self.catch_up();
+            self.settle([None]);
+        }
     }
 
     /// Writes the files that were asked for by the last read, which began after this request.
     fn serve_scopes(&mut self, request: u32, is_last: bool) {
         let is_asked = std::mem::replace(&mut self.last.request, request) != request;
-        if !self.outlets.scopes.is_empty() {
-            let pause_ns = if is_asked { MILLISECOND } else { DEATH_CHECK_NS };
-            if is_last || self.last.read_ns >= self.last.death_check_ns + pause_ns {
-                self.last.death_check_ns = self.last.read_ns;
-                self.outlets.scopes.close_ended(is_last, &self.transcript);
-            }
-            if let (true, images) = self.outlets.scopes.ripen() {
-                self.read();
-                images
-                    .into_iter()
-                    .for_each(|image| self.observer.settle(Some(image), &mut self.transcript));
-                self.take_waits();
-                let Self { outlets, observer, transcript, .. } = self;
-                for image in outlets
-                    .scopes
-                    .write_ripe(transcript)
-                    .into_iter()
-                    .filter(|_| outlets.wall_period_ns.is_none())
-                {
-                    observer.retain(image, |thread| {
-                        outlets.scopes.wants_waits(image, thread, transcript)
-                    });
+        let pause_ns = if is_asked { MILLISECOND } else { DEATH_CHECK_NS };
+        let is_check_due = is_last || self.last.read_ns >= self.last.death_check_ns + pause_ns;
+        if is_check_due && !self.sinks.scopes.is_empty() {
+            self.last.death_check_ns = self.last.read_ns;
+            self.sinks.scopes.close_ended(is_last, &self.builder);
+        }
+        if let Some(images) = self.sinks.scopes.mark_due() {
+            self.read();
+            self.settle(images.into_iter().map(Some));
+            let finished = self.sinks.scopes.write_due(&self.builder);
+            let is_for_scopes_only = !self.is_wall();
+            let Self { sources, sinks, builder, .. } = self;
+            if let Some(observer) = sources.observer.as_mut().filter(|_| is_for_scopes_only) {
+                for image in finished {
+                    observer
+                        .retain(image, |thread| sinks.scopes.wants_waits(image, thread, builder));
                 }
             }
         }
         if is_asked {
-            self.outlets.scopes.writer.report(Done::Served(request));
+            self.sinks.scopes.writer.report(Done::Served(request));
         }
     }
 
     fn acknowledge(&mut self, wait: bool) {
-        for done in self.outlets.scopes.writer.take_done(wait) {
+        for done in self.sinks.scopes.writer.take_done(wait) {
             match done {
                 Done::Written => {}
                 Done::Failed { scope } => {
@@ -320,9 +326,9 @@ impl<'a> Recording<'a> {
     }
 
     fn encode(&mut self) {
-        let events = self.transcript.events.drain(..);
-        if let Some(journal) = &mut self.journal {
-            events.for_each(|event| journal.push(event));
+        let events = self.builder.events.drain(..);
+        if let Some(file) = &mut self.sinks.file {
+            events.for_each(|event| file.journal.push(event));
         }
     }
 
@@ -335,36 +341,34 @@ impl<'a> Recording<'a> {
             dropped_records: control.dropped_records.load(Relaxed).saturating_add(self.malformed),
         };
         if std::mem::replace(&mut self.totals, totals) != totals {
-            self.transcript.events.push(Event::Totals(totals));
+            self.builder.events.push(Event::Totals(totals));
         }
     }
 
-    /// Writes all that has been transcribed to the file.
+    /// Writes all events that have been built to the file, and gives their room in the spool back.
     pub fn store(&mut self) {
-        self.last.store_ns = self.origin.elapsed_ns();
-        self.outlets.has_unstored_long_wait = false;
-        if self.failure.is_none() {
+        self.last.store_ns = self.elapsed_ns();
+        if self.failure().is_none() {
             self.note_totals(None);
         }
         self.encode();
         let spool = self.folder.spool();
-        if let Some(journal) = &mut self.journal
-            && let Some(block) = journal.seal()
+        if let Some(file) = &mut self.sinks.file
+            && let Some(block) = file.journal.seal()
         {
             self.reader.stage(spool, block);
-            self.failure = journal.store().err();
+            file.failure = file.journal.store().err();
         }
-        if self.failure.is_none() {
+        if self.failure().is_none() {
             self.reader.release(spool);
         }
     }
 
     /// Stores all that has happened until now, open waits too.
     pub fn store_everything(&mut self) {
-        if self.failure.is_none() {
+        if self.failure().is_none() {
             self.catch_up();
-            self.observer.settle(None, &mut self.transcript);
-            self.take_waits();
+            self.settle([None]);
         }
         self.store();
     }
@@ -376,25 +380,29 @@ impl<'a> Recording<'a> {
             return false;
         }
         self.catch_up();
-        let is_empty = self.transcript.tree.running().next().is_none();
+        let is_empty = self.builder.tree.running().next().is_none();
         is_empty && !self.folder.is_mapped() && !self.catch_up()
     }
 
     /// Stops the agents, and takes in the last that they wrote.
     pub fn stop(&mut self, now_ns: u64) {
         self.folder.stop_agents();
-        self.outside.inspect(|outside| outside.stop());
-        self.transcript.tree.look(now_ns);
+        self.sources.outside.inspect(|outside| outside.stop());
+        self.builder.tree.poll(now_ns);
         let request = self.folder.spool().control().asked.load(SeqCst);
         self.read();
-        self.observer.settle(None, &mut self.transcript);
-        self.take_waits();
+        self.settle([None]);
+        if let Some(mut observer) = self.sources.observer.take() {
+            observer.outbox.flush_or_drop(self.folder.spool());
+            self.builder.modules.offered.extend(observer.take_files());
+            self.read();
+        }
         self.serve_scopes(request, true);
         self.acknowledge(true);
-        let (tree, events) = (&mut self.transcript.tree, &mut self.transcript.events);
+        let (tree, events) = (&mut self.builder.tree, &mut self.builder.events);
         tree.settle_launches(u64::MAX, events);
         tree.note_unfinished();
-        tree.bury(u64::MAX, events);
+        tree.emit_exits(u64::MAX, events);
     }
 
     /// Names the frames, ends the recording, and removes the spool unless it is still needed.
@@ -407,11 +415,11 @@ impl<'a> Recording<'a> {
         self.note_totals(cpu_ns);
         self.store();
         // Symbolizing and the summary need the memory that the table of stacks holds.
-        self.transcript.forget_stacks();
-        self.transcript.name(progress);
-        self.transcript.events.push(Event::End { time_ns: end_ns });
+        self.builder.forget_stacks();
+        self.builder.name(progress);
+        self.builder.events.push(Event::End { time_ns: end_ns });
         self.store();
-        if self.failure.is_none() {
+        if self.failure().is_none() {
             self.folder.remove();
         }
     }

@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use softstep_profile::file::event::{Event, Notice};
+use softstep_profile::file::event::State;
 use softstep_profile::file::{self, Stored, StoredRecording};
 use softstep_spool::{Batch, Reader};
 
-use crate::journal::Journal;
+use crate::events::{EventBuilder, PendingSample};
 use crate::recording::Recording;
+use crate::sinks::FileSink;
+use crate::sinks::journal::Journal;
 use crate::spool_folder::{Owner, SpoolFolder};
 use crate::time::Origin;
-use crate::transcript::{Stretch, Transcript};
-use crate::{Threads, output};
+use crate::{Threads, sys};
 
 /// A spool whose profile is not where it was is kept this long, in case that was only moved.
 const ORPHAN_LIFE: Duration = Duration::from_secs(3600);
@@ -61,10 +62,10 @@ pub fn read_path(path: &Path) -> Result<Stored, file::Error> {
 /// Names the frames that have no name yet, from this machine's files.
 fn name_in_memory(stored: &mut StoredRecording) {
     let unix_ns = stored.begin().map_or(0, |begin| begin.unix_time_ns);
-    let mut transcript =
-        Transcript::resume(Origin { monotonic_ns: 0, unix_ns }, Threads::All, stored);
-    transcript.name(&|_| {});
-    transcript.events.into_iter().for_each(|event| stored.push(event));
+    let mut builder =
+        EventBuilder::resume(Origin { monotonic_ns: 0, unix_ns }, Threads::All, stored);
+    builder.name(&|_| {});
+    builder.events.into_iter().for_each(|event| stored.push(event));
 }
 
 /// The profile that a spool belongs to, and not a copy of it, open for adding to.
@@ -72,50 +73,54 @@ fn open_original(path: &Path, owner: &Owner) -> Option<File> {
     let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
     fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
     let file = OpenOptions::new().read(true).append(true).custom_flags(flags).open(path).ok()?;
-    (output::identity(&file) == owner.file).then_some(file)
+    (sys::file::identity(&file) == owner.file).then_some(file)
 }
 
 fn recover_spool(folder: &SpoolFolder, owner: &Owner, path: &Path, stored: &mut StoredRecording) {
-    let mut transcript = Transcript::resume(owner.origin, owner.threads.clone(), stored);
+    let mut builder = EventBuilder::resume(owner.origin, owner.threads.clone(), stored);
+    let control = folder.spool().control();
+    let is_wall = control.options().wall;
     let Some(file) = open_original(path, owner) else {
         // The spool is left as it is, for whoever can write to the profile.
         let (mut batch, spool) = (Batch::default(), folder.spool());
         Reader::new(spool, stored.next_sequence).read(spool, &mut batch);
-        transcript.learn(&batch, spool.control());
-        for record in &batch.samples {
-            transcript.keep(&Stretch::of(&batch, record, owner.origin));
-        }
-        transcript.tree.settle_launches(u64::MAX, &mut transcript.events);
-        transcript.name(&|_| {});
-        return transcript.events.into_iter().for_each(|event| stored.push(event));
+        builder.add_records(&batch, control);
+        let samples =
+            batch.samples.iter().map(|entry| PendingSample::of(&batch, entry, owner.origin));
+        samples
+            .filter(|it| is_wall || it.state == State::Running)
+            .for_each(|it| builder.add_sample(&it));
+        builder.tree.settle_launches(u64::MAX, &mut builder.events);
+        builder.name(&|_| {});
+        return builder.events.into_iter().for_each(|event| stored.push(event));
     };
     let mut journal = Journal::new(file, stored.id, stored.next_sequence);
     journal.keep_events();
-    let mut recording = Recording::new(folder, transcript, Some(journal), stored.next_sequence);
-    recording.ignore_requests();
-    let control = folder.spool().control();
+    let file = FileSink::new(journal, is_wall.then(|| control.period_ns.load(Relaxed)));
+    let mut recording =
+        Recording::new(folder, builder, Some(file), stored.next_sequence).for_recovery();
     let is_stopped = control.finished.load(Relaxed) != 0 || control.options().outside_only;
     if is_stopped || recording.tree_has_ended() {
         recording.read();
         let last_ns = stored.samples.last_time_ns();
-        let end_ns = last_ns.max(recording.transcript.latest_ns);
+        let end_ns = last_ns.max(recording.builder.latest_ns);
         recording.stop(end_ns);
         let text =
             "the recorder did not finish this recording; the rest was recovered from its spool"
                 .into();
-        recording.transcript.events.push(Event::Notice(Notice { warning: false, text }));
-        let tree = &recording.transcript.tree;
+        recording.add_notice(false, text);
+        let tree = &recording.builder.tree;
         recording.finish(tree.knows_all_cpu_time().then(|| tree.cpu_ns()), end_ns, &|_| {});
     } else {
         recording.read();
-        let Transcript { tree, events, .. } = &mut recording.transcript;
+        let EventBuilder { tree, events, .. } = &mut recording.builder;
         tree.settle_launches(owner.origin.elapsed_ns(), events);
-        recording.transcript.name(&|_| {});
+        recording.builder.name(&|_| {});
         recording.store();
     }
     recording
-        .journal
-        .iter_mut()
+        .journal()
+        .into_iter()
         .flat_map(Journal::take_kept_events)
         .for_each(|event| stored.push(event));
 }

@@ -5,16 +5,16 @@ use std::path::Path;
 
 use softstep_spool::Options;
 
+use crate::events::EventBuilder;
 use crate::machine::Machine;
 use crate::recording::Recording;
 use crate::spool_folder::{Owner, SpoolFolder};
 use crate::sys::signal::Set;
 use crate::time::{MILLISECOND, Origin, SECOND};
-use crate::transcript::Transcript;
 use crate::{Threads, command, recover};
 
 /// How long the program has to report in.
-const GREETING_NS: u64 = 10 * SECOND;
+const CONNECT_NS: u64 = 10 * SECOND;
 const TREE_CHECK_NS: u64 = 100 * MILLISECOND;
 
 /// A spool that is ready for an agent. It writes the files of scopes, and no profile of its own.
@@ -73,21 +73,21 @@ impl Server {
     /// Serves until every process in the tree has ended.
     pub fn serve(&self) {
         let mut recording =
-            Recording::new(&self.folder, Transcript::new(self.origin, Threads::All), None, 0);
+            Recording::new(&self.folder, EventBuilder::new(self.origin, Threads::All), None, 0);
         let mut checked_ns = 0;
         loop {
-            let rings = self.folder.rings();
+            let notifications = self.folder.notifications();
             let patience = recording.step();
             let now_ns = self.origin.elapsed_ns();
             if now_ns > checked_ns + TREE_CHECK_NS
-                && (recording.transcript.latest_ns > 0 || now_ns > GREETING_NS)
+                && (recording.builder.latest_ns > 0 || now_ns > CONNECT_NS)
             {
                 checked_ns = now_ns;
                 if recording.tree_has_ended() {
                     break;
                 }
             }
-            self.folder.await_ring(rings, patience);
+            self.folder.await_notification(notifications, patience);
         }
         recording.stop(self.origin.elapsed_ns());
         self.folder.remove();

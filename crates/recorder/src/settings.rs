@@ -38,13 +38,24 @@ pub struct Settings {
     /// The size of the spool, or `None` for one that suits the machine.
     pub spool_bytes: Option<u64>,
     /// Hand over the samples at intervals, and rotate the file.
-    pub continuous: Option<crate::Continuous>,
+    pub continuous: Option<Continuous>,
 }
 
 impl Settings {
     pub(crate) fn period_ns(&self) -> u64 {
         1_000_000_000 / u64::from(self.rate_hz.clamp(1, MAX_RATE_HZ))
     }
+}
+
+/// How to record without end.
+#[derive(Clone, Copy, Debug)]
+pub struct Continuous {
+    /// How often to name the frames, hand the samples to the listener, and look at the file's size.
+    pub every: Duration,
+    /// From this size on, the file is set aside as `FILE.1`, and that as `FILE.2`.
+    pub rotate_bytes: u64,
+    /// How many such files to keep.
+    pub keep: u32,
 }
 
 /// Which threads to keep.

@@ -28,7 +28,7 @@ const PREFIX: &str = "softstep-spool-";
 const OWNER: &str = "owner";
 const MEBIBYTE: u64 = 1 << 20;
 /// A spool takes this part of a file system's free space, at most.
-const FREE_SPACE_SHARE: u64 = 4;
+const FREE_SPACE_DIVISOR: u64 = 4;
 /// How long a reader waits for a successor that shows no life, and for one that is naming frames.
 const SILENCE: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -136,7 +136,7 @@ impl SpoolFolder {
             for parent in parents() {
                 let free = statvfs(&parent)
                     .map_or(0, |found| found.f_bavail.saturating_mul(found.f_frsize));
-                let bytes = wanted.min(free / FREE_SPACE_SHARE);
+                let bytes = wanted.min(free / FREE_SPACE_DIVISOR);
                 let made = match bytes >= least.max(MIN_BYTES as u64) {
                     true => Self::create_in(&parent, owner, bytes),
                     false => Err(io::Error::other("there is no room, or `ulimit -f` is too low")),
@@ -189,7 +189,7 @@ impl SpoolFolder {
         })
     }
 
-    /// Takes over a spool whose recorder has died. The path may come from a stranger's profile.
+    /// Takes over a spool whose recorder has died. The path may come from a foreign's profile.
     /// If a successor has it, that is asked to store what it has.
     pub fn adopt(path: &Path) -> Option<(Self, Owner)> {
         Self::open(path).filter(|(folder, _)| {
@@ -244,7 +244,7 @@ impl SpoolFolder {
             return false;
         }
         let request = control.stores_asked.fetch_add(1, SeqCst).wrapping_add(1);
-        self.ring();
+        self.notify();
         let (start, mut heard) =
             (Instant::now(), (Instant::now(), control.heartbeat.load(Relaxed)));
         while (control.stores_served.load(SeqCst).wrapping_sub(request) as i32) < 0 {
@@ -345,19 +345,23 @@ impl SpoolFolder {
         self.spool_file.try_lock().is_err() || self.spool_file.unlock().is_err()
     }
 
-    /// A value for [`Self::await_ring`].
-    pub fn rings(&self) -> u32 {
+    /// A value for [`Self::await_notification`].
+    pub fn notifications(&self) -> u32 {
         self.spool().control().doorbell.load(Relaxed)
     }
 
     /// Sleeps until someone has rung since `rings` was read, or for this long.
-    pub fn await_ring(&self, rings: u32, patience: Duration) {
+    pub fn await_notification(&self, notifications: u32, patience: Duration) {
         let doorbell = &self.spool().control().doorbell;
-        let _ =
-            futex::wait(doorbell, futex::Flags::empty(), rings, patience.try_into().ok().as_ref());
+        let _ = futex::wait(
+            doorbell,
+            futex::Flags::empty(),
+            notifications,
+            patience.try_into().ok().as_ref(),
+        );
     }
 
-    pub fn ring(&self) {
+    pub fn notify(&self) {
         self.grow_back();
         let doorbell = &self.spool().control().doorbell;
         doorbell.fetch_add(1, Relaxed);

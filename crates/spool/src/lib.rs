@@ -29,5 +29,7 @@ pub use opening::{Opening, is_transient};
 #[cfg(feature = "reader")]
 pub use reader::{Batch, Malformed, Reader, RecordEntry, SampleEntry};
 pub use record::{Format, Limit, MAX_TEXT_BYTES, Obstacle, Record, UNNAMED_NAMESPACE};
-pub use sample::{End, Frame, MAX_FRAMES, MAX_MODULES, Measure, SampleHeader, StackBuffer, Tier};
+pub use sample::{
+    End, Frame, MAX_FRAMES, MAX_MODULES, Measure, SampleHeader, StackBuffer, State, Tier,
+};
 pub use writer::Author;

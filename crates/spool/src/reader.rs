@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::layout::Class;
 use crate::record::Word;
 use crate::writer::PREFIX_WORDS;
-use crate::{Author, End, Frame, MAX_FRAMES, Measure, Record, SampleHeader, Spool};
+use crate::{Author, End, Frame, MAX_FRAMES, Measure, Record, SampleHeader, Spool, State};
 
 /// How often to look for a moment at which no record is being added.
 const SNAPSHOT_TRIES: usize = 64;
@@ -85,7 +85,8 @@ impl Batch {
         let end = End::from_word(shape & 0xff).ok_or(Malformed::Field)?;
         let refused = bool::from_word(shape >> 8 & 0xff).ok_or(Malformed::Field)?;
         let measure = Measure::from_word(shape >> 16 & 0xff).ok_or(Malformed::Field)?;
-        let parts = rest.split_at_checked((shape >> 24) as usize);
+        let state = State::from_word(shape >> 32).ok_or(Malformed::Field)?;
+        let parts = rest.split_at_checked((shape >> 24 & 0xff) as usize);
         // A stack that was too deep has a gap besides its frames.
         let (modules, words) =
             parts.filter(|(_, words)| words.len() <= MAX_FRAMES + 1).ok_or(Malformed::Length)?;
@@ -93,7 +94,7 @@ impl Batch {
         for &word in words {
             self.frames.push(Frame::decode(word, modules).ok_or(Malformed::Field)?);
         }
-        let header = SampleHeader { thread, measure, value, labels, refused, end };
+        let header = SampleHeader { thread, measure, value, state, labels, refused, end };
         self.samples.push(SampleEntry { author, header, frames: start..self.frames.len() });
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The layout of a sample, and the buffer in which a handler gathers its stack.
 
-use crate::record::word_enum;
+use crate::record::{Word, word_enum};
 
 /// A stack is whole up to this depth. A deeper one keeps half as many frames at each end.
 pub const MAX_FRAMES: usize = 2048;
@@ -37,6 +37,8 @@ word_enum! {
         Incomplete,
         /// The thread had run on before its interpreter's frames were read, so it has only those.
         Late,
+        /// The process's memory may not be read, so it has no frames.
+        Denied,
     }
 }
 
@@ -68,8 +70,47 @@ word_enum! {
 word_enum! {
     /// What a sample's value counts.
     Measure {
-        /// Nanoseconds of CPU time.
+        /// Nanoseconds of a thread's time.
         Time,
+    }
+}
+
+/// What a thread was doing. Ticks find it running, and the wall observer measures the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// On a CPU, at a tick.
+    Running,
+    /// On a CPU, in the kernel, where this user gets no ticks.
+    InKernel,
+    /// Ready, and waiting for a CPU.
+    Queued,
+    /// Waiting for an interpreter's global lock.
+    InterpreterLock,
+    /// Asleep, in the system call with this number if that is known.
+    Blocked(Option<u16>),
+}
+
+impl Word for State {
+    fn to_word(self) -> u64 {
+        match self {
+            Self::Running => 0,
+            Self::InKernel => 1,
+            Self::Queued => 2,
+            Self::InterpreterLock => 3,
+            Self::Blocked(None) => 4,
+            Self::Blocked(Some(call)) => 5 + u64::from(call),
+        }
+    }
+
+    fn from_word(word: u64) -> Option<Self> {
+        Some(match word {
+            0 => Self::Running,
+            1 => Self::InKernel,
+            2 => Self::Queued,
+            3 => Self::InterpreterLock,
+            4 => Self::Blocked(None),
+            _ => Self::Blocked(Some((word - 5).try_into().ok()?)),
+        })
     }
 }
 
@@ -82,6 +123,8 @@ pub struct SampleHeader {
     pub measure: Measure,
     /// How much of that measure it stands for.
     pub value: u64,
+    /// What the thread was doing.
+    pub state: State,
     /// The key of the thread's labels, or 0.
     pub labels: u64,
     /// Whether the process's filter refused it.

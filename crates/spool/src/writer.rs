@@ -43,15 +43,30 @@ impl Claim<'_> {
 impl Spool<'_> {
     /// Stores a sample, or counts it as dropped and returns false.
     pub fn write_sample(&self, author: Author, header: SampleHeader, stack: &StackBuffer) -> bool {
+        let is_stored = self.try_write_sample(author, header, stack);
+        if !is_stored {
+            self.count_dropped_sample(header.measure, header.value);
+        }
+        is_stored
+    }
+
+    /// The same for a writer that can try again later, so nothing is counted.
+    #[inline]
+    pub fn try_write_sample(
+        &self,
+        author: Author,
+        header: SampleHeader,
+        stack: &StackBuffer,
+    ) -> bool {
         let (modules, runs) = (stack.modules(), stack.runs());
-        let shape = (modules.len() as u64) << 24
+        let shape = header.state.to_word() << 32
+            | (modules.len() as u64) << 24
             | header.measure.to_word() << 16
             | header.refused.to_word() << 8
             | header.end.to_word();
         let fields = [header.thread, header.value, header.labels, shape];
         let words = fields.len() + modules.len() + runs.iter().map(|run| run.len()).sum::<usize>();
         let Some(mut claim) = self.claim(Class::Sample, author, header.thread, words) else {
-            self.count_dropped_sample(header.measure, header.value);
             return false;
         };
         claim.put(&fields);
@@ -77,6 +92,21 @@ impl Spool<'_> {
         record: Record,
         parts: impl Iterator<Item = &'t [u8]> + Clone,
     ) -> bool {
+        let is_stored = self.try_write_record(author, record, parts);
+        if !is_stored {
+            self.control().dropped_records.fetch_add(1, Relaxed);
+        }
+        is_stored
+    }
+
+    /// The same for a writer that can try again later, so nothing is counted.
+    #[inline]
+    pub fn try_write_record<'t>(
+        &self,
+        author: Author,
+        record: Record,
+        parts: impl Iterator<Item = &'t [u8]> + Clone,
+    ) -> bool {
         // Half a lane at most, so that a long text is cut rather than dropped in a small spool.
         let longest = MAX_TEXT_BYTES.min(self.lane(0).capacity() as usize * 4);
         let mut bytes = parts.flatten().copied().take(longest);
@@ -85,7 +115,6 @@ impl Spool<'_> {
             let words = fields.len() + 1 + length.div_ceil(8);
             // The first lane is beside the control page, so a brief process touches little else.
             let Some(mut claim) = self.claim(Class::Record, author, 0, words) else {
-                self.control().dropped_records.fetch_add(1, Relaxed);
                 return false;
             };
             claim.put(fields);

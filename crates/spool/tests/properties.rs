@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use softstep_spool::{
     Author, Batch, End, Frame, MAX_FRAMES, MAX_MODULES, MAX_TEXT_BYTES, MIN_BYTES, Malformed,
-    Measure, Reader, Record, SampleHeader, Spool, StackBuffer,
+    Measure, Reader, Record, SampleHeader, Spool, StackBuffer, State,
 };
 
 fn memory(bytes: usize) -> Vec<AtomicU64> {
@@ -27,6 +27,7 @@ fn header(thread: u64, weight_ns: u64) -> SampleHeader {
         thread,
         measure: Measure::Time,
         value: weight_ns,
+        state: State::Running,
         labels: 0,
         refused: false,
         end: End::Root,
@@ -128,7 +129,9 @@ proptest! {
         let mut reader = Reader::new(spool, 0);
         for ([image, time_ns, thread, weight_ns, labels], end, frames) in samples {
             let author = Author { image: image.max(1), time_ns };
-            let header = SampleHeader { thread, measure: Measure::Time, value: weight_ns, labels, refused: labels % 2 == 1, end: End::from_index(end).unwrap() };
+            let states = [State::Running, State::InKernel, State::Queued, State::InterpreterLock, State::Blocked(None), State::Blocked(Some(thread as u16))];
+            let state = states[time_ns as usize % states.len()];
+            let header = SampleHeader { thread, measure: Measure::Time, value: weight_ns, state, labels, refused: labels % 2 == 1, end: End::from_index(end).unwrap() };
             prop_assert!(spool.write_sample(author, header, &buffer(frames.clone())));
             let batch = read(&mut reader, spool);
             reader.release(spool);

@@ -54,10 +54,10 @@ def sorting():
 
 def short_lived():
     """Each function is freed before the next is made, in the same memory."""
-    for index in range(10):
+    for index in range(5):
         names = {"burn": burn}
-        exec(f"def made_{index}(): burn({MS / 10})", names)  # noqa: S102
-        names.pop(f"made_{index}")()
+        exec(f"def made_{index}(): burn({MS / 2})", names)  # noqa: S102
+        measured(f"made_{index}", names.pop(f"made_{index}"))
 
 
 def run(work):

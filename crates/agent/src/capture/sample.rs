@@ -1,6 +1,6 @@
 //! Walks a stack from given registers, and writes the sample.
 
-use softstep_spool::{Measure, SampleHeader, Spool, StackBuffer};
+use softstep_spool::{Measure, SampleHeader, Spool, StackBuffer, State};
 use softstep_unwind::Registers;
 
 use super::thread::Thread;
@@ -82,8 +82,15 @@ impl Sampler<'_> {
         let refused = match measure {
             Measure::Time => !scopes::count_sample(value),
         };
-        let header =
-            SampleHeader { thread: thread.slot.id(), measure, value, labels, refused, end };
+        let header = SampleHeader {
+            thread: thread.slot.id(),
+            measure,
+            value,
+            state: State::Running,
+            labels,
+            refused,
+            end,
+        };
         spool.write_sample(link::author(time_ns), header, stack);
         module_files::unmap_finished(spool.control());
         time_ns

@@ -10,9 +10,9 @@ use softstep_spool::{Control, Record, RecordEntry};
 use super::Collected;
 use super::ledger::Balance;
 use crate::command::Ended;
+use crate::events::Tree;
 use crate::procfs;
 use crate::time::Origin;
-use crate::transcript::Tree;
 
 const EXAMPLES: usize = 3;
 const RAW_CLONE: &str = "it was made by a raw clone system call; make it with fork";
@@ -108,9 +108,9 @@ impl Census {
     /// `dropped` records never reached the recorder whole.
     pub fn conclude(mut self, balance: Balance, dropped: u64) -> Collected {
         let running = BTreeSet::from_iter(self.tree.running().map(str::to_owned));
-        self.tree.look(self.origin.elapsed_ns());
+        self.tree.poll(self.origin.elapsed_ns());
         self.tree.settle_launches(u64::MAX, &mut self.events);
-        self.tree.bury(u64::MAX, &mut self.events);
+        self.tree.emit_exits(u64::MAX, &mut self.events);
         let (mut processes, mut images) = (FxHashMap::<u64, &Process>::default(), BTreeMap::new());
         let mut last_images = FxHashMap::default();
         for event in &self.events {

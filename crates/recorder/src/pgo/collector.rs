@@ -20,8 +20,8 @@ const STRAGGLER_NS: u64 = SECOND;
 /// A keeper that has sent nothing for this long is stopped or stuck.
 const SILENCE_NS: u64 = 10 * SECOND;
 const UPKEEP_NS: u64 = SECOND;
-/// Pieces get this part of the spool at each pass, which is a quarter of the room for facts.
-const PIECES_SHARE: u64 = 16;
+/// Pieces get this part of the spool at each pass, which is a quarter of the room for records.
+const PIECES_DIVISOR: u64 = 16;
 
 struct Keeper {
     image: u64,
@@ -71,7 +71,7 @@ impl<'a> Collector<'a> {
     ) -> Collected {
         let (mut ended_ns, mut upkeep_ns) = (None, 0);
         loop {
-            let (rings, now_ns) = (self.folder.rings(), self.origin.elapsed_ns());
+            let (notifications, now_ns) = (self.folder.notifications(), self.origin.elapsed_ns());
             let just_ended = ended.get().filter(|_| ended_ns.is_none());
             if now_ns >= upkeep_ns + UPKEEP_NS {
                 upkeep_ns = now_ns;
@@ -87,7 +87,10 @@ impl<'a> Collector<'a> {
             {
                 break;
             }
-            self.folder.await_ring(rings, if ended_ns.is_some() { STEP / 5 } else { STEP });
+            self.folder.await_notification(
+                notifications,
+                if ended_ns.is_some() { STEP / 5 } else { STEP },
+            );
         }
         self.close()
     }
@@ -99,7 +102,7 @@ impl<'a> Collector<'a> {
         self.reader.read(spool, &mut self.batch);
         self.reader.release(spool);
         let counting = &spool.control().counting;
-        let allowance = self.folder.bytes() / PIECES_SHARE / PIECE_BYTES as u64;
+        let allowance = self.folder.bytes() / PIECES_DIVISOR / PIECE_BYTES as u64;
         counting.allowance.store(allowance.max(1) as u32, Relaxed);
 
         self.malformed += self.batch.malformed;
@@ -130,7 +133,7 @@ impl<'a> Collector<'a> {
     }
 
     fn upkeep(&mut self, now_ns: u64) {
-        self.census.tree.look(now_ns);
+        self.census.tree.poll(now_ns);
         self.forget_ended_keepers();
         self.pass();
         // A keeper writes in the name of its image, after that has ended.
@@ -155,7 +158,7 @@ impl<'a> Collector<'a> {
         self.folder.stop_agents();
         let mut heard_ns = self.origin.elapsed_ns();
         loop {
-            let (rings, now_ns) = (self.folder.rings(), self.origin.elapsed_ns());
+            let (notifications, now_ns) = (self.folder.notifications(), self.origin.elapsed_ns());
             self.forget_ended_keepers();
             self.pass();
             if self.keepers.iter().any(|keeper| self.ledger.take_activity(keeper.image)) {
@@ -164,7 +167,7 @@ impl<'a> Collector<'a> {
             if self.keepers.is_empty() || now_ns > heard_ns + SILENCE_NS {
                 break;
             }
-            self.folder.await_ring(rings, STEP);
+            self.folder.await_notification(notifications, STEP);
         }
         let control = self.folder.spool().control();
         control.counting.lifeline.store(0, SeqCst);

@@ -22,11 +22,14 @@ struct Transfer {
     bytes: u64,
 }
 
-/// The fact that closes a transfer. It may be read before the last of the pieces.
+/// The record that closes a transfer. It may be read before the last of the pieces.
 struct Closing {
     record: RecordEntry,
     pid: Option<u32>,
 }
+
+/// A record cannot be dealt with yet, because one that it needs has not been read.
+struct Incomplete;
 
 /// One loading of a file, which forked copies share.
 struct Load {
@@ -74,7 +77,7 @@ pub struct Balance {
 }
 
 impl Ledger {
-    /// `pid` is the id under which the recorder can look at the fact's author.
+    /// `pid` is the id under which the recorder can look at the record's author.
     pub fn add(&mut self, record: RecordEntry, pid: Option<u32>) {
         let image = record.author.image;
         match record.body {
@@ -113,18 +116,18 @@ impl Ledger {
     /// Deals with each transfer that is now whole.
     pub fn settle(&mut self) {
         for closing in std::mem::take(&mut self.closings) {
-            if self.settle_one(&closing).is_none() {
+            if self.settle_one(&closing).is_err() {
                 self.closings.push(closing);
             }
         }
     }
 
-    fn take_whole(&mut self, id: u64, bytes: u64) -> Option<Transfer> {
+    fn take_whole(&mut self, id: u64, bytes: u64) -> Result<Transfer, Incomplete> {
         let is_whole = self.transfers.get(&id).map_or(0, |transfer| transfer.bytes) == bytes;
-        is_whole.then(|| self.transfers.remove(&id).unwrap_or_default())
+        is_whole.then(|| self.transfers.remove(&id).unwrap_or_default()).ok_or(Incomplete)
     }
 
-    fn settle_one(&mut self, Closing { record, pid }: &Closing) -> Option<()> {
+    fn settle_one(&mut self, Closing { record, pid }: &Closing) -> Result<(), Incomplete> {
         match record.body {
             Record::Instrumented { load, bytes, bias, inode } => {
                 let records = self.take_whole(load, bytes)?;
@@ -134,7 +137,7 @@ impl Ledger {
                 self.loads.insert(load, Load { bias, layout });
             }
             Record::Counted { load, transfer: id, bytes, is_final } => {
-                self.loads.get(&load)?;
+                self.loads.get(&load).ok_or(Incomplete)?;
                 let transfer = self.take_whole(id, bytes)?;
                 let account = self.accounts.entry((record.author.image, load)).or_default();
                 match account {
@@ -149,7 +152,7 @@ impl Ledger {
             }
             _ => {}
         }
-        Some(())
+        Ok(())
     }
 
     fn count(&mut self, load: u64, transfer: &Transfer) {

@@ -130,7 +130,7 @@ fn gather(
                 Message::Ended(how) => _ = ended.set(Some(how)),
                 _ => return is_told_to_quit.store(true, Relaxed),
             }
-            folder.ring();
+            folder.notify();
         }
         // The process that minded the command has been killed, and the command may run on.
         if first_pid() != 0 && to_collector.send(()).is_ok() {

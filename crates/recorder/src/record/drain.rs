@@ -1,42 +1,43 @@
-//! The thread that minds the spool, from the start of a recording to its summary.
+//! The thread that drains the spool, from the start of a recording to its summary.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use super::{Audience, Run, Summary};
-use crate::continuous::Stretches;
+use super::Run;
+use super::continuous::Intervals;
+use super::listener::{ProgressListener, Summary};
+use crate::events::EventBuilder;
 use crate::recording::Recording;
 use crate::time::MILLISECOND;
-use crate::transcript::Transcript;
 
 /// Descendants that end with the command, as in a pipeline or by `PR_SET_PDEATHSIG`, get this long.
 const STRAGGLER_NS: u64 = 250 * MILLISECOND;
 
 impl Run<'_> {
-    pub(super) fn drain(&self, mut recording: Recording, audience: &dyn Audience) {
+    pub(super) fn drain(&self, mut recording: Recording, listener: &dyn ProgressListener) {
         let (origin, control) = (self.owner.origin, self.folder.spool().control());
         let deadline_ns = (self.settings.duration)
             .map_or(u64::MAX, |time| origin.elapsed_ns().saturating_add(time.as_nanos() as u64));
         let mut command_ended_ns = None;
-        let mut stretches = (self.settings.continuous)
-            .map(|continuous| Stretches::new(continuous, &self.output, self.owner.recording));
+        let mut intervals = (self.settings.continuous)
+            .map(|continuous| Intervals::new(continuous, &self.output, self.owner.recording));
         let is_cut_short = loop {
-            let (rings, now_ns) = (self.folder.rings(), origin.elapsed_ns());
+            let (notifications, now_ns) = (self.folder.notifications(), origin.elapsed_ns());
             let request = control.stores_asked.load(SeqCst);
             let is_reader_waiting = request != control.stores_served.load(Relaxed);
             if is_reader_waiting {
-                self.look_at_stranger();
+                self.check_foreign();
             }
             let ended = self.ended.get().filter(|_| command_ended_ns.is_none());
             let next_step = recording.step();
-            if let Some(stretches) = &mut stretches {
-                stretches.step(&mut recording, now_ns, audience);
+            if let Some(intervals) = &mut intervals {
+                intervals.step(&mut recording, now_ns, listener);
             }
             if let Some(ended) = ended {
                 recording.catch_up();
-                let Transcript { tree, events, .. } = &mut recording.transcript;
+                let EventBuilder { tree, events, .. } = &mut recording.builder;
                 ended.inspect(|ended| tree.reap_first(now_ns, ended.status, ended.usage, events));
                 command_ended_ns = Some(now_ns);
             }
@@ -60,28 +61,28 @@ impl Run<'_> {
                 recording.store_everything();
                 control.stores_served.store(request, SeqCst);
             }
-            self.folder.await_ring(rings, patience);
+            self.folder.await_notification(notifications, patience);
         };
 
         let end_ns = origin.elapsed_ns();
         recording.stop(end_ns);
         if is_cut_short {
             let text = outliving(&recording, self.settings.wait_all);
-            recording.notify(true, text);
+            recording.add_notice(true, text);
         }
         let cpu_ns = recording
-            .transcript
+            .builder
             .tree
             .cpu_ns()
             .max(self.ended.get().copied().flatten().map_or(0, |ended| ended.usage.cpu_ns));
         // A rotated file holds only the last of the samples, so the whole run's figure would mislead.
-        let is_whole = stretches.as_ref().is_none_or(|stretches| !stretches.has_rotated);
-        recording.finish(is_whole.then_some(cpu_ns), end_ns, &|progress| audience.naming(progress));
-        if let Some(stretches) = &mut stretches {
-            stretches.hand_over(&mut recording, end_ns, audience);
+        let is_whole = intervals.as_ref().is_none_or(|intervals| !intervals.has_rotated);
+        recording.finish(is_whole.then_some(cpu_ns), end_ns, &|progress| listener.naming(progress));
+        if let Some(intervals) = &mut intervals {
+            intervals.hand_over(&mut recording, end_ns, listener);
         }
-        let failure = recording.failure.as_ref().map(|error| self.explain(error));
-        audience.recorded(Summary { journal: recording.journal.as_ref(), failure });
+        let failure = recording.failure().map(|error| self.explain(error));
+        listener.recorded(Summary { journal: recording.journal().map(|it| &*it), failure });
     }
 
     fn explain(&self, error: &std::io::Error) -> String {
@@ -101,7 +102,7 @@ impl Run<'_> {
 
 fn outliving(recording: &Recording, was_waited_for: bool) -> String {
     const EXAMPLES: usize = 3;
-    let names = BTreeSet::from_iter(recording.transcript.tree.running());
+    let names = BTreeSet::from_iter(recording.builder.tree.running());
     let names = Vec::from_iter(names.into_iter().take(EXAMPLES)).join(", ");
     let which = if names.is_empty() { names } else { format!(" ({names})") };
     let remedy = if was_waited_for { "" } else { "; --wait-all records them to their end" };

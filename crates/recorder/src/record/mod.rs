@@ -1,8 +1,11 @@
-//! What recording a command and recording a running process share.
+//! What all kinds of recording share: of a command, of a running process, and of a tree whose
+//! recorder has been killed.
 
 mod attach;
+mod continuous;
 mod drain;
 mod launch;
+mod listener;
 mod take_over;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,47 +15,49 @@ use std::time::Duration;
 
 pub use attach::attach;
 pub use launch::record;
+pub use listener::{ProgressListener, Summary};
 use softstep_launch::arguments::kept;
-use softstep_profile::Profile;
 use softstep_profile::file::event::{Begin, Clock, Event, Measure, Mode};
 use softstep_spool::Options;
 pub use take_over::take_over;
 
 use crate::command::{Ended, Standby};
-use crate::journal::Journal;
+use crate::events::EventBuilder;
 use crate::machine::Machine;
-use crate::output::{self, Output};
-use crate::outside::{Outside, Policy};
+use crate::output::Output;
 use crate::recording::Recording;
+use crate::sinks::FileSink;
+use crate::sinks::journal::Journal;
+use crate::sources::perf::{Outside, Policy};
 use crate::spool_folder::{self, Owner, SpoolFolder};
 use crate::time::{Origin, SECOND};
-use crate::transcript::{Progress, Transcript};
-use crate::{Engine, Error, Settings, Threads, recover};
+use crate::{Engine, Error, Settings, Threads, recover, sys};
 
 /// How often to look for a signal.
 const POLL: Duration = Duration::from_millis(25);
 
-/// Whoever is waiting for the recording.
-pub trait Audience: Sync {
-    /// Frames are being named.
-    fn naming(&self, progress: Progress);
-    /// In a continuous recording, these are the samples of one more stretch of time.
-    fn stretch(&self, _profile: &Profile, _span_ns: std::ops::Range<u64>) {}
-    /// The recording is over. With a duration, the command may still be running.
-    fn recorded(&self, summary: Summary);
+/// What is recorded.
+trait Target {
+    type Outcome;
+
+    /// Sets it going, and gives the recording of it.
+    fn start<'r>(
+        &mut self,
+        run: &'r Run,
+        outside: Option<&'r Outside<'r>>,
+    ) -> Result<Recording<'r>, Error>;
+
+    /// Runs on the calling thread, while another drains the spool.
+    fn supervise(self, run: &Run, drainer: &Drainer) -> Self::Outcome;
 }
 
-/// How a recording went.
-pub struct Summary<'a> {
-    journal: Option<&'a Journal>,
-    /// Why the profile could not be written whole, and the remedy.
-    pub failure: Option<String>,
-}
+/// The thread that drains the spool. It holds the channel's other end until the recording is over.
+struct Drainer(mpsc::Receiver<()>);
 
-impl Summary<'_> {
-    /// This recording alone, unless it is too long to be worth loading.
-    pub fn profile(&self) -> Option<Profile> {
-        self.journal?.read_back().map(|recording| Profile::from_stored(recording.into()))
+impl Drainer {
+    /// Waits up to this long for the recording to be over, and says whether it still goes on.
+    fn is_running_after(&self, patience: Duration) -> bool {
+        self.0.recv_timeout(patience) == Err(mpsc::RecvTimeoutError::Timeout)
     }
 }
 
@@ -67,7 +72,7 @@ struct Run<'a> {
     /// Set once the first process has ended; with how, if it was the recorder's child.
     ended: OnceLock<Option<Ended>>,
     /// The first process, if it is not the recorder's child; and a time by which it had started.
-    stranger: Option<(u32, u64)>,
+    foreign: Option<(u32, u64)>,
     is_told_to_quit: AtomicBool,
 }
 
@@ -85,7 +90,7 @@ impl<'a> Run<'a> {
         let owner = Owner {
             recording: spool_folder::random_id(),
             origin: Origin::now(),
-            file: output::identity(&output.file),
+            file: sys::file::identity(&output.file),
             threads: settings.threads.clone(),
             path: output.path.clone(),
         };
@@ -118,7 +123,7 @@ impl<'a> Run<'a> {
             folder,
             output,
             ended,
-            stranger: None,
+            foreign: None,
             is_told_to_quit,
         })
     }
@@ -148,43 +153,18 @@ impl<'a> Run<'a> {
 
     fn note_end(&self, ended: Option<Ended>) {
         if self.ended.set(ended).is_ok() {
-            self.folder.ring();
+            self.folder.notify();
         }
     }
 
-    /// Once `start` has succeeded the file is replaced, and `introduce` adds to its beginning. Then
-    /// the calling thread does `mind`, whose argument waits a while for the recording to be over.
-    fn carry_out<Started, T>(
+    /// Starts the recorder's threads and the target, and supervises that until the recording is over.
+    fn record<T: Target>(
         &self,
-        audience: &dyn Audience,
-        start: impl FnOnce(Option<&Outside>) -> Result<Started, Error>,
-        introduce: impl FnOnce(&Started, &mut Recording),
-        mind: impl FnOnce(Started, &dyn Fn(Duration) -> bool) -> T,
-    ) -> Result<T, Error> {
+        mut target: T,
+        listener: &dyn ProgressListener,
+    ) -> Result<T::Outcome, Error> {
         let outside = self.outside();
-        let begin = |outside| {
-            let file =
-                self.output.file.try_clone().map_err(Error::trying_to("keep the output open"))?;
-            let is_shared = !self.settings.append && self.output.is_shared(self.owner.recording);
-            let started = start(outside)?;
-            let mut recording = self.begin(file, is_shared);
-            introduce(&started, &mut recording);
-            Ok((started, recording))
-        };
-        self.supervise(outside.as_ref(), audience, begin, mind).inspect_err(|_| {
-            self.folder.remove();
-            self.output.abandon(self.owner.recording);
-        })
-    }
-
-    /// Starts the recorder's threads, hands them the recording that `begin` makes, and does `mind`.
-    fn supervise<'r, Started, T>(
-        &'r self,
-        outside: Option<&'r Outside<'r>>,
-        audience: &dyn Audience,
-        begin: impl FnOnce(Option<&'r Outside<'r>>) -> Result<(Started, Recording<'r>), Error>,
-        mind: impl FnOnce(Started, &dyn Fn(Duration) -> bool) -> T,
-    ) -> Result<T, Error> {
+        let outside = outside.as_ref();
         let (to_drainer, from_here) = mpsc::channel::<Recording>();
         let (is_draining, drained) = mpsc::channel::<()>();
         thread::scope(move |scope| {
@@ -192,7 +172,7 @@ impl<'a> Run<'a> {
                 let _until_the_end = is_draining;
                 for recording in from_here.into_iter().take(1) {
                     self.folder.survive_truncation();
-                    self.drain(recording, audience);
+                    self.drain(recording, listener);
                 }
                 outside.inspect(|outside| outside.stop());
             };
@@ -201,8 +181,8 @@ impl<'a> Run<'a> {
             if let Some(outside) = outside {
                 thread::Builder::new().spawn_scoped(scope, || outside.run()).map_err(&no_thread)?;
             }
-            let (started, mut recording) = begin(outside)?;
-            recording.outside = outside;
+            let mut recording = target.start(self, outside)?;
+            recording.sources.outside = outside;
             recording.store();
             let _ = to_drainer.send(recording);
             let abandoned: Vec<_> = SpoolFolder::abandoned().collect();
@@ -210,13 +190,29 @@ impl<'a> Run<'a> {
                 let _ = thread::Builder::new()
                     .spawn_scoped(scope, move || recover::sweep(&abandoned, self.owner.file));
             }
-            let timeout = Err(mpsc::RecvTimeoutError::Timeout);
-            Ok(mind(started, &|patience| drained.recv_timeout(patience) == timeout))
+            Ok(target.supervise(self, &Drainer(drained)))
         })
     }
 
-    /// Replaces the file.
-    fn begin(&self, file: std::fs::File, is_shared: bool) -> Recording<'_> {
+    /// Leaves no trace of a new recording that did not start.
+    fn abandon(&self) {
+        self.folder.remove();
+        self.output.abandon(self.owner.recording);
+    }
+
+    fn file_sink(&self, journal: Journal) -> FileSink {
+        FileSink::new(
+            journal,
+            (self.settings.mode == Mode::Wall).then(|| self.settings.period_ns()),
+        )
+    }
+
+    /// Calls `start`, and only if that succeeds replaces the file with a new recording.
+    fn begin(&self, start: impl FnOnce() -> Result<(), Error>) -> Result<Recording<'_>, Error> {
+        let file =
+            self.output.file.try_clone().map_err(Error::trying_to("keep the output open"))?;
+        let is_shared = !self.settings.append && self.output.is_shared(self.owner.recording);
+        start()?;
         let (settings, origin) = (self.settings, self.owner.origin);
         let (kept, cleared) = match settings.append || is_shared {
             true => (Ok(()), Ok(())),
@@ -226,8 +222,8 @@ impl<'a> Run<'a> {
         if settings.continuous.is_some() {
             journal.keep_events();
         }
-        let mut transcript = Transcript::new(origin, settings.threads.clone());
-        transcript.events.push(Event::Begin(Begin {
+        let mut builder = EventBuilder::new(origin, settings.threads.clone());
+        builder.events.push(Event::Begin(Begin {
             command: self.command.clone(),
             host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             unix_time_ns: origin.unix_ns,
@@ -235,11 +231,8 @@ impl<'a> Run<'a> {
             spool: Some(self.folder.path().into()),
             architecture: Some(Begin::OWN_ARCHITECTURE),
         }));
-        transcript.events.push(Event::Measure(Measure::time(settings.mode, settings.period_ns())));
-        let mut recording = Recording::new(&self.folder, transcript, Some(journal), 0);
-        if settings.mode == Mode::Wall {
-            recording.keep_waits(settings.period_ns());
-        }
+        builder.events.push(Event::Measure(Measure::time(settings.mode, settings.period_ns())));
+        let mut recording = Recording::new(&self.folder, builder, Some(self.file_sink(journal)), 0);
 
         let path = settings.output.display();
         let warnings = [
@@ -247,9 +240,9 @@ impl<'a> Run<'a> {
             kept.err().map(|error| format!("the earlier {path} could not be kept as {path}.old: {error}")),
             cleared.err().map(|error| format!("{path} could not be emptied, so this recording was added to it: {error}")),
         ];
-        warnings.into_iter().flatten().for_each(|text| recording.notify(true, text));
-        self.remarks().for_each(|text| recording.notify(false, text));
-        recording
+        warnings.into_iter().flatten().for_each(|text| recording.add_notice(true, text));
+        self.remarks().for_each(|text| recording.add_notice(false, text));
+        Ok(recording)
     }
 
     fn remarks(&self) -> impl Iterator<Item = String> {

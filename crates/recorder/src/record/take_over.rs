@@ -9,61 +9,88 @@ use softstep_profile::file::{self, StoredRecording};
 use softstep_spool::{Author, Batch, Reader, Record, RecordEntry};
 
 use super::attach::take_quit_signals;
-use super::{Audience, Run};
+use super::{Drainer, ProgressListener, Run, Target};
 use crate::command::raise_descriptor_limit;
-use crate::journal::Journal;
+use crate::events::{EventBuilder, PendingSample};
 use crate::machine::Machine;
-use crate::output::{self, Output};
-use crate::outside::Outside;
+use crate::output::Output;
 use crate::recording::Recording;
-use crate::spool_folder::SpoolFolder;
+use crate::sinks::journal::Journal;
+use crate::sources::perf::Outside;
+use crate::spool_folder::{Owner, SpoolFolder};
+use crate::sys::signal::Set;
 use crate::time::SECOND;
-use crate::transcript::{Stretch, Transcript};
-use crate::{Error, Settings, procfs};
+use crate::{Error, Settings, procfs, sys};
 
 /// Records the tree that writes to the spool in `folder`, with the settings that its first recorder
 /// had. It does nothing if that recording is over, or its file has gone. Call it before any thread
 /// is started.
-pub fn take_over(folder: &Path, settings: &Settings, audience: &dyn Audience) -> Option<()> {
+pub fn take_over(
+    folder: &Path,
+    settings: &Settings,
+    listener: &dyn ProgressListener,
+) -> Result<(), Error> {
     let signals = take_quit_signals();
     raise_descriptor_limit();
     let _ = rustix::thread::set_name(c"softstep");
-    let (mut folder, owner) = SpoolFolder::inherit(folder)?;
-    let output = Output::open(&owner.path, true, &[]).ok();
-    let output = output.filter(|output| {
-        let is_same = output::identity(&output.file) == owner.file;
-        if !is_same {
-            output.abandon(owner.recording);
-        }
-        is_same
-    })?;
-    let recordings = file::read_file(&output.file).ok()?.recordings;
-    let stored = recordings.into_iter().find(|it| it.id == owner.recording && !it.is_finished())?;
-
+    let Some((mut folder, owner)) = SpoolFolder::inherit(folder) else { return Ok(()) };
+    let Some((output, stored)) = reopen(&owner) else { return Ok(()) };
     let control = folder.spool().control();
     if control.finished.load(Relaxed) != 0 {
         // Whoever has ended the naming of frames does not want it to go on.
-        return None;
+        return Ok(());
     }
     let machine = Machine::examine(settings.clock != Some(Clock::Timer));
     machine.describe_to(control);
-    let stranger = Some((control.first_pid.load(Relaxed) as u32, owner.origin.since_boot(SECOND)));
+    let foreign = Some((control.first_pid.load(Relaxed) as u32, owner.origin.since_boot(SECOND)));
     folder.succeed();
     let elapsed = std::time::Duration::from_nanos(owner.origin.elapsed_ns());
     let duration = settings.duration.map(|duration| duration.saturating_sub(elapsed));
     let settings = &Settings { duration, ..settings.clone() };
     let (command, ended, is_told_to_quit) = Default::default();
     let run =
-        Run { settings, command, machine, owner, folder, output, ended, stranger, is_told_to_quit };
-
+        Run { settings, command, machine, owner, folder, output, ended, foreign, is_told_to_quit };
     let _standby = run.start_standby();
-    let outside = run.outside();
-    let resume = |outside| Ok(((), run.resume(stored, outside)?));
-    let mind = |(), is_draining: &dyn Fn(_) -> bool| run.mind_stranger(signals, is_draining);
-    run.supervise(outside.as_ref(), audience, resume, mind).ok()
+    run.record(OrphanedTree { stored, signals }, listener)
 }
 
-/// Where a thread's waits are stored up to.
+/// A spool's file and the recording in it, if that is still there and unfinished.
+fn reopen(owner: &Owner) -> Option<(Output, StoredRecording)> {
+    let output = Output::open(&owner.path, true, &[]).ok()?;
+    if sys::file::identity(&output.file) != owner.file {
+        output.abandon(owner.recording);
+        return None;
+    }
+    let recordings = file::read_file(&output.file).ok()?.recordings;
+    let stored = recordings.into_iter().find(|it| it.id == owner.recording && !it.is_finished())?;
+    Some((output, stored))
+}
+
+/// A tree whose recorder has been killed.
+struct OrphanedTree {
+    stored: StoredRecording,
+    /// Those that ask to quit.
+    signals: Set,
+}
+
+impl Target for OrphanedTree {
+    type Outcome = ();
+
+    fn start<'r>(
+        &mut self,
+        run: &'r Run,
+        outside: Option<&'r Outside<'r>>,
+    ) -> Result<Recording<'r>, Error> {
+        // It is large, and is not needed again.
+        run.resume(std::mem::replace(&mut self.stored, StoredRecording::new(0)), outside)
+    }
+
+    fn supervise(self, run: &Run, drainer: &Drainer) {
+        run.supervise_foreign(self.signals, drainer);
+    }
+}
+
+/// Where a thread's waits have been measured up to.
 #[derive(Default)]
 struct Position {
     time_ns: u64,
@@ -73,11 +100,11 @@ struct Position {
 }
 
 impl Run<'_> {
-    fn resume(
-        &self,
+    fn resume<'r>(
+        &'r self,
         stored: StoredRecording,
-        outside: Option<&Outside>,
-    ) -> Result<Recording<'_>, Error> {
+        outside: Option<&'r Outside<'r>>,
+    ) -> Result<Recording<'r>, Error> {
         let file =
             self.output.file.try_clone().map_err(Error::trying_to("keep the output open"))?;
         let mut journal = Journal::new(file, stored.id, stored.next_sequence);
@@ -85,33 +112,42 @@ impl Run<'_> {
             let stacks = stored.stacks.iter().map(Event::Stack);
             journal.keep_events_after(stored.events.iter().cloned().chain(stacks).collect());
         }
-        let transcript =
-            Transcript::resume(self.owner.origin, self.settings.threads.clone(), &stored);
-        let mut recording =
-            Recording::new(&self.folder, transcript, Some(journal), stored.next_sequence);
+        let builder =
+            EventBuilder::resume(self.owner.origin, self.settings.threads.clone(), &stored);
+        let mut recording = Recording::new(
+            &self.folder,
+            builder,
+            Some(self.file_sink(journal)),
+            stored.next_sequence,
+        );
+        recording.sources.outside = outside;
         let seconds = self.owner.origin.elapsed_ns() as f64 / SECOND as f64;
-        recording.notify(
+        recording.add_notice(
             false,
             format!("the recorder was killed after {seconds:.1} s, and another took over"),
         );
         if self.settings.mode == Mode::Wall {
-            recording.keep_waits(self.settings.period_ns());
             self.watch_again(&stored, &mut recording);
         }
         for event in &stored.events {
             if let (&Event::Outside { image, reason }, Some(outside)) = (event, outside)
-                && let Some(errand) = recording.transcript.tree.errand_to_resume(image, reason)
+                && let Some(request) =
+                    recording.builder.tree.attach_request_to_resume(image, reason)
             {
-                outside.run_errand(errand);
+                outside.handle_request(request);
             }
         }
         Ok(recording)
     }
 
-    /// Has each thread watched from where its stored waits end.
+    /// Has each thread watched from where its waits in the file and in the spool end.
     fn watch_again(&self, stored: &StoredRecording, recording: &mut Recording) {
-        for (thread, Position { time_ns, ran_since_ns, labels }) in self.positions(stored) {
-            let Transcript { threads, tree, .. } = &recording.transcript;
+        let positions = self.positions(stored);
+        // The earlier recorder may have measured waits after a record that is still in the spool, so
+        // the observer follows that record only once it knows where to go on from.
+        let records = recording.read_unobserved();
+        for (thread, Position { time_ns, ran_since_ns, labels }) in positions {
+            let EventBuilder { threads, tree, .. } = &recording.builder;
             let Some(&file::event::Thread { image, tid, .. }) = threads.record(thread) else {
                 continue;
             };
@@ -122,34 +158,43 @@ impl Run<'_> {
                 for body in
                     [Record::Mark { thread, cpu_ns }, Record::Labels { thread, key: labels }]
                 {
-                    recording.recall(&RecordEntry { author, body, text: Vec::new() });
+                    recording.replay(&RecordEntry { author, body, text: Vec::new() });
                 }
             }
         }
+        records.iter().for_each(|record| recording.replay(record));
     }
 
     fn positions(&self, stored: &StoredRecording) -> FxHashMap<u64, Position> {
+        let (mut batch, spool, origin) = (Batch::default(), self.folder.spool(), self.owner.origin);
+        Reader::new(spool, stored.next_sequence).read(spool, &mut batch);
+        let samples = || {
+            let unstored =
+                batch.samples.iter().map(|it| PendingSample::of(&batch, it, origin).to_sample(0));
+            stored.samples.iter().chain(unstored)
+        };
         let mut positions = FxHashMap::<u64, Position>::default();
-        for event in &stored.events {
-            // In wall mode a thread is first named when it starts.
-            if let &Event::ThreadName { thread, time_ns, .. } = event {
-                positions.entry(thread).or_insert(Position { time_ns, ..Position::default() });
-            }
+        // In wall mode a thread is first named when it starts.
+        let stored_starts = stored.events.iter().filter_map(|event| match *event {
+            Event::ThreadName { thread, time_ns, .. } => Some((thread, time_ns)),
+            _ => None,
+        });
+        let unstored_starts = batch.records.iter().filter_map(|record| match record.body {
+            Record::Thread { thread, .. } => Some((thread, origin.since(record.author.time_ns))),
+            _ => None,
+        });
+        for (thread, time_ns) in stored_starts.chain(unstored_starts) {
+            positions.entry(thread).or_insert(Position { time_ns, ..Position::default() });
         }
-        for wait in stored.samples.iter().filter(|sample| sample.state != State::Running) {
+        for wait in samples().filter(|sample| sample.state != State::Running) {
             let position = positions.entry(wait.thread).or_default();
             if wait.time_ns >= position.time_ns {
                 (position.time_ns, position.labels) = (wait.time_ns, wait.labels);
             }
         }
-        let (mut batch, spool) = (Batch::default(), self.folder.spool());
-        Reader::new(spool, stored.next_sequence).read(spool, &mut batch);
-        let unstored =
-            batch.samples.iter().map(|it| Stretch::of(&batch, it, self.owner.origin).to_sample(0));
-        for tick in stored.samples.iter().chain(unstored) {
-            if let Some(position) = positions.get_mut(&tick.thread)
-                && tick.state == State::Running
-                && tick.time_ns > position.time_ns
+        for tick in samples().filter(|sample| sample.state == State::Running) {
+            if let Some(position) =
+                positions.get_mut(&tick.thread).filter(|it| tick.time_ns > it.time_ns)
             {
                 position.ran_since_ns += tick.value;
             }

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod file;
 pub mod lifeline;
 pub mod memory;
 pub mod perf;

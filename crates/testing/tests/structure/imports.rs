@@ -10,9 +10,6 @@ use std::path::Path;
 use crate::modules::{Crate, Segments};
 use crate::workspace;
 
-/// The modules whose children still import each other in a circle. None may be added.
-const KNOWN: &[&str] = &["recorder"];
-
 /// Which of one parent's children imports which.
 type Graph = BTreeSet<(String, String)>;
 
@@ -56,9 +53,7 @@ fn no_crate_has_a_circle() {
         assert!(roots.iter().any(|root| root.exists()), "{name} has no root");
         found.extend(roots.iter().filter(|root| root.exists()).flat_map(|it| circles(&name, it)));
     }
-    let gone = Vec::from_iter(KNOWN.iter().filter(|known| !found.contains_key(**known)));
-    let is_as_known = gone.is_empty() && found.len() == KNOWN.len();
-    assert!(is_as_known, "circles: {found:#?}\nknown: {KNOWN:?}\nno longer there: {gone:?}");
+    assert!(found.is_empty(), "circles: {found:#?}");
 }
 
 /// The circles in a crate that is made of these files.

@@ -1,0 +1,161 @@
+//! Holds all that is known of a recording, and turns each entry of the spool into events.
+
+use softstep_naming::{Namer, Progress};
+use softstep_profile::file::StoredRecording;
+use softstep_profile::file::event::Event;
+use softstep_spool::{Batch, Control, Record, RecordEntry, State};
+
+use super::functions::RuntimeFunctions;
+use super::labels::LabelSets;
+use super::modules::Modules;
+use super::names::name;
+use super::notices::Notices;
+use super::pending_sample::PendingSample;
+use super::stacks::{Code, Stacks};
+use super::threads::ThreadTable;
+use super::tree::Tree;
+use crate::Threads;
+use crate::time::Origin;
+
+pub struct EventBuilder {
+    pub origin: Origin,
+    pub tree: Tree,
+    pub modules: Modules,
+    pub threads: ThreadTable,
+    pub labels: LabelSets,
+    pub functions: RuntimeFunctions,
+    stacks: Stacks,
+    namer: Namer,
+    notices: Notices,
+    /// The time of the latest record.
+    pub latest_ns: u64,
+    /// The events that have been built and not yet taken.
+    pub events: Vec<Event>,
+}
+
+impl EventBuilder {
+    pub fn new(origin: Origin, wanted: Threads) -> Self {
+        Self {
+            origin,
+            tree: Tree::new(origin),
+            modules: Modules::new(origin),
+            threads: ThreadTable::new(wanted),
+            labels: LabelSets::default(),
+            functions: RuntimeFunctions::default(),
+            stacks: Stacks::default(),
+            namer: Namer::default(),
+            notices: Notices::default(),
+            latest_ns: 0,
+            events: Vec::new(),
+        }
+    }
+
+    /// Carries on from what another recorder stored.
+    pub fn resume(origin: Origin, wanted: Threads, stored: &StoredRecording) -> Self {
+        let mut builder = Self::new(origin, wanted);
+        builder.tree.restore(stored);
+        builder.modules.restore(stored);
+        builder.threads.restore(stored);
+        builder.stacks.restore(stored, &builder.tree);
+        builder.functions.restore(stored);
+        builder.namer.restore(stored);
+        builder
+    }
+
+    /// Takes in a batch's records. Its samples are to follow.
+    pub fn add_records(&mut self, batch: &Batch, control: &Control) {
+        self.threads.forget_ended(&self.tree);
+        self.labels.forget_unused(self.threads.label_keys());
+        let is_module = |record: &&RecordEntry| matches!(record.body, Record::Module { .. });
+        for record in batch.records.iter().filter(|record| !is_module(record)) {
+            self.add_record(record, control);
+        }
+        for record in batch.records.iter().filter(is_module) {
+            let pid = self.tree.visible_pid(record.author.image);
+            self.modules.add(record, pid, &mut self.events);
+        }
+        self.modules.publish(&control.opening, batch.modules_asked);
+        for tick in batch.samples.iter().filter(|sample| sample.header.state == State::Running) {
+            self.tree.count_sample(tick.author.image, tick.header.value);
+        }
+        self.tree.flush(&mut self.events);
+        let last = [
+            batch.records.last().map(|last| last.author),
+            batch.samples.last().map(|last| last.author),
+        ];
+        let times = last.into_iter().flatten().map(|author| self.origin.since(author.time_ns));
+        self.latest_ns = times.fold(self.latest_ns, u64::max);
+    }
+
+    fn add_record(&mut self, record: &RecordEntry, control: &Control) {
+        let (image, time_ns) = (record.author.image, self.origin.since(record.author.time_ns));
+        match record.body {
+            Record::Thread { thread, tid } => {
+                let is_main = self.tree.address_of(image).is_none_or(|(_, pid)| pid == tid);
+                self.threads.add(thread, image, tid, is_main);
+                self.threads.rename(thread, time_ns, &record.text, &mut self.events);
+            }
+            Record::FullName { thread } => {
+                self.threads.complete_name(thread, time_ns, &record.text, &mut self.events)
+            }
+            Record::ModuleFile { key, address } => {
+                let pid = self.tree.visible_pid(image);
+                self.modules.file_addresses.extend(pid.map(|pid| ((key, pid), address)));
+            }
+            Record::ThreadEnded { thread } => self.threads.end(thread),
+            Record::Labels { thread, key } => {
+                self.labels.add(key, &record.text, &mut self.events);
+                self.threads.set_labels(thread, key);
+            }
+            Record::Function { function, first_line } => {
+                self.functions.add(function, first_line, &record.text, &mut self.events);
+            }
+            Record::Notice { warning } => {
+                self.notices.emit(warning, &record.text, &mut self.events)
+            }
+            Record::Limited { limit } => {
+                self.notices.emit_limit(limit, &mut self.events);
+                self.tree.add(record, control, &mut self.events);
+            }
+            _ => self.tree.add(record, control, &mut self.events),
+        }
+    }
+
+    /// Adds a sample to the profile, if its thread is one that the user wants.
+    pub fn add_sample(&mut self, sample: &PendingSample) {
+        if self.threads.admit(sample.thread, sample.time_ns, &mut self.events) {
+            let code =
+                Code { modules: &self.modules, functions: &self.functions, tree: &self.tree };
+            let stack = self.stacks.intern(sample, code, &mut self.events);
+            self.events.push(Event::Sample(sample.to_sample(stack)));
+        }
+    }
+
+    pub fn code(&self) -> Code<'_> {
+        Code { modules: &self.modules, functions: &self.functions, tree: &self.tree }
+    }
+
+    /// Names what has been met so far, if waiting any longer would take too much memory.
+    pub fn symbolize_if_full(&mut self) {
+        if self.stacks.is_crowded() || self.modules.is_crowded() {
+            self.name(&|_| {});
+            self.modules.close_files();
+        }
+    }
+
+    /// From now on each stack and location is defined again when it is met, as a new file needs.
+    pub fn forget_stacks(&mut self) {
+        self.stacks.forget();
+    }
+
+    /// Whether a thread may have more samples.
+    pub fn knows_thread(&self, id: u64) -> bool {
+        self.threads.knows(id)
+    }
+
+    /// Names every location that has no name yet.
+    pub fn name(&mut self, progress: &(dyn Fn(Progress) + Sync)) {
+        let unnamed = self.stacks.take_unnamed();
+        name(&mut self.namer, unnamed, &self.modules, progress, &mut self.events);
+    }
+}

@@ -1,0 +1,27 @@
+//! Turns what is in the spool into the events of a profile.
+//!
+//! Ids of images, threads and modules are the agents' own, so that another recorder can carry on
+//! from the stored events alone. Whatever has ended is forgotten, so memory stays flat.
+
+mod builder;
+pub mod functions;
+mod generated;
+mod labels;
+mod module_files;
+mod modules;
+mod names;
+mod notices;
+mod pending_sample;
+mod stacks;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod tree;
+
+pub use builder::EventBuilder;
+pub use modules::Modules;
+pub use names::name;
+pub use pending_sample::PendingSample;
+pub use softstep_naming::{Namer, Progress};
+pub use stacks::{Stacks, Unnamed};
+pub use tree::{AttachReason, AttachRequest, Tree, is_for_outside};

@@ -1,0 +1,120 @@
+//! Programs that have been started and have not reported in. Only one that never does becomes an
+//! image here; the reason is then what the process that started it foresaw.
+
+use softstep_profile::file::event::{self, Event, Unfollowed};
+use softstep_spool::Obstacle;
+
+use super::{Address, Tree};
+use crate::time::{MILLISECOND, SECOND};
+use crate::well_known::is_loader;
+
+/// How long to wait for a program that is not expected to report in, and for one that is.
+pub const UNEXPECTED_AGENT_NS: u64 = 100 * MILLISECOND;
+const EXPECTED_AGENT_NS: u64 = 30 * SECOND;
+
+pub struct Launch {
+    /// The id that its image gets.
+    pub image: u64,
+    pub time_ns: u64,
+    pub command: Vec<String>,
+    pub obstacle: Option<Obstacle>,
+    /// The process's CPU time when its last clock stopped, if that is known.
+    pub cpu_ns: Option<u64>,
+    /// Whether the outside engine has been told of it.
+    pub is_offered: bool,
+}
+
+pub fn reason(obstacle: Obstacle) -> Unfollowed {
+    match obstacle {
+        Obstacle::Static => Unfollowed::Static,
+        Obstacle::OtherArchitecture => Unfollowed::OtherArchitecture,
+        Obstacle::Privileged => Unfollowed::Privileged,
+        Obstacle::Sanitizer => Unfollowed::Sanitizer,
+        Obstacle::Unreachable => Unfollowed::AgentUnreachable,
+        Obstacle::Sandboxed => Unfollowed::Sandboxed,
+        Obstacle::NotAsked => Unfollowed::NotAsked,
+        Obstacle::OtherRecorder => Unfollowed::OtherRecorder,
+        Obstacle::EnvironmentFull => Unfollowed::EnvironmentFull,
+    }
+}
+
+impl Launch {
+    /// Whether a program that reports in is this one, rather than one that this went on to run.
+    pub fn led_to(&self, command: &[String]) -> bool {
+        let Some((program, arguments)) = self.command.split_first() else { return true };
+        match self.obstacle {
+            None => true,
+            // The loader looks like a static program.
+            Some(Obstacle::Static) => is_loader(program.as_ref()),
+            Some(_) => command.len() > arguments.len() && command.ends_with(arguments),
+        }
+    }
+}
+
+impl Tree {
+    /// The recorder has started its own child.
+    pub fn expect_first(
+        &mut self,
+        id: u64,
+        pid: u32,
+        command: Vec<String>,
+        obstacle: Option<Obstacle>,
+    ) {
+        self.first = id;
+        self.add_process(id, (0, pid), None, 0);
+        let is_offered = obstacle.is_some();
+        let launch =
+            Launch { image: id, time_ns: 0, command, obstacle, cpu_ns: Some(0), is_offered };
+        self.launches.insert(id, launch);
+    }
+
+    pub(super) fn expect(
+        &mut self,
+        launch: Launch,
+        address: Address,
+        author: Option<u64>,
+        events: &mut Vec<Event>,
+    ) {
+        let id = match self.at(address) {
+            // A spawned child may report in before its parent has announced it.
+            Some(known) if known.record.start_ns > launch.time_ns => return,
+            Some(known) if !known.has_ended() || Some(known.record.id) == author => known.record.id,
+            _ => {
+                self.add_process(launch.image, address, author, launch.time_ns);
+                launch.image
+            }
+        };
+        self.settle_launch(id, events);
+        self.launches.insert(id, launch);
+    }
+
+    /// Gives up on the program that a process is starting, if there is one.
+    pub(super) fn settle_launch(&mut self, process: u64, events: &mut Vec<Event>) {
+        if let Some(Launch { image, time_ns, command, obstacle, .. }) =
+            self.launches.remove(&process)
+        {
+            let unfollowed = Some(obstacle.map_or(Unfollowed::Silent, reason));
+            let image = event::Image {
+                id: image,
+                process,
+                start_ns: time_ns,
+                forked: false,
+                command,
+                unfollowed,
+            };
+            self.add_image(image, events);
+        }
+    }
+
+    /// Gives up on those that have had their time by `now_ns`.
+    pub fn settle_launches(&mut self, now_ns: u64, events: &mut Vec<Event>) {
+        let overdue = self.launches.iter().filter(|(_, launch)| {
+            let patience_ns =
+                if launch.obstacle.is_some() { UNEXPECTED_AGENT_NS } else { EXPECTED_AGENT_NS };
+            launch.time_ns.saturating_add(patience_ns) <= now_ns
+        });
+        for process in Vec::from_iter(overdue.map(|(&process, _)| process)) {
+            self.settle_launch(process, events);
+        }
+    }
+}

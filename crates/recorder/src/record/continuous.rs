@@ -1,0 +1,166 @@
+//! Recording without end: handing over the samples at intervals, and keeping the file small.
+
+use std::fs;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use softstep_profile::Profile;
+use softstep_profile::file::{self, Catalog};
+
+use super::listener::ProgressListener;
+use crate::output::{Output, check_is_profile};
+use crate::recording::Recording;
+use crate::sinks::journal::Journal;
+use crate::time::SECOND;
+use crate::{Continuous, spool_folder};
+
+/// Nothing more is heard of a process this long after its end.
+const SETTLED_NS: u64 = 10 * SECOND;
+/// Where the file is not rotated, this many definitions are what make the recorder forget.
+const MAX_DEFINITIONS: usize = 1 << 21;
+
+/// Follows one recording, whose journal must keep its events.
+pub struct Intervals<'a> {
+    settings: Continuous,
+    output: &'a Output,
+    recording_id: u128,
+    catalog: Catalog,
+    start_ns: u64,
+    size_after_forgetting: usize,
+    has_warned: bool,
+    pub has_rotated: bool,
+}
+
+impl<'a> Intervals<'a> {
+    pub fn new(settings: Continuous, output: &'a Output, recording_id: u128) -> Self {
+        Self {
+            settings,
+            output,
+            recording_id,
+            catalog: Catalog::default(),
+            start_ns: 0,
+            size_after_forgetting: 0,
+            has_warned: false,
+            has_rotated: false,
+        }
+    }
+
+    /// Does whatever is due.
+    pub fn step(
+        &mut self,
+        recording: &mut Recording,
+        now_ns: u64,
+        listener: &dyn ProgressListener,
+    ) {
+        self.catch_up(recording);
+        if Duration::from_nanos(now_ns - self.start_ns) < self.settings.every {
+            return;
+        }
+        recording.settle_waits();
+        recording.builder.name(&|_| {});
+        recording.store();
+        self.hand_over(recording, now_ns, listener);
+
+        let is_full = self.output.is_regular()
+            && self
+                .output
+                .file
+                .metadata()
+                .is_ok_and(|file| file.len() >= self.settings.rotate_bytes);
+        if is_full && recording.failure().is_none() {
+            match self.rotate(recording, now_ns) {
+                Err(error) if !std::mem::replace(&mut self.has_warned, true) => {
+                    let path = self.output.path.display();
+                    recording.add_notice(
+                        true,
+                        format!("{path} could not be rotated, so it grew: {error}"),
+                    );
+                }
+                _ => {}
+            }
+        }
+        if self.catalog.size() > MAX_DEFINITIONS + self.size_after_forgetting {
+            self.forget(recording, now_ns);
+        }
+    }
+
+    /// Gives the listener the samples since the last time. Their frames should have been named.
+    pub fn hand_over(
+        &mut self,
+        recording: &mut Recording,
+        end_ns: u64,
+        listener: &dyn ProgressListener,
+    ) {
+        self.catch_up(recording);
+        let span_ns: Range<u64> = std::mem::replace(&mut self.start_ns, end_ns)..end_ns;
+        listener.interval(&Profile::from_stored(self.catalog.take_samples(end_ns).into()), span_ns);
+    }
+
+    fn catch_up(&mut self, recording: &mut Recording) {
+        if let Some(journal) = recording.journal() {
+            journal.take_kept_events().into_iter().for_each(|event| self.catalog.add(event));
+            journal.keep_events();
+        }
+    }
+
+    fn forget(&mut self, recording: &mut Recording, now_ns: u64) -> Vec<file::event::Event> {
+        let builder = &mut recording.builder;
+        builder.forget_stacks();
+        let past_ns = now_ns.saturating_sub(SETTLED_NS);
+        let kept = self.catalog.forget(
+            past_ns,
+            |thread| builder.knows_thread(thread),
+            |set| builder.labels.describe(set).is_some(),
+        );
+        self.size_after_forgetting = self.catalog.size();
+        kept
+    }
+
+    /// The file is copied and then emptied, not renamed, since the spool knows it by its inode.
+    fn rotate(&mut self, recording: &mut Recording, now_ns: u64) -> io::Result<()> {
+        let shared =
+            || io::Error::other("it holds other recordings too; give this one its own file");
+        if self.output.is_shared(self.recording_id) {
+            return Err(shared());
+        }
+        let Some(journal) = recording.journal() else { return Ok(()) };
+        let (bytes, new_id) = (journal.read_all()?, spool_folder::random_id());
+        let copy =
+            file::closed_copy(&bytes, self.recording_id, new_id, now_ns).ok_or_else(shared)?;
+        if self.settings.keep > 0 {
+            self.set_aside(&copy)?;
+        }
+        let opening = self.forget(recording, now_ns);
+        self.output.clear()?;
+        recording.journal().into_iter().for_each(Journal::restart);
+        recording.builder.events.extend(opening);
+        recording.add_notice(
+            false,
+            "this file was rotated; earlier samples are in FILE.1 and on".into(),
+        );
+        recording.store();
+        self.has_rotated = true;
+        Ok(())
+    }
+
+    fn set_aside(&self, copy: &[u8]) -> io::Result<()> {
+        let path = &self.output.path;
+        let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+        new.as_file().set_permissions(self.output.file.metadata()?.permissions())?;
+        new.write_all(copy)?;
+        let numbered = |number: u32| -> PathBuf { path.with_added_extension(number.to_string()) };
+        let keep = self.settings.keep;
+        let last = (1..keep).find(|&number| !numbered(number).exists()).unwrap_or(keep);
+        for path in (1..=last).map(numbered) {
+            check_is_profile(&path)
+                .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+        }
+        for number in (1..last).rev() {
+            fs::rename(numbered(number), numbered(number + 1))?;
+        }
+        new.persist(numbered(1))?;
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! One process's part in a scope.
+
+use std::sync::Arc;
+
+use softstep_profile::file::event::State;
+
+use super::chosen_threads::ChosenThreads;
+use super::collection::Collection;
+use super::writer::{Done, Job, Writer};
+use super::{Claim, Scope};
+use crate::events::{EventBuilder, PendingSample};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Due {
+    #[default]
+    Nothing,
+    /// A file is wanted, but some of its samples may still be in the spool.
+    Soon,
+    Now,
+}
+
+/// A file other than the scope's own.
+pub struct Dump {
+    pub destination: Claim,
+    pub style: String,
+}
+
+pub struct Member {
+    pub scope: Arc<Scope>,
+    pub image: u64,
+    pub thread: Option<u64>,
+    pub chosen_threads: Option<ChosenThreads>,
+    pub suffix: String,
+    pub open_ns: u64,
+    pub close_ns: Option<u64>,
+    /// Whether it stays after it is closed, to be dumped or resumed.
+    pub is_kept: bool,
+    pub due: Due,
+    pub wants_own_file: bool,
+    pub dumps: Vec<Dump>,
+    pub collection: Collection,
+}
+
+impl Member {
+    pub fn close(&mut self, time_ns: u64) {
+        if self.close_ns.is_none() {
+            (self.close_ns, self.due, self.wants_own_file) = (Some(time_ns), Due::Soon, true);
+        }
+    }
+
+    /// Whether it is closed, and has all its samples.
+    pub fn is_finished(&self) -> bool {
+        self.close_ns.is_some() && self.due == Due::Nothing
+    }
+
+    pub fn takes_waits(&self) -> bool {
+        self.scope.wall && !self.is_finished()
+    }
+
+    /// Takes the part of a sample that lies in the scope.
+    pub fn offer(&mut self, sample: &PendingSample, builder: &EventBuilder) {
+        let (scope, close_ns) = (&self.scope, self.close_ns.unwrap_or(u64::MAX));
+        let is_its_own = self.thread.is_none_or(|thread| thread == sample.thread)
+            && (scope.across_exec || self.image == sample.image);
+        if !is_its_own || scope.filtered && sample.refused {
+            return;
+        }
+        let mut overlap_ns = |start_ns: u64, end_ns: u64| {
+            let time = start_ns.max(self.open_ns)..end_ns.min(close_ns.saturating_add(1));
+            match &mut self.chosen_threads {
+                None => time.end.saturating_sub(time.start),
+                Some(chosen) => (builder.threads.record(sample.thread))
+                    .map_or(0, |thread| chosen.overlap_ns(thread.tid, time)),
+            }
+        };
+        // A tick is an instant that stands for time. A wait has a length, and may be cut.
+        let time_ns = sample.time_ns.min(close_ns);
+        let weight_ns = match sample.state {
+            State::Running => {
+                sample.weight_ns * overlap_ns(sample.time_ns, sample.time_ns.saturating_add(1))
+            }
+            _ if !scope.wall => 0,
+            _ => overlap_ns(sample.time_ns.saturating_sub(sample.weight_ns), time_ns),
+        };
+        if weight_ns > 0 {
+            self.collection.add(&PendingSample { time_ns, weight_ns, ..*sample }, builder);
+        }
+    }
+
+    /// Has every file that is wanted written.
+    pub fn write(&mut self, writer: &mut Writer, builder: &EventBuilder) {
+        self.due = Due::Nothing;
+        let own = std::mem::take(&mut self.wants_own_file)
+            .then(|| (self.scope.destination.clone(), self.suffix.clone(), None));
+        let dumps =
+            self.dumps.drain(..).map(|dump| (dump.destination, String::new(), Some(dump.style)));
+        let end_ns = self.close_ns.unwrap_or(builder.origin.elapsed_ns());
+        for (destination, suffix, dump_style) in own.into_iter().chain(dumps) {
+            match destination {
+                Ok(Some(destination)) => writer.write(Job {
+                    scope: self.scope.id,
+                    draft: self.collection.draft(end_ns, builder),
+                    format: self.scope.format,
+                    destination,
+                    suffix,
+                    style: self.scope.style.clone(),
+                    dump_style,
+                }),
+                Ok(None) => {}
+                Err(()) => writer.report(Done::Failed { scope: self.scope.id }),
+            }
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Walks stacks in other processes, for the wall observer and the outside engine.
+//!
+//! An [`AddressSpace`] knows a process's [`regions`] of code and their [`objects`]. A [`Walker`] looks
+//! at it through a [`view`], for the length of one walk. The stack is that of a sleeper, or one that
+//! the kernel has copied into a [`window`]. What lies apart from that copy comes from a [`snapshot`].
+
+mod blocks;
+mod heap_frames;
+mod lasting_code;
+mod objects;
+mod regions;
+mod snapshot;
+mod space;
+mod view;
+mod walker;
+mod window;
+
+pub use snapshot::{Moment, Snapshots};
+pub use space::AddressSpace;
+pub use view::Findings;
+pub use walker::{Interruption, Request, Walked, Walker};

@@ -1,0 +1,412 @@
+//! Divides one thread's waiting among stacks.
+//!
+//! The totals are the scheduler's: time in the queue is what it says, and blocked time is what is
+//! left of the elapsed time. Polls only decide which stack gets each part.
+
+use std::sync::Arc;
+
+use softstep_spool::{End, Frame, State};
+
+use super::task::SchedStat;
+use crate::time::MILLISECOND;
+
+/// Time that no poll or tick has claimed for this long goes to the best guess.
+const PATIENCE_NS: i64 = 50 * MILLISECOND as i64;
+/// Brief sleeps that fall between polls seldom add up to this.
+const STALE_NS: i64 = 10 * MILLISECOND as i64;
+/// Less than this in the queue is carried on, rather than stored with each tick.
+const LEAST_QUEUED_NS: u64 = MILLISECOND / 2;
+/// Polls that are further apart than this are far apart, compared with the lag of a reading.
+const LONG_GAP_NS: u64 = 4 * MILLISECOND;
+
+/// A stack, leaf first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trace {
+    pub frames: Vec<Frame>,
+    pub end: End,
+}
+
+/// That of time which no poll has seen.
+impl Default for Trace {
+    fn default() -> Self {
+        Self { frames: Vec::new(), end: End::Root }
+    }
+}
+
+/// Where a thread waited, and how.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wait {
+    pub state: State,
+    pub trace: Arc<Trace>,
+}
+
+/// Waiting time that has found its stack.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub wait: Wait,
+    pub time_ns: u64,
+    pub weight_ns: u64,
+    pub labels: u64,
+}
+
+/// What a poll found.
+pub enum Found {
+    Awake,
+    Asleep(Wait),
+}
+
+struct Sleep {
+    wait: Wait,
+    /// False while only a late poll has seen it. The observer often gets a CPU just because its
+    /// target has blocked, so such polls favour whichever sleep follows the work.
+    counts: bool,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    time_ns: u64,
+    reading: SchedStat,
+    /// Elapsed time that is not known to be running or queued, and has not been given out. It is
+    /// exact only while the thread sleeps.
+    unexplained_ns: i64,
+    queued_ns: u64,
+    /// The part of the thread's running time that is older than the ledger, or has its stack.
+    counted_run_ns: u64,
+    /// The part of that which was given to the kernel.
+    kernel_ns: u64,
+    /// The sleep that the thread was in at the last poll.
+    sleep: Option<Sleep>,
+    pub asleep_since_ns: u64,
+    /// The sleep before that, since the last mark.
+    last_sleep: Option<Wait>,
+    /// Whether the next wait for a CPU is the one that ends that sleep.
+    is_waking: bool,
+    last_tick: Option<Arc<Trace>>,
+    pub labels: u64,
+    /// The share that may yet grow.
+    open: Option<Share>,
+    pub shares: Vec<Share>,
+}
+
+impl Ledger {
+    pub fn new(time_ns: u64, reading: SchedStat) -> Self {
+        Self { time_ns, reading, counted_run_ns: reading.run_ns, ..Self::default() }
+    }
+
+    pub fn run_ns(&self) -> u64 {
+        self.reading.run_ns
+    }
+
+    pub fn is_asleep(&self) -> bool {
+        self.sleep.is_some()
+    }
+
+    /// Whether the thread was asleep at the last poll, and has had no CPU since.
+    pub fn has_slept_on(&self, reading: SchedStat) -> bool {
+        self.is_asleep() && reading == self.reading
+    }
+
+    fn advance(&mut self, time_ns: u64, reading: SchedStat) {
+        let since = |now: u64, before: u64| now.wrapping_sub(before) as i64;
+        let (before, time_ns) =
+            (std::mem::replace(&mut self.reading, reading), time_ns.max(self.time_ns));
+        let queued_ns = reading.queued_ns.saturating_sub(before.queued_ns);
+        let waited_ns =
+            since(time_ns, self.time_ns).saturating_sub(since(reading.run_ns, before.run_ns));
+        let unexplained_ns = self.unexplained_ns.saturating_add(waited_ns);
+        // Linux 6.12 sometimes adds a whole sleep to the queued time, so that gets only what is left.
+        let queued_ns = queued_ns.min(unexplained_ns.max(0) as u64);
+        (self.unexplained_ns, self.time_ns) = (unexplained_ns - queued_ns as i64, time_ns);
+        self.queued_ns += queued_ns;
+
+        let turns = reading.turns.saturating_sub(before.turns);
+        let woken = self
+            .sleep
+            .as_ref()
+            .map(|sleep| &sleep.wait)
+            .or(self.last_sleep.as_ref().filter(|_| self.is_waking));
+        if let Some(trace) = woken
+            .filter(|_| turns > 0 && queued_ns / turns >= LEAST_QUEUED_NS / 16)
+            .map(|wait| wait.trace.clone())
+        {
+            self.queued_ns -= queued_ns / turns;
+            self.close(Wait { state: State::Queued, trace }, queued_ns / turns);
+        }
+        self.is_waking &= turns == 0;
+    }
+
+    /// For a poll that finds the last sleep going on.
+    pub fn sleep_on(&mut self, time_ns: u64) {
+        self.advance(time_ns, self.reading);
+        if let Some(sleep) = &mut self.sleep {
+            sleep.counts = true;
+            let wait = sleep.wait.clone();
+            self.give(wait, self.unexplained_ns);
+        }
+        if time_ns.saturating_sub(self.asleep_since_ns) > PATIENCE_NS as u64 {
+            self.give_queued();
+        }
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.sleep.as_ref().is_some_and(|sleep| matches!(sleep.wait.state, State::Blocked(_)))
+    }
+
+    /// From this time the last sleep has been a wait for an interpreter's lock.
+    pub fn await_lock(&mut self, time_ns: u64) {
+        self.sleep_on(time_ns);
+        if let Some(sleep) = &mut self.sleep {
+            sleep.wait.state = State::InterpreterLock;
+            self.asleep_since_ns = time_ns;
+        }
+    }
+
+    /// For any other poll.
+    pub fn poll(&mut self, time_ns: u64, reading: SchedStat, found: Found, is_late: bool) {
+        let gap_ns = time_ns.saturating_sub(self.time_ns);
+        let turns = reading.turns.saturating_sub(self.reading.turns);
+        self.advance(time_ns, reading);
+        if let Some(Sleep { wait, counts }) = self.sleep.take() {
+            // It ended somewhere in the gap; but if it was the only sleep there, all is its own.
+            let was_alone = turns == 1 && matches!(found, Found::Awake) && gap_ns > LONG_GAP_NS;
+            let tail_ns = if was_alone {
+                self.unexplained_ns
+            } else {
+                self.unexplained_ns.min(gap_ns as i64) / 2
+            };
+            if counts || was_alone {
+                self.give(wait.clone(), tail_ns);
+            }
+            // What has not been handed over goes with a recorder that is killed.
+            if time_ns.saturating_sub(self.asleep_since_ns) >= PATIENCE_NS as u64 {
+                self.flush();
+            }
+            (self.last_sleep, self.is_waking) = (Some(wait), turns == 0);
+        }
+        if let Found::Asleep(wait) = found {
+            let counts = !is_late || self.unexplained_ns > PATIENCE_NS;
+            // This sleep began in the gap, so a large debt from before that is another's.
+            let older_ns = self.unexplained_ns.saturating_sub(gap_ns as i64);
+            if older_ns > STALE_NS {
+                let unseen = Wait { state: State::Blocked(None), trace: Arc::default() };
+                self.give(self.last_sleep.clone().unwrap_or(unseen), older_ns);
+            }
+            if counts {
+                self.give(wait.clone(), self.unexplained_ns);
+            }
+            self.sleep = Some(Sleep { wait, counts });
+            self.asleep_since_ns = time_ns;
+        }
+        if self.queued_ns > PATIENCE_NS as u64 {
+            self.give_queued();
+        }
+    }
+
+    /// A thread waits for a CPU mostly where it was running, so ticks divide that time.
+    pub fn tick(&mut self, frames: &[Frame], end: End, weight_ns: u64) {
+        self.counted_run_ns = self.counted_run_ns.saturating_add(weight_ns);
+        let trace = Arc::make_mut(self.last_tick.get_or_insert_default());
+        frames.clone_into(&mut trace.frames);
+        trace.end = end;
+        if self.queued_ns >= LEAST_QUEUED_NS {
+            self.give_queued();
+        }
+    }
+
+    pub fn has_uncounted_run(&self) -> bool {
+        self.reading.run_ns > self.counted_run_ns
+    }
+
+    /// For a thread that has no ticks while it is in the kernel. The latest ticks may still be on
+    /// their way, so it is given no more than the kernel's own rough figure since the start.
+    pub fn give_kernel_time(&mut self, most_ns: u64) {
+        let uncounted_ns = self.reading.run_ns.saturating_sub(self.counted_run_ns);
+        if let weight_ns @ 1.. = uncounted_ns.min(most_ns.saturating_sub(self.kernel_ns)) {
+            self.counted_run_ns += weight_ns;
+            self.kernel_ns += weight_ns;
+            self.close(Wait { state: State::InKernel, trace: Arc::default() }, weight_ns);
+        }
+    }
+
+    /// Gives out all time up to a moment at which the thread was running with this CPU time.
+    /// `later` is a reading from after that moment, if there is one.
+    pub fn mark(&mut self, time_ns: u64, cpu_ns: u64, later: Option<SchedStat>) {
+        if time_ns > self.time_ns {
+            let before = self.reading;
+            let waited_ns = (time_ns - self.time_ns)
+                .saturating_add_signed(self.unexplained_ns)
+                .saturating_sub(cpu_ns.saturating_sub(before.run_ns));
+            let later = later.unwrap_or(before);
+            let queued_ns = later.queued_ns.min(before.queued_ns.saturating_add(waited_ns));
+            self.advance(time_ns, SchedStat { run_ns: cpu_ns, queued_ns, turns: later.turns });
+            self.last_sleep = self.sleep.take().map(|sleep| sleep.wait).or(self.last_sleep.take());
+        }
+        self.give_rest();
+        (self.last_sleep, self.last_tick) = (None, None);
+    }
+
+    /// Gives out all time up to the thread's end, which nobody saw.
+    pub fn end(&mut self, time_ns: u64) {
+        if self.is_asleep() {
+            self.advance(time_ns, self.reading);
+        } else {
+            // Its running time since the last reading is in its ticks.
+            self.unexplained_ns = self.unexplained_ns.saturating_sub(LONG_GAP_NS as i64);
+        }
+        self.give_rest();
+    }
+
+    fn give_rest(&mut self) {
+        const ROUNDING_NS: i64 = 20_000;
+        let seen =
+            self.sleep.as_ref().map(|sleep| &sleep.wait).or(self.last_sleep.as_ref()).cloned();
+        if seen.is_some() || self.unexplained_ns > ROUNDING_NS {
+            self.give(
+                seen.unwrap_or_else(|| Wait { state: State::Blocked(None), trace: Arc::default() }),
+                self.unexplained_ns,
+            );
+        }
+        self.give_queued();
+        self.flush();
+    }
+
+    fn give_queued(&mut self) {
+        let asleep = self.sleep.as_ref().map(|sleep| &sleep.wait).or(self.last_sleep.as_ref());
+        let trace = self.last_tick.clone().or(asleep.map(|wait| wait.trace.clone()));
+        if let weight_ns @ 1.. = std::mem::take(&mut self.queued_ns) {
+            self.close(Wait { state: State::Queued, trace: trace.unwrap_or_default() }, weight_ns);
+        }
+    }
+
+    fn give(&mut self, wait: Wait, weight_ns: i64) {
+        let Ok(weight_ns @ 1..) = u64::try_from(weight_ns) else { return };
+        self.unexplained_ns -= weight_ns as i64;
+        match self.open.as_mut().filter(|open| open.wait == wait && open.labels == self.labels) {
+            Some(open) => {
+                (open.time_ns, open.weight_ns) = (self.time_ns, open.weight_ns + weight_ns)
+            }
+            None => {
+                self.flush();
+                self.open =
+                    Some(Share { wait, time_ns: self.time_ns, weight_ns, labels: self.labels });
+            }
+        }
+    }
+
+    fn close(&mut self, wait: Wait, weight_ns: u64) {
+        self.shares.push(Share { wait, time_ns: self.time_ns, weight_ns, labels: self.labels });
+    }
+
+    /// Lets no share grow any further.
+    pub fn flush(&mut self) {
+        self.shares.extend(self.open.take());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: u64 = MILLISECOND;
+
+    fn wait(address: u64) -> Wait {
+        let trace = Trace { frames: vec![Frame::Generated(address)], end: End::Root };
+        Wait { state: State::Blocked(Some(7)), trace: Arc::new(trace) }
+    }
+
+    fn reading(run_ms: u64, queued_ms: u64, turns: u64) -> SchedStat {
+        SchedStat { run_ns: run_ms * MS, queued_ns: queued_ms * MS, turns }
+    }
+
+    fn total_ms(ledger: &mut Ledger, accept: impl Fn(&Share) -> bool) -> u64 {
+        ledger.flush();
+        ledger.shares.iter().filter(|share| accept(share)).map(|share| share.weight_ns).sum::<u64>()
+            / MS
+    }
+
+    #[test]
+    fn a_long_sleep_gets_its_whole_length_however_late_its_end_is_seen() {
+        let mut ledger = Ledger::new(0, reading(0, 0, 1));
+        ledger.poll(2 * MS, reading(1, 0, 1), Found::Asleep(wait(1)), false);
+        ledger.sleep_on(400 * MS);
+        ledger.poll(530 * MS, reading(30, 0, 2), Found::Awake, false);
+        assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 500);
+        assert_eq!(ledger.shares.len(), 1);
+    }
+
+    #[test]
+    fn a_late_look_at_a_short_sleep_gets_nothing_and_nothing_is_lost() {
+        let mut ledger = Ledger::new(0, reading(0, 0, 1));
+        ledger.poll(2 * MS, reading(1, 0, 2), Found::Asleep(wait(1)), true);
+        ledger.poll(4 * MS, reading(2, 0, 4), Found::Asleep(wait(2)), false);
+        assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 0);
+        assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(2)), 2);
+    }
+
+    #[test]
+    fn a_long_sleep_does_not_inherit_the_brief_ones_before_it() {
+        let mut ledger = Ledger::new(0, reading(0, 0, 1));
+        ledger.poll(2 * MS, reading(1, 0, 2), Found::Asleep(wait(1)), true);
+        ledger.poll(40 * MS, reading(10, 0, 30), Found::Awake, false);
+        ledger.poll(41 * MS, reading(10, 0, 31), Found::Asleep(wait(2)), false);
+        ledger.sleep_on(140 * MS);
+        assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 30);
+        assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(2)), 100);
+    }
+
+    #[test]
+    fn a_wait_for_a_cpu_is_not_counted_as_blocked() {
+        let mut ledger = Ledger::new(0, reading(0, 0, 1));
+        ledger.poll(30 * MS, reading(0, 0, 1), Found::Awake, false);
+        ledger.poll(41 * MS, reading(10, 30, 2), Found::Asleep(wait(1)), false);
+        ledger.tick(&[Frame::Generated(2)], End::Root, MS);
+        assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 1);
+        assert_eq!(
+            total_ms(&mut ledger, |share| share.wait == Wait { state: State::Queued, ..wait(2) }),
+            30
+        );
+    }
+
+    #[test]
+    fn a_sleep_that_the_kernel_also_calls_queued_counts_once() {
+        // The thread is next seen running, or in another sleep.
+        for found in [Found::Awake, Found::Asleep(wait(2))] {
+            let mut ledger = Ledger::new(0, reading(0, 0, 1));
+            ledger.poll(MS, reading(1, 0, 1), Found::Asleep(wait(1)), false);
+            ledger.sleep_on(999 * MS);
+            ledger.poll(1004 * MS, reading(3, 1000, 2), found, false);
+            ledger.poll(1006 * MS, reading(4, 1000, 3), Found::Asleep(wait(3)), false);
+            ledger.end(1504 * MS);
+            assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 998);
+            assert!(total_ms(&mut ledger, |share| share.wait == wait(3)) >= 498);
+            assert_eq!(total_ms(&mut ledger, |_| true), 1500);
+        }
+    }
+
+    #[test]
+    fn running_time_without_ticks_is_the_kernels_as_far_as_the_kernel_agrees() {
+        let mut ledger = Ledger::new(0, reading(0, 0, 1));
+        let is_kernels = |share: &Share| share.wait.state == State::InKernel;
+        ledger.poll(100 * MS, reading(100, 0, 1), Found::Awake, false);
+        ledger.tick(&[], End::Root, 30 * MS);
+        ledger.give_kernel_time(50 * MS);
+        assert_eq!(total_ms(&mut ledger, is_kernels), 50);
+        ledger.tick(&[], End::Root, 15 * MS);
+        ledger.give_kernel_time(u64::MAX);
+        assert_eq!(total_ms(&mut ledger, is_kernels), 55);
+    }
+
+    #[test]
+    fn a_mark_divides_time_between_labels_exactly() {
+        let mut ledger = Ledger::new(0, reading(0, 0, 1));
+        ledger.poll(MS, reading(0, 0, 1), Found::Asleep(wait(1)), false);
+        ledger.mark(100 * MS, 5 * MS, Some(reading(8, 0, 2)));
+        ledger.labels = 9;
+        ledger.mark(130 * MS, 15 * MS, None);
+        assert_eq!(total_ms(&mut ledger, |share| share.labels == 0 && share.wait == wait(1)), 95);
+        assert_eq!(
+            total_ms(&mut ledger, |share| share.labels == 9 && share.wait.trace.frames.is_empty()),
+            20
+        );
+    }
+}

@@ -1,0 +1,226 @@
+//! Measures the time that threads wait, from outside and without ever waking one.
+//!
+//! The agents' ticks divide a thread's running time among stacks. This observer adds the rest: it
+//! reads each [`task`] in `/proc` at random moments, walks a sleeper's stack, and
+//! keeps a [`ledger`] of the scheduler's totals. Its samples go to the spool through an [`outbox`].
+//! `docs/wall-time.md` has the method.
+
+mod ledger;
+mod outbox;
+mod process;
+mod task;
+
+use std::collections::hash_map::Entry;
+use std::hash::{BuildHasher, RandomState};
+use std::ops::RangeInclusive;
+
+use outbox::Outbox;
+use process::{PollContext, Process};
+use rustc_hash::{FxHashMap, FxHashSet};
+use softstep_spool::{Frame, Record, RecordEntry, SampleEntry, State};
+
+use crate::events::EventBuilder;
+use crate::sources::perf::sees_kernel_time;
+use crate::sources::remote::Walker;
+use crate::time::{MILLISECOND, Origin, SECOND, cost_ns};
+
+const SHORTEST_PERIOD_NS: u64 = MILLISECOND / 2;
+const COLD_CHECK_NS: u64 = 5 * MILLISECOND;
+/// Polls take this part of a core at most, and checks of cold threads this part.
+const POLL_DIVISOR: u64 = 4;
+const CHECK_DIVISOR: u64 = 25;
+/// How often long sleeps are handed over: less often with many threads, since each is read for it.
+const SETTLE_NS: RangeInclusive<u64> = SECOND / 4..=SECOND;
+const SETTLE_NS_PER_THREAD: u64 = MILLISECOND;
+/// A wake-up is late past this, or past twice what is usual on the machine.
+const LATE_NS: u64 = 40_000;
+
+#[derive(Default)]
+pub struct Observer {
+    /// By image.
+    processes: FxHashMap<u64, Process>,
+    /// The images that the outside engine samples, until their threads are announced.
+    covered: FxHashSet<u64>,
+    walker: Walker,
+    pub outbox: Outbox,
+    /// The mean time between polls.
+    period_ns: u64,
+    next_poll_ns: u64,
+    next_check_ns: u64,
+    next_settle_ns: u64,
+    /// Follows the lowest quarter of the delays in waking.
+    usual_delay_ns: u64,
+    random: RandomState,
+}
+
+impl Observer {
+    pub fn set_period(&mut self, period_ns: u64, now_ns: u64) {
+        let period_ns = period_ns.max(SHORTEST_PERIOD_NS);
+        if period_ns < self.period_ns {
+            // The pause that was chosen for the longer period could outlast whole threads.
+            self.next_poll_ns = self.next_poll_ns.min(now_ns + period_ns);
+        }
+        self.period_ns = period_ns;
+    }
+
+    /// When [`Self::poll`] is next due.
+    pub fn next_ns(&self) -> u64 {
+        match self.processes.values().any(Process::has_warm_threads) {
+            true => self.next_poll_ns,
+            false if self.processes.is_empty() => u64::MAX,
+            false => self.next_check_ns,
+        }
+    }
+
+    /// Follows a record. Records and samples must come in the order in which they happened.
+    pub fn note_record(&mut self, record: &RecordEntry, builder: &EventBuilder) {
+        let (image, time_ns) = (record.author.image, builder.origin.since(record.author.time_ns));
+        match (record.body, self.processes.get_mut(&image)) {
+            (Record::Mark { thread, cpu_ns }, _) => {
+                self.mark(image, thread, (time_ns, cpu_ns), builder)
+            }
+            (Record::Labels { thread, key }, Some(process)) => {
+                process.thread(thread).into_iter().for_each(|thread| thread.ledger.labels = key)
+            }
+            (Record::Renamed {}, Some(process)) => process.note_renaming(),
+            (Record::ThreadEnded { thread }, Some(process)) => {
+                process.drop_thread(thread, time_ns, &mut self.outbox)
+            }
+            (Record::Exiting { .. } | Record::Ended { .. }, _) => self.drop_process(image, time_ns),
+            // The outside engine announces the threads anew.
+            (Record::SampledFromOutside {}, _) => {
+                self.covered.insert(image);
+                self.drop_process(image, time_ns);
+            }
+            _ => {}
+        }
+    }
+
+    fn mark(
+        &mut self,
+        image: u64,
+        thread: u64,
+        (time_ns, cpu_ns): (u64, Option<u64>),
+        builder: &EventBuilder,
+    ) {
+        let Some(known) = builder.threads.record(thread).filter(|known| known.image == image)
+        else {
+            return;
+        };
+        if let Entry::Vacant(place) = self.processes.entry(image) {
+            let lacks_kernel_ticks = self.covered.remove(&image) && !sees_kernel_time();
+            Process::find(image, lacks_kernel_ticks, builder).map(|process| place.insert(process));
+        }
+        if let Some(process) = self.processes.get_mut(&image) {
+            process.mark(thread, known.tid, time_ns, cpu_ns, &mut self.outbox);
+        }
+    }
+
+    fn drop_process(&mut self, image: u64, time_ns: u64) {
+        if let Some(mut process) = self.processes.remove(&image) {
+            process.drop_threads(Some(time_ns), &mut self.outbox, |_| true);
+        }
+    }
+
+    /// Follows a sample, unless it is one of the observer's own.
+    pub fn note_sample(
+        &mut self,
+        SampleEntry { author, header, .. }: &SampleEntry,
+        frames: &[Frame],
+    ) {
+        let process =
+            self.processes.get_mut(&author.image).filter(|_| header.state == State::Running);
+        if let Some(thread) = process.and_then(|process| process.thread(header.thread)) {
+            thread.ledger.tick(frames, header.end, header.value);
+        }
+    }
+
+    /// Stops watching the images that have ended.
+    pub fn drop_ended(&mut self, builder: &EventBuilder) {
+        self.covered.retain(|&image| !builder.tree.has_ended(image));
+        let ended = self
+            .processes
+            .extract_if(|&image, process| process.is_empty() || builder.tree.has_ended(image));
+        for (_, mut process) in ended {
+            process.drop_threads(None, &mut self.outbox, |_| true);
+        }
+    }
+
+    /// Stops watching the threads of an image, but for those that are still wanted.
+    pub fn retain(&mut self, image: u64, is_wanted: impl Fn(u64) -> bool) {
+        if let Some(process) = self.processes.get_mut(&image) {
+            process.drop_threads(None, &mut self.outbox, |thread| !is_wanted(thread));
+        }
+    }
+
+    /// Whether a wake-up at this time came too late for a poll to be fair.
+    pub fn judge_wake_up(&mut self, woke_ns: u64) -> bool {
+        let delay_ns = woke_ns.saturating_sub(self.next_poll_ns);
+        let step_ns = self.usual_delay_ns / 64 + 100;
+        self.usual_delay_ns = match delay_ns > self.usual_delay_ns {
+            true => self.usual_delay_ns + step_ns,
+            false => self.usual_delay_ns.saturating_sub(3 * step_ns),
+        };
+        delay_ns > LATE_NS.max(2 * self.usual_delay_ns)
+    }
+
+    /// Does whatever is due.
+    pub fn poll(&mut self, origin: Origin, is_late: bool) {
+        let mut context =
+            PollContext { walker: &mut self.walker, outbox: &mut self.outbox, is_late };
+        let start_ns = origin.elapsed_ns();
+        let processes = self.processes.values_mut();
+        let poll_cost_ns =
+            cost_ns(|| processes.for_each(|process| process.poll_warm(start_ns, &mut context)));
+        let polled_ns = origin.elapsed_ns();
+        if start_ns >= self.next_check_ns {
+            let processes = self.processes.values_mut();
+            let cost_ns = cost_ns(|| {
+                processes.for_each(|process| process.check_cold(polled_ns, &mut context))
+            });
+            self.next_check_ns = polled_ns + COLD_CHECK_NS.max(cost_ns * CHECK_DIVISOR);
+        }
+        if start_ns >= self.next_settle_ns {
+            self.processes.values_mut().for_each(|process| process.settle(&mut context));
+            let threads: usize = self.processes.values().map(Process::thread_count).sum();
+            let pause_ns = threads as u64 * SETTLE_NS_PER_THREAD;
+            self.next_settle_ns = start_ns + pause_ns.clamp(*SETTLE_NS.start(), *SETTLE_NS.end());
+        }
+        // At random, since a fixed period can fall in step with the program.
+        let mean_ns = self
+            .period_ns
+            .max(SHORTEST_PERIOD_NS)
+            .max(poll_cost_ns.min(10 * MILLISECOND) * (POLL_DIVISOR - 1));
+        self.next_poll_ns =
+            origin.elapsed_ns() + mean_ns / 2 + self.random.hash_one(start_ns) % mean_ns;
+    }
+
+    /// Brings the accounts of one image, or with `None` of all, up to now.
+    pub fn settle(&mut self, image: Option<u64>) {
+        let mut context =
+            PollContext { walker: &mut self.walker, outbox: &mut self.outbox, is_late: false };
+        let chosen =
+            self.processes.iter_mut().filter(|(id, _)| image.is_none_or(|image| image == **id));
+        chosen.for_each(|(_, process)| process.settle(&mut context));
+    }
+
+    /// The files of the modules that it has announced, by their keys.
+    pub fn take_files(&mut self) -> Vec<(u64, std::fs::File)> {
+        self.outbox.files.take()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_shorter_period_brings_the_next_poll_forward() {
+        let mut observer =
+            Observer { period_ns: SECOND, next_poll_ns: 9 * SECOND, ..Observer::default() };
+        observer.set_period(SECOND, 7 * SECOND);
+        assert_eq!(observer.next_poll_ns, 9 * SECOND);
+        observer.set_period(MILLISECOND, 8 * SECOND);
+        assert_eq!(observer.next_poll_ns, 8 * SECOND + MILLISECOND);
+    }
+}

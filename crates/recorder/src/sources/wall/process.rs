@@ -1,0 +1,406 @@
+//! The watched threads of one image, and when to poll each.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use softstep_runtimes::{Subject, WaitObject};
+use softstep_spool::{Author, End, Record, State};
+use softstep_unwind::Registers;
+
+use super::ledger::{Found, Ledger, Trace, Wait};
+use super::outbox::Outbox;
+use super::task::{Activity, SchedStat, Task};
+use crate::events::EventBuilder;
+use crate::sources::remote::{AddressSpace, Request, Walked, Walker};
+use crate::time::{MILLISECOND, Origin};
+use crate::{procfs, sys};
+
+/// A sleeper is polled after this part of its sleep so far, until it is cold.
+const BACK_OFF: u64 = 16;
+const COLD_NS: u64 = 300 * MILLISECOND;
+/// So few cold threads are cheaper to read than the process's clock.
+const FEW_THREADS: usize = 4;
+/// A sleep is walked at this many polls, at most, while its walks are incomplete.
+const MAX_WALKS: u8 = 8;
+
+/// What a poll needs, and where its results go.
+pub struct PollContext<'a> {
+    pub walker: &'a mut Walker,
+    pub outbox: &'a mut Outbox,
+    /// Whether the observer woke much later than it had asked to.
+    pub is_late: bool,
+}
+
+pub struct Thread {
+    task: Task,
+    /// The id that it was announced with, and its id in its own PID namespace.
+    announced_tid: u32,
+    tid: u32,
+    pub ledger: Ledger,
+    next_poll_ns: u64,
+    /// The count of renamings when its name was last read.
+    renamings: Option<u64>,
+    /// The same for its name in a runtime.
+    full_name_renamings: Option<u64>,
+    /// How many more walks its present sleep may have.
+    walks_left: u8,
+    /// The time that it had spent in the kernel before it was watched, if that is needed.
+    earlier_kernel_ns: u64,
+}
+
+/// The part of a process that a poll of one thread needs.
+struct ProcessState {
+    image: u64,
+    pid: u32,
+    origin: Origin,
+    space: Option<AddressSpace>,
+    renamings: u64,
+    /// The last time that its cold threads are known to have been asleep.
+    alive_ns: u64,
+    /// Whether its threads are sampled in user code only.
+    lacks_kernel_ticks: bool,
+}
+
+pub struct Process {
+    shared: ProcessState,
+    /// Whether the ids that the recorder is given are not its own, and whether the threads' are not.
+    is_in_other_namespace: bool,
+    is_nested: bool,
+    warm: FxHashMap<u64, Thread>,
+    cold: FxHashMap<u64, Thread>,
+    /// The process's CPU time, less that of its warm threads, when no cold thread had run.
+    cold_cpu_ns: Option<u64>,
+}
+
+impl Process {
+    /// `None` if the recorder cannot see it.
+    pub fn find(image: u64, lacks_kernel_ticks: bool, builder: &EventBuilder) -> Option<Self> {
+        let (namespace, pid) = builder.tree.address_of(image)?;
+        let pid = if namespace == 0 { pid } else { procfs::outer_pid(namespace, pid)? };
+        Some(Self {
+            shared: ProcessState {
+                image,
+                pid,
+                origin: builder.origin,
+                space: None,
+                renamings: 0,
+                alive_ns: 0,
+                lacks_kernel_ticks,
+            },
+            is_in_other_namespace: namespace != 0,
+            is_nested: procfs::innermost_id(&pid.to_string()) != Some(pid),
+            warm: FxHashMap::default(),
+            cold: FxHashMap::default(),
+            cold_cpu_ns: None,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.warm.is_empty() && self.cold.is_empty()
+    }
+
+    pub fn thread_count(&self) -> usize {
+        self.warm.len() + self.cold.len()
+    }
+
+    pub fn has_warm_threads(&self) -> bool {
+        !self.warm.is_empty()
+    }
+
+    pub fn note_renaming(&mut self) {
+        self.shared.renamings += 1;
+    }
+
+    pub fn thread(&mut self, id: u64) -> Option<&mut Thread> {
+        self.warm.get_mut(&id).or_else(|| self.cold.get_mut(&id))
+    }
+
+    /// Watches a thread closely from now on. If its CPU time is given, all of its waiting up to this
+    /// time is also given out, with the labels that it has had so far.
+    pub fn mark(
+        &mut self,
+        id: u64,
+        tid: u32,
+        time_ns: u64,
+        cpu_ns: Option<u64>,
+        outbox: &mut Outbox,
+    ) {
+        if let Some(thread) = self.cold.remove(&id) {
+            self.cold_cpu_ns = self.cold_cpu_ns.map(|ns| ns.saturating_sub(thread.ledger.run_ns()));
+            self.warm.insert(id, thread);
+        }
+        if let Some(thread) = self.warm.get_mut(&id) {
+            thread.next_poll_ns = 0;
+            if let Some(cpu_ns) = cpu_ns {
+                thread.ledger.mark(time_ns, cpu_ns, thread.task.reading());
+                self.shared.collect(id, thread, outbox);
+            }
+        } else if let Some(thread) = self.find_thread(tid, time_ns, cpu_ns) {
+            self.cold_cpu_ns = None;
+            self.warm.insert(id, thread);
+        }
+    }
+
+    /// `None` if it has ended already.
+    fn find_thread(&self, announced_tid: u32, time_ns: u64, cpu_ns: Option<u64>) -> Option<Thread> {
+        let outer_tid = match self.is_in_other_namespace {
+            true => procfs::outer_tid(self.shared.pid, announced_tid)?,
+            false => announced_tid,
+        };
+        // The outside engine knows threads by the recorder's ids.
+        let own_tid = || procfs::innermost_id(&outer_tid.to_string());
+        let task = Task::new(self.shared.pid, outer_tid);
+        let now = task.reading().unwrap_or_default();
+        let is_older = self.shared.lacks_kernel_ticks && cpu_ns != Some(0);
+        Some(Thread {
+            announced_tid,
+            tid: self.is_nested.then(own_tid).flatten().unwrap_or(announced_tid),
+            ledger: Ledger::new(time_ns, SchedStat { run_ns: cpu_ns.unwrap_or(now.run_ns), ..now }),
+            next_poll_ns: 0,
+            // A thread that has marked itself has also given its name.
+            renamings: cpu_ns.map(|_| self.shared.renamings),
+            full_name_renamings: None,
+            walks_left: 0,
+            earlier_kernel_ns: is_older.then(|| task.kernel_ns()).flatten().unwrap_or(0),
+            task,
+        })
+    }
+
+    /// Stops watching the threads that `is_over`, whose waits ended at this time or soon after
+    /// they were last seen.
+    pub fn drop_threads(
+        &mut self,
+        time_ns: Option<u64>,
+        outbox: &mut Outbox,
+        is_over: impl Fn(u64) -> bool,
+    ) {
+        let ended = self
+            .warm
+            .extract_if(|&id, _| is_over(id))
+            .chain(self.cold.extract_if(|&id, _| is_over(id)));
+        for (id, mut thread) in ended {
+            self.shared.end(id, &mut thread, time_ns.unwrap_or(self.shared.alive_ns), outbox);
+            self.cold_cpu_ns = None;
+        }
+    }
+
+    pub fn drop_thread(&mut self, id: u64, time_ns: u64, outbox: &mut Outbox) {
+        if let Some(mut thread) = self.warm.remove(&id).or_else(|| self.cold.remove(&id)) {
+            self.shared.end(id, &mut thread, time_ns, outbox);
+        }
+    }
+
+    /// Polls each warm thread that is due.
+    pub fn poll_warm(&mut self, now_ns: u64, context: &mut PollContext) {
+        let shared = &mut self.shared;
+        let mut has_ended = Vec::new();
+        let leaving = self.warm.extract_if(|&id, thread| {
+            if thread.next_poll_ns > now_ns {
+                return false;
+            }
+            if !shared.poll(id, thread, false, context) {
+                has_ended.push(id);
+            }
+            let slept_ns = now_ns.saturating_sub(thread.ledger.asleep_since_ns)
+                * u64::from(thread.ledger.is_asleep());
+            thread.next_poll_ns =
+                if slept_ns / BACK_OFF > MILLISECOND { now_ns + slept_ns / BACK_OFF } else { 0 };
+            slept_ns > COLD_NS
+        });
+        for (id, thread) in leaving {
+            self.cold_cpu_ns = self.cold_cpu_ns.map(|ns| ns.wrapping_add(thread.ledger.run_ns()));
+            self.cold.insert(id, thread);
+        }
+        self.drop_gone(has_ended, context);
+    }
+
+    /// Drops threads that a poll has found gone. One whose ticks must be set against its running
+    /// time is kept until the outside engine tells of its end, which it does after the last tick.
+    fn drop_gone(&mut self, ids: Vec<u64>, context: &mut PollContext) {
+        if !self.shared.lacks_kernel_ticks {
+            ids.into_iter()
+                .for_each(|id| self.drop_thread(id, self.shared.alive_ns, context.outbox));
+        }
+    }
+
+    /// The process's CPU time, less that of its warm threads. Those are read last, so it errs low:
+    /// a figure that was too high would hide a cold thread's brief run from every later check.
+    fn least_cold_cpu_ns(&self) -> Option<u64> {
+        let all_ns = sys::process::cpu_ns(self.shared.pid)?;
+        let run_ns = |thread: &Thread| {
+            thread.task.reading().map_or(thread.ledger.run_ns(), |now| now.run_ns)
+        };
+        Some(all_ns.saturating_sub(self.warm.values().map(run_ns).sum()))
+    }
+
+    /// Finds the cold threads that have run. If the process's clock shows that none has, they are
+    /// not read.
+    pub fn check_cold(&mut self, now_ns: u64, context: &mut PollContext) {
+        let cpu_ns = (self.cold.len() > FEW_THREADS).then(|| self.least_cold_cpu_ns()).flatten();
+        if cpu_ns.zip(self.cold_cpu_ns).is_some_and(|(cpu_ns, known_ns)| cpu_ns <= known_ns) {
+            self.shared.alive_ns = now_ns;
+            return;
+        }
+        self.cold_cpu_ns = cpu_ns;
+        self.sweep(context, |thread| {
+            thread.task.reading().is_none_or(|now| !thread.ledger.has_slept_on(now))
+        });
+        if !self.cold.is_empty() {
+            self.shared.alive_ns = now_ns;
+        }
+    }
+
+    /// Polls the cold threads that `needs_poll`, and warms those that have run.
+    fn sweep(&mut self, context: &mut PollContext, needs_poll: impl Fn(&Thread) -> bool) {
+        let shared = &mut self.shared;
+        let mut has_ended = Vec::new();
+        let woken = self.cold.extract_if(|&id, thread| {
+            let since_ns = thread.ledger.asleep_since_ns;
+            if needs_poll(thread) && !shared.poll(id, thread, true, context) {
+                has_ended.push(id);
+            }
+            !thread.ledger.is_asleep() || thread.ledger.asleep_since_ns != since_ns
+        });
+        for (id, mut thread) in woken {
+            self.cold_cpu_ns = self.cold_cpu_ns.map(|ns| ns.saturating_sub(thread.ledger.run_ns()));
+            thread.next_poll_ns = 0;
+            self.warm.insert(id, thread);
+        }
+        self.drop_gone(has_ended, context);
+    }
+
+    /// Brings every thread's account up to now, and hands all of it over.
+    pub fn settle(&mut self, context: &mut PollContext) {
+        self.sweep(context, |_| true);
+        self.warm.values_mut().for_each(|thread| thread.next_poll_ns = 0);
+        self.poll_warm(self.shared.origin.elapsed_ns(), context);
+        for (&id, thread) in self.warm.iter_mut().chain(&mut self.cold) {
+            if self.shared.lacks_kernel_ticks
+                && thread.ledger.has_uncounted_run()
+                && let Some(kernel_ns) = thread.task.kernel_ns()
+            {
+                thread.ledger.give_kernel_time(kernel_ns.saturating_sub(thread.earlier_kernel_ns));
+            }
+            thread.ledger.flush();
+            self.shared.collect(id, thread, context.outbox);
+        }
+    }
+}
+
+impl ProcessState {
+    fn collect(&self, id: u64, thread: &mut Thread, outbox: &mut Outbox) {
+        for share in thread.ledger.shares.drain(..) {
+            outbox.add_wait(self.author(share.time_ns), id, share);
+        }
+    }
+
+    /// For an entry about this time of the recording.
+    fn author(&self, time_ns: u64) -> Author {
+        Author { image: self.image, time_ns: self.origin.monotonic_ns.saturating_add(time_ns) }
+    }
+
+    fn end(&self, id: u64, thread: &mut Thread, time_ns: u64, outbox: &mut Outbox) {
+        thread.ledger.end(time_ns);
+        if self.lacks_kernel_ticks {
+            thread.ledger.give_kernel_time(u64::MAX);
+        }
+        self.collect(id, thread, outbox);
+    }
+
+    /// False if the thread has ended.
+    fn poll(
+        &mut self,
+        id: u64,
+        thread: &mut Thread,
+        is_cold: bool,
+        context: &mut PollContext,
+    ) -> bool {
+        let subject = Subject { tid: thread.tid, ..Subject::default() };
+        if thread.ledger.is_blocked()
+            && let Some(WaitObject::InterpreterLock { since_ns: Some(since_ns) }) =
+                self.space.as_ref().and_then(|it| it.waits_for(subject))
+            && thread.task.reading().is_some_and(|now| thread.ledger.has_slept_on(now))
+        {
+            thread.ledger.await_lock(self.origin.since(since_ns).min(self.origin.elapsed_ns()));
+        }
+        if is_cold {
+            thread.ledger.sleep_on(self.alive_ns);
+        }
+        let Some(reading) = thread.task.reading() else { return false };
+        let now_ns = self.origin.elapsed_ns();
+        if thread.renamings.replace(self.renamings) != Some(self.renamings) {
+            let record = Record::Thread { thread: id, tid: thread.announced_tid };
+            context.outbox.emit(self.author(now_ns), record, thread.task.name());
+        }
+        // One that has been woken has the same reading until it gets a CPU.
+        let has_slept_on = thread.ledger.has_slept_on(reading);
+        if !has_slept_on {
+            thread.walks_left = MAX_WALKS;
+        }
+        let activity = (!(has_slept_on && is_cold)).then(|| thread.task.activity());
+        let (mut name, mut is_incomplete) = (None, false);
+        let wait = match activity {
+            Some(Activity::Ended) => return false,
+            Some(Activity::Running) => None,
+            Some(Activity::Asleep { call, futex, pc, sp }) if thread.walks_left > 0 => {
+                let wants_name = thread.full_name_renamings != Some(self.renamings);
+                let request = Request { subject: Subject { futex, ..subject }, wants_name };
+                self.walk(request, Registers::at(pc, sp), now_ns, context).map(|(trace, walked)| {
+                    (name, is_incomplete) = (walked.name, walked.may_improve);
+                    let state =
+                        walked.wait.map_or(State::Blocked(call), |_| State::InterpreterLock);
+                    Wait { state, trace: Arc::new(trace) }
+                })
+            }
+            Some(Activity::AsleepUnreadable) if !has_slept_on => {
+                Some(Wait { state: State::Blocked(None), trace: Arc::new(denied()) })
+            }
+            _ => {
+                thread.ledger.sleep_on(now_ns);
+                self.collect(id, thread, context.outbox);
+                return true;
+            }
+        };
+        thread.walks_left = if is_incomplete { thread.walks_left.saturating_sub(1) } else { 0 };
+        if let Some(name) = name {
+            context.outbox.emit(self.author(now_ns), Record::FullName { thread: id }, name);
+            thread.full_name_renamings = Some(self.renamings);
+        }
+        // A thread that ran while it was being read may have left a stack that never existed.
+        let wait = wait.filter(|_| thread.task.reading() == Some(reading));
+        thread.ledger.poll(
+            now_ns,
+            reading,
+            wait.map_or(Found::Awake, Found::Asleep),
+            context.is_late,
+        );
+        self.collect(id, thread, context.outbox);
+        true
+    }
+
+    /// A sleeper's stack, and what else its walk has found.
+    fn walk(
+        &mut self,
+        request: Request,
+        registers: Registers,
+        now_ns: u64,
+        context: &mut PollContext,
+    ) -> Option<(Trace, Walked)> {
+        if self.space.is_none() {
+            self.space = AddressSpace::open(self.pid);
+        }
+        let Some(space) = &mut self.space else {
+            return Some((denied(), Walked::ending(End::Denied)));
+        };
+        let walked = context.walker.walk_sleeper(space, request, registers);
+        // The agent sets them.
+        context.walker.findings().flags.clear();
+        context.outbox.announce(self.author(now_ns), context.walker.findings());
+        let frames = context.walker.stack.frames().collect();
+        walked.map(|walked| (Trace { frames, end: walked.end }, walked))
+    }
+}
+
+fn denied() -> Trace {
+    Trace { frames: Vec::new(), end: End::Denied }
+}

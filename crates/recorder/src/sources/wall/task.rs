@@ -1,0 +1,152 @@
+//! What `/proc` says about one thread. SchedStat it wakes nobody.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use crate::procfs;
+use crate::time::SECOND;
+
+const FUTEX: u16 = libc::SYS_futex as u16;
+
+/// The scheduler's account of a thread. It stands still while the thread sleeps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SchedStat {
+    /// This lags by up to a tick while it runs.
+    pub run_ns: u64,
+    /// This grows only when a wait for a CPU ends.
+    pub queued_ns: u64,
+    /// How often it has been given a CPU.
+    pub turns: u64,
+}
+
+/// What a thread is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    /// It is on a CPU, or waiting for one.
+    Running,
+    Asleep {
+        call: Option<u16>,
+        /// The word that it waits on, if the call is `futex`.
+        futex: Option<u64>,
+        pc: u64,
+        sp: u64,
+    },
+    /// It is asleep, and the recorder may not know where.
+    AsleepUnreadable,
+    Ended,
+}
+
+/// A file that is kept open, where descriptors allow: opening costs several times as much as reading.
+struct Kept {
+    path: String,
+    file: Option<File>,
+}
+
+impl Kept {
+    fn new(path: String) -> Self {
+        const RESERVED_DIVISOR: u64 = 2;
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile)
+            .current
+            .unwrap_or(u64::MAX);
+        let file = File::open(&path).ok();
+        Self {
+            path,
+            file: file.filter(|file| {
+                (std::os::fd::AsRawFd::as_raw_fd(file) as u64) < limit / RESERVED_DIVISOR
+            }),
+        }
+    }
+
+    fn read<'a>(&self, buffer: &'a mut [u8]) -> io::Result<&'a str> {
+        let length = match &self.file {
+            Some(file) => file.read_at(buffer, 0),
+            None => File::open(&self.path)?.read_at(buffer, 0),
+        }?;
+        str::from_utf8(&buffer[..length]).map_err(io::Error::other)
+    }
+}
+
+pub struct Task {
+    /// Under `/proc`.
+    folder: String,
+    schedstat: Kept,
+    syscall: Kept,
+}
+
+impl Task {
+    pub fn new(pid: u32, tid: u32) -> Self {
+        let folder = format!("{pid}/task/{tid}");
+        let kept = |name| Kept::new(format!("/proc/{folder}/{name}"));
+        Self { schedstat: kept("schedstat"), syscall: kept("syscall"), folder }
+    }
+
+    /// `None` once the thread has gone.
+    pub fn reading(&self) -> Option<SchedStat> {
+        let mut buffer = [0; 96];
+        let mut numbers = self
+            .schedstat
+            .read(&mut buffer)
+            .unwrap_or("")
+            .split_whitespace()
+            .map_while(|word| word.parse().ok());
+        match [numbers.next(), numbers.next(), numbers.next()] {
+            [Some(run_ns), Some(queued_ns), Some(turns @ 1..)] => {
+                Some(SchedStat { run_ns, queued_ns, turns })
+            }
+            _ => self.coarse_reading(),
+        }
+    }
+
+    /// For a kernel that keeps no such account. Time in the queue is then unknown.
+    fn coarse_reading(&self) -> Option<SchedStat> {
+        let fields = procfs::stat_fields(&self.folder)?;
+        let ticks: u64 = fields.get(11..13)?.iter().flat_map(|field| field.parse::<u64>()).sum();
+        let count = |key| {
+            procfs::status_line(&self.folder, key)
+                .and_then(|text| text.parse::<u64>().ok())
+                .unwrap_or(0)
+        };
+        Some(SchedStat {
+            run_ns: ticks * (SECOND / rustix::param::clock_ticks_per_second()),
+            queued_ns: 0,
+            turns: count("voluntary_ctxt_switches") + count("nonvoluntary_ctxt_switches"),
+        })
+    }
+
+    /// Its time in the kernel, to a hundredth of a second.
+    pub fn kernel_ns(&self) -> Option<u64> {
+        procfs::cpu_times(&self.folder).map(|times| times.kernel_ns)
+    }
+
+    pub fn activity(&self) -> Activity {
+        let mut buffer = [0; 256];
+        let Ok(line) = self.syscall.read(&mut buffer) else { return self.activity_by_state() };
+        let mut words = line.split_whitespace();
+        let call = words.next().and_then(|word| word.parse().ok());
+        let mut numbers = words.map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+        let futex = (call == Some(FUTEX)).then(|| numbers.next()?).flatten();
+        let mut address = || numbers.next_back()?;
+        match (address(), address()) {
+            (Some(_), Some(0)) => Activity::Ended,
+            (Some(pc), Some(sp)) => Activity::Asleep { call, futex, pc, sp },
+            _ => Activity::Running,
+        }
+    }
+
+    fn activity_by_state(&self) -> Activity {
+        match procfs::stat_fields(&self.folder)
+            .as_ref()
+            .and_then(|fields| fields.first())
+            .map(String::as_str)
+        {
+            Some("R") => Activity::Running,
+            None | Some("Z" | "X") => Activity::Ended,
+            Some(_) => Activity::AsleepUnreadable,
+        }
+    }
+
+    pub fn name(&self) -> Vec<u8> {
+        procfs::thread_name(&self.folder)
+    }
+}
