@@ -102,6 +102,7 @@ impl Input {
         let unfiltered_total = (!filter.is_empty()).then(|| profile.total());
         warnings.extend(filter.apply(&mut profile).map(|why| why.to_string()));
         filters.frames().apply(&mut profile);
+        profile.check_unchanged().with_context(|| name_of(path))?;
         Ok(Self { profile, unfiltered_total, warnings })
     }
 

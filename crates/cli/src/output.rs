@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow};
 use rustix::fs::Access;
 use softstep_formats::Format;
 use softstep_profile::Profile;
+use softstep_profile::names::FunctionNames;
 
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
@@ -36,7 +37,10 @@ impl<'a> Target<'a> {
         profile: Option<&Profile>,
     ) -> anyhow::Result<Self> {
         let is_function = |name: &str| {
-            profile.is_some_and(|it| it.functions.values().any(|function| function.name == name))
+            profile.is_some_and(|it| {
+                it.functions.values().any(|function| function.name == name)
+                    || FunctionNames::of(it).texts().values().any(|text| text == name)
+            })
         };
         let check = || {
             if inputs.iter().any(|input| is_same_file(input, path)) {

@@ -318,15 +318,16 @@ fn an_unknown_event_or_kind_of_block_is_skipped_with_a_warning() {
 
 #[test]
 fn a_block_that_claims_more_rows_than_it_holds_is_skipped_with_a_warning() {
-    let about = cbor(|e| e.map(3)?.u8(0)?.str("samples")?.u8(1)?.u64(u64::MAX)?.u8(4)?.encode([0]));
-    let lie = block(2, 7, &about, &cbor(|e| e.array(0)?.bytes(&[2])));
-    let profile = Profile::from_stored(file::read(&[VERSION_2, &lie].concat()).unwrap());
-    assert_eq!(profile.total(), 1400);
-    assert!(
-        profile.warnings[0].contains("1 block(s) could not be unpacked"),
-        "{:?}",
-        profile.warnings
-    );
+    for kind in ["samples", "stacks"] {
+        for (count, words) in [(2, "1 block(s) could not be unpacked"), (u64::MAX, "were skipped")]
+        {
+            let about = cbor(|e| e.map(3)?.u8(0)?.str(kind)?.u8(1)?.u64(count)?.u8(4)?.encode([0]));
+            let lie = block(2, 7, &about, &cbor(|e| e.array(0)?.bytes(&[2])));
+            let profile = Profile::from_stored(file::read(&[VERSION_2, &lie].concat()).unwrap());
+            assert_eq!(profile.total(), 1400);
+            assert!(profile.warnings[0].contains(words), "{:?}", profile.warnings);
+        }
+    }
 }
 
 #[test]

@@ -98,6 +98,11 @@ fn every_export_keeps_them_apart() {
         "main;run (b.py) 30",
     ];
     assert_eq!(scratch.softstep("export in -f folded").rows(), folded);
+    // Lines of one frame are known for an earlier export only by their names.
+    for _ in 0..2 {
+        scratch.softstep("export in -f folded --function run --frames runtime -o out").text();
+        assert_eq!(scratch.read("out"), b"run (a.py) 10\nrun (b.py) 30\n");
+    }
 }
 
 #[test]

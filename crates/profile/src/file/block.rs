@@ -17,7 +17,7 @@ pub const MAX_BLOCK_BYTES: usize = 64 << 20;
 
 /// A payload unpacks to at most this many times its stored size. The writer pads one that
 /// compresses better, so the reader's guard against bombs never refuses a real profile.
-const MAX_EXPANSION: usize = 16;
+pub const MAX_EXPANSION: usize = 16;
 
 /// No prefix of it is also a suffix, so occurrences cannot overlap.
 const MAGIC: &[u8] = b"\x89softstep\x1a";

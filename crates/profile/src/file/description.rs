@@ -2,7 +2,7 @@
 
 use minicbor::{Decode, Encode};
 
-use super::block::Unreadable;
+use super::block::{MAX_EXPANSION, Unreadable};
 use crate::word::named_enum;
 
 named_enum! {
@@ -62,7 +62,14 @@ impl Description {
     /// Splits the stored part of a block into the description and the compressed payload.
     pub fn parse(stored: &[u8]) -> Result<(Self, &[u8]), Unreadable> {
         let mut decoder = minicbor::Decoder::new(stored);
-        let description = decoder.decode().map_err(|_| Unreadable::Malformed)?;
-        Ok((description, &stored[decoder.position()..]))
+        let description: Self = decoder.decode().map_err(|_| Unreadable::Malformed)?;
+        let compressed = &stored[decoder.position()..];
+        // Readers make room by the count, and each event takes a byte at least.
+        let most_events = (compressed.len() * MAX_EXPANSION) as u64;
+        if description.count > most_events {
+            Err(Unreadable::Malformed)
+        } else {
+            Ok((description, compressed))
+        }
     }
 }

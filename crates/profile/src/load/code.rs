@@ -15,8 +15,6 @@ use crate::model::{
 
 /// `NAME_MAX`. Each unnamed address copies its module's name, so a longer one is cut.
 const MAX_MODULE_NAME: usize = 255;
-/// A file's count of stacks is believed up to this, before any has been unpacked.
-const MAX_RESERVED_STACKS: u64 = 1 << 22;
 
 #[derive(Default)]
 pub(super) struct Code {
@@ -47,7 +45,7 @@ impl Code {
     pub fn add(&mut self, stored: &StoredRecording, repairs: &mut Repairs) -> IdMap<StackId> {
         let locations = self.add_locations(stored, repairs);
         // Tables that grow by doubling would leave the heap full of holes.
-        let count = stored.stacks.len().min(MAX_RESERVED_STACKS) as usize;
+        let count = stored.stacks.len() as usize;
         let mut stacks = IdMap::with_capacity(count);
         let more = count.saturating_sub(self.depths.len());
         self.stacks.reserve(more);
