@@ -248,7 +248,7 @@ fn a_process_that_is_gone_or_another_users_gives_one_line() {
 }
 
 #[test]
-fn top_prints_a_table_for_each_stretch() {
+fn top_prints_a_table_for_each_interval() {
     need!(perf_events());
     let folder = Folder::new();
     let target = folder.start(&[&program("steady")]);

@@ -27,7 +27,7 @@ use crate::time::Origin;
 const PREFIX: &str = "softstep-spool-";
 const OWNER: &str = "owner";
 const MEBIBYTE: u64 = 1 << 20;
-/// A spool takes this part of a file system's free space, at most.
+/// A spool takes at most one part in this many of a file system's free space.
 const FREE_SPACE_DIVISOR: u64 = 4;
 /// How long a reader waits for a successor that shows no life, and for one that is naming frames.
 const SILENCE: Duration = Duration::from_secs(2);
@@ -350,7 +350,7 @@ impl SpoolFolder {
         self.spool().control().doorbell.load(Relaxed)
     }
 
-    /// Sleeps until someone has rung since `rings` was read, or for this long.
+    /// Sleeps until the count of notifications differs from this one, or for this long.
     pub fn await_notification(&self, notifications: u32, patience: Duration) {
         let doorbell = &self.spool().control().doorbell;
         let _ = futex::wait(

@@ -16,7 +16,8 @@ use super::tree::Lineage;
 use crate::procfs::{self, Mapping};
 use crate::time::{MILLISECOND, Origin, SECOND, monotonic_ns};
 
-/// While some code has no name, mappings are looked through again, ever more seldom.
+/// While some code has no name, the process's mappings are searched for new dumps, with a pause
+/// that grows.
 const FIRST_PAUSE_NS: u64 = 50 * MILLISECOND;
 const LONGEST_PAUSE_NS: u64 = 30 * SECOND;
 const MAX_DUMPS: usize = 8;

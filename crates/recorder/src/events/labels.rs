@@ -7,7 +7,7 @@ const FEWEST_KEPT: usize = 1024;
 
 struct Set {
     pairs: Vec<(String, String)>,
-    /// A sample may be one batch behind the change that ended its labels.
+    /// A set is kept for one more batch after its last use, since a sample may arrive that late.
     may_be_forgotten: bool,
 }
 

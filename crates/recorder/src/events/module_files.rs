@@ -15,7 +15,8 @@ use crate::{procfs, sys};
 
 /// The largest file that is read out of a process's memory.
 const MAX_MAPPED_BYTES: u64 = 512 << 20;
-/// A file that is small, or not large and new, is copied, because `cp` may write over it.
+/// `cp` may write over a file in place. So a small file is copied into memory, and so is a larger
+/// one that was modified lately.
 const SMALL_BYTES: u64 = 1 << 20;
 const MAX_COPIED_BYTES: u64 = 16 << 20;
 const NEW: Duration = Duration::from_secs(3600);

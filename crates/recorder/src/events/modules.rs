@@ -139,8 +139,8 @@ impl Modules {
         }
     }
 
-    /// Tells the agents which files they need not hand over, and lets those exit that have handed
-    /// theirs over, up to this request.
+    /// Tells the agents which modules' files the recorder has open. An agent that is exiting waits
+    /// until its files have been opened, so this also releases each that has asked by `request`.
     pub fn publish(&mut self, opening: &Opening, request: u32) {
         for key in self.changed.drain(..) {
             opening.set_held(key, self.modules.get(&key).is_some_and(Known::is_whole));
@@ -154,7 +154,7 @@ impl Modules {
         self.origin
     }
 
-    /// Some of them, for another thread to name.
+    /// A copy that has only these modules, for another thread to name frames with.
     pub fn subset(&self, keys: impl Iterator<Item = u64>) -> Self {
         let modules = keys.filter_map(|key| Some((key, self.modules.get(&key)?.clone()))).collect();
         Self { modules, ..Self::new(self.origin) }
@@ -174,8 +174,8 @@ impl Modules {
             || self.open_files > 64 && self.open_files > MAX_OPEN_FILES.min(limit() / 4)
     }
 
-    /// They are opened again by their paths if they are needed. One that no path leads to is kept
-    /// for as long as the process runs that last announced it.
+    /// Closes the modules' files, which are opened again by their paths if they are needed. A file
+    /// that no path leads to stays open while the process that last announced it still runs.
     pub fn close_files(&mut self) {
         for (&key, known) in self.modules.iter_mut().filter(|(_, known)| known.binary.is_some()) {
             let is_in_use = known.pid.is_some_and(|pid| procfs::is_running(pid, u64::MAX));

@@ -23,7 +23,8 @@ struct Known {
     /// Where only some are wanted, a thread is stored with the first sample that is kept.
     is_stored: bool,
     has_ended: bool,
-    /// Its last samples may be one batch behind its end.
+    /// A thread is kept for one more batch after its end, since its last samples may arrive that
+    /// late.
     may_be_forgotten: bool,
 }
 
@@ -107,7 +108,8 @@ impl ThreadTable {
             }
             known.names.push((time_ns, name));
         }
-        // Once the spool has given up the record, only the file could tell another recorder of it.
+        // The thread is stored at once, because its record will soon leave the spool, and a
+        // recorder that takes over could then learn of it only from the file.
         if matches!(self.wanted, Threads::All) && !std::mem::replace(&mut known.is_stored, true) {
             events.extend(known.describe());
         }

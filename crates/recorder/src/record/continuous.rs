@@ -18,7 +18,8 @@ use crate::{Continuous, spool_folder};
 
 /// Nothing more is heard of a process this long after its end.
 const SETTLED_NS: u64 = 10 * SECOND;
-/// Where the file is not rotated, this many definitions are what make the recorder forget.
+/// Even if the file is not rotated, the recorder forgets its stacks once it holds this many
+/// definitions.
 const MAX_DEFINITIONS: usize = 1 << 21;
 
 /// Follows one recording, whose journal must keep its events.

@@ -69,7 +69,7 @@ struct Run<'a> {
     owner: Owner,
     folder: SpoolFolder,
     output: Output,
-    /// Set once the first process has ended; with how, if it was the recorder's child.
+    /// Set once the first process has ended. It says how, if that was the recorder's child.
     ended: OnceLock<Option<Ended>>,
     /// The first process, if it is not the recorder's child; and a time by which it had started.
     foreign: Option<(u32, u64)>,

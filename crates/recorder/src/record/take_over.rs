@@ -37,7 +37,8 @@ pub fn take_over(
     let Some((output, stored)) = reopen(&owner) else { return Ok(()) };
     let control = folder.spool().control();
     if control.finished.load(Relaxed) != 0 {
-        // Whoever has ended the naming of frames does not want it to go on.
+        // Sampling had stopped, so the first recorder was killed while it named frames. The user
+        // did that on purpose, and the next reader finishes the job.
         return Ok(());
     }
     let machine = Machine::examine(settings.clock != Some(Clock::Timer));

@@ -14,7 +14,7 @@ use crate::time::{MILLISECOND, cost_ns, monotonic_ns};
 use crate::{procfs, sys};
 
 const SHORTEST_PAUSE_NS: u64 = 50 * MILLISECOND;
-/// Looking takes this part of a core, at most.
+/// Listing threads takes at most one part in this many of a core.
 const WORK_DIVISOR: u64 = 200;
 /// A thread is silent once it has run its own code for this long, and two periods, with no sample.
 /// A system call can last any time without one.
@@ -46,10 +46,10 @@ struct Process {
 #[derive(Default)]
 struct Thread {
     user_ns: u64,
-    /// What that was at the last listing by which it had been sampled.
+    /// Its `user_ns` at the last listing before which its agent had sampled it.
     heard_at_ns: u64,
     has_new_sample: bool,
-    /// The listings that its agent has not announced it by.
+    /// How many listings have found it while its agent had not announced it, up to 2.
     unannounced_listings: u8,
     /// The id that the recorder has announced it by.
     own_id: Option<u64>,
@@ -65,7 +65,7 @@ struct Thread {
 #[derive(Default)]
 struct Overlap {
     time_ns: u64,
-    /// What the agent may sample before that one is taken not to come.
+    /// After the agent has sampled this much more, that sample is no longer expected.
     patience_ns: u64,
 }
 

@@ -1,5 +1,5 @@
-//! Programs that have been started and have not reported in. Only one that never does becomes an
-//! image here; the reason is then what the process that started it foresaw.
+//! Programs that have been started, and whose agents have not announced them yet. If none ever
+//! does, the program is listed as not followed, with the obstacle that its launcher predicted.
 
 use softstep_profile::file::event::{self, Event, Unfollowed};
 use softstep_spool::Obstacle;
@@ -8,7 +8,7 @@ use super::{Address, Tree};
 use crate::time::{MILLISECOND, SECOND};
 use crate::well_known::is_loader;
 
-/// How long to wait for a program that is not expected to report in, and for one that is.
+/// How long to wait for a program's agent: where an obstacle is predicted, and where none is.
 pub const UNEXPECTED_AGENT_NS: u64 = 100 * MILLISECOND;
 const EXPECTED_AGENT_NS: u64 = 30 * SECOND;
 
@@ -39,7 +39,8 @@ pub fn reason(obstacle: Obstacle) -> Unfollowed {
 }
 
 impl Launch {
-    /// Whether a program that reports in is this one, rather than one that this went on to run.
+    /// Whether the program that an agent has announced is this one. Otherwise this one had no
+    /// agent, and has gone on to run the other.
     pub fn led_to(&self, command: &[String]) -> bool {
         let Some((program, arguments)) = self.command.split_first() else { return true };
         match self.obstacle {
@@ -106,7 +107,7 @@ impl Tree {
         }
     }
 
-    /// Gives up on those that have had their time by `now_ns`.
+    /// Gives up on each program whose agent is overdue at `now_ns`.
     pub fn settle_launches(&mut self, now_ns: u64, events: &mut Vec<Event>) {
         let overdue = self.launches.iter().filter(|(_, launch)| {
             let patience_ns =

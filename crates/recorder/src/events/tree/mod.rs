@@ -37,7 +37,7 @@ struct Process {
     copy_of: Vec<u32>,
     /// Its CPU time when it was last looked at.
     seen_cpu_ns: u64,
-    /// What it had used before the recording, which that leaves out.
+    /// The CPU time that it had used before the recording. `seen_cpu_ns` leaves that out.
     earlier_cpu_ns: u64,
     sampled_ns: u64,
     causes: Causes,
@@ -47,7 +47,8 @@ struct Process {
     children_cpu_ns: u64,
     /// What it has added to its parent's `children_cpu_ns`.
     passed_up_ns: u64,
-    /// Since when nothing more can be heard of it, but for what is already in the spool.
+    /// When it was found to be gone. Entries about it may still be in the spool, but no more are
+    /// written.
     gone_ns: Option<u64>,
 }
 
@@ -99,7 +100,8 @@ pub struct Tree {
     launches: FxHashMap<u64, Launch>,
     /// By parent: the children that it knows by other ids than they know themselves by.
     in_new_namespaces: FxHashMap<u64, Vec<u64>>,
-    /// By parent, and the id that it knows such a child by: that child, where the parent has said.
+    /// Such a child, by its parent and the process id that the parent knows it by. Only the
+    /// children that a parent has announced are here.
     nested: FxHashMap<(u64, u32), u64>,
     changed: FxHashSet<u64>,
     forgotten_cpu_ns: u64,
@@ -176,7 +178,7 @@ impl Tree {
         let changed = changed.iter().filter_map(|id| self.processes.get(id));
         for Process { record, causes, .. } in changed {
             events.push(Event::Process(record.clone()));
-            // They mean nothing without the total.
+            // The causes of unsampled time mean nothing until the process's CPU time is known.
             if record.cpu_ns.is_some() || record.end_ns.is_some() {
                 events.extend(causes.events(record.id));
             }

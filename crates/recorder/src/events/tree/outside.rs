@@ -1,6 +1,7 @@
 //! What the tree asks of the outside engine, and hears from it.
 //!
-//! The engine is some milliseconds behind the agents, so its news may come after what followed it.
+//! The engine is some milliseconds behind the agents, so its record of an event may arrive after an
+//! agent's record of a later one.
 
 use softstep_profile::file::event::{self, Event, Unfollowed};
 use softstep_spool::{Obstacle, Record, RecordEntry};
@@ -61,10 +62,10 @@ impl Tree {
         due.collect()
     }
 
-    /// What an agent's record leaves to the engine.
+    /// The request for the engine that follows from an agent's record, if any does.
     pub fn attach_request_from(&self, record: &RecordEntry) -> Option<AttachRequest> {
         let kind = match record.body {
-            // Only the engine says that of an image which is running.
+            // For a running image that record comes from the engine itself.
             Record::Declined { obstacle: Obstacle::Privileged } => return None,
             Record::Declined { obstacle } if is_for_outside(obstacle) => AttachReason::Declined,
             Record::SpawnsWithoutLibc {} => AttachReason::SpawnsWithoutLibc,

@@ -13,10 +13,11 @@ use crate::procfs::arguments;
 use crate::sys::process::Usage;
 use crate::time::MILLISECOND;
 
-/// A child that nobody announced and that used less than this missed nothing worth telling. It is
-/// usually a `vfork` child that found no program.
+/// A child that nobody announced is listed as not followed only if it used at least this much CPU
+/// time. One that used less is usually a `vfork` child that found no program.
 const NOTABLE_CPU_NS: u64 = 10 * MILLISECOND;
-/// A new process that nobody announced, and that has used less than this, has only been loaded.
+/// If a new process that nobody announced has used less CPU time than this, all of it is taken to
+/// be the loading of its program.
 const LONGEST_LOADING_NS: u64 = 50 * MILLISECOND;
 const MAX_LINEAGE: usize = 8;
 

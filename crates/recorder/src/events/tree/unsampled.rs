@@ -9,7 +9,7 @@ use super::Tree;
 pub struct Causes {
     /// Measured: the time from each `fork` or `exec` to the agent's start.
     pub start_ns: u64,
-    /// Measured: the time after the agent's last word.
+    /// Measured: the CPU time that it used after its agent had reported the exit.
     pub exit_ns: u64,
     /// Whether the kernel time of any thread goes unseen, and the most that is known of.
     pub hides_kernel: bool,

@@ -37,7 +37,8 @@ impl Tree {
         }
     }
 
-    /// Gives an end to those that had gone unannounced by this time.
+    /// Stores an end for each process that had been found gone by this time, and whose end nobody
+    /// has reported.
     pub fn emit_exits(&mut self, gone_by_ns: u64, events: &mut Vec<Event>) {
         let dead = self.processes.values().filter(|process| !process.has_ended());
         let dead = dead.filter_map(|process| Some((process.record.id, process.gone_ns?)));
@@ -85,7 +86,7 @@ impl Tree {
         })
     }
 
-    /// Stores the CPU time so far of those that the recording ends before.
+    /// Stores the CPU time so far of the processes that outlive the recording.
     pub fn note_unfinished(&mut self) {
         for process in self.processes.values_mut() {
             if process.gone_ns.is_none()

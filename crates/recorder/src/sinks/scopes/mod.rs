@@ -51,7 +51,8 @@ pub struct Scopes {
     /// By process.
     members: FxHashMap<u64, Vec<Member>>,
     inheritable: VecDeque<Arc<Scope>>,
-    /// The lowest id that was opened here. A recorder that has died had the samples of lower ones.
+    /// The lowest id of a scope that this recorder has seen opened. The samples of lower ones were
+    /// lost with an earlier recorder.
     first_id: Option<u64>,
     pub writer: Writer,
 }

@@ -32,7 +32,7 @@ pub enum Done {
     Failed {
         scope: u64,
     },
-    /// All that came before this request of the agents.
+    /// Every file that the agents had asked for, up to this request, has been written.
     Served(u32),
 }
 
@@ -123,7 +123,7 @@ impl Writer {
         self.order(job.format == Format::Gperftools, Order::Write(Box::new(job)));
     }
 
-    /// Has this reported after all that was asked for before it.
+    /// Queues a result, which is reported once every earlier job is done.
     pub fn report(&mut self, done: Done) {
         self.order(true, Order::Report(done));
     }

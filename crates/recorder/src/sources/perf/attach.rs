@@ -1,4 +1,4 @@
-//! Puts processes that exist already under the perf_events.
+//! Puts processes that exist already under the perf events.
 
 use std::io;
 

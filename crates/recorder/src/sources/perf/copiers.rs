@@ -74,7 +74,8 @@ impl Shared {
     }
 
     fn serve(&self, cpu: u32, (ring, owner): (usize, &File), mut preview: Preview) {
-        // Where either is refused, snapshots come later, and say so.
+        // If the affinity or the priority is refused, snapshots come later, and their samples are
+        // marked.
         if (cpu as usize) < CpuSet::MAX_CPU {
             let mut only = CpuSet::new();
             only.set(cpu as usize);

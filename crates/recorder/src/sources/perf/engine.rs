@@ -1,4 +1,4 @@
-//! Follows the processes under the perf_events, record by record.
+//! Follows the processes under the perf events, record by record.
 
 use std::io;
 use std::sync::Arc;
@@ -34,7 +34,7 @@ pub struct Engine {
     next_upkeep_ns: u64,
 }
 
-/// All that records change.
+/// The processes that the engine follows, and all else that the kernel's records change.
 #[derive(Default)]
 pub struct ProcessTable {
     pub processes: FxHashMap<u32, Process>,
@@ -51,7 +51,7 @@ pub struct ProcessTable {
     has_lost_track: bool,
     pub busy_until_ns: u64,
     last_sample_ns: u64,
-    /// Whether each sample is to be taken out at once.
+    /// Whether each sample must be walked at once, because a runtime's memory is read for it.
     pub needs_prompt_walks: bool,
 }
 
@@ -80,8 +80,9 @@ impl Engine {
         now_ns < table.busy_until_ns || is_copying && now_ns < table.last_sample_ns + BUSY_NS
     }
 
-    /// Whether to wait for the rings. Each tells only one thread of a sample, and a copier that
-    /// woke the engine would keep the program from its CPU for longer.
+    /// Whether to sleep on the rings. A ring wakes only one thread for each sample, so where there
+    /// are copiers the engine polls instead. If a copier woke it, the program would wait longer for
+    /// its CPU.
     pub fn awaits_rings(&self) -> bool {
         self.table.needs_prompt_walks && self.copiers.is_none()
     }
@@ -104,7 +105,7 @@ impl Engine {
         });
         table.late.store_overdue(now_ns, &mut table.walker.stack, writer);
         for (pid, snapshots) in table.to_copy.drain(..) {
-            // Without them the engine takes each snapshot itself, too late for brief calls.
+            // Without copiers the engine takes each snapshot itself, too late for brief calls.
             self.copiers = self.copiers.take().or_else(|| Copiers::start(&self.perf_events).ok());
             self.copiers.iter().for_each(|copiers| copiers.add(pid, &snapshots));
         }

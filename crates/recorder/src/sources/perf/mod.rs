@@ -95,14 +95,15 @@ impl<'a> Outside<'a> {
         if self.writer.policy.covers_all { started } else { self.explain(started) }
     }
 
-    /// Does what an agent cannot, if that is allowed.
+    /// Attaches to what an agent cannot sample, if the settings and the kernel allow it.
     pub fn handle_request(&self, request: AttachRequest) {
         let policy = self.writer.policy;
         let is_wanted = match request.kind {
             AttachReason::Starting | AttachReason::Declined | AttachReason::SilentThread { .. } => {
                 policy.follows_children || request.is_first
             }
-            // Nothing is known to be missed yet, so a refusal is not worth a word.
+            // No time is known to be missed yet, so if perf events are refused the user is not
+            // told.
             AttachReason::Silent | AttachReason::SpawnsWithoutLibc => {
                 policy.follows_children && self.refusal.is_none()
             }

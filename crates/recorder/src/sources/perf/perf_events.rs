@@ -30,7 +30,8 @@ const SMALLEST_COPY: usize = 8 << 10;
 const RING_NS: u64 = 32 * MILLISECOND;
 const LONGEST_PAUSE_NS: u64 = 10 * MILLISECOND;
 
-/// Names the events that were opened on one task, with all their heirs.
+/// Names the events that were opened on one task, together with those that its descendants have
+/// inherited.
 pub type AttachId = u32;
 
 pub struct PerfEvents {
@@ -161,7 +162,7 @@ impl PerfEvents {
         Ok(self.last_attach_id)
     }
 
-    /// Closes the events of every other line.
+    /// Closes the events of every attach that is not kept.
     pub fn retain(&mut self, is_wanted: impl Fn(AttachId) -> bool) {
         let closed = self.attachments.extract_if(|&attach_id, _| !is_wanted(attach_id));
         self.lost_by_closed +=

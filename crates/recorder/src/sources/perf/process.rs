@@ -1,4 +1,4 @@
-//! One process under the perf_events, and whether its samples are the engine's to take.
+//! One process under the perf events, and whether its samples are the engine's to take.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -34,7 +34,7 @@ pub enum Sampler {
 }
 
 pub struct Thread {
-    /// An attach can overlap what the thread inherits, so only these events are heeded.
+    /// A thread can have both inherited events and its own. Only the records of this attach count.
     pub attach_id: AttachId,
     pub name: Vec<u8>,
     /// The ids that its samples carry, and that it knows itself by, once it has been announced.

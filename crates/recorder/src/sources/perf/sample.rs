@@ -75,7 +75,8 @@ impl Process {
             writer.emit(author, Record::FullName { thread }, &[&name]);
             *samples = u16::MAX;
         }
-        // The flag is no help for code that is compiled already, and an attach leaves no trace.
+        // A runtime's flag is set only in a process that the engine saw start. Later it would not
+        // help code that is compiled already, and an attach must leave no trace.
         for flag in walker.findings().flags.drain(..) {
             if !(self.was_seen_to_begin() && self.space.set_flag(flag).is_ok()) {
                 writer.remark(flag.if_late);
@@ -85,7 +86,8 @@ impl Process {
             writer.remark(MEMORY_DENIED);
         }
         writer.announce(author, walker.findings());
-        // In the kernel it depends on the work whether a copier has to wait.
+        // A sample in the kernel is never held back. There, whether a copier is late depends on the
+        // work that was sampled, so replacing late samples would bias the profile.
         match (sample.is_in_kernel, is_late) {
             (true, _) => writer.write_sample(author, thread, (1, end), &walker.stack),
             (false, true) => late.hold(author, thread, end, &walker.stack),

@@ -10,7 +10,7 @@ use softstep_spool::{End, Frame, State};
 use super::task::SchedStat;
 use crate::time::MILLISECOND;
 
-/// Time that no poll or tick has claimed for this long goes to the best guess.
+/// Time that no poll or tick has claimed for this long is given to the last stack that was seen.
 const PATIENCE_NS: i64 = 50 * MILLISECOND as i64;
 /// Brief sleeps that fall between polls seldom add up to this.
 const STALE_NS: i64 = 10 * MILLISECOND as i64;
@@ -177,7 +177,8 @@ impl Ledger {
             if counts || was_alone {
                 self.give(wait.clone(), tail_ns);
             }
-            // What has not been handed over goes with a recorder that is killed.
+            // A long sleep that has ended goes to the spool at once, so that it survives a kill of
+            // the recorder.
             if time_ns.saturating_sub(self.asleep_since_ns) >= PATIENCE_NS as u64 {
                 self.flush();
             }
@@ -185,7 +186,8 @@ impl Ledger {
         }
         if let Found::Asleep(wait) = found {
             let counts = !is_late || self.unexplained_ns > PATIENCE_NS;
-            // This sleep began in the gap, so a large debt from before that is another's.
+            // This sleep began since the last poll, so a large amount of older unexplained time
+            // belongs to an earlier sleep.
             let older_ns = self.unexplained_ns.saturating_sub(gap_ns as i64);
             if older_ns > STALE_NS {
                 let unseen = Wait { state: State::Blocked(None), trace: Arc::default() };

@@ -26,7 +26,8 @@ use crate::time::{MILLISECOND, Origin, SECOND, cost_ns};
 
 const SHORTEST_PERIOD_NS: u64 = MILLISECOND / 2;
 const COLD_CHECK_NS: u64 = 5 * MILLISECOND;
-/// Polls take this part of a core at most, and checks of cold threads this part.
+/// Polls take at most one part in this many of a core, and checks of cold threads one part in the
+/// next.
 const POLL_DIVISOR: u64 = 4;
 const CHECK_DIVISOR: u64 = 25;
 /// How often long sleeps are handed over: less often with many threads, since each is read for it.

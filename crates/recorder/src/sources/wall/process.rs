@@ -15,7 +15,8 @@ use crate::sources::remote::{AddressSpace, Request, Walked, Walker};
 use crate::time::{MILLISECOND, Origin};
 use crate::{procfs, sys};
 
-/// A sleeper is polled after this part of its sleep so far, until it is cold.
+/// The pause before a sleeper's next poll is its sleep so far divided by this. Once it has slept
+/// for `COLD_NS` it is cold, and is polled only if it may have run.
 const BACK_OFF: u64 = 16;
 const COLD_NS: u64 = 300 * MILLISECOND;
 /// So few cold threads are cheaper to read than the process's clock.
