@@ -81,12 +81,19 @@ fn the_same_in_a_pid_namespace() {
 
 /// The shares need an idle machine, so `benches/run wall` measures those.
 #[test]
-fn no_time_is_lost_between_short_sleeps() {
+fn short_sleeps_get_their_shares_and_no_time_is_lost() {
     let folder = Folder::new();
     let run = record_wall(&folder, Setup::Plain, &[], &[&program("waits"), "cycle"]).success();
     let profile = folder.profile();
     profile.assert_ms(&["main"], measured(&run).iter().map(|(_, ms)| ms).sum());
-    assert!(measured(&run).iter().all(|(name, _)| profile.ms_under(&[name]) > 0.0));
+    // A sleep lasts no less than was asked for, and no more than the program saw go by.
+    let asleep = asleep(&folder);
+    for (name, asked) in [("short_nap", 3000.0 * 0.2), ("long_nap", 3000.0 * 0.5)] {
+        let elapsed = measured(&run).iter().find(|(part, _)| *part == name).unwrap().1;
+        let found = asleep.ms_under(&[name]);
+        let is_between = (0.8 * asked..1.2 * elapsed).contains(&found);
+        assert!(is_between, "{name}: {found} ms, of {asked} asked for and {elapsed} elapsed");
+    }
 }
 
 #[test]

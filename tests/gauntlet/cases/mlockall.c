@@ -10,7 +10,7 @@ int main(void) {
     limit(RLIMIT_MEMLOCK, 8 << 20);
     burn(100);
     CHECK(mlockall(MCL_CURRENT | MCL_FUTURE) == 0, "mlockall: %m");
-    int started = start_crowd(16, 40);
+    int started = start_crowd(16, 160);
     CHECK(started == 16, "only %d of 16 threads could start", started);
     burn(100);
     return pass();

@@ -34,7 +34,7 @@ int main(void) {
         CHECK(received == round - 1, "the handler ran while SIGURG was blocked");
         mask(SIG_UNBLOCK, SIGURG);
         CHECK(received == round, "after %d rounds the handler has run %d times", round, received);
-        burn(100);
+        burn(250);
     }
     return pass();
 }
