@@ -151,3 +151,12 @@ fn diff_matches_functions_across_folders_lines_and_hashes() {
     let changes = scratch.softstep("diff before more").text();
     assert!(changes.contains("run (b.py)") && !changes.contains("a.py"), "{changes}");
 }
+
+#[test]
+fn a_path_in_angle_brackets_gives_its_file_name_and_any_other_name_stays_whole() {
+    let scratch = Scratch::new();
+    let stacks = [("load|<internal:/lib/a.rb>|1", 10), ("load|<string>|1", 30)];
+    scratch.write("in", recording(&stacks));
+    let report = scratch.softstep("report in").text();
+    assert!(report.contains(" load (a.rb)\n") && report.contains(" load (<string>)\n"), "{report}");
+}

@@ -46,6 +46,9 @@ impl<'a> Identity<'a> {
 
 /// Last first. One header is often reached by several paths, such as `a/../x.h` and `b/../x.h`.
 fn components(path: &str) -> Vec<&str> {
+    // Ruby wraps the paths of some of its own files, as in `<internal:/lib/a.rb>`.
+    let wrapped = path.strip_prefix('<').and_then(|rest| rest.strip_suffix('>'));
+    let path = wrapped.filter(|rest| rest.contains('/')).unwrap_or(path);
     let mut components = Vec::new();
     for component in path.split('/').filter(|&part| !part.is_empty() && part != ".") {
         if component != ".." || components.pop_if(|last| *last != "..").is_none() {
