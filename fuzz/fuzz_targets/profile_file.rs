@@ -20,7 +20,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 fn sealed(version: u32, description: &[u8], payload: &[u8]) -> Vec<u8> {
     let length = (payload.len() as u32).to_le_bytes();
     let last_raw_block = ((payload.len() as u32) << 3 | 1).to_le_bytes();
-    let stored = [description, &b"\x28\xb5\x2f\xfd\xa0"[..], &length, &last_raw_block[..3], payload].concat();
+    let stored =
+        [description, &b"\x28\xb5\x2f\xfd\xa0"[..], &length, &last_raw_block[..3], payload]
+            .concat();
     let sizes = [stored.len() as u32, payload.len() as u32, crc32fast::hash(&stored)];
     let sizes = sizes.map(u32::to_le_bytes);
     let header = [&version.to_le_bytes()[..], &[0; 24], sizes.as_flattened()].concat();
