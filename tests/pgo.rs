@@ -178,7 +178,8 @@ fn llvm_cov_reads_a_coverage_build_that_was_killed() {
         };
         let report = cov("report");
         assert!(report.stdout.contains("TOTAL") && report.stderr.is_empty(), "{report:?}");
-        assert!(cov("show").stdout.contains("20.0k|__attribute__((noinline)) void work"));
+        let show = cov("show");
+        assert!(show.stdout.contains("20.0k|__attribute__((noinline)) void work"), "{show:?}");
     }
 }
 
