@@ -6,10 +6,7 @@
 
 use core::ops::Range;
 
-use softstep_spool::{End, Frame, MAX_FRAMES, StackBuffer};
-
-/// How many frames are kept at each end of a stack that is too deep, as in a [`StackBuffer`].
-const HALF: usize = MAX_FRAMES / 2;
+use softstep_spool::{End, Frame, FrameList, ListedFrame, StackBuffer};
 
 /// A frame and its place on the native stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,9 +18,15 @@ pub struct StackEntry {
     pub address: u64,
 }
 
-impl StackEntry {
+impl ListedFrame for StackEntry {
     const ZERO: Self = Self { frame: Frame::Native { module: 0, address: 0 }, address: 0 };
 
+    fn into_gap(self) -> Self {
+        Self { frame: Frame::Gap, ..self }
+    }
+}
+
+impl StackEntry {
     /// Whether it is native code in the module that has this key.
     #[inline]
     pub fn is_in(&self, key: u64) -> bool {
@@ -37,47 +40,12 @@ impl StackEntry {
     }
 }
 
-/// Frames in fixed room, leaf first. Once it is full it holds the leaf's half, a gap, and a ring
-/// with the frames nearest to the root.
-#[repr(C)]
-struct FrameList {
-    pushed: usize,
-    entries: [StackEntry; MAX_FRAMES + 1],
-}
-
-impl FrameList {
-    const EMPTY: Self = Self { pushed: 0, entries: [StackEntry::ZERO; _] };
-
-    #[inline]
-    fn push(&mut self, entry: StackEntry) {
-        let index = if self.pushed <= HALF { self.pushed } else { self.place_in_ring(self.pushed) };
-        self.entries[index] = entry;
-        self.pushed += 1;
-    }
-
-    fn place_in_ring(&self, depth: usize) -> usize {
-        HALF + 1 + (depth - HALF - 1) % HALF
-    }
-
-    /// The frames in order. None may be pushed afterwards.
-    #[inline]
-    fn finish(&mut self) -> &[StackEntry] {
-        if self.pushed > MAX_FRAMES {
-            let oldest = self.place_in_ring(self.pushed) - HALF - 1;
-            self.entries[HALF + 1..].rotate_left(oldest);
-            self.entries[HALF].frame = Frame::Gap;
-            self.pushed = self.entries.len();
-        }
-        &self.entries[..self.pushed]
-    }
-}
-
 /// One thread's stack while it is put together. All zeroes is an empty one.
 #[repr(C)]
 pub struct MergedStack {
     /// Each merge reads one list and writes the other.
     is_in_second: bool,
-    lists: [FrameList; 2],
+    lists: [FrameList<StackEntry>; 2],
 }
 
 impl Default for MergedStack {
@@ -89,7 +57,8 @@ impl Default for MergedStack {
 impl MergedStack {
     /// Empties it.
     pub fn clear(&mut self) {
-        (self.is_in_second, self.lists[0].pushed) = (false, 0);
+        self.is_in_second = false;
+        self.lists[0].clear();
     }
 
     /// Adds a frame from the walker, which is the caller of the last. All come before any merge.
@@ -100,7 +69,7 @@ impl MergedStack {
 
     /// Its frames, leaf first.
     pub fn entries(&mut self) -> &[StackEntry] {
-        self.lists[usize::from(self.is_in_second)].finish()
+        self.lists[usize::from(self.is_in_second)].make_contiguous()
     }
 
     /// Adds its frames to a sample's.
@@ -114,9 +83,9 @@ impl MergedStack {
     pub fn merge(&mut self, end: End, add: impl FnOnce(&mut FrameSink)) -> End {
         let [first, second] = &mut self.lists;
         let (from, to) = if self.is_in_second { (second, first) } else { (first, second) };
-        to.pushed = 0;
+        to.clear();
         let mut sink = FrameSink {
-            stack: from.finish(),
+            stack: from.make_contiguous(),
             merged: to,
             next: 0,
             beyond: None,
@@ -124,7 +93,7 @@ impl MergedStack {
             end,
         };
         add(&mut sink);
-        if sink.next != 0 || sink.merged.pushed != 0 {
+        if sink.next != 0 || !sink.merged.is_empty() {
             sink.move_to_index(sink.stack.len());
             self.is_in_second ^= true;
         }
@@ -136,7 +105,7 @@ impl MergedStack {
 /// towards the root.
 pub struct FrameSink<'a> {
     stack: &'a [StackEntry],
-    merged: &'a mut FrameList,
+    merged: &'a mut FrameList<StackEntry>,
     /// The index of the frame that is the caller of this place.
     next: usize,
     /// The address that was last asked for, if no frame holds it.
@@ -204,6 +173,8 @@ impl<'a> FrameSink<'a> {
 
 #[cfg(test)]
 mod tests {
+    use softstep_spool::MAX_FRAMES;
+
     use super::*;
     use crate::testing::{function, native, numbers};
 
@@ -260,7 +231,7 @@ mod tests {
             all.insert(depth - 2, 9002);
             all.insert(0, 9001);
             if all.len() > MAX_FRAMES {
-                all.splice(HALF..all.len() - HALF, [0]);
+                all.splice(MAX_FRAMES / 2..all.len() - MAX_FRAMES / 2, [0]);
             }
             assert_eq!(numbers(stack.entries()), all, "{depth}");
         }

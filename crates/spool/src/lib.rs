@@ -11,6 +11,7 @@
 
 mod control;
 mod counting;
+mod frame_list;
 mod layout;
 mod opening;
 #[cfg(feature = "reader")]
@@ -24,12 +25,11 @@ extern crate alloc;
 
 pub use control::{Arguments, Control, Options};
 pub use counting::{Counting, PIECE_BYTES};
+pub use frame_list::{FrameList, ListedFrame, MAX_FRAMES};
 pub use layout::{MAX_BYTES, MIN_BYTES, Spool};
 pub use opening::{Opening, is_transient};
 #[cfg(feature = "reader")]
 pub use reader::{Batch, Malformed, Reader, RecordEntry, SampleEntry};
 pub use record::{Format, Limit, MAX_TEXT_BYTES, Obstacle, Record, UNNAMED_NAMESPACE};
-pub use sample::{
-    End, Frame, MAX_FRAMES, MAX_MODULES, Measure, SampleHeader, StackBuffer, State, Tier,
-};
+pub use sample::{End, Frame, MAX_MODULES, Measure, SampleHeader, StackBuffer, State, Tier};
 pub use writer::Author;

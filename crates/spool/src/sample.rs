@@ -1,13 +1,11 @@
 //! The layout of a sample, and the buffer in which a handler gathers its stack.
 
+use crate::frame_list::{FrameList, ListedFrame};
 use crate::record::{Word, word_enum};
 
-/// A stack is whole up to this depth. A deeper one keeps half as many frames at each end.
-pub const MAX_FRAMES: usize = 2048;
 /// How many distinct modules one stack can name.
 pub const MAX_MODULES: usize = RUNTIME as usize;
 
-const HALF: usize = MAX_FRAMES / 2;
 const ADDRESS_BITS: u32 = 56;
 const LINE_BITS: u32 = 20;
 /// A frame's top byte is the index of its module, or one of these. A runtime's frame that has a
@@ -183,26 +181,33 @@ impl Frame {
     }
 }
 
-/// A stack of any depth in fixed room, leaf first. All zeroes is an empty buffer.
-#[repr(C)] // the counts share a page with the first entries, so a shallow stack touches just one
+/// A frame as the spool holds it: a tag in the top byte, and an address below that.
+impl ListedFrame for u64 {
+    const ZERO: Self = 0;
+
+    fn into_gap(self) -> Self {
+        GAP << ADDRESS_BITS
+    }
+}
+
+/// A sample's stack and its modules, leaf first. All zeroes is an empty buffer.
+#[repr(C)] // the modules share a page with the first frames, so a shallow stack touches just one
 pub struct StackBuffer {
-    depth: usize,
     module_count: usize,
     modules: [u64; MAX_MODULES],
-    /// The second half is a ring that keeps the frames nearest to the root.
-    frames: [u64; MAX_FRAMES],
+    frames: FrameList<u64>,
 }
 
 impl Default for StackBuffer {
     fn default() -> Self {
-        Self { depth: 0, module_count: 0, modules: [0; MAX_MODULES], frames: [0; MAX_FRAMES] }
+        Self { module_count: 0, modules: [0; MAX_MODULES], frames: FrameList::EMPTY }
     }
 }
 
 impl StackBuffer {
     /// Empties the buffer.
     pub fn clear(&mut self) {
-        self.depth = 0;
+        self.frames.clear();
         self.module_count = 0;
     }
 
@@ -218,9 +223,7 @@ impl StackBuffer {
             ),
             Frame::Gap => (GAP, 0),
         };
-        let slot = if self.depth < HALF { self.depth } else { HALF + self.depth % HALF };
-        self.frames[slot] = tag << ADDRESS_BITS | address & ((1 << ADDRESS_BITS) - 1);
-        self.depth += 1;
+        self.frames.push(tag << ADDRESS_BITS | address & ((1 << ADDRESS_BITS) - 1));
     }
 
     #[inline]
@@ -241,13 +244,8 @@ impl StackBuffer {
     }
 
     /// The encoded frames, as runs to be joined.
-    pub(crate) fn runs(&self) -> [&[u64]; 4] {
-        if self.depth <= MAX_FRAMES {
-            return [&self.frames[..self.depth], &[], &[], &[]];
-        }
-        let (leaves, ring) = self.frames.split_at(HALF);
-        let (newer, older) = ring.split_at(self.depth % HALF);
-        [leaves, &[GAP << ADDRESS_BITS], older, newer]
+    pub(crate) fn runs(&self) -> [&[u64]; 3] {
+        self.frames.runs()
     }
 
     /// The frames that are kept, leaf first.
