@@ -23,6 +23,16 @@ fn threads_that_are_made_past_the_wrappers_are_sampled() {
 }
 
 #[test]
+fn a_thread_that_runs_before_the_agent_s_watcher_does_loses_no_time() {
+    let slow_start = program_with("unseen", "gcc -shared -fPIC -DSLOW_START");
+    let unseen = program_with("unseen", &format!("gcc -Wl,--no-as-needed {slow_start}"));
+    for setup in [Setup::Plain, DENIED] {
+        let profile = Folder::new().profile_of(setup, &[&unseen, "dlmopen", "600", &plugin()]);
+        profile.assert_ms(&["hidden_work"], 600.0);
+    }
+}
+
+#[test]
 fn a_thread_that_ticks_do_not_reach_is_sampled_from_outside_and_counts_once() {
     need!(perf_events());
     for way in ["timer", "masked", "masked-midway", "masked-thread"] {

@@ -16,12 +16,26 @@ static FRAME void *hidden_work(void *ms) {
     return NULL;
 }
 
-static void in_own_thread(void *(*routine)(void *), long ms) {
+static __attribute__((unused)) void in_own_thread(void *(*routine)(void *), long ms) {
     pthread_t thread;
     MUST(pthread_create(&thread, NULL, routine, (void *)ms) == 0 && pthread_join(thread, NULL) == 0);
 }
 
-#ifdef PLUGIN
+#if defined(SLOW_START)
+static void *(*delayed)(void *);
+
+static void *after_delay(void *argument) {
+    usleep(150000);
+    return delayed(argument);
+}
+
+// Holds a new thread up, as a crowded machine may. It serves for one thread.
+int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*routine)(void *), void *argument) {
+    typeof(pthread_create) *create = dlsym(RTLD_NEXT, "pthread_create");
+    delayed = routine;
+    return create(thread, attributes, after_delay, argument);
+}
+#elif defined(PLUGIN)
 void in_thread(long ms) { in_own_thread(hidden_work, ms); }
 
 // As in glibc 2.39, by an inner call that no wrapper sees.

@@ -59,7 +59,7 @@ pub fn watch(_: &Blocked) {
     let (mut id, errno) = (0, sys::errno());
     // SAFETY: libc's own functions, on a thread that the first has just made.
     unsafe {
-        if create(&raw mut id, 0, watcher, 0) == 0 {
+        if create(&raw mut id, 0, watcher, sys::time::now_ns() as usize) == 0 {
             next!(pthread_detach: fn(pthread_t) -> c_int)(id);
         } else {
             IS_WATCHING.store(false, SeqCst);
@@ -83,7 +83,7 @@ pub fn take_own_name() {
     };
 }
 
-extern "C" fn watcher(_: usize) -> usize {
+extern "C" fn watcher(created_ns: usize) -> usize {
     take_own_name();
     let Some(blocked) = Blocked::all() else { return 0 };
     // SAFETY: this thread is the agent's own. An old kernel can only give it a copy of the table.
@@ -94,9 +94,10 @@ extern "C" fn watcher(_: usize) -> usize {
         let start_ns = sys::time::read(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0);
         {
             let _held = scopes::SET_UP.hold(&blocked);
+            // On a crowded machine a thread can be made, and run for long, before the first poll.
+            let is_new = |tid| last_cost_ns.is_some() || is_younger(tid, created_ns as u64);
             // It must not keep a process alive whose own threads have all ended.
-            if !(is_process_sampled() && has_own_table && poll(last_cost_ns.is_some()) == Ok(true))
-            {
+            if !(is_process_sampled() && has_own_table && poll(is_new) == Ok(true)) {
                 IS_WATCHING.store(false, SeqCst);
                 return 0;
             }
@@ -118,9 +119,18 @@ extern "C" fn watcher(_: usize) -> usize {
     }
 }
 
-/// Gives a slot to each new thread, and frees those of threads that have ended. Says whether the
-/// program has any thread left.
-fn poll(has_polled_before: bool) -> sys::Result<bool> {
+/// Whether a thread was made after the caller, which was made at `created_ns`. Ids wrap around, so a
+/// higher one is believed only if the thread's CPU time fits in the time since then.
+fn is_younger(tid: u32, created_ns: u64) -> bool {
+    sys::tid().is_some_and(|own_tid| tid > own_tid)
+        && sys::time::thread_cpu_ns(tid)
+            .is_some_and(|cpu_ns| cpu_ns <= sys::time::now_ns().saturating_sub(created_ns))
+}
+
+/// Gives a slot to each thread that has none, and frees those of threads that have ended. `is_new`
+/// says whether a thread began while it was to be sampled. The result is whether the program has any
+/// thread left.
+fn poll(is_new: impl Fn(u32) -> bool) -> sys::Result<bool> {
     let mut is_alive = [false; MAX_THREADS];
     let (own_tid, mut has_news) = (sys::tid(), false);
     let mut has_others = false;
@@ -131,7 +141,7 @@ fn poll(has_polled_before: bool) -> sys::Result<bool> {
         let is_starting = slots::in_use().any(|slot| slot.tid() == 0);
         let slot = slots::in_use().find(|slot| slot.tid() == tid).or_else(|| {
             (!is_starting && Some(tid) != own_tid && !is_recorder(&threads, tid))
-                .then(|| prepare(tid, has_polled_before).ok())?
+                .then(|| prepare(tid, is_new(tid)).ok())?
                 .inspect(|_| has_news = true)
         });
         slot.inspect(|slot| is_alive[slot.index()] = true);

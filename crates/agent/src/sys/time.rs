@@ -61,6 +61,28 @@ pub fn process_cpu_ns() -> Option<u64> {
     read(libc::CLOCK_PROCESS_CPUTIME_ID)
 }
 
+/// What a thread's CPU clock counts, by the kernel's numbers.
+#[derive(Clone, Copy)]
+pub enum CpuClock {
+    /// User and kernel time, in whole kernel ticks.
+    AllTicks = 0,
+    /// User time, in whole kernel ticks.
+    UserTicks = 1,
+    Precise = 2,
+}
+
+impl CpuClock {
+    /// The id of this clock for one of the process's threads.
+    pub fn of_thread(self, tid: u32) -> clockid_t {
+        const PER_THREAD: clockid_t = 4;
+        !(tid as clockid_t) << 3 | PER_THREAD | self as clockid_t
+    }
+}
+
+pub fn thread_cpu_ns(tid: u32) -> Option<u64> {
+    read(CpuClock::Precise.of_thread(tid))
+}
+
 /// Whether the kernel is gVisor, whose CPU timers can fire inside a system call.
 #[inline]
 pub fn is_gvisor() -> bool {

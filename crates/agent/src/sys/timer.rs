@@ -8,7 +8,7 @@ use core::sync::atomic::{
 use libc::{c_int, siginfo_t};
 
 use super::signal::TICK_SIGNAL;
-use super::time::{is_gvisor, to_timespec};
+use super::time::{CpuClock, is_gvisor, to_timespec};
 use super::{call, limit};
 
 /// Tells the agent's timers from the program's.
@@ -52,8 +52,10 @@ impl Timer {
         if limit != 0 && ordinal as u64 >= limit / PENDING_SIGNALS_DIVISOR {
             return false;
         }
-        const PER_THREAD: c_int = 4;
-        let clock = !(tid as c_int) << 3 | PER_THREAD | c_int::from(purpose != Purpose::AllTime);
+        let clock = match purpose {
+            Purpose::AllTime => CpuClock::AllTicks.of_thread(tid),
+            Purpose::UserTime | Purpose::Reconfigure => CpuClock::UserTicks.of_thread(tid),
+        };
         let signature =
             if purpose == Purpose::Reconfigure { RECONFIGURE_SIGNATURE } else { SIGNATURE };
         let mut id: c_int = 0;
