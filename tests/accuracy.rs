@@ -96,6 +96,16 @@ fn the_timer_does_not_charge_a_thread_for_another_that_runs_between_ticks() {
 }
 
 #[test]
+fn a_thread_whose_sandbox_forbids_reading_cpu_time_is_not_charged_for_another() {
+    let command = [&program("interrupted"), "between", "sandbox"];
+    for setup in [Setup::Plain, Setup::Clock("timer"), Setup::OrdinaryRefused(1)] {
+        let computed =
+            Folder::new().profile_of(setup, &command).ms_under(&["computing_in_sandbox"]);
+        assert_near(&format!("{setup:?}"), computed, 3000.0, 5.0);
+    }
+}
+
+#[test]
 fn stacks_pass_through_signal_frames_and_the_vdso() {
     let profile =
         Folder::new().profile_of(Setup::Plain, &[&program("work"), "handler", "clock:400"]);

@@ -84,7 +84,7 @@ fn recover_spool(folder: &SpoolFolder, owner: &Owner, path: &Path, stored: &mut 
         // The spool is left as it is, for whoever can write to the profile.
         let (mut batch, spool) = (Batch::default(), folder.spool());
         Reader::new(spool, stored.next_sequence).read(spool, &mut batch);
-        builder.add_records(&batch, control);
+        builder.add_records(&mut batch, control);
         let samples =
             batch.samples.iter().map(|entry| PendingSample::of(&batch, entry, owner.origin));
         samples

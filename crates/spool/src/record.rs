@@ -111,6 +111,8 @@ word_enum! {
         ThreadWithoutTimer,
         /// The outside engine, which samples this image, may not see the kernel.
         KernelHidden,
+        /// A thread may not read its precise CPU time, so its ticks can weigh more than it used.
+        NoPreciseClock,
     }
 }
 

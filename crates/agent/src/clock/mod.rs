@@ -103,8 +103,13 @@ pub struct Clocks {
     pub throttle: Cell<Throttle>,
 }
 
+/// Where a sandbox forbids it, the recorder is told, and corrects the weights in the agent's place.
 fn precise_cpu_ns() -> Option<u64> {
-    sys::time::read(libc::CLOCK_THREAD_CPUTIME_ID)
+    let cpu_ns = sys::time::read(libc::CLOCK_THREAD_CPUTIME_ID);
+    if cpu_ns.is_none() {
+        link::emit_limit(Limit::NoPreciseClock);
+    }
+    cpu_ns
 }
 
 /// Makes another thread set its clocks to the rate that is wanted now, by a one-shot timer on its user

@@ -3,13 +3,14 @@
 use softstep_naming::{Namer, Progress};
 use softstep_profile::file::StoredRecording;
 use softstep_profile::file::event::Event;
-use softstep_spool::{Batch, Control, Record, RecordEntry, State};
+use softstep_spool::{Batch, Control, Limit, Record, RecordEntry, State};
 
 use super::functions::RuntimeFunctions;
 use super::labels::LabelSets;
 use super::modules::Modules;
 use super::names::name;
 use super::notices::Notices;
+use super::overcount::Overcount;
 use super::pending_sample::PendingSample;
 use super::stacks::{Code, Stacks};
 use super::threads::ThreadTable;
@@ -27,6 +28,7 @@ pub struct EventBuilder {
     stacks: Stacks,
     namer: Namer,
     notices: Notices,
+    overcount: Overcount,
     /// The time of the latest record.
     pub latest_ns: u64,
     /// The events that have been built and not yet taken.
@@ -45,6 +47,7 @@ impl EventBuilder {
             stacks: Stacks::default(),
             namer: Namer::default(),
             notices: Notices::default(),
+            overcount: Overcount::default(),
             latest_ns: 0,
             events: Vec::new(),
         }
@@ -62,8 +65,8 @@ impl EventBuilder {
         builder
     }
 
-    /// Takes in a batch's records. Its samples are to follow.
-    pub fn add_records(&mut self, batch: &Batch, control: &Control) {
+    /// Takes in a batch's records, and corrects the weights of its samples, which are to follow.
+    pub fn add_records(&mut self, batch: &mut Batch, control: &Control) {
         self.threads.forget_ended(&self.tree);
         self.labels.forget_unused(self.threads.label_keys());
         let is_module = |record: &&RecordEntry| matches!(record.body, Record::Module { .. });
@@ -75,6 +78,7 @@ impl EventBuilder {
             self.modules.add(record, pid, &mut self.events);
         }
         self.modules.publish(&control.opening, batch.modules_asked);
+        self.overcount.correct(&mut batch.samples, &self.threads, &self.tree, control);
         for tick in batch.samples.iter().filter(|sample| sample.header.state == State::Running) {
             self.tree.count_sample(tick.author.image, tick.header.value);
         }
@@ -112,6 +116,9 @@ impl EventBuilder {
             }
             Record::Notice { warning } => {
                 self.notices.emit(warning, &record.text, &mut self.events)
+            }
+            Record::Limited { limit: Limit::NoPreciseClock } => {
+                self.overcount.check_image(record.author.image)
             }
             Record::Limited { limit } => {
                 self.notices.emit_limit(limit, &mut self.events);

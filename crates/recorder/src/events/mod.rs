@@ -11,6 +11,7 @@ mod module_files;
 mod modules;
 mod names;
 mod notices;
+mod overcount;
 mod pending_sample;
 mod stacks;
 #[cfg(test)]

@@ -55,6 +55,8 @@ impl Notices {
                 "threads that called PTRACE_TRACEME were not sampled again until they ran another \
                  program, since each tick would have stopped them"
             }
+            // The recorder makes up for it.
+            Limit::NoPreciseClock => return,
         };
         let warning = limit == Limit::ThreadWithoutClock;
         events.push(Event::Notice(Notice { warning, text: text.into() }));

@@ -75,7 +75,7 @@ impl Fixture {
     fn read(&mut self) -> &[Event] {
         let (spool, mut batch) = (Spool::over(&self.memory).unwrap(), Batch::default());
         self.reader.read(spool, &mut batch);
-        self.builder.add_records(&batch, spool.control());
+        self.builder.add_records(&mut batch, spool.control());
         for entry in &batch.samples {
             self.builder.add_sample(&PendingSample::of(&batch, entry, Origin::default()));
         }

@@ -27,7 +27,7 @@ impl Causes {
             }
             Limit::ThreadWithoutClock => self.lacks_clock = true,
             Limit::Traced => self.is_traced = true,
-            Limit::ThreadWithoutPerf | Limit::Throttled => {}
+            Limit::ThreadWithoutPerf | Limit::Throttled | Limit::NoPreciseClock => {}
         }
     }
 
