@@ -59,19 +59,15 @@ impl Profile {
     /// Checks that time against the truth, to 10%.
     #[track_caller]
     pub fn assert_ms(&self, path: &[&str], expected: f64) {
-        let [used, sampled, dropped] =
-            ["cpu_ns", "sampled_ns", "dropped_ns"].map(|key| &self.info[key]);
-        let what = format!(
-            "{}\nin ns: {used} used, {sampled} sampled, {dropped} dropped\n{path:?}",
-            self.heaviest(|_| true)
-        );
+        let what = format!("{}\n{path:?}", self.overview());
         assert_near(&what, self.ms_under(path), expected, 10.0);
     }
 
     /// Checks that the samples account for the kernel's figure, to 10%.
     #[track_caller]
     pub fn assert_covers_cpu_time(&self) {
-        assert_near("sampled time", self.figure_ms("sampled_ns"), self.figure_ms("cpu_ns"), 10.0);
+        let what = format!("{}\nsampled time", self.overview());
+        assert_near(&what, self.figure_ms("sampled_ns"), self.figure_ms("cpu_ns"), 10.0);
     }
 
     /// Checks that 99% of the time has a stack that reaches its thread's root.
@@ -109,6 +105,16 @@ impl Profile {
         let images =
             self.processes().iter().flat_map(|process| process["images"].as_array().unwrap());
         images.filter_map(|image| image["unfollowed"]["reason"].as_str()).collect()
+    }
+
+    /// What was recorded and where its time went, to explain a failure.
+    fn overview(&self) -> String {
+        let [used, sampled, dropped, gaps, recordings] =
+            ["cpu_ns", "sampled_ns", "dropped_ns", "gaps", "recordings"].map(|key| &self.info[key]);
+        format!(
+            "{recordings}\n{}\nin ns: {used} used, {sampled} sampled, {dropped} dropped; gaps: {gaps}",
+            self.heaviest(|_| true)
+        )
     }
 
     /// A few stacks, shortened, to explain a failure.
