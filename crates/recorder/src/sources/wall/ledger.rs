@@ -12,6 +12,9 @@ use crate::time::MILLISECOND;
 
 /// Time that no poll or tick has claimed for this long is given to the last stack that was seen.
 const PATIENCE_NS: i64 = 50 * MILLISECOND as i64;
+/// Time in the queue waits longer than that for a tick. A thread that shares its CPU with many others
+/// ticks seldom, and the last stack that was seen may be a sleep that it has long left.
+const QUEUED_PATIENCE_NS: u64 = 500 * MILLISECOND;
 /// Brief sleeps that fall between polls seldom add up to this.
 const STALE_NS: i64 = 10 * MILLISECOND as i64;
 /// Less than this in the queue is carried on, rather than stored with each tick.
@@ -69,6 +72,9 @@ pub struct Ledger {
     /// Elapsed time that is not known to be running or queued, and has not been given out. It is
     /// exact only while the thread sleeps.
     unexplained_ns: i64,
+    /// What that was when a poll first found the thread awake since its last turn on a CPU began. Any
+    /// more is a wait for a CPU, which the scheduler counts only when it is over.
+    unexplained_when_awake_ns: Option<i64>,
     queued_ns: u64,
     /// The part of the thread's running time that is older than the ledger, or has its stack.
     counted_run_ns: u64,
@@ -133,11 +139,13 @@ impl Ledger {
             self.close(Wait { state: State::Queued, trace }, queued_ns / turns);
         }
         self.is_waking &= turns == 0;
+        self.unexplained_when_awake_ns.take_if(|_| turns > 0);
     }
 
     /// For a poll that finds the last sleep going on.
     pub fn sleep_on(&mut self, time_ns: u64) {
         self.advance(time_ns, self.reading);
+        self.unexplained_when_awake_ns = None;
         if let Some(sleep) = &mut self.sleep {
             sleep.counts = true;
             let wait = sleep.wait.clone();
@@ -184,6 +192,8 @@ impl Ledger {
             }
             (self.last_sleep, self.is_waking) = (Some(wait), turns == 0);
         }
+        self.unexplained_when_awake_ns = matches!(found, Found::Awake)
+            .then(|| self.unexplained_when_awake_ns.unwrap_or(self.unexplained_ns));
         if let Found::Asleep(wait) = found {
             let counts = !is_late || self.unexplained_ns > PATIENCE_NS;
             // This sleep began since the last poll, so a large amount of older unexplained time
@@ -199,6 +209,13 @@ impl Ledger {
             self.sleep = Some(Sleep { wait, counts });
             self.asleep_since_ns = time_ns;
         }
+        if self.queued_ns > QUEUED_PATIENCE_NS {
+            self.give_queued();
+        }
+    }
+
+    /// For totals that are needed now: a long time in the queue no longer waits for a tick.
+    pub fn give_long_queued(&mut self) {
         if self.queued_ns > PATIENCE_NS as u64 {
             self.give_queued();
         }
@@ -260,6 +277,11 @@ impl Ledger {
 
     fn give_rest(&mut self) {
         const ROUNDING_NS: i64 = 20_000;
+        if let Some(before_ns) = self.unexplained_when_awake_ns.take() {
+            let queued_ns = self.unexplained_ns.saturating_sub(before_ns.max(0)).max(0);
+            self.unexplained_ns -= queued_ns;
+            self.queued_ns += queued_ns as u64;
+        }
         let seen =
             self.sleep.as_ref().map(|sleep| &sleep.wait).or(self.last_sleep.as_ref()).cloned();
         if seen.is_some() || self.unexplained_ns > ROUNDING_NS {
@@ -367,6 +389,52 @@ mod tests {
             total_ms(&mut ledger, |share| share.wait == Wait { state: State::Queued, ..wait(2) }),
             30
         );
+    }
+
+    /// A thread that slept in `wait(1)` until 100 ms, and has since had one part in ten of a CPU.
+    fn crowded_after_a_sleep(turns: u64) -> Ledger {
+        let mut ledger = Ledger::new(0, reading(0, 0, 1));
+        ledger.poll(0, reading(0, 0, 1), Found::Asleep(wait(1)), false);
+        ledger.sleep_on(100 * MS);
+        for turn in 1..=turns {
+            let reading = reading(2 * turn, 18 * turn, 1 + turn);
+            ledger.poll((100 + 20 * turn) * MS, reading, Found::Awake, false);
+        }
+        ledger
+    }
+
+    #[test]
+    fn only_the_first_wait_for_a_cpu_goes_to_the_sleep_however_late_the_first_tick_is() {
+        let mut ledger = crowded_after_a_sleep(10);
+        ledger.tick(&[Frame::Generated(2)], End::Root, 20 * MS);
+        let queued_in = |address| Wait { state: State::Queued, ..wait(address) };
+        assert_eq!(total_ms(&mut ledger, |share| share.wait == queued_in(1)), 18);
+        assert_eq!(total_ms(&mut ledger, |share| share.wait == queued_in(2)), 9 * 18);
+    }
+
+    #[test]
+    fn a_wait_for_a_cpu_that_the_scheduler_has_yet_to_count_is_no_part_of_the_last_sleep() {
+        // The thread ends, or the news of an earlier mark comes late.
+        let endings: [fn(&mut Ledger); 2] =
+            [|ledger| ledger.end(205 * MS), |ledger| ledger.mark(140 * MS, 4 * MS, None)];
+        for ending in endings {
+            let mut ledger = crowded_after_a_sleep(2);
+            ledger.tick(&[Frame::Generated(2)], End::Root, 4 * MS);
+            ledger.poll(200 * MS, reading(4, 36, 3), Found::Awake, false);
+            ending(&mut ledger);
+            assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 100);
+            let queued_in_work = Wait { state: State::Queued, ..wait(2) };
+            assert!(total_ms(&mut ledger, |share| share.wait == queued_in_work) >= 18 + 56);
+        }
+    }
+
+    #[test]
+    fn waits_for_a_cpu_are_counted_though_no_tick_comes() {
+        let is_queued = |share: &Share| share.wait.state == State::Queued;
+        let mut ledger = crowded_after_a_sleep(40);
+        assert!(total_ms(&mut ledger, is_queued) >= 500);
+        ledger.give_long_queued();
+        assert_eq!(total_ms(&mut ledger, is_queued), 40 * 18);
     }
 
     #[test]

@@ -202,7 +202,7 @@ impl Observer {
             PollContext { walker: &mut self.walker, outbox: &mut self.outbox, is_late: false };
         let chosen =
             self.processes.iter_mut().filter(|(id, _)| image.is_none_or(|image| image == **id));
-        chosen.for_each(|(_, process)| process.settle(&mut context));
+        chosen.for_each(|(_, process)| process.settle_without_ticks(&mut context));
     }
 
     /// The files of the modules that it has announced, by their keys.

@@ -286,6 +286,15 @@ impl Process {
             self.shared.collect(id, thread, context.outbox);
         }
     }
+
+    /// Also hands over the long waits for a CPU that no tick has claimed yet.
+    pub fn settle_without_ticks(&mut self, context: &mut PollContext) {
+        self.settle(context);
+        for (&id, thread) in &mut self.warm {
+            thread.ledger.give_long_queued();
+            self.shared.collect(id, thread, context.outbox);
+        }
+    }
 }
 
 impl ProcessState {

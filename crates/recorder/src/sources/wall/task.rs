@@ -1,4 +1,4 @@
-//! What `/proc` says about one thread. SchedStat it wakes nobody.
+//! What `/proc` says about one thread. Reading it wakes nobody.
 
 use std::fs::File;
 use std::io;
