@@ -13,18 +13,21 @@ fn linked(name: &str) -> String {
 /// Sends two overlapping requests, checks each one's own file, and returns their latencies.
 fn check_requests(folder: &Folder, server: &Running) -> [(&'static str, f64); 2] {
     let port: u16 = server.await_line("port ").parse().unwrap();
+    // Each sleep is long beside one wait for a CPU, which a poll may put on either side of its end.
     let requests =
-        [("cart", 300, 300), ("checkout", 500, 100)].map(|(route, sleep_ms, work_ms)| {
+        [("cart", 1000, 300), ("checkout", 1200, 100)].map(|(route, sleep_ms, work_ms)| {
             let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
             stream.write_all(format!("{route} {sleep_ms} {work_ms}\n").as_bytes()).unwrap();
-            (route, sleep_ms, stream)
+            (route, stream)
         });
-    requests.map(|(route, sleep_ms, mut stream)| {
+    requests.map(|(route, mut stream)| {
         let mut answer = String::new();
         stream.read_to_string(&mut answer).unwrap();
-        let (latency, profile) = (answer.parse().unwrap(), Profile::read(folder, route));
+        let (latency, waited) = answer.split_once(' ').unwrap();
+        let (latency, profile) = (latency.parse().unwrap(), Profile::read(folder, route));
         assert_near(route, profile.figure_ms("sampled_ns"), latency, 10.0);
-        profile.assert_ms(&["worker", "waiting"], sleep_ms.into());
+        // Longer than was asked for, by the wait for a CPU that ends the sleep.
+        profile.assert_ms(&["worker", "waiting"], waited.parse().unwrap());
         (route, latency)
     })
 }

@@ -45,10 +45,13 @@ fn check_thirds(setup: Setup, wrapper: &[&str], compiler: &str) {
     assert_eq!(profile.ms_under(&["busy"]), 0.0);
 
     in_state("blocked").assert_ms(&["in_poll"], 500.0);
-    assert!(
-        in_state("blocked").ms_under(&["working"]) < 25.0
-            && in_state("running").ms_under(&["in_poll"]) < 25.0
-    );
+    for (state, function) in [("blocked", "working"), ("running", "in_poll")] {
+        let profile = in_state(state);
+        // A thread's first tick does sleep, until the task that opens its perf event has had a CPU.
+        let opening_ms = profile.ms_under(&[function, "softstep_agent::clock::Clocks::open_perf"]);
+        let misplaced_ms = profile.ms_under(&[function]) - opening_ms;
+        assert!(misplaced_ms < 25.0, "{state}: {}", profile.overview());
+    }
     let report = folder.softstep(&["report"]).success().stdout;
     assert!(report.contains("poll") && report.contains("futex"), "{report}");
 }

@@ -1,5 +1,6 @@
 // A server on loopback with a pool of threads. A request is `ROUTE SLEEP_MS WORK_MS`; it is
-// labelled and scoped, and its answer is its latency. It prints its port, and ends after two.
+// labelled and scoped, and its answer is its latency and how much of that the sleep took. It prints
+// its port, and ends after two.
 #include "burn.h"
 #include <arpa/inet.h>
 #include <poll.h>
@@ -21,10 +22,12 @@ static FRAME void *worker(void *unused) {
         softstep_scope scope = softstep_start(route, SOFTSTEP_THIS_THREAD | SOFTSTEP_WALL, 0);
         MUST(scope && softstep_set_label("route", route) == 0);
         double start = ms_on(CLOCK_MONOTONIC);
-        waiting(sleep_ms), working(work_ms);
+        waiting(sleep_ms);
+        double waited = ms_on(CLOCK_MONOTONIC) - start;
+        working(work_ms);
         double latency = ms_on(CLOCK_MONOTONIC) - start;
         MUST(softstep_set_label(NULL, NULL) == 0 && softstep_stop(scope) == 0);
-        dprintf(fileno(client), "%f", latency);
+        dprintf(fileno(client), "%f %f", latency, waited);
         fclose(client), sem_post(&answered);
     }
     return unused;

@@ -108,7 +108,7 @@ impl Profile {
     }
 
     /// What was recorded and where its time went, to explain a failure.
-    fn overview(&self) -> String {
+    pub fn overview(&self) -> String {
         let [used, sampled, dropped, gaps, recordings] =
             ["cpu_ns", "sampled_ns", "dropped_ns", "gaps", "recordings"].map(|key| &self.info[key]);
         format!(
