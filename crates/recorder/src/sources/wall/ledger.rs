@@ -85,6 +85,9 @@ pub struct Ledger {
     pub asleep_since_ns: u64,
     /// The sleep before that, since the last mark.
     last_sleep: Option<Wait>,
+    /// The most that is still owed to that sleep, if its end was seen late. Some of it may be a wait
+    /// for a CPU, which is known once the thread has run again.
+    owed_to_last_sleep_ns: i64,
     /// Whether the next wait for a CPU is the one that ends that sleep.
     is_waking: bool,
     last_tick: Option<Arc<Trace>>,
@@ -138,6 +141,13 @@ impl Ledger {
             self.queued_ns -= queued_ns / turns;
             self.close(Wait { state: State::Queued, trace }, queued_ns / turns);
         }
+        if reading != before
+            && let owed_ns @ 1.. = std::mem::take(&mut self.owed_to_last_sleep_ns)
+            && let Some(wait) = self.last_sleep.clone()
+        {
+            self.give(wait, owed_ns.min(self.unexplained_ns));
+            self.flush();
+        }
         self.is_waking &= turns == 0;
         self.unexplained_when_awake_ns.take_if(|_| turns > 0);
     }
@@ -182,7 +192,9 @@ impl Ledger {
             } else {
                 self.unexplained_ns.min(gap_ns as i64) / 2
             };
-            if counts || was_alone {
+            if was_alone && tail_ns > STALE_NS {
+                self.owed_to_last_sleep_ns = tail_ns;
+            } else if counts || was_alone {
                 self.give(wait.clone(), tail_ns);
             }
             // A long sleep that has ended goes to the spool at once, so that it survives a kill of
@@ -277,6 +289,7 @@ impl Ledger {
 
     fn give_rest(&mut self) {
         const ROUNDING_NS: i64 = 20_000;
+        self.owed_to_last_sleep_ns = 0;
         if let Some(before_ns) = self.unexplained_when_awake_ns.take() {
             let queued_ns = self.unexplained_ns.saturating_sub(before_ns.max(0)).max(0);
             self.unexplained_ns -= queued_ns;
@@ -354,8 +367,24 @@ mod tests {
         ledger.poll(2 * MS, reading(1, 0, 1), Found::Asleep(wait(1)), false);
         ledger.sleep_on(400 * MS);
         ledger.poll(530 * MS, reading(30, 0, 2), Found::Awake, false);
+        ledger.poll(534 * MS, reading(34, 0, 2), Found::Awake, false);
         assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 500);
-        assert_eq!(ledger.shares.len(), 1);
+        assert_eq!(ledger.shares.len(), 2, "one until the last look at it, and one for the rest");
+    }
+
+    #[test]
+    fn a_sleep_whose_end_is_seen_late_gets_none_of_the_wait_for_a_second_turn() {
+        let mut ledger = Ledger::new(0, reading(0, 0, 1));
+        ledger.poll(0, reading(0, 0, 1), Found::Asleep(wait(1)), false);
+        ledger.sleep_on(400 * MS);
+        // It woke at 500 ms, ran for 4 ms, and had no CPU again until 700 ms.
+        ledger.poll(650 * MS, reading(4, 0, 2), Found::Awake, false);
+        ledger.poll(690 * MS, reading(4, 0, 2), Found::Awake, false);
+        ledger.poll(702 * MS, reading(6, 196, 3), Found::Awake, false);
+        ledger.tick(&[Frame::Generated(2)], End::Root, 6 * MS);
+        assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 500);
+        let queued_in_work = Wait { state: State::Queued, ..wait(2) };
+        assert_eq!(total_ms(&mut ledger, |share| share.wait == queued_in_work), 196);
     }
 
     #[test]
