@@ -25,7 +25,6 @@ const MAGIC: &[u8] = b"\x89softstep\x1a";
 const MAGIC_STEM: &[u8] = b"\x89softstep";
 const ESCAPE: u8 = 0;
 
-const ZSTD_LEVEL: i32 = 3;
 const ZSTD_SKIPPABLE_FRAME: u32 = 0x184d_2a50;
 
 /// What follows the magic. Every format version keeps this layout.
@@ -115,8 +114,14 @@ pub fn begins(bytes: &[u8]) -> bool {
 }
 
 /// Compresses a payload, and frames it behind its encoded description.
-pub(super) fn seal(recording: u128, sequence: u64, description: &[u8], payload: &[u8]) -> Vec<u8> {
-    let mut compressed = zstd::bulk::compress(payload, ZSTD_LEVEL)
+pub(super) fn seal(
+    recording: u128,
+    sequence: u64,
+    description: &[u8],
+    payload: &[u8],
+    zstd_level: i32,
+) -> Vec<u8> {
+    let mut compressed = zstd::bulk::compress(payload, zstd_level)
         .expect("compressing into a buffer of the worst-case size succeeds");
     let shortfall = payload.len().div_ceil(MAX_EXPANSION).saturating_sub(compressed.len());
     if shortfall > 0 {

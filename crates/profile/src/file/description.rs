@@ -2,7 +2,7 @@
 
 use minicbor::{Decode, Encode};
 
-use super::block::{MAX_EXPANSION, Unreadable};
+use super::block::{self, MAX_EXPANSION, Unreadable};
 use crate::word::named_enum;
 
 named_enum! {
@@ -46,6 +46,14 @@ impl Description {
         Self { kind, count: 0, measure: None, times_ns: None, columns: None }
     }
 
+    /// The whole block: this description, and the payload that it describes.
+    pub fn seal(&self, recording: u128, sequence: u64, payload: &[u8]) -> Vec<u8> {
+        // Names are most of a file, and the higher level makes them 8% smaller. Columns of numbers
+        // gain nothing from it.
+        let zstd_level = if self.kind == Kind::Definitions { 6 } else { 3 };
+        block::seal(recording, sequence, &self.to_bytes(), payload, zstd_level)
+    }
+
     /// Counts one more event.
     pub fn add(&mut self, time_ns: Option<u64>) {
         self.count += 1;
@@ -55,7 +63,7 @@ impl Description {
         }
     }
 
-    pub fn to_bytes(&self) -> Vec<u8> {
+    fn to_bytes(&self) -> Vec<u8> {
         minicbor::to_vec(self).expect("it is written to memory")
     }
 

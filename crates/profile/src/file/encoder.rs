@@ -1,9 +1,9 @@
 //! Events to blocks.
 
 use super::columns::{Packer, Row};
+use super::definitions;
 use super::description::{Description, Kind};
 use super::event::{Event, Lifetime, Sample, Stack, Wait};
-use super::{block, definitions};
 
 /// Take the blocks once [`Encoder::pending_bytes`] passes this, to stay far below
 /// [`MAX_BLOCK_BYTES`](super::MAX_BLOCK_BYTES).
@@ -97,7 +97,7 @@ impl Encoder {
         for (description, payload) in payloads {
             last = self.sequence;
             self.sequence = last.saturating_add(1);
-            blocks.extend(block::seal(self.recording_id, last, &description.to_bytes(), &payload));
+            blocks.extend(description.seal(self.recording_id, last, &payload));
         }
         (last, blocks)
     }

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, OnceLock};
 use std::{fmt, iter};
 
-use super::block::{self, Contents, Header, Piece, Unreadable};
+use super::block::{Contents, Header, Piece, Unreadable};
 use super::columns::{Packer, Row, Unpacker};
 use super::description::Description;
 use super::event::{Lifetime, Sample, Stack, Wait};
@@ -35,7 +35,7 @@ impl Block {
 
     fn pack<T: Row>(packer: Packer<T>) -> (Description, Arc<Self>) {
         let (description, payload) = packer.finish();
-        let bytes = block::seal(0, 0, &description.to_bytes(), &payload);
+        let bytes = description.seal(0, 0, &payload);
         let Contents::Whole { header, .. } = Piece::new(0, &bytes).contents() else {
             unreachable!("a block that was just sealed is whole")
         };
