@@ -3,6 +3,7 @@
 //! Every id in it is valid, a stack's caller has a lower id than the stack, and the values of all
 //! samples sum to at most `i64::MAX`. Times are nanoseconds since the earliest recording began.
 
+mod command;
 mod definitions;
 mod id_map;
 mod profile;
