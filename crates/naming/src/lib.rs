@@ -7,5 +7,5 @@
 mod namer;
 mod stored;
 
-pub use namer::{FUNCTION_ID_LIMIT, Modules, Namer, Progress, Site};
+pub use namer::{FUNCTION_ID_LIMIT, Modules, Namer, Progress, Site, SourceFiles};
 pub use stored::{improve_names, name_frames};

@@ -33,6 +33,9 @@ pub struct Progress<'a> {
 /// A location's id, and the address to be named.
 pub type Site = (u64, u64);
 
+/// The paths of source files, each with a module's id.
+pub type SourceFiles = BTreeMap<String, u64>;
+
 /// A recording's modules, by id.
 pub trait Modules: Sync {
     /// How the recording defines a module.
@@ -72,19 +75,26 @@ impl Namer {
     }
 
     /// Names the sites of each module. A module that has unnamed code is defined again, with advice.
+    /// Returns the source files that it has come upon, each with a module that was built from it.
     pub fn name(
         &mut self,
         sites: BTreeMap<u64, Vec<Site>>,
         modules: &impl Modules,
         progress: &(dyn Fn(Progress) + Sync),
         events: &mut Vec<Event>,
-    ) {
+    ) -> SourceFiles {
         let jobs = self.plan(sites, modules, events);
+        let mut files = SourceFiles::new();
         for (job, named) in jobs.iter().zip(symbolize(&jobs, modules, progress)) {
             let Some(Named { frames, advice }) = named else { continue };
             for (&(module, (location, address)), frames) in job.iter().zip(frames) {
                 if let Some(cache) = self.cache.as_mut().filter(|cache| cache.len() < MAX_CACHED) {
                     cache.insert((module, address), frames.clone());
+                }
+                for file in frames.iter().filter_map(|frame| frame.file.as_ref()) {
+                    if !files.contains_key(file) {
+                        files.insert(file.clone(), module);
+                    }
                 }
                 self.name_location(location, frames, Language::NATIVE, events);
             }
@@ -95,6 +105,7 @@ impl Namer {
                 );
             }
         }
+        files
     }
 
     /// Frees the memory that it holds to define each function only once.

@@ -159,6 +159,11 @@ impl Binary {
         }
     }
 
+    /// When its file was last written before it was opened.
+    pub fn modified(&self) -> Option<SystemTime> {
+        self.stamp_at_open.map(|(_, modified)| modified)
+    }
+
     /// The file's headers as they are now, if it is still the one that ran.
     pub(crate) fn elf(&self) -> Result<Elf, Absence> {
         let elf = Elf::parse(self.copy.clone().map_or_else(|| self.source.clone(), Ok)?)

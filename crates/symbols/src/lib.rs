@@ -1,4 +1,4 @@
-//! Internal to softstep: names for addresses.
+//! Internal to softstep: names, source and instructions for addresses.
 //!
 //! Open a [`Binary`] as soon as its module is met, while the file that ran is still there, and
 //! give all its addresses to a [`Symbolizer`] at the end. [`PerfMap`] and [`JitDump`] name generated code.
@@ -21,6 +21,7 @@ mod loaded;
 mod perf_map;
 mod regular_file;
 mod relocation;
+pub mod source;
 mod symbol_table;
 mod symbolizer;
 

@@ -214,12 +214,13 @@ fn describe(stored: &StoredRecording, start_ns: u64, mut measure: Measure) -> Re
     }
     let mut length_ns = stored.samples.last_time_ns();
     let mut totals = Totals::default();
-    let mut notices = Vec::new();
+    let (mut notices, mut fingerprints) = (Vec::new(), Vec::new());
     for event in &stored.events {
         match event {
             Event::End { time_ns } => length_ns = length_ns.max(*time_ns),
             Event::Totals(latest) => totals = *latest,
             Event::Notice(notice) => notices.push(notice.clone()),
+            Event::Fingerprint(fingerprint) => fingerprints.push(fingerprint.clone()),
             _ => {}
         }
     }
@@ -236,5 +237,6 @@ fn describe(stored: &StoredRecording, start_ns: u64, mut measure: Measure) -> Re
         clock,
         totals,
         notices,
+        fingerprints,
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::file::event::{
-    Clock, Ending, Language, Marker, Measure, Notice, Tier, Totals, Unfollowed, Unsampled, Word,
+    Clock, Ending, Fingerprint, Language, Marker, Measure, Notice, Tier, Totals, Unfollowed,
+    Unsampled, Word,
 };
 use crate::table::id;
 
@@ -86,6 +87,8 @@ pub struct Recording {
     pub totals: Totals,
     /// The sentences that the recorder stored for the user.
     pub notices: Vec<Notice>,
+    /// What the sampled source files held, of those that the recorder could read.
+    pub fingerprints: Vec<Fingerprint>,
 }
 
 /// A process, across every `exec`.

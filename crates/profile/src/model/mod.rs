@@ -18,7 +18,7 @@ pub(crate) use samples::{Ids, Source};
 pub use samples::{Lifetime, Sample, Sums, Tally, Wait};
 
 pub use crate::file::event::{
-    Clock, DEFAULT_PERIOD_NS, Ending, Language, Marker, Measure, Mode, Notice, State, Tier, Totals,
-    Unfollowed, Unit, Unsampled, Word,
+    Clock, DEFAULT_PERIOD_NS, Ending, Fingerprint, Language, Marker, Measure, Mode, Notice, State,
+    Tier, Totals, Unfollowed, Unit, Unsampled, Word,
 };
 pub use crate::table::{Id, Interner, Table};

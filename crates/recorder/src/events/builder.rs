@@ -1,10 +1,12 @@
 //! Holds all that is known of a recording, and turns each entry of the spool into events.
 
-use softstep_naming::{Namer, Progress};
+use softstep_naming::{Modules as _, Namer, Progress};
 use softstep_profile::file::StoredRecording;
 use softstep_profile::file::event::Event;
 use softstep_spool::{Batch, Control, Limit, Record, RecordEntry, State};
+use softstep_symbols::Binary;
 
+use super::fingerprints::Fingerprints;
 use super::functions::RuntimeFunctions;
 use super::labels::LabelSets;
 use super::modules::Modules;
@@ -27,6 +29,7 @@ pub struct EventBuilder {
     pub functions: RuntimeFunctions,
     stacks: Stacks,
     namer: Namer,
+    fingerprints: Fingerprints,
     notices: Notices,
     overcount: Overcount,
     /// The time of the latest record.
@@ -46,6 +49,7 @@ impl EventBuilder {
             functions: RuntimeFunctions::default(),
             stacks: Stacks::default(),
             namer: Namer::default(),
+            fingerprints: Fingerprints::default(),
             notices: Notices::default(),
             overcount: Overcount::default(),
             latest_ns: 0,
@@ -112,7 +116,14 @@ impl EventBuilder {
                 self.threads.set_labels(thread, key);
             }
             Record::Function { function, first_line } => {
-                self.functions.add(function, first_line, &record.text, &mut self.events);
+                let function =
+                    self.functions.add(function, first_line, &record.text, &mut self.events);
+                if let Some(file) = &function.file {
+                    let start_ns = self.tree.image_record(image).map_or(time_ns, |it| it.start_ns);
+                    let (started, pid) =
+                        (self.origin.system_time(start_ns), self.tree.visible_pid(image));
+                    self.fingerprints.add(file, Some(started), pid, &mut self.events);
+                }
             }
             Record::Notice { warning } => {
                 self.notices.emit(warning, &record.text, &mut self.events)
@@ -163,6 +174,10 @@ impl EventBuilder {
     /// Names every location that has no name yet.
     pub fn name(&mut self, progress: &(dyn Fn(Progress) + Sync)) {
         let unnamed = self.stacks.take_unnamed();
-        name(&mut self.namer, unnamed, &self.modules, progress, &mut self.events);
+        let files = name(&mut self.namer, unnamed, &self.modules, progress, &mut self.events);
+        for (file, module) in files {
+            let built = self.modules.with_binary(module, Binary::modified).flatten();
+            self.fingerprints.add(&file, built, None, &mut self.events);
+        }
     }
 }

@@ -31,7 +31,13 @@ impl RuntimeFunctions {
         }
     }
 
-    pub fn add(&mut self, id: u64, first_line: u32, text: &[u8], events: &mut Vec<Event>) {
+    pub fn add(
+        &mut self,
+        id: u64,
+        first_line: u32,
+        text: &[u8],
+        events: &mut Vec<Event>,
+    ) -> &Function {
         // This also reads plain UTF-8. The JVM's names are in the modified kind.
         let decode = |part| simd_cesu8::mutf8::decode_lossy(part).into_owned();
         let mut parts = text.split(|&byte| byte == 0).map(decode);
@@ -51,7 +57,7 @@ impl RuntimeFunctions {
             self.known.retain(|&id, _| id >= self.forgotten_below);
         }
         events.push(Event::Function(function.clone()));
-        self.known.insert(function.id, function);
+        self.known.entry(function.id).insert_entry(function).into_mut()
     }
 
     pub fn get(&self, id: u64) -> Option<&Function> {

@@ -4,6 +4,7 @@
 //! from the stored events alone. Whatever has ended is forgotten, so memory stays flat.
 
 mod builder;
+mod fingerprints;
 pub mod functions;
 mod generated;
 mod labels;

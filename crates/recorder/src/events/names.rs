@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use rustc_hash::FxHashMap;
-use softstep_naming::{Namer, Progress};
+use softstep_naming::{Namer, Progress, SourceFiles};
 use softstep_profile::file::event::{Event, Language, Notice};
 use softstep_symbols::{Frame, PerfMap, PerfMapError};
 
@@ -11,20 +11,22 @@ use super::modules::Modules;
 use super::stacks::{Generated, Unnamed};
 
 /// Names native code from its modules, and generated code from what its compiler has written.
+/// Returns the source files of the native code.
 pub fn name(
     namer: &mut Namer,
     unnamed: Unnamed,
     modules: &Modules,
     progress: &(dyn Fn(Progress) + Sync),
     events: &mut Vec<Event>,
-) {
-    namer.name(unnamed.native, modules, progress, events);
+) -> SourceFiles {
+    let files = namer.name(unnamed.native, modules, progress, events);
     let mut maps = FxHashMap::default();
     for generated in unnamed.generated.into_values() {
         generated.dumps.catch_up(&generated.lineage, modules.origin());
         name_generated(namer, &generated, &mut maps, events);
     }
     namer.forget_functions();
+    files
 }
 
 /// A forked child runs code that its ancestors generated, so their maps count too.

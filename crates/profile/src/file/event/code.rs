@@ -124,6 +124,24 @@ impl Function {
     }
 }
 
+/// What a source file held when it was recorded.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct Fingerprint {
+    /// The file's path, as functions and lines give it.
+    #[n(0)]
+    pub file: String,
+    /// Where the recorder found it, if that path is relative.
+    #[n(1)]
+    pub found_at: Option<String>,
+    /// The CRC-32 of its lines, each ended by a line feed, without a byte order mark.
+    #[n(2)]
+    pub checksum: u32,
+    /// Whether it had been written since its binary was built, or since its interpreter started.
+    #[n(3)]
+    pub is_newer_than_code: bool,
+}
+
 /// The name of a function's language, in lower case. Any name but `native` is that of code which a
 /// runtime interprets or compiles. The constants are the names that some format treats specially.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]

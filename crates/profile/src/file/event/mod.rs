@@ -15,7 +15,7 @@ mod rows;
 
 use std::path::PathBuf;
 
-pub use code::{Function, Language, Line, Marker, Module, Place, Tier};
+pub use code::{Fingerprint, Function, Language, Line, Marker, Module, Place, Tier};
 pub use measure::{DEFAULT_PERIOD_NS, Measure, Mode, Unit};
 use minicbor::{Decode, Encode};
 pub use process::{Ending, Image, Process, Task, Thread, Unfollowed, Unsampled};
@@ -132,6 +132,9 @@ pub enum Event {
     /// A goroutine, fiber or coroutine.
     #[n(16)]
     Task(#[n(0)] Task),
+    /// What a source file held.
+    #[n(17)]
+    Fingerprint(#[n(0)] Fingerprint),
     /// One location, called from a shorter stack.
     #[n(100)]
     Stack(#[n(0)] Stack),
