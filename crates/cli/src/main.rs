@@ -1,5 +1,6 @@
 //! The `softstep` command: arguments and printing.
 
+mod annotate;
 mod caveats;
 mod continuous;
 mod diff;
@@ -16,6 +17,7 @@ mod pgo;
 mod push;
 mod record;
 mod report;
+mod source;
 mod summary;
 mod terminal;
 mod top;
@@ -40,6 +42,8 @@ enum Command {
     Record(record::Args),
     /// Show the heaviest functions, as a table or a call tree
     Report(report::Args),
+    /// Show a function's source, or its instructions, with the cost of each line
+    Annotate(annotate::Args),
     /// Show the heaviest functions of a running process, live
     Top(top::Args),
     /// Show what was recorded, and what was not
@@ -77,6 +81,7 @@ fn main() -> ExitCode {
         Command::ServeScopes => status_of(library::serve()),
         Command::Doctor => status_of(doctor::run()),
         Command::Report(args) => status_of(report::run(&args)),
+        Command::Annotate(args) => status_of(annotate::run(&args)),
         Command::Top(args) => status_of(top::run(&args)),
         Command::Info(args) => status_of(info::run(&args)),
         Command::Export(args) => status_of(export::run(&args)),
