@@ -6,6 +6,7 @@ mod accuracy;
 mod append;
 mod async_profiler;
 mod attach;
+mod causes;
 mod command;
 mod following;
 mod foreign_suites;

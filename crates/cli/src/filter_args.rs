@@ -15,7 +15,7 @@ pub struct FilterArgs {
     /// an import's main measure]
     #[arg(long, value_name = "NAME", help_heading = None)]
     measure: Option<String>,
-    /// Only this process id, or programs with this name
+    /// Only this process id, or programs with this name or this argument
     #[arg(long, value_name = "PID|GLOB")]
     process: Vec<Selector>,
     /// Only this thread id, or threads while they have this name
@@ -36,8 +36,9 @@ pub struct FilterArgs {
     /// Only samples with this label
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
     label: Vec<(String, String)>,
-    /// Show all frames, only those of interpreters and JIT compilers, or only native ones
-    #[arg(long, value_name = "all|runtime|native", value_parser = parse_frames)]
+    /// Show all frames, all but a runtime's plumbing, only those of interpreters and JIT compilers, or
+    /// only native ones [default: program for report, annotate and view, and otherwise all]
+    #[arg(long, value_name = "all|program|runtime|native", value_parser = parse_frames)]
     frames: Option<Frames>,
 }
 
@@ -46,8 +47,8 @@ impl FilterArgs {
         self.measure.as_deref()
     }
 
-    pub fn frames(&self) -> Frames {
-        self.frames.unwrap_or_default()
+    pub fn frames(&self) -> Option<Frames> {
+        self.frames
     }
 
     pub fn to_filter(&self) -> Filter {
@@ -82,9 +83,10 @@ fn parse_state(text: &str) -> Result<State, &'static str> {
 fn parse_frames(text: &str) -> Result<Frames, &'static str> {
     match text.to_lowercase().as_str() {
         "all" => Ok(Frames::All),
+        "program" => Ok(Frames::Program),
         "runtime" => Ok(Frames::Runtime),
         "native" => Ok(Frames::Native),
-        _ => Err("expected all, runtime or native"),
+        _ => Err("expected all, program, runtime or native"),
     }
 }
 

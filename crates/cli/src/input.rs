@@ -9,6 +9,7 @@ use softstep_formats::stream;
 use softstep_profile::Profile;
 use softstep_profile::analysis::Coverage;
 use softstep_profile::file::{DEFAULT_FILE, Stored, StoredRecording};
+use softstep_profile::frames::Frames;
 use softstep_profile::load::{MeasureError, choose_measure};
 use softstep_profile::model::{Measure, Unit};
 
@@ -82,7 +83,12 @@ pub struct Input {
 impl InputArgs {
     /// Loads and filters the profile, and prints its warnings.
     pub fn load(&self) -> anyhow::Result<Input> {
-        let input = Input::load(&self.file, &self.period, &self.filter)?;
+        self.load_showing(Frames::All)
+    }
+
+    /// The same, with these frames unless the user has chosen others.
+    pub fn load_showing(&self, frames: Frames) -> anyhow::Result<Input> {
+        let input = Input::load(&self.file, &self.period, &self.filter, frames)?;
         for text in &input.warnings {
             terminal::warning(text);
         }
@@ -91,8 +97,14 @@ impl InputArgs {
 }
 
 impl Input {
-    /// Loads and filters a profile. Its warnings are for the caller to print.
-    pub fn load(path: &Path, period: &PeriodArgs, filters: &FilterArgs) -> anyhow::Result<Self> {
+    /// Loads and filters a profile. Its warnings are for the caller to print. `frames` are those
+    /// to show unless the user has chosen others.
+    pub fn load(
+        path: &Path,
+        period: &PeriodArgs,
+        filters: &FilterArgs,
+        frames: Frames,
+    ) -> anyhow::Result<Self> {
         let stored = read(path, period)?;
         let measure =
             measure_of(&stored.recordings, filters.measure()).with_context(|| name_of(path))?;
@@ -100,8 +112,8 @@ impl Input {
         let mut warnings = caveats::warnings(&profile, &Coverage::of(&profile));
         let filter = filters.to_filter();
         let unfiltered_total = (!filter.is_empty()).then(|| profile.total());
-        warnings.extend(filter.apply(&mut profile).map(|why| why.to_string()));
-        filters.frames().apply(&mut profile);
+        let no_match = filter.apply(&mut profile, filters.frames().unwrap_or(frames));
+        warnings.extend(no_match.map(|why| why.to_string()));
         profile.check_unchanged().with_context(|| name_of(path))?;
         Ok(Self { profile, unfiltered_total, warnings })
     }

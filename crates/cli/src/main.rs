@@ -1,6 +1,7 @@
 //! The `softstep` command: arguments and printing.
 
 mod annotate;
+mod call_path;
 mod caveats;
 mod continuous;
 mod diff;
@@ -9,6 +10,7 @@ mod export;
 mod filter_args;
 mod info;
 mod input;
+mod json;
 mod library;
 mod manual;
 mod merge;

@@ -251,7 +251,7 @@ impl ProgressListener for Console {
         self.naming.get().inspect(|bar| bar.finish_and_clear());
         if !self.quiet {
             match outcome.profile() {
-                Some(profile) => summary::print(&profile, &self.output),
+                Some(profile) => summary::print(profile, &self.output),
                 None => terminal::to_stderr(|page| {
                     page.line(format!(
                         "softstep: recorded to {}; next, try: softstep report",

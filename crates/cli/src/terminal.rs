@@ -2,16 +2,45 @@
 
 use std::fmt;
 use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
 
 use anyhow::Context;
+use rustix::termios::tcgetwinsize;
+use softstep_profile::names::shorten;
 use softstep_profile::printable::printable;
 
-/// Lines for people. Everything in a line is made printable, so no caller can forget to.
-pub struct Page<'a>(&'a mut dyn Write);
+/// The width of a line that goes to a file or a pipe.
+const FILE_WIDTH: usize = 200;
 
-impl Page<'_> {
+/// A name that is any shorter says too little, so in a narrow terminal the line wraps instead.
+const LEAST_ROOM: usize = 36;
+
+/// Lines for people. Everything in a line is made printable, so no caller can forget to.
+pub struct Page<'a> {
+    out: &'a mut dyn Write,
+    width: usize,
+}
+
+impl<'a> Page<'a> {
+    /// `stream` is where `out` ends up.
+    fn new(out: &'a mut dyn Write, stream: impl AsFd) -> Self {
+        let columns = tcgetwinsize(stream).map_or(0, |size| usize::from(size.ws_col));
+        Self { out, width: if columns == 0 { FILE_WIDTH } else { columns } }
+    }
+
     pub fn line(&mut self, text: impl fmt::Display) -> io::Result<()> {
-        writeln!(self.0, "{}", printable(text.to_string().trim_end()))
+        writeln!(self.out, "{}", printable(text.to_string().trim_end()))
+    }
+
+    /// How many characters names may take in a line whose other parts take so many.
+    pub fn room(&self, taken: usize) -> usize {
+        self.width.saturating_sub(taken).max(LEAST_ROOM)
+    }
+
+    /// Prints the columns of a row and then its name, shortened to fit.
+    pub fn row(&mut self, columns: &str, name: &str) -> io::Result<()> {
+        let room = self.room(columns.chars().count() + 2);
+        self.line(format!("{columns}  {}", shorten(name, room)))
     }
 
     /// Prints at most `limit` rows, and then how many were left out.
@@ -34,14 +63,15 @@ impl Page<'_> {
 /// Prints a page to standard output.
 pub fn to_stdout(print: impl FnOnce(&mut Page<'_>) -> io::Result<()>) -> anyhow::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    (print(&mut Page(&mut out)).and_then(|()| out.flush()))
+    (print(&mut Page::new(&mut out, io::stdout())).and_then(|()| out.flush()))
         .context("cannot write to standard output")
 }
 
 /// Prints a page to standard error, whose failure there is nowhere to report.
 pub fn to_stderr(print: impl FnOnce(&mut Page<'_>) -> io::Result<()>) {
     let mut text = Vec::new();
-    let _ = print(&mut Page(&mut text)).and_then(|()| io::stderr().write_all(&text));
+    let _ =
+        print(&mut Page::new(&mut text, io::stderr())).and_then(|()| io::stderr().write_all(&text));
 }
 
 /// Whether a reader has closed the pipe early, as `head` does.

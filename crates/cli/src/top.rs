@@ -17,7 +17,7 @@ use softstep_recorder::{
 
 use crate::continuous::parse_every;
 use crate::record::{Mode, parse_threads};
-use crate::report::functions;
+use crate::report::text;
 use crate::terminal::{self, Page};
 use crate::units::{count, parse_duration, percent, time};
 
@@ -134,7 +134,7 @@ impl Screen<'_> {
         ))?;
         let lines = termios::tcgetwinsize(io::stdout()).map_or(0, |size| usize::from(size.ws_row));
         let fitting = lines.checked_sub(FRAME_LINES).unwrap_or(DEFAULT_ROWS);
-        functions::heaviest(page, &flat, self.args.limit.map_or(fitting, usize::from))?;
+        text::heaviest(page, &flat, self.args.limit.map_or(fitting, usize::from))?;
         page.line("")
     }
 }

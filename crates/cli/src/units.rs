@@ -49,6 +49,16 @@ pub fn amount_and_share(unit: Unit, part: u64, whole: u64) -> String {
     format!("{amount:>13} {share:>6}")
 }
 
+/// The headings of [`cost_columns`].
+pub fn cost_heading() -> String {
+    format!("{:>CELL_WIDTH$} {:>CELL_WIDTH$}", "self", "total")
+}
+
+/// A self value and a total, each with its share of the whole.
+pub fn cost_columns(own: u64, total: u64, (unit, whole): (Unit, u64)) -> String {
+    [own, total].map(|part| amount_and_share(unit, part, whole)).join(" ")
+}
+
 /// `1 process`, `2 processes`.
 pub fn count(number: usize, noun: &str) -> String {
     match number {

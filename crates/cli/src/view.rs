@@ -11,6 +11,7 @@ use anyhow::{Context, bail};
 use softstep_formats::Format;
 use softstep_formats::html::{self, Remarks};
 use softstep_profile::analysis::Coverage;
+use softstep_profile::frames::Frames;
 
 use crate::input::{Input, InputArgs};
 use crate::output::Target;
@@ -36,7 +37,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if args.output.as_deref() == Some(Path::new("-")) {
         bail!("a browser needs a file; to print the page, use `softstep export --format html`");
     }
-    let input = args.input.load()?;
+    let input = args.input.load_showing(Frames::Program)?;
     let path = match &args.output {
         Some(path) => path::absolute(path)?,
         None => (tempfile::Builder::new().prefix("softstep-").suffix(".html").tempfile())

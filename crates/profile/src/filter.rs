@@ -4,15 +4,18 @@ use std::convert::Infallible;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use wildmatch::WildMatch;
 
+use crate::frames::{Frames, ShownStacks};
 use crate::model::{
-    FunctionId, LabelSetId, Profile, Sample, StackId, State, StateId, Table, ThreadId, Unit,
+    FunctionId, Image, LabelSetId, Profile, Sample, StackId, State, StateId, Table, ThreadId, Unit,
 };
 use crate::names::FunctionNames;
 
 /// A pattern for a whole name, in which `*` is any text and `?` is any one character.
-/// Brackets are literal, since function names are full of them.
+/// Brackets are literal, since function names are full of them. `…` is like `*`, so that a name
+/// which a report has shortened still matches.
 #[derive(Clone, Debug)]
 pub struct Glob(WildMatch);
 
@@ -33,7 +36,7 @@ impl FromStr for Glob {
     type Err = Infallible;
 
     fn from_str(pattern: &str) -> Result<Self, Infallible> {
-        Ok(Self(WildMatch::new(pattern)))
+        Ok(Self(WildMatch::new(&pattern.replace('…', "*"))))
     }
 }
 
@@ -42,11 +45,30 @@ impl FromStr for Glob {
 pub struct Selector {
     number: Option<u32>,
     name: Glob,
+    has_several_words: bool,
 }
 
 impl Selector {
     fn matches(&self, number: u32, name: &str) -> bool {
         self.number == Some(number) || self.name.matches(name)
+    }
+
+    /// Whether it matches one argument, with or without its folder, or the command as a whole.
+    /// `programs` has the names of all that ran: `timeout 5 python3` is not a run of `python3`.
+    fn matches_arguments(&self, image: &Image, programs: &FxHashSet<&str>) -> bool {
+        let matches = |argument: &String| {
+            let name = Image::program_of(std::slice::from_ref(argument));
+            !programs.contains(name) && (self.name.matches(argument) || self.name.matches(name))
+        };
+        let arguments = image.command.get(1..).unwrap_or_default();
+        let matches_whole = || {
+            let whole = format!("{} {}", image.program(), arguments.join(" "));
+            [whole, image.command.join(" "), image.brief_command()]
+                .iter()
+                .any(|command| self.name.matches(command))
+        };
+        self.number.is_none()
+            && (arguments.iter().any(matches) || self.has_several_words && matches_whole())
     }
 }
 
@@ -54,14 +76,15 @@ impl FromStr for Selector {
     type Err = Infallible;
 
     fn from_str(text: &str) -> Result<Self, Infallible> {
-        Ok(Self { number: text.parse().ok(), name: text.parse()? })
+        let has_several_words = text.contains(' ') || text.trim_matches('*').contains('*');
+        Ok(Self { number: text.parse().ok(), name: text.parse()?, has_several_words })
     }
 }
 
 /// A sample must meet every criterion that is given, and any one value of each.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// By process id, or by the name of the program that was running.
+    /// By process id, or by the name or the arguments of the program that was running.
     pub processes: Vec<Selector>,
     /// By thread id, or by the name that the thread had at the time.
     pub threads: Vec<Selector>,
@@ -107,12 +130,24 @@ impl Filter {
     }
 
     /// Leaves out the samples that do not match, and trims those that straddle the time range.
-    /// If that leaves none, says why.
-    pub fn apply(&self, profile: &mut Profile) -> Option<NoMatch> {
+    /// If that leaves none, says why. It also hides frames, and a function may be a hidden one, or
+    /// one that stands in for those.
+    pub fn apply(&self, profile: &mut Profile, frames: Frames) -> Option<NoMatch> {
+        let shown = frames.shown_stacks(profile).map(Arc::new);
+        let no_match = self.keep_matches(profile, shown.clone());
+        shown.inspect(|shown| shown.move_samples(profile));
+        no_match
+    }
+
+    fn keep_matches(
+        &self,
+        profile: &mut Profile,
+        shown: Option<Arc<ShownStacks>>,
+    ) -> Option<NoMatch> {
         if self.is_empty() || profile.is_empty() {
             return None;
         }
-        let predicate = Arc::new(Predicate::new(self, profile));
+        let predicate = Arc::new(Predicate::new(self, profile, shown));
         let (unfiltered, step) = (profile.stream.clone(), predicate.clone());
         profile.map_samples(move |mut sample| {
             (!step.test(&mut sample).contains(&false)).then_some(sample)
@@ -129,6 +164,7 @@ const OPTIONS: [&str; 6] =
 struct Predicate {
     threads: Table<ThreadId, ThreadVerdict>,
     stacks: Table<StackId, bool>,
+    shown: Option<Arc<ShownStacks>>,
     states: Table<StateId, bool>,
     label_sets: Table<LabelSetId, bool>,
     range_ns: Option<(u64, u64)>,
@@ -144,15 +180,20 @@ struct ThreadVerdict {
 }
 
 impl Predicate {
-    fn new(filter: &Filter, profile: &Profile) -> Self {
+    fn new(filter: &Filter, profile: &Profile, shown: Option<Arc<ShownStacks>>) -> Self {
+        let programs = FxHashSet::from_iter(profile.images.values().map(Image::program));
+        let images = profile.images.map(|image| {
+            let pid = profile.processes[image.process].pid;
+            any_or_none(&filter.processes, |it| {
+                it.matches(pid, image.program()) || it.matches_arguments(image, &programs)
+            })
+        });
         let threads = profile.threads.map(|thread| {
             let image = &profile.images[thread.image];
             let process = &profile.processes[image.process];
             let matches = |name| any_or_none(&filter.threads, |s| s.matches(thread.tid, name));
             ThreadVerdict {
-                process_matches: any_or_none(&filter.processes, |s| {
-                    s.matches(process.pid, image.program())
-                }),
+                process_matches: images[thread.image],
                 names: match thread.names.as_slice() {
                     [] => vec![(0, matches(""))],
                     names => {
@@ -171,6 +212,7 @@ impl Predicate {
         Self {
             threads,
             stacks: matching_stacks(&filter.functions, profile),
+            shown,
             states: profile
                 .states
                 .map(|&state| any_or_none(&filter.states, |&it| covers(it, state))),
@@ -187,7 +229,8 @@ impl Predicate {
         [
             thread.process_matches,
             thread.names[names_so_far.saturating_sub(1)].1,
-            self.stacks[sample.stack],
+            self.stacks[sample.stack]
+                || self.shown.as_ref().is_some_and(|shown| self.stacks[shown.stack_of(sample)]),
             self.states[sample.state],
             self.label_sets[sample.labels],
             self.range_ns

@@ -5,6 +5,7 @@
 
 pub mod analysis;
 mod arch;
+mod conventions;
 pub mod file;
 pub mod filter;
 pub mod frames;
@@ -12,6 +13,7 @@ pub mod load;
 pub mod merge;
 pub mod model;
 pub mod names;
+pub mod origin;
 pub mod printable;
 pub mod table;
 mod word;

@@ -10,7 +10,7 @@ use proptest::test_runner::RngSeed;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use softstep_profile::Profile;
 use softstep_profile::analysis::{
-    CallTree, Comparison, Coverage, Difference, FlatProfile, by_process, thread_groups,
+    CallTree, Comparison, Coverage, Difference, FlatProfile, WallTime, by_process, thread_groups,
 };
 use softstep_profile::file::event::*;
 use softstep_profile::file::{self, Catalog, Encoder, StoredRecording};
@@ -157,10 +157,10 @@ proptest! {
         prop_assert_eq!(by_process(&profile).iter().map(|row| row.1).sum::<u64>(), total_ns);
         prop_assert_eq!(profile.waits().count() as u64, waits);
         let names = FunctionNames::of(&profile);
-        prop_assert_eq!(thread_groups(&profile, &names).iter().map(|g| g.total_ns).sum::<u64>(), total_ns);
+        prop_assert_eq!(thread_groups(&profile, &names, &WallTime::of(&profile)).iter().map(|g| g.total_ns).sum::<u64>(), total_ns);
         let difference = Difference::of(&profile, &profile, Comparison::Amounts);
         prop_assert!(difference.changes.iter().all(|c| !c.total.is_significant()));
-        for frames in [Frames::All, Frames::Runtime, Frames::Native] {
+        for frames in [Frames::All, Frames::Program, Frames::Runtime, Frames::Native] {
             let mut profile = profile.clone();
             frames.apply(&mut profile);
             let calls = CallTree::of(&profile);

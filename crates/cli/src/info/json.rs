@@ -1,34 +1,22 @@
 //! `info` for programs. `docs/reports.md` describes the fields.
 
-use std::io::{self, Write};
-
 use serde_json::{Value, json};
 use softstep_profile::Profile;
 use softstep_profile::analysis::{Coverage, Gap};
 use softstep_profile::model::{
     Ending, Id, Image, Measure, ProcessId, Recording, Tally, Unfollowed, Unit, Unsampled,
 };
-use softstep_profile::printable::is_unprintable;
 
 use super::processes::listed_processes;
 use crate::caveats;
 use crate::input::Input;
 
-pub fn write(input: &Input, out: &mut dyn Write) -> io::Result<()> {
+pub fn print(input: &Input) -> anyhow::Result<()> {
     let mut document = document(input);
     if !input.profile.measure.is_time() {
         restate(&mut document, &input.profile.measure);
     }
-    // JSON leaves some characters bare that a terminal would act on.
-    let mut escaped = String::new();
-    for c in format!("{document:#}\n").chars() {
-        if c != '\n' && is_unprintable(c) {
-            escaped += &format!("\\u{:04x}", u32::from(c));
-        } else {
-            escaped.push(c);
-        }
-    }
-    out.write_all(escaped.as_bytes())
+    crate::json::print(&document)
 }
 
 /// For a profile that is not of CPU or wall time: gives each sum as `sampled`, in its own unit.

@@ -4,10 +4,7 @@ mod json;
 mod processes;
 mod text;
 
-use std::path::Path;
-
 use crate::input::InputArgs;
-use crate::output::{self, Kind};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -25,7 +22,7 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let input = args.input.load()?;
     if args.json {
-        return output::write(Path::new("-"), Kind::Text, |out| json::write(&input, out));
+        return json::print(&input);
     }
     let limit = if args.limit == 0 { usize::MAX } else { args.limit };
     terminal::to_stdout(|page| text::write(page, &input, limit))

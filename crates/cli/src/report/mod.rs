@@ -1,119 +1,75 @@
 //! `softstep report`.
 
-pub mod functions;
-mod groups;
-mod wall;
+mod contents;
+mod json;
+pub mod text;
+mod threads;
+mod tree;
 
-use std::io;
 use std::str::FromStr;
 
-use softstep_profile::analysis::{Coverage, FlatProfile};
+use softstep_profile::analysis::Coverage;
 use softstep_profile::filter::Glob;
+use softstep_profile::frames::Frames;
 
-use crate::caveats;
-use crate::input::{Input, InputArgs};
-use crate::terminal::{self, Page};
-use crate::units::percent;
-
-const DEFAULT_ROWS: usize = 30;
+use crate::input::InputArgs;
+use crate::{caveats, terminal};
+use contents::{Grouping, Request, Sort, Subject};
 
 #[derive(clap::Args)]
+#[group(skip)]
+#[command(group(clap::ArgGroup::new("subject").args(["tree", "callers", "callees", "by"])))]
 pub struct Args {
     /// Show the call tree, from the roots down
-    #[arg(long, conflicts_with_all = ["callers", "by"])]
+    #[arg(long, conflicts_with = "sort")]
     tree: bool,
-    /// Show who calls this function; it may be a glob
-    #[arg(long, value_name = "FUNCTION", conflicts_with = "by")]
+    /// Show who calls this function: its name, part of its name, or a glob
+    #[arg(long, value_name = "FUNCTION")]
     callers: Option<Glob>,
-    /// Group by function, line, process, thread or label:KEY
-    #[arg(long, value_name = "WHAT")]
+    /// Show what this function calls
+    #[arg(long, value_name = "FUNCTION")]
+    callees: Option<Glob>,
+    /// Group by function, line, file, library, process, thread or label:KEY
+    #[arg(long, value_name = "WHAT", value_parser = Grouping::from_str)]
     by: Option<Grouping>,
-    /// Show at most this many rows; 0 shows all [default: 30; in a tree, all of 0.5% or more]
+    /// The column that orders the rows [default: self; for callers and callees, total]
+    #[arg(long, value_enum, ignore_case = true)]
+    sort: Option<Sort>,
+    /// Show at most this many rows; 0 shows all [default: 30; in a tree, all of 0.5% or more; in
+    /// JSON, all]
     #[arg(short = 'n', long, value_name = "ROWS")]
     limit: Option<usize>,
+    /// Print JSON, with whole names
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     input: InputArgs,
 }
 
-#[derive(Clone)]
-enum Grouping {
-    Function,
-    Line,
-    Process,
-    Thread,
-    Label(String),
-}
-
-impl FromStr for Grouping {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text {
-            "function" => Ok(Self::Function),
-            "line" => Ok(Self::Line),
-            "process" => Ok(Self::Process),
-            "thread" => Ok(Self::Thread),
-            _ => (text.strip_prefix("label:").filter(|key| !key.is_empty()))
-                .map(|key| Self::Label(key.into()))
-                .ok_or("expected function, line, process, thread or label:KEY"),
-        }
-    }
-}
-
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let input = args.input.load()?;
-    let profile = &input.profile;
+    let input = args.input.load_showing(Frames::Program)?;
+    let subject = match (args.tree, &args.callers, &args.callees, &args.by) {
+        (true, ..) => Subject::Tree,
+        (_, Some(function), ..) => Subject::Callers(function),
+        (_, _, Some(function), _) => Subject::Callees(function),
+        (.., Some(grouping)) => Subject::Groups(grouping),
+        _ => Subject::Overview,
+    };
+    let request = Request { subject, sort: args.sort };
+    let limit = args.limit.map(|rows| if rows == 0 { usize::MAX } else { rows });
+    let coverage = Coverage::of(&input.profile);
+    let notes = caveats::notes(&input.profile, &coverage);
+    if args.json {
+        let document = json::document(&input, &request, limit, &notes)?;
+        input.check_unchanged()?;
+        return crate::json::print(&document);
+    }
     terminal::to_stdout(|page| {
-        let coverage = Coverage::of(profile);
-        heading(page, &input, &coverage)?;
-        if !profile.is_empty() {
-            page.line("")?;
-            body(page, &input, args)?;
-            input.check_unchanged()?;
-        }
-        let notes = caveats::notes(profile, &coverage);
+        text::print(page, &input, &coverage, &request, limit)?;
+        input.check_unchanged()?;
         if !notes.is_empty() {
             page.line("")?;
         }
         (notes.iter()).try_for_each(|note| page.line(format!("note: {note}")))
     })
-}
-
-fn heading(page: &mut Page<'_>, input: &Input, coverage: &Coverage<'_>) -> io::Result<()> {
-    page.line(format!("Total: {}", input.profile.measure.amount(coverage.sampled)))?;
-    if let Some(all) = input.unfiltered_total {
-        let (share, all) = (percent(coverage.sampled, all), input.profile.unit().text(all));
-        page.line(format!("The filters keep {share} of {all}"))
-    } else if let Some(account) = caveats::cpu_account(coverage) {
-        page.line(format!("Coverage: {account}"))
-    } else {
-        Ok(())
-    }
-}
-
-fn body(page: &mut Page<'_>, input: &Input, args: &Args) -> io::Result<()> {
-    let profile = &input.profile;
-    let limit = args.limit.map(|rows| if rows == 0 { usize::MAX } else { rows });
-    let rows = limit.unwrap_or(DEFAULT_ROWS);
-    if args.tree {
-        return functions::tree(page, profile, limit);
-    }
-    if let Some(function) = &args.callers {
-        return functions::callers(page, &FlatProfile::of(profile), function, rows);
-    }
-    // Most imports know nothing of threads, and would show all their time as one thread's, running.
-    let knows_threads = profile.threads.values().any(|thread| thread.tid != 0)
-        || profile.sums().all.running < profile.total();
-    match (&args.by, profile.is_wall()) {
-        (None, true) if knows_threads => wall::overview(page, profile, rows),
-        (None | Some(Grouping::Function), _) => {
-            functions::table(page, &FlatProfile::of(profile), "function", rows)
-        }
-        (Some(Grouping::Line), _) => {
-            functions::table(page, &FlatProfile::by_line(profile), "line", rows)
-        }
-        (Some(Grouping::Process), _) => groups::processes(page, profile, rows),
-        (Some(Grouping::Thread), _) => groups::threads(page, profile, rows),
-        (Some(Grouping::Label(key)), _) => groups::label_values(page, profile, key, rows),
-    }
 }

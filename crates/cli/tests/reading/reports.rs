@@ -24,14 +24,36 @@ fn the_table_has_self_and_total_time_and_counts_recursion_once() {
 #[test]
 fn the_tree_the_callers_and_each_grouping_divide_the_time() {
     let scratch = Scratch::new();
-    let cases: [(&str, &[&str]); 6] = [
+    let cases: [(&str, &[&str]); 11] = [
+        (
+            "--callees pack",
+            &["100.0 ms 14.3% 400.0 ms 57.1% pack", "300.0 ms 42.9% 300.0 ms 42.9% deflate"],
+        ),
+        ("--callers flat", &["300.0 ms 42.9% 300.0 ms 42.9% pack"]),
+        (
+            "--by function --sort total",
+            &[
+                "500.0 ms 71.4% 500.0 ms 71.4% deflate",
+                "0.0 ms 0.0% 500.0 ms 71.4% main",
+                "100.0 ms 14.3% 400.0 ms 57.1% pack",
+                "100.0 ms 14.3% 100.0 ms 14.3% compile",
+            ],
+        ),
+        (
+            "--by file",
+            &[
+                "500.0 ms 71.4% 500.0 ms 71.4% zlib/deflate.c",
+                "100.0 ms 14.3% 400.0 ms 57.1% shop.py",
+            ],
+        ),
+        ("--by library", &["100.0 ms 14.3% 400.0 ms 57.1% [own python code]"]),
         ("--tree", &["0.0 ms 0.0% 500.0 ms 71.4% main", "300.0 ms 42.9% 300.0 ms 42.9% deflate"]),
         (
             "--callers defl*",
             &["300.0 ms 42.9% 300.0 ms 42.9% pack", "200.0 ms 28.6% 200.0 ms 28.6% flush"],
         ),
         ("--by line", &["100.0 ms 14.3% 100.0 ms 14.3% pack shop.py:14"]),
-        ("--by process", &["600.0 ms 85.7% 20 python3", "20.0 ms 2.9% 30 cc"]),
+        ("--by process", &["600.0 ms 85.7% 20 python3 shop.py", "20.0 ms 2.9% 30 cc -c x.c"]),
         ("--by thread", &["200.0 ms 28.6% 20 22 logger python3"]),
         ("--by label:route", &["300.0 ms 42.9% /cart", "100.0 ms 14.3% /search"]),
     ];
@@ -46,6 +68,9 @@ fn filters_keep_exactly_their_time() {
     let scratch = Scratch::new();
     for (flags, ms) in [
         ("--process cc", 100),
+        ("--process x.c", 100),
+        ("--process shop.*", 800),
+        ("--process cc*x.c", 100),
         ("--process 20 --process 31", 820),
         ("--thread log*", 200),
         ("--function pack", 400),
@@ -94,7 +119,7 @@ fn an_idle_pool_does_not_drown_a_wall_report() {
         &rows,
         &[
             "Thread server (tid 1) of server (pid 1): 1000.0 ms",
-            "600.0 ms 60.0% blocked in poll",
+            "600.0 ms 60.0% blocked in poll, waiting for a peer",
             "600.0 ms 60.0% query < main",
             "400.0 ms 40.0% running",
             "500 idle threads named pool-* of server: 500000.0 ms",
@@ -161,6 +186,9 @@ fn hostile_names_cannot_act_on_the_terminal() {
     for command in [
         "report hostile",
         "report hostile --tree",
+        "report hostile --json",
+        "report hostile --by process",
+        "diff plain hostile --json",
         "report hostile --by thread",
         "report hostile --by label:key",
         "info hostile",
@@ -212,4 +240,41 @@ fn completions_and_manual_pages_cover_the_commands() {
     assert!(scratch.softstep("man").text().contains("softstep\\-report(1)"));
     scratch.softstep("man -o man1").text();
     assert!(String::from_utf8(scratch.read("man1/softstep-export.1")).unwrap().contains("firefox"));
+}
+
+#[test]
+fn a_process_is_chosen_by_an_argument_but_not_by_the_name_of_a_program_that_it_starts() {
+    let mut script = Script::new("timeout", Mode::Cpu);
+    for (pid, command) in (1..).zip(["timeout 3 python3 /a/b.py", "python3 /a/b.py", "sort 2"]) {
+        script.process(pid, pid - 1, command, (0, 100), Ending::Exited(0));
+        script.run(pid, (0, 1 << pid), "main", &[]);
+    }
+    let scratch = Scratch::new();
+    scratch.write("out.softstep", script.finish());
+    for (selector, ms) in [("python3", 4), ("b.py", 6), ("/a/*", 6), ("python3 b.py", 4), ("2", 4)]
+    {
+        let export = ["export", "-f", "folded", "--process", selector];
+        let folded = scratch.run(Command::new(SOFTSTEP).args(export)).text();
+        assert_eq!(folded, format!("main {ms}\n"), "{selector}");
+    }
+}
+
+#[test]
+fn a_run_of_single_calls_shares_a_row_of_the_tree() {
+    let scratch = Scratch::new();
+    let recursion = "fib;".repeat(500);
+    let stacks =
+        format!("main;a;b;c 600\nmain;a 1\nmain;d;e 200\nmain;d 99\nmain;{recursion}add 100\n");
+    scratch.write("stacks", stacks);
+    let tree = scratch.softstep("report stacks --tree").text();
+    let rows = Vec::from_iter(tree.lines().skip(3).map(|line| (line[21..34].trim(), &line[43..])));
+    let expected = [
+        ("1000.0 ms", "main"),
+        ("600.0 ms", "  a > b > c"),
+        ("299.0 ms", "  d"),
+        ("200.0 ms", "    e"),
+        ("100.0 ms", "  fib ×500 > add"),
+    ];
+    assert_eq!(rows, expected);
+    assert_eq!(scratch.softstep("report stacks --tree -n 0").rows().len(), 3 + 507);
 }

@@ -106,8 +106,8 @@ impl Script {
         self.sample(thread, span_ms, &Vec::from_iter(stack.split(';')), state, &[]);
     }
 
-    /// A frame is a name, `NAME|FILE|LINE[|LINKAGE]`, or the path of a module.
-    /// One in a `.py` file is Python, and one in a `.lua` file is Lua.
+    /// A frame is a name, `NAME|FILE|LINE[|LINKAGE]`, the path of a module, or `NAME@/MODULE`.
+    /// Its file's extension gives its language.
     pub fn sample(
         &mut self,
         thread: u64,
@@ -143,9 +143,15 @@ impl Script {
     }
 
     fn location(&mut self, frame: &str) -> u64 {
-        let parts = Vec::from_iter(frame.split('|'));
+        let (name, module) = match frame.find("@/") {
+            Some(at) => (&frame[..at], Some(&frame[at + 1..])),
+            None => (frame, Some(frame).filter(|_| frame.starts_with('/') || frame == "[vdso]")),
+        };
+        let parts = Vec::from_iter(name.split('|'));
         let language = match parts.get(1).and_then(|file| file.rsplit('.').next()) {
             Some("py") => Language::PYTHON,
+            Some("rb") => Language::RUBY,
+            Some("java") => Language::JAVA,
             Some("lua") => Language::new("lua"),
             _ => Language::NATIVE,
         };
@@ -160,8 +166,8 @@ impl Script {
             let lines = vec![Line::new(id, line)];
             let mut events = vec![Event::Function(function), Event::Name { location: id, lines }];
             let mut place = Place::Symbolic;
-            if frame.starts_with('/') || frame == "[vdso]" {
-                let (path, build_id) = (frame.into(), Vec::new());
+            if let Some(module) = module {
+                let (path, build_id) = (module.into(), Vec::new());
                 events.push(Event::Module(Module { id, path, build_id, seen_ns: 0, advice: None }));
                 place = Place::Native { module: id, address: 0x1000 };
             }

@@ -1,12 +1,16 @@
-//! The flat profile: what each function or line costs, wherever it is called from.
+//! The flat profile: what each function, line, file or library costs, wherever it is called from.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
 use super::children::Children;
-use crate::model::{FunctionId, Interner, Line, LocationId, Profile, StackId, Table, Unit};
+use crate::model::{
+    Function, FunctionId, Id, Interner, Line, LocationId, Place, Profile, StackId, Table, Unit,
+};
 use crate::names::{FunctionNames, NameId};
+use crate::origin::library_name;
 
 /// One row of a flat profile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,18 +19,20 @@ pub struct Cost<'a> {
     pub name: &'a str,
     /// The name of its function, with nothing added.
     pub plain_name: &'a str,
+    /// A frame that it sums up.
+    pub example: Line,
     /// The sum of the samples whose stacks end in it.
     pub self_value: u64,
     /// The sum of the samples whose stacks hold it, however often.
     pub total: u64,
 }
 
-/// Sums by function or by line. An inlined function has a row of its own.
+/// Sums by function, line, file or library. An inlined function has a row of its own.
 pub struct FlatProfile<'a> {
     profile: &'a Profile,
     values: &'a Table<StackId, u64>,
-    /// Each row's name and function.
-    rows: Table<NameId, (String, FunctionId)>,
+    /// Each row's name, and one of its frames.
+    rows: Table<NameId, (String, Line)>,
     /// The rows at each location, outermost first.
     frames: Table<LocationId, Vec<NameId>>,
 }
@@ -43,7 +49,12 @@ impl<'a> FlatProfile<'a> {
         names: &FunctionNames,
         values: &'a Table<StackId, u64>,
     ) -> Self {
-        let rows = names.texts().iter().map(|(id, text)| (text.clone(), names.example(id)));
+        let declaration = |function: FunctionId| {
+            let Function { declared_in: file, first_line: line, .. } = profile.functions[function];
+            Line { function, file, line, discriminator: 0, tier: None }
+        };
+        let rows = names.texts().iter();
+        let rows = rows.map(|(id, text)| (text.clone(), declaration(names.example(id))));
         Self { profile, values, rows: rows.collect(), frames: names.frames(profile) }
     }
 
@@ -68,7 +79,38 @@ impl<'a> FlatProfile<'a> {
                 (Some(file), 0) => format!("{function} {file}"),
                 (file, line) => format!("{function} {}:{line}", file.unwrap_or("?")),
             };
-            (text, names.example(name))
+            (text, Line { function: names.example(name), file, line, discriminator: 0, tier: None })
+        });
+        Self { profile, values: &profile.sums().by_stack, rows, frames }
+    }
+
+    /// All samples, by source file. Code without one goes by its library, in brackets.
+    pub fn by_file(profile: &'a Profile) -> Self {
+        Self::by_group(profile, |place, line| match profile.path_of(line.file) {
+            Some(path) => path.into(),
+            None => match library_name(profile, place, line) {
+                name if name.starts_with('[') => name,
+                name => format!("[{name}]").into(),
+            },
+        })
+    }
+
+    /// All samples, by executable, shared library, package or gem.
+    pub fn by_library(profile: &'a Profile) -> Self {
+        Self::by_group(profile, |place, line| library_name(profile, place, line))
+    }
+
+    fn by_group(profile: &'a Profile, name_of: impl Fn(Place, &Line) -> Cow<'a, str>) -> Self {
+        let (mut names, mut rows) = (Interner::<NameId, _>::default(), Table::default());
+        let frames = profile.locations.map(|location| {
+            let row_of = |line: &Line| {
+                let id = names.intern(name_of(location.place, line));
+                if id.index() == rows.len() {
+                    rows.push((names.table()[id].to_string(), *line));
+                }
+                id
+            };
+            location.lines.iter().rev().map(row_of).collect()
         });
         Self { profile, values: &profile.sums().by_stack, rows, frames }
     }
@@ -90,13 +132,16 @@ impl<'a> FlatProfile<'a> {
         costs
     }
 
-    /// What the functions whose name or plain name matches cost under each direct caller, by total.
-    pub fn callers(&self, matches: impl Fn(&str) -> bool) -> Vec<Cost<'_>> {
-        let functions = &self.profile.functions;
-        let wanted = self.rows.map(|(name, id)| matches(name) || matches(&functions[*id].name));
-        let mut costs = self.costs_by(|caller, row| caller.filter(|_| wanted[row]));
-        costs.sort_unstable_by_key(|cost| (Reverse(cost.total), cost.name));
-        costs
+    /// What the rows that have these names cost under each direct caller, by total.
+    pub fn callers(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Cost<'_>> {
+        let wanted = self.rows.map(|(name, _)| is_wanted(name));
+        by_total(self.costs_by(|caller, row| caller.filter(|_| wanted[row])))
+    }
+
+    /// What each direct callee of the rows that have these names costs under them, by total.
+    pub fn callees(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Cost<'_>> {
+        let wanted = self.rows.map(|(name, _)| is_wanted(name));
+        by_total(self.costs_by(|caller, row| caller.is_some_and(|it| wanted[it]).then_some(row)))
     }
 
     /// Walks the tree of stacks, and charges each frame to the row that `charged_to` picks from its
@@ -113,9 +158,9 @@ impl<'a> FlatProfile<'a> {
             let charged_to = &charged_to;
             frames_of(id).iter().map(move |&row| charged_to(caller.replace(row), row))
         };
-        let mut costs = self.rows.map(|(name, function)| {
-            let plain_name = &self.profile.functions[*function].name;
-            Cost { name, plain_name, self_value: 0, total: 0 }
+        let mut costs = self.rows.map(|&(ref name, example)| {
+            let plain_name = &self.profile.functions[example.function].name;
+            Cost { name, plain_name, example, self_value: 0, total: 0 }
         });
         // For each row: how often it is on the path, and what had been passed when it was entered.
         let mut open = self.rows.map(|_| (0usize, 0u64));
@@ -149,4 +194,9 @@ impl<'a> FlatProfile<'a> {
             }
         }
     }
+}
+
+fn by_total(mut costs: Vec<Cost<'_>>) -> Vec<Cost<'_>> {
+    costs.sort_unstable_by_key(|cost| (Reverse(cost.total), cost.name));
+    costs
 }

@@ -1,14 +1,18 @@
 //! Sums by who ran, heaviest first.
 
-use super::sums::sum_by;
-use crate::model::{ProcessId, Profile, ThreadId};
+use rustc_hash::FxHashMap;
 
-/// The sum for each program in each process.
-pub fn by_process(profile: &Profile) -> Vec<((ProcessId, &str), u64)> {
+use super::sums::sum_by;
+use crate::model::{ImageId, Profile, ThreadId};
+
+/// The sum for each command in each process, under the image of its first sampled thread.
+pub fn by_process(profile: &Profile) -> Vec<(ImageId, u64)> {
+    let mut first_images = FxHashMap::default();
     let sampled = profile.sums().by_thread.iter().filter(|(_, tally)| tally.samples > 0);
     sum_by(sampled.map(|(thread, tally)| {
-        let image = &profile.images[profile.threads[thread].image];
-        ((image.process, image.program()), tally.value)
+        let id = profile.threads[thread].image;
+        let image = &profile.images[id];
+        (*first_images.entry((image.process, image.brief_command())).or_insert(id), tally.value)
     }))
 }
 

@@ -7,6 +7,7 @@
 
 mod identity;
 mod namesakes;
+mod short;
 
 use std::collections::BTreeMap;
 use std::ops::Index;
@@ -14,6 +15,7 @@ use std::ops::Index;
 use identity::{Identity, Linkage};
 use namesakes::Namesake;
 use rustc_hash::FxHashMap;
+pub use short::shorten;
 
 use crate::model::{FunctionId, Id, Interner, LocationId, Profile, Table};
 use crate::table::id;
@@ -24,6 +26,7 @@ id! {
 }
 
 /// The distinct functions of a profile, each under a name of its own.
+#[derive(Clone)]
 pub struct FunctionNames {
     texts: Table<NameId, String>,
     /// One of the model's functions that have each name.

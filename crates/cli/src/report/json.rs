@@ -1,0 +1,161 @@
+//! A report for programs. `docs/reports.md` describes the fields.
+
+use std::io;
+
+use serde_json::{Value, json};
+use softstep_profile::Profile;
+use softstep_profile::analysis::{CallTree, Cost, Reason, ThreadGroup};
+use softstep_profile::model::{ImageId, State, ThreadId};
+
+use super::contents::{Output, Request, Rows};
+use crate::input::Input;
+use crate::json::amount;
+
+pub fn document(
+    input: &Input,
+    request: &Request<'_>,
+    limit: Option<usize>,
+    notes: &[String],
+) -> io::Result<Value> {
+    let (profile, unit) = (&input.profile, input.profile.unit());
+    let document = json!({
+        "measure": profile.measure.name,
+        "unit": unit.word(),
+        "total": amount(unit, profile.total()),
+        "unfiltered_total": amount(unit, input.unfiltered_total.unwrap_or(profile.total())),
+        "warnings": input.warnings,
+        "notes": notes,
+    });
+    let mut json = Json { document, profile, limit: limit.unwrap_or(usize::MAX) };
+    request.write(profile, &mut json)?;
+    Ok(json.document)
+}
+
+struct Json<'a> {
+    document: Value,
+    profile: &'a Profile,
+    limit: usize,
+}
+
+impl Json<'_> {
+    fn list(&mut self, key: &str, rows: impl Iterator<Item = Value>) -> io::Result<()> {
+        self.document[key] = rows.take(self.limit).collect();
+        Ok(())
+    }
+}
+
+fn state_fields((state, reason): (State, Reason), ns: u64) -> Value {
+    json!({
+        "state": state.word(),
+        "system_call": state.system_call(),
+        "reason": reason.word(),
+        "total": ns,
+    })
+}
+
+impl Output for Json<'_> {
+    fn costs(&mut self, rows: Rows, costs: &[Cost<'_>], _: u64) -> io::Result<()> {
+        let (profile, unit) = (self.profile, self.profile.unit());
+        let describe = |cost: &Cost<'_>| {
+            let mut row = json!({
+                "name": cost.name,
+                "self": amount(unit, cost.self_value),
+                "total": amount(unit, cost.total),
+            });
+            if !matches!(rows, Rows::Files | Rows::Libraries) {
+                row["function"] = cost.plain_name.into();
+                row["language"] = json!(
+                    profile.functions[cost.example.function].language.as_ref().map(|it| it.name())
+                );
+                row["file"] = profile.path_of(cost.example.file).into();
+                row["line"] = Some(cost.example.line).filter(|&line| line != 0).into();
+            }
+            row
+        };
+        let key = match rows {
+            Rows::Functions => "functions",
+            Rows::Lines => "lines",
+            Rows::Files => "files",
+            Rows::Libraries => "libraries",
+            Rows::Callers => "callers",
+            Rows::Callees => "callees",
+        };
+        self.list(key, costs.iter().map(describe))
+    }
+
+    // A list, since few parsers take objects that are nested as deeply as calls are.
+    fn tree(&mut self) -> io::Result<()> {
+        let (tree, unit) = (CallTree::of(self.profile), self.profile.unit());
+        let totals = tree.totals();
+        let nodes = tree.heaviest_nodes(&totals, 0, self.limit).into_iter().map(|(id, depth)| {
+            json!({
+                "name": &tree.names[tree.nodes[id].frame],
+                "depth": depth,
+                "self": amount(unit, tree.self_value(id)),
+                "total": amount(unit, totals[id]),
+            })
+        });
+        self.list("tree", nodes)
+    }
+
+    fn processes(&mut self, rows: &[(ImageId, u64)]) -> io::Result<()> {
+        let profile = self.profile;
+        let describe = |&(image, total): &(ImageId, u64)| {
+            let image = &profile.images[image];
+            json!({
+                "name": image.program(),
+                "pid": profile.processes[image.process].pid,
+                "command": image.command,
+                "total": amount(profile.unit(), total),
+            })
+        };
+        self.list("processes", rows.iter().map(describe))
+    }
+
+    fn threads(&mut self, rows: &[((ThreadId, &str), u64)]) -> io::Result<()> {
+        let profile = self.profile;
+        let describe = |&((thread, name), total): &((ThreadId, &str), u64)| {
+            let thread = &profile.threads[thread];
+            let image = &profile.images[thread.image];
+            json!({
+                "name": name,
+                "tid": thread.tid,
+                "pid": profile.processes[image.process].pid,
+                "program": image.program(),
+                "total": amount(profile.unit(), total),
+            })
+        };
+        self.list("threads", rows.iter().map(describe))
+    }
+
+    fn label_values(&mut self, _: &str, rows: &[(Option<&str>, u64)]) -> io::Result<()> {
+        let unit = self.profile.unit();
+        let rows =
+            rows.iter().map(|&(name, sum)| json!({"name": name, "total": amount(unit, sum)}));
+        self.list("labels", rows)
+    }
+
+    fn thread_groups(&mut self, groups: &[ThreadGroup<'_>], listed_ns: u64) -> io::Result<()> {
+        let (profile, limit) = (self.profile, self.limit);
+        let describe = |group: &ThreadGroup<'_>| {
+            let threads = Vec::from_iter(group.threads.iter().map(|&id| &profile.threads[id]));
+            let states = group.states.iter().map(|&(state, ns)| state_fields(state, ns));
+            let stacks = group.activities.iter().take(limit).map(|(activity, ns)| {
+                let mut row = state_fields(activity.state, *ns);
+                row["frames"] = activity.frames.as_slice().into();
+                row
+            });
+            json!({
+                "names": group.names,
+                "program": profile.images[threads[0].image].program(),
+                "tids": Value::from_iter(threads.iter().map(|thread| thread.tid)),
+                "kind": group.relevance.word(),
+                "total": group.total_ns,
+                "states": Value::from_iter(states),
+                "stacks": Value::from_iter(stacks),
+            })
+        };
+        self.document["active_total"] = listed_ns.into();
+        self.list("thread_groups", groups.iter().map(describe))
+    }
+}

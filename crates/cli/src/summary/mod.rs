@@ -1,0 +1,79 @@
+//! The few lines that `record` prints when it ends.
+
+mod code;
+mod programs;
+mod waits;
+
+use std::io;
+use std::path::Path;
+
+use softstep_profile::Profile;
+use softstep_profile::analysis::{Coverage, Relevance, WallTime};
+use softstep_profile::file::DEFAULT_FILE;
+use softstep_profile::frames::Frames;
+
+use crate::caveats;
+use crate::terminal::{self, Page};
+use crate::units::{count, quoted, time};
+use code::Code;
+
+/// Prints the summary of the profile at `path` to standard error.
+pub fn print(mut profile: Profile, path: &Path) {
+    Frames::Program.apply(&mut profile);
+    terminal::to_stderr(|page| write(page, &profile, path));
+}
+
+fn write(page: &mut Page<'_>, profile: &Profile, path: &Path) -> io::Result<()> {
+    let coverage = Coverage::of(profile);
+    page.line(format!(
+        "softstep: recorded {} and {} in {} to {}",
+        count(profile.processes.len(), "process"),
+        count(profile.threads.len(), "thread"),
+        time(profile.duration_ns()),
+        path.display()
+    ))?;
+    let account = caveats::cpu_account(&coverage);
+    let account = account.unwrap_or_else(|| format!("sampled {}", time(coverage.sampled)));
+    page.line(format!("softstep: {account}"))?;
+
+    if profile.is_wall() {
+        wall_time(page, profile)?;
+    } else {
+        cpu_time(page, profile)?;
+    }
+
+    for text in caveats::notes(profile, &coverage) {
+        page.line(format!("note: {text}"))?;
+    }
+    for text in caveats::remarks(&coverage) {
+        page.line(format!("note: {text}"))?;
+    }
+    for text in caveats::warnings(profile, &coverage) {
+        page.line(format!("warning: {text}"))?;
+    }
+
+    let command = if profile.is_empty() { "info" } else { "report" };
+    let file = if path == DEFAULT_FILE { String::new() } else { quoted(&path.to_string_lossy()) };
+    page.line(format!("softstep: next, try: softstep {command} {file}"))
+}
+
+fn cpu_time(page: &mut Page<'_>, profile: &Profile) -> io::Result<()> {
+    let by_thread = profile.sums().by_thread.iter().map(|(id, tally)| (id, tally.value));
+    programs::print(page, profile, "Programs", by_thread)?;
+    let code = Code::new(profile, &profile.sums().by_stack);
+    code.hot_path(page)?;
+    code.own_functions(page)?;
+    code.leaves(page)
+}
+
+/// Shares are of the time in which threads had work, since the rest grows with every idle thread.
+fn wall_time(page: &mut Page<'_>, profile: &Profile) -> io::Result<()> {
+    let wall = WallTime::of(profile);
+    let busy = wall.parts.iter().filter(|part| part.reason.relevance() == Relevance::Busy);
+    programs::print(page, profile, "Busy programs", busy.map(|part| (part.thread, part.ns)))?;
+    let values = wall.by_stack(profile, Relevance::Busy);
+    let code = Code::new(profile, &values);
+    waits::print(page, profile, &wall, &code)?;
+    code.hot_path(page)?;
+    code.leaves(page)
+}
