@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::support::java::{jdk, jdks};
 use crate::support::*;
 
 const FIRST_LINES: usize = 12;

@@ -378,3 +378,39 @@ with open('own.prof', 'w+b') as file:
     profile.assert_ms(&["<module>", "burn"], 400.0);
     assert!(Profile::read(&folder, "own.prof").ms_under(&["<module>", "burn"]) > 0.0);
 }
+
+#[test]
+fn threads_have_their_names_from_threading() {
+    let folder = folder_with_programs();
+    let outside = satisfied(perf_events()).then_some((SYSTEM.into(), ["--engine", "outside"]));
+    let inside = cpythons().into_iter().map(|python| (python, ["--mode", "cpu"]));
+    for (python, flags) in inside.chain([(SYSTEM.into(), ["--mode", "wall"])]).chain(outside) {
+        folder.record(&flags, &[&python, "named_threads.py"]).success();
+        for name in ["a name of más than 15 bytes", "exposed", "crowded", "loader_0"] {
+            let own = Profile::filtered(&folder, FILE, &["--thread", name, "--state", "running"]);
+            let ms = own.ms_under(&["work", "burn"]);
+            assert!(ms > 20.0, "{python} {flags:?}: {name} has {ms} ms");
+        }
+    }
+}
+
+#[test]
+fn a_report_shows_who_sleeps_and_collects_in_python_s_own_terms() {
+    let program = "import gc, time\n\
+                   def nap(): time.sleep(0.2)\n\
+                   def churn(): return [[] for _ in range(500_000)]\n\
+                   nap(); churn()";
+    for python in cpythons() {
+        let folder = Folder::new();
+        folder.record(&["--mode", "wall"], &[&python, "-c", program]).success();
+        let profile = Profile::filtered(&folder, FILE, &["--frames", "program"]);
+        let collecting_ms = profile.ms_under(&["churn", "[garbage collection]"]);
+        assert!(collecting_ms > 0.0, "{python}: {}", profile.overview());
+        // Before 3.11 it sleeps in `select`.
+        let call =
+            if python.contains("3.9") || python.contains("3.10") { "select" } else { "sleep" };
+        let callers = folder.softstep(&["report", "--callers", call]).success().stdout;
+        let first = callers.lines().skip_while(|line| !line.ends_with("when called from")).nth(1);
+        assert!(first.is_some_and(|row| row.ends_with(" nap")), "{python}: {callers}");
+    }
+}

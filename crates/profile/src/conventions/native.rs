@@ -106,7 +106,7 @@ const LOCKS: Patterns = Patterns(&[
     "*::lock_slow",
     "*::lock_exclusive_slow",
     "*::lock_shared_slow",
-    "absl::*Mutex::*",
+    "*Mutex::Lock*",
 ]);
 
 const JOINS: Patterns = Patterns(&[

@@ -33,6 +33,20 @@ pub(super) enum Boundary {
     Owner(u64),
 }
 
+/// Where an instance of a class keeps its attributes.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Attributes {
+    /// In a dictionary, at an offset that its type gives.
+    InDictionary,
+    /// The rest have a dictionary only once it is asked for. Until then the type has the names, and
+    /// the values are behind a pointer that lies before the object.
+    BehindPointer,
+    /// That pointer and the dictionary's share a word, and an odd one is to the values.
+    BehindTaggedPointer,
+    /// The values follow the object.
+    Inline,
+}
+
 /// Offsets in bytes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Layout {
@@ -51,6 +65,7 @@ pub(super) struct Layout {
     pub caller: u64,
     pub code: u64,
     pub position: u64,
+    pub locals: u64,
     pub boundary: Boundary,
     /// Where threads have their own copies of bytecode: a frame's index, and a code object's array.
     pub copies: Option<[u64; 2]>,
@@ -71,6 +86,9 @@ pub(super) struct Layout {
     pub text_state_shift: u32,
     pub ascii_data: u64,
     pub wide_data: u64,
+    pub attributes: Attributes,
+    /// In a class: the names of its instances' attributes.
+    pub shared_keys: u64,
 }
 
 pub(super) const PYTHON_3_9: Layout = Layout {
@@ -86,6 +104,7 @@ pub(super) const PYTHON_3_9: Layout = Layout {
     caller: 24,
     code: 32,
     position: 104,
+    locals: 360,
     boundary: Boundary::Always,
     copies: None,
     first_line: 40,
@@ -101,10 +120,17 @@ pub(super) const PYTHON_3_9: Layout = Layout {
     text_state_shift: 2,
     ascii_data: 48,
     wide_data: 72,
+    attributes: Attributes::InDictionary,
+    shared_keys: 864,
 };
 
-pub(super) const PYTHON_3_10: Layout =
-    Layout { chain: Chain::OnePerCall { unit: 2 }, position: 96, ..PYTHON_3_9 };
+pub(super) const PYTHON_3_10: Layout = Layout {
+    chain: Chain::OnePerCall { unit: 2 },
+    position: 96,
+    locals: 352,
+    shared_keys: 872,
+    ..PYTHON_3_9
+};
 
 const PYTHON_3_11: Layout = Layout {
     chain: Chain::Records { innermost: 8, previous: 16 },
@@ -115,12 +141,15 @@ const PYTHON_3_11: Layout = Layout {
     pthread: 152,
     caller: 48,
     position: 56,
+    locals: 72,
     boundary: Boundary::NextRecord,
     first_line: 72,
     file: 112,
     name: 128,
     line_table: 136,
     bytecode: 184,
+    attributes: Attributes::BehindPointer,
+    shared_keys: 872,
     ..PYTHON_3_9
 };
 
@@ -137,6 +166,8 @@ const PYTHON_3_12: Layout = Layout {
     serial: Some(92),
     ascii_data: 40,
     wide_data: 56,
+    attributes: Attributes::BehindTaggedPointer,
+    shared_keys: 880,
     ..PYTHON_3_11
 };
 
@@ -178,6 +209,7 @@ impl Layout {
         memory.word(runtime).filter(|cookie| cookie.to_le_bytes() == *b"xdebugpy")?;
         memory.at(runtime, 8).filter(|full| full >> 4 & 0xf >= CANDIDATE)?;
         let has_copies = entry(16)? != 0 && version >= 0x30e;
+        let header = entry(table.object)?;
         let (first_line, ascii_data) = (entry(table.code + 40)?, entry(table.text + 24)?);
         Some(Self {
             chain: Chain::Dummies,
@@ -192,6 +224,7 @@ impl Layout {
             caller: entry(table.frame + 8)?,
             code: entry(table.frame + 16)?,
             position: entry(table.frame + 24)?,
+            locals: entry(table.frame + 32)?,
             boundary: Boundary::Owner(entry(table.frame + 40)?),
             copies: match has_copies {
                 true => Some([entry(table.frame + 56)?, entry(table.code + 80)?]),
@@ -210,6 +243,8 @@ impl Layout {
             text_state_shift: if has_copies { 8 } else { 2 },
             ascii_data,
             wide_data: ascii_data + 16,
+            attributes: Attributes::Inline,
+            shared_keys: header + if version < 0x30f { 864 } else { 872 },
         })
     }
 }

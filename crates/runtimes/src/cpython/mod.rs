@@ -1,5 +1,6 @@
 //! CPython 3.9 to 3.15: its threads, their frames, and its lock.
 
+mod attributes;
 mod code;
 mod groups;
 mod interpreter;
@@ -11,6 +12,7 @@ pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 mod text;
+mod thread_name;
 mod threads;
 
 use core::cell::Cell;
@@ -26,7 +28,8 @@ use crate::names::Names;
 use crate::process::{Process, ProcessMemory, is_still_loaded};
 use crate::read::{Fields, is_thread};
 use crate::runtime::{
-    Call, HeapFrames, Retry, Runtime, Subject, ThreadView, Unsupported, WaitObject, WalkError,
+    Call, HeapFrames, MAX_THREAD_NAME_BYTES, Retry, Runtime, Subject, ThreadView, Unsupported,
+    WaitObject, WalkError,
 };
 
 /// Every CPython exports this, and nothing else does.
@@ -37,14 +40,19 @@ const UNKNOWN_VERSION: Unsupported = Unsupported {
     retry: Retry::Never,
 };
 
-/// The thread's innermost state when it last had to be searched for, and the `_PyRuntime` that
-/// lists it, since a process may hold several.
+/// What earlier walks have found out about a thread.
 #[derive(Default)]
-pub struct KnownState(Cell<(u64, u64)>);
+pub struct KnownState {
+    /// Its innermost state when that last had to be searched for, and the `_PyRuntime` that lists
+    /// it, since a process may hold several.
+    state: Cell<(u64, u64)>,
+    /// Whether something else than `threading` started it, so that it has no name to look for.
+    is_nameless: Cell<bool>,
+}
 
 impl CPython {
     fn known_state(&self, known: &KnownState) -> Option<u64> {
-        let (state, runtime) = known.0.get();
+        let (state, runtime) = known.state.get();
         (runtime == self.runtime).then_some(state)
     }
 
@@ -67,15 +75,16 @@ impl CPython {
             None if !is_inside() => return None,
             _ => {}
         }
-        let is_own = |pthread| match subject.pthread {
-            Some(own) => pthread == own,
-            None => is_thread(memory, pthread, subject.tid),
-        };
+        let is_own = |pthread| is_subject(memory, subject, pthread);
         let hint = subject.hint.or(self.known_state(known)).unwrap_or(0);
         let states = self.states_of(memory, hint, is_own)?;
-        known.0.set((states.innermost(), self.runtime));
+        known.state.set((states.innermost(), self.runtime));
         Some(states)
     }
+}
+
+fn is_subject(memory: &impl Memory, subject: Subject, pthread: u64) -> bool {
+    subject.pthread.map_or_else(|| is_thread(memory, pthread, subject.tid), |own| pthread == own)
 }
 
 impl Runtime for CPython {
@@ -109,6 +118,23 @@ impl Runtime for CPython {
     ) -> Option<WaitObject> {
         let (futex, state) = (subject.futex?, self.known_state(known)?);
         self.is_gil(memory, state, futex).then_some(WaitObject::InterpreterLock { since_ns: None })
+    }
+
+    fn thread_name<'a>(
+        &self,
+        thread: &ThreadView<Self, impl ProcessMemory>,
+        buffer: &'a mut [u8; MAX_THREAD_NAME_BYTES],
+    ) -> Option<&'a [u8]> {
+        let ThreadView { memory, subject, state: known, .. } = *thread;
+        if known.is_nameless.get() {
+            return None;
+        }
+        // The walk just before this has found the state, if the thread has one.
+        let state = self.own_state.map(|own_state| own_state()).or(self.known_state(known))?;
+        memory.at(state, self.layout.pthread).filter(|&it| is_subject(memory, subject, it))?;
+        let frame = self.outermost_frame(memory, state)?;
+        known.is_nameless.set(!self.starts_thread(memory, frame)?);
+        (!known.is_nameless.get()).then(|| self.name_of_thread(memory, frame, buffer))?
     }
 
     fn heap_frames(&self) -> Option<&dyn HeapFrames> {

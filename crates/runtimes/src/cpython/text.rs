@@ -32,6 +32,12 @@ impl Text {
         width.is_power_of_two().then_some(Self { data, width, bytes: kept * width })
     }
 
+    /// Whether it is this ASCII text.
+    pub fn is(self, memory: &impl Memory, text: &str) -> bool {
+        (self.width, self.bytes) == (1, text.len() as u64)
+            && memory.bytes(self.data, self.bytes).eq(text.bytes())
+    }
+
     /// Folds its contents into a hash.
     #[inline]
     pub fn hash(self, memory: &impl Memory, hash: u64) -> Option<u64> {

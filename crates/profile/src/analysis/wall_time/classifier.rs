@@ -41,7 +41,7 @@ const DISK_CALLS: Patterns = Patterns(&[
     "*truncate",
     "fallocate",
     "copy_file_range",
-    "io_*getevents",
+    "*getevents",
 ]);
 
 /// What a stack has in it.
