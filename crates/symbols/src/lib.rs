@@ -19,6 +19,7 @@ mod jit_dump;
 mod kernel;
 mod loaded;
 mod perf_map;
+mod probes;
 mod regular_file;
 mod relocation;
 pub mod source;

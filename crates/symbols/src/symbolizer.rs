@@ -16,6 +16,7 @@ use crate::elf::Elf;
 use crate::frame::Frame;
 use crate::go::GoProgram;
 use crate::kernel::{KERNEL, Kernel};
+use crate::probes::functions_with_probes;
 use crate::symbol_table::SymbolTable;
 
 /// The names of a binary's addresses.
@@ -153,6 +154,7 @@ fn look_up_native(search: &Search, own: Option<&Elf>, addresses: &[u64]) -> Vec<
     let symbols = SymbolTable::read(files, binary.is_vdso());
     let plt = own.and_then(|elf| Plt::read(elf, addresses));
     let bounds = LazyCell::new(|| own.map(FunctionBounds::read).unwrap_or_default());
+    let probed = LazyCell::new(|| own.map(functions_with_probes).unwrap_or_default());
     let vdso_bodies = own.filter(|_| binary.is_vdso()).map(|elf| jump_targets(elf, &symbols));
 
     for (&address, frames) in addresses.iter().zip(&mut all_frames) {
@@ -170,6 +172,10 @@ fn look_up_native(search: &Search, own: Option<&Elf>, addresses: &[u64]) -> Vec<
         });
         if let Some(symbol) = symbol.and_then(|start| symbols.name_at(start)) {
             outermost.set_symbol(symbol);
+        } else if outermost.name.is_empty()
+            && let Some((_, name)) = probed.iter().find(|it| Some(it.0) == bounds.start_of(address))
+        {
+            outermost.name = name.to_string();
         }
         if outermost.name.is_empty() {
             let Frame { name, unnamed, .. } =
