@@ -57,6 +57,20 @@ impl<M: Memory> Machine<'_, M> {
         ))
     }
 
+    /// Whether the bytecode before this one is `monitorenter`. That byte could be an operand, so it
+    /// must follow the store or the load of the object, with which compilers lead up to it.
+    pub(super) fn follows_monitor_entry(&self, method: u64, index: u64) -> bool {
+        const MONITOR_ENTER: u8 = 0xc2;
+        let before = |distance: u64| {
+            self.memory.u8_at(self.bytecode(method)?.0, index.checked_sub(distance)?)
+        };
+        before(1) == Some(MONITOR_ENTER)
+            && matches!(
+                [before(3), before(2)],
+                [_, Some(0x2a..=0x2d | 0x4b..=0x4e)] | [Some(0x19 | 0x3a), _]
+            )
+    }
+
     /// A frame from a position that is worked out only if it has been forgotten.
     pub(super) fn remembered(
         &self,

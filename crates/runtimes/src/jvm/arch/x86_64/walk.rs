@@ -52,7 +52,7 @@ impl<M: Memory> Machine<'_, M> {
                 .or_else(|| self.first_sound([self.anchor()]))
                 .unwrap_or(at)),
         };
-        match first.and_then(|first| self.walk(first, visit)) {
+        match first.and_then(|first| self.walk(first, !is_interrupted, visit)) {
             Ok(At { pc, sp, fp }) => {
                 *registers = Registers::with_frame_pointer(pc, sp, fp);
                 Step::Passed
@@ -64,8 +64,9 @@ impl<M: Memory> Machine<'_, M> {
         }
     }
 
-    fn walk(&self, mut at: At, visit: Visit) -> Result<At, &'static str> {
-        for _ in 0..MAX_STEPS {
+    /// `is_in_vm` says that the first frame has called native code, and no Java method.
+    fn walk(&self, mut at: At, is_in_vm: bool, visit: Visit) -> Result<At, &'static str> {
+        for step in 0..MAX_STEPS {
             let Some(code) = self.code_at(at.pc) else {
                 return if self.code.contains(at.pc) {
                     Err("[failed walk: in freed code]")
@@ -76,6 +77,9 @@ impl<M: Memory> Machine<'_, M> {
             let usual = self.caller(code, at);
             match code {
                 Code::CallStub => return usual.ok_or("[failed walk: in the call stub]"),
+                Code::Interpreter if is_in_vm && step == 0 => {
+                    self.frame_that_called_vm(at).into_iter().for_each(&mut *visit)
+                }
                 Code::Interpreter => {
                     self.frame_in_interpreter(at, 0).into_iter().for_each(&mut *visit)
                 }
@@ -176,6 +180,17 @@ impl<M: Memory> Machine<'_, M> {
             index.unwrap_or(0),
             index.map_or(Tier::Native, |_| Tier::Interpreted),
         )
+    }
+
+    /// The interpreter steps past `monitorenter` before it waits for the monitor, which would put the
+    /// wait on the first line inside the block.
+    fn frame_that_called_vm(&self, at: At) -> Option<Frame> {
+        match self.interpreted(at, 0)? {
+            (method, Some(index)) if self.follows_monitor_entry(method, index) => {
+                self.interpreted_frame(method, index - 1, Tier::Interpreted)
+            }
+            _ => self.frame_in_interpreter(at, 0),
+        }
     }
 
     fn code_bytes<const N: usize>(&self, start: u64) -> [u8; N] {
