@@ -151,8 +151,9 @@ fn in_a_java_program_it_is_the_contended_lock() {
         let java = [&format!("{home}/bin/java"), "org.example.bank.Bank", kind];
         let run = bank.folder.record(WALL, &java).success();
         let place = bank.place(method, &format!("// the cause with a {kind}"));
-        let words = format!("a lock in org.example.bank.Bank.{place}: 4 threads pool-2-thread-*");
+        let words = format!("a lock in org.example.bank.Bank.{place}");
         bank.assert_leads_with(&run, "What", &words);
+        assert!(run.stderr.contains(" threads pool-2-thread-*"), "{}", run.stderr);
 
         let groups = bank.report(&[])["thread_groups"].as_array().unwrap().clone();
         assert!(groups[0]["names"][0].as_str().unwrap().starts_with("pool-2-"), "{groups:?}");

@@ -111,9 +111,16 @@ fn judge(profile: &Profile, id: ThreadId, parts: &[&Part]) -> (Relevance, Likene
     let process = &profile.processes[profile.images[thread.image].process];
     // What the command itself waits for is often the answer, so its main thread stands alone.
     let is_first = thread.tid == process.pid && process.parent.is_none();
-    let likeness = match reason == Reason::Running || is_first {
-        true => Likeness::Alone(id),
-        false => Likeness::Pool { name: without_numbers(thread.name_at(u64::MAX)), reason },
+    let name = thread.name_at(u64::MAX);
+    let likeness = match reason.relevance() {
+        _ if reason == Reason::Running || is_first => Likeness::Alone(id),
+        // Only the last number counts the threads, and it matters which pool is held up.
+        Relevance::Busy => {
+            let end = name.trim_end_matches(|c: char| !c.is_ascii_digit());
+            let start = end.trim_end_matches(|c: char| c.is_ascii_digit());
+            Likeness::Pool { name: vec![start.into(), name[end.len()..].into()], reason }
+        }
+        _ => Likeness::Pool { name: without_numbers(name), reason },
     };
     (reason.relevance().min(Relevance::Idle), likeness)
 }
