@@ -20,8 +20,13 @@ impl FunctionBounds {
 
     /// The start of the function that holds the address.
     pub fn start_of(&self, address: u64) -> Option<u64> {
+        Some(self.extent_at(address)?.start)
+    }
+
+    /// All of that function.
+    pub fn extent_at(&self, address: u64) -> Option<Range<u64>> {
         let after = self.0.partition_point(|range| range.start <= address);
-        self.0[..after].last().filter(|range| range.contains(&address)).map(|range| range.start)
+        self.0[..after].last().filter(|range| range.contains(&address)).cloned()
     }
 }
 

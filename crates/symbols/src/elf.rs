@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -204,6 +205,19 @@ impl Elf {
         bytes.try_reserve_exact(size as usize).ok()?;
         self.source.reader(offset, size as usize).read_to_end(&mut bytes).ok()?;
         if section.compressed { decompress(&bytes) } else { Some(bytes) }
+    }
+
+    /// The bytes at these virtual addresses, if one section holds them all.
+    pub fn read_at(&self, addresses: Range<u64>) -> Option<Vec<u8>> {
+        let holds = |section: &&Section| {
+            section.address != 0
+                && section.contains(addresses.start)
+                && addresses.end - section.address <= section.size
+        };
+        let section = self.sections.iter().filter(|it| it.stored.is_some()).find(holds)?;
+        let offset = section.stored?.0.checked_add(addresses.start - section.address)?;
+        let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
+        self.source.reader(offset, bytes.len()).read_exact(&mut bytes).ok().map(|()| bytes)
     }
 
     /// The contents of the section of this name; empty if it is missing or unreadable.

@@ -1,5 +1,7 @@
 //! Finds a Go program's function table in its file, with no symbol to go by, and names by it.
 
+use std::ops::Range;
+
 use softstep_runtimes::go::{MARKS, MAX_CANDIDATES, Module, Table};
 
 use crate::elf::Elf;
@@ -30,6 +32,11 @@ impl GoProgram {
     /// Its addresses are those of the file.
     fn table(&self) -> Option<Table<'_>> {
         Table::parse(&self.bytes, self.module.text)
+    }
+
+    /// The code of the function that holds an address.
+    pub(crate) fn extent_at(&self, address: u64) -> Option<Range<u64>> {
+        Some(self.table()?.function_at(address)?.extent())
     }
 
     /// For each address its frames, the innermost first; none for code that is not Go's.

@@ -109,8 +109,13 @@ impl SymbolTable {
 
     /// The start of the innermost symbol whose stated size covers the address.
     pub fn covering(&self, address: u64) -> Option<u64> {
-        let covers = |symbol: &&Symbol| address - symbol.start < symbol.size;
-        Some(self.up_to(address).find(covers)?.start)
+        Some(self.extent_at(address)?.start)
+    }
+
+    /// All that this symbol covers.
+    pub fn extent_at(&self, address: u64) -> Option<Range<u64>> {
+        let symbol = self.up_to(address).find(|symbol| address - symbol.start < symbol.size)?;
+        Some(symbol.start..symbol.start.saturating_add(symbol.size))
     }
 
     /// The start of the symbol just before the address, if it states no size, as in much

@@ -97,6 +97,15 @@ impl Symbolizer {
                 .is_some()
     }
 
+    /// The symbols of a binary and of its debug file.
+    pub(crate) fn symbol_table(&self, binary: &Binary, own: &Elf) -> SymbolTable {
+        let search =
+            Search { binary, folders: &self.debug_folders, debuginfod: self.debuginfod.as_ref() };
+        let separate = (!own.has_dwarf()).then(|| search.separate(Some(own))).flatten();
+        let other = separate.map(|file| file.elf).or_else(|| own.mini_debug_info());
+        SymbolTable::read(std::iter::once(own).chain(&other), binary.is_vdso())
+    }
+
     fn name_sorted(
         &self,
         binary: &Binary,

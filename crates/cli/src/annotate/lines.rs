@@ -92,7 +92,7 @@ fn why_no_lines(listing: &Listing<'_>, function: &Sampled) -> String {
     match function.module.filter(|_| !function.is_runtime()) {
         Some(module) => format!(
             "No lines: {} has no debug information for it; build with -g (in Cargo, debug = true) \
-             or install the debug package, or use --asm",
+             or install the debug package. --asm needs neither",
             listing.profile.modules[module].name()
         ),
         None => "No lines: the profile has none for this function".into(),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use softstep_profile::Profile;
@@ -26,6 +27,7 @@ pub struct Listing<'a> {
     pub names: &'a FunctionNames,
     sources: SourceFinder<'a>,
     unfold: bool,
+    notes: BTreeSet<String>,
     warnings: BTreeSet<String>,
 }
 
@@ -44,7 +46,7 @@ impl<'a> Listing<'a> {
         sources: SourceFinder<'a>,
         unfold: bool,
     ) -> Self {
-        Self { profile, names, sources, unfold, warnings: BTreeSet::new() }
+        Self { profile, names, sources, unfold, notes: BTreeSet::new(), warnings: BTreeSet::new() }
     }
 
     /// A function's source, of which a warning is kept if it has changed.
@@ -53,6 +55,28 @@ impl<'a> Listing<'a> {
         let warning = source.change.map(|change| format!("{} {change}", source.path.display()));
         self.warnings.extend(warning);
         Ok(source)
+    }
+
+    /// The same, with a note in place of the error.
+    pub fn source_or_note(&mut self, function: FunctionId, file: FileId) -> Option<Rc<Source>> {
+        let (source, path) = (self.source(function, file), &self.profile.files[file]);
+        source.map_err(|missing| self.add_note(format!("{path} {missing}"))).ok()
+    }
+
+    /// The files of this name in the folders where source is looked for.
+    pub fn files_named_like(&self, path: &Path) -> Vec<PathBuf> {
+        self.sources.files_named_like(path)
+    }
+
+    pub fn add_note(&mut self, text: impl Into<String>) {
+        self.notes.insert(text.into());
+    }
+
+    pub fn print_notes(&self, page: &mut Page<'_>) -> io::Result<()> {
+        if !self.notes.is_empty() {
+            page.line("")?;
+        }
+        self.notes.iter().try_for_each(|note| page.line(format!("note: {note}")))
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = &str> {

@@ -1,6 +1,7 @@
 //! `softstep annotate`.
 
 mod costs;
+mod instructions;
 mod lines;
 mod listing;
 mod matching;
@@ -19,6 +20,9 @@ pub struct Args {
     /// The function: its name, the end of its name, or a glob
     #[arg(id = "annotated", value_name = "FUNCTION")]
     function: Glob,
+    /// Show machine instructions beside the source, each with its cost
+    #[arg(long)]
+    asm: bool,
     /// Also show long stretches that cost nothing
     #[arg(long)]
     unfold: bool,
@@ -39,6 +43,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let limit = if args.limit == 0 { usize::MAX } else { args.limit };
     let sources = args.source.finder(profile, &args.input.file);
     let mut listing = Listing::new(profile, &names, sources, args.unfold);
+    let print = if args.asm { instructions::print } else { lines::print };
     terminal::to_stdout(|page| {
         page.line(format!("Total: {}", profile.measure.amount(profile.total())))?;
         if let Some(all) = input.unfiltered_total {
@@ -47,8 +52,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         }
         page.rows(&functions, limit, |page, function| {
             listing.heading(page, function)?;
-            lines::print(page, &mut listing, function)
-        })
+            print(page, &mut listing, function)
+        })?;
+        listing.print_notes(page)
     })?;
     // These come last, where a long listing does not push them off the screen.
     listing.warnings().for_each(terminal::warning);

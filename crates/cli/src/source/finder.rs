@@ -117,6 +117,11 @@ impl<'a> SourceFinder<'a> {
         found.ok_or(missing)
     }
 
+    /// The files of this name in all the folders that are searched.
+    pub fn files_named_like(&self, path: &Path) -> Vec<PathBuf> {
+        [self.chosen.candidates(path), self.usual.candidates(path)].concat()
+    }
+
     /// Where the file is if nothing has moved.
     fn known_paths(&self, recorded: &str) -> Vec<PathBuf> {
         let found_at =

@@ -66,6 +66,11 @@ impl<'a> Function<'a> {
         START_LINE + if self.pools.has_start_lines { 4 } else { 0 }
     }
 
+    /// The addresses of its code.
+    pub fn extent(&self) -> Range<u64> {
+        self.extent.clone()
+    }
+
     /// With its package.
     pub fn name(&self) -> Option<&'a str> {
         self.pools.name_at(u32_at(self.record, NAME)?)

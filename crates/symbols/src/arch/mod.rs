@@ -1,4 +1,4 @@
-//! Names that take decoding instructions to find.
+//! Decoding instructions, and the names that only they can tell.
 
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
