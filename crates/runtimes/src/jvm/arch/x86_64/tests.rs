@@ -51,6 +51,13 @@ fn a_walk_passes_inlined_compiled_and_interpreted_frames_to_the_native_caller() 
 }
 
 #[test]
+fn a_tick_just_after_an_inlined_methods_last_instruction_is_that_methods() {
+    let (fake, code, sp) = running();
+    let (_, frames, _) = step(&fake, Registers::at(code + 32, sp));
+    assert_eq!(fake.process.spell(frames), "app.Main.inner:5 app.Main.outer:7 app.Main.main:7");
+}
+
+#[test]
 fn at_its_return_instruction_a_method_has_no_frame_and_nothing_inlined() {
     let (mut fake, code, sp) = running();
     fake.process.write(code + 20, &[0xc3]);

@@ -264,7 +264,9 @@ impl<M: Memory> Machine<'_, M> {
             Code::CallStub => return Ok(at),
             Code::Compiled(blob) => {
                 let (likely, is_in_body) = self.likely_caller(blob, at, bare, pushed);
-                self.visit_compiled(blob, is_in_body.then_some(at.pc + 1), visit);
+                // A tick lets a slow instruction finish, so the time is that of the one which ends
+                // here, and not of the one which is about to run.
+                self.visit_compiled(blob, is_in_body.then_some(at.pc), visit);
                 let others = || self.first_sound([bare, pushed, self.by_size(blob, at)]);
                 self.first_sound([likely])
                     .or_else(others)
