@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::RangeInclusive;
 
-use softstep_profile::model::{FileId, Line, Location};
+use softstep_profile::model::{FileId, Language, Line, Location, Tier};
 
 use super::costs::{self, Cost, Visit};
 use super::listing::{Listing, Stretch};
@@ -12,6 +12,12 @@ use super::matching::Sampled;
 use crate::source::Source;
 use crate::terminal::Page;
 use crate::units::count;
+
+const STALL_NOTE: &str = "a stall is charged to the next instruction, which may be on another \
+    line; --asm shows the instructions";
+const RUBY_JIT_NOTE: &str = "code from Ruby's JIT compiler stores its line only at calls and \
+    allocations, so the cost of arithmetic stands at the last such line; for exact lines, record \
+    with the compiler off";
 
 /// A file and a line in it. `None` stands for all the code that has no line.
 type Key = Option<(FileId, u32)>;
@@ -29,6 +35,7 @@ pub fn print(page: &mut Page<'_>, listing: &mut Listing<'_>, function: &Sampled)
     if files.is_empty() {
         return page.line(why_no_lines(listing, function));
     }
+    add_notes(listing, function);
     let declared = &listing.profile.functions[function.id];
     files.sort_by_key(|&file| Some(file) != declared.declared_in);
     let (home, home_source) = (files[0], listing.source(function.id, files[0]).ok());
@@ -87,6 +94,21 @@ fn line_costs(
     })
 }
 
+/// Says what is known to move a cost to another line.
+fn add_notes(listing: &mut Listing<'_>, function: &Sampled) {
+    let profile = listing.profile;
+    let language = profile.functions[function.id].language;
+    let is_compiled = |line: &Line| {
+        line.tier == Some(Tier::Optimised) && listing.names.id_of(line.function) == function.name
+    };
+    let mut lines = profile.locations.values().flat_map(|location| &location.lines);
+    if language == Some(Language::RUBY) && lines.any(is_compiled) {
+        listing.add_note(RUBY_JIT_NOTE);
+    } else if language == Some(Language::NATIVE) && profile.measure.is_time() {
+        listing.add_note(STALL_NOTE);
+    }
+}
+
 fn why_no_lines(listing: &Listing<'_>, function: &Sampled) -> String {
     let function = &listing.profile.functions[function.id];
     match function.module.filter(|_| !function.is_runtime()) {
@@ -95,7 +117,10 @@ fn why_no_lines(listing: &Listing<'_>, function: &Sampled) -> String {
              or install the debug package. --asm needs neither",
             listing.profile.modules[module].name()
         ),
-        None => "No lines: the profile has none for this function".into(),
+        None => match listing.profile.path_of(function.declared_in) {
+            Some(file) => format!("No lines: the profile has none for this function of {file}"),
+            None => "No lines: the profile has none for this function".into(),
+        },
     }
 }
 

@@ -7,7 +7,7 @@
 use core::cell::Cell;
 use core::ops::Range;
 
-use softstep_spool::{End, Frame};
+use softstep_spool::{End, Frame, Tier};
 
 use super::snapshot::Entry;
 use crate::merge::{FrameSink, StackEntry};
@@ -143,7 +143,10 @@ impl<Entries: DoubleEndedIterator<Item = Entry> + Clone> RubyStack<Entries> {
                 out.hide(0..run.start);
                 out.move_to_index(run.end);
             }
-            out.push(entry.frame());
+            // The leaf's line may be stale in compiled code, and a reader must be able to tell.
+            let is_compiled =
+                depth == 0 && !entry.has(Entry::NATIVE) && native.is_compiled(indices.start);
+            out.push(entry.frame(is_compiled.then_some(Tier::Optimised)));
         }
         // Nothing says which of Ruby's frames lie between those of another language.
         if pairing.is_none() && native.entries[indices.clone()].iter().any(StackEntry::is_runtime) {

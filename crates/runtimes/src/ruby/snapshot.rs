@@ -5,7 +5,7 @@
 
 use core::sync::atomic::AtomicU64;
 
-use softstep_spool::Frame;
+use softstep_spool::{Frame, Tier};
 
 /// The agent's pointer to a count, and then so many pairs of a thread id and its snapshot's address.
 pub const DIRECTORY_SYMBOL: &str = "softstep_ruby_snapshots";
@@ -61,14 +61,12 @@ impl Entry {
         self.0 & flag != 0
     }
 
-    pub(super) fn frame(self) -> Frame {
+    pub(super) fn frame(self, tier: Option<Tier>) -> Frame {
         match (self.0 % Self::NATIVE) >> Self::LINE_BITS {
             0 => Frame::Gap,
-            function => Frame::Runtime {
-                function,
-                line: self.0 as u32 % (1 << Self::LINE_BITS),
-                tier: None,
-            },
+            function => {
+                Frame::Runtime { function, line: self.0 as u32 % (1 << Self::LINE_BITS), tier }
+            }
         }
     }
 }
