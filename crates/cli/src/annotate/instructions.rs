@@ -2,15 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
-use std::time::{Duration, SystemTime};
 
 use softstep_profile::Profile;
 use softstep_profile::file::event::Begin;
 use softstep_profile::model::{Function, Location, ModuleId, Place};
-use softstep_symbols::{
-    Binary, Disassembly, Frame, Identity, Instruction, KERNEL, Symbolizer, Target,
-};
+use softstep_symbols::{Disassembly, Frame, Instruction, KERNEL, Symbolizer, Target};
 
 use super::costs::{self, Cost, Visit};
 use super::lines;
@@ -106,7 +102,7 @@ fn disassemble(
             problems.push("the kernel's code cannot be read".into());
             continue;
         }
-        match symbolizer.disassemble(&open(listing, module), &addresses) {
+        match symbolizer.disassemble(&listing.binary(module), &addresses) {
             Ok(parts) if parts.is_empty() => {
                 problems.push(format!("nothing in {path} says where this function begins"))
             }
@@ -131,22 +127,6 @@ fn why_no_machine_code(profile: &Profile, function: &Function) -> Option<String>
         let other = architectures.find(|&it| it != Begin::OWN_ARCHITECTURE)?;
         Some(format!("it was recorded on {}; run annotate on such a machine", other.as_str()))
     }
-}
-
-/// The module's file, or a copy that has its build id.
-fn open(listing: &Listing<'_>, module: ModuleId) -> Binary {
-    let (profile, module) = (listing.profile, &listing.profile.modules[module]);
-    let ended = Duration::from_nanos(profile.unix_time_ns.saturating_add(profile.duration_ns()));
-    let identity = Identity {
-        path: module.path.clone().into(),
-        build_id: module.build_id.clone(),
-        seen: SystemTime::UNIX_EPOCH + ended,
-    };
-    let mut binary = Binary::own_vdso(&identity).unwrap_or_else(|| Binary::open(&identity, None));
-    if !binary.is_whole() && !module.build_id.is_empty() {
-        listing.files_named_like(Path::new(&module.path)).iter().for_each(|it| binary.try_path(it));
-    }
-    binary
 }
 
 impl<'a> Part<'a> {

@@ -42,8 +42,7 @@ pub fn print(page: &mut Page<'_>, listing: &mut Listing<'_>, function: &Sampled)
     let sampled = FileCosts::of(&own, home).span();
     let body = home_source.map_or(sampled.clone(), |source| source.extent(declared, sampled));
     // Closures and comprehensions are functions of their own, but their lines are in this body.
-    let after_first = declared.first_line.max(*body.start()).saturating_add(1);
-    let costs = line_costs(listing, function, Some((home, after_first..=*body.end())));
+    let costs = line_costs(listing, function, Some((home, body.clone())));
 
     for file in files {
         let in_file = FileCosts::of(&costs, file);
@@ -66,19 +65,17 @@ pub fn print(page: &mut Page<'_>, listing: &mut Listing<'_>, function: &Sampled)
     }
 }
 
-/// The costs of a function's lines, and of those of the functions that are declared in `nested`.
+/// The costs of a function's lines, and of other functions' lines that lie in `nested`.
 fn line_costs(
     listing: &Listing<'_>,
     function: &Sampled,
     nested: Option<(FileId, RangeInclusive<u32>)>,
 ) -> BTreeMap<Key, Cost> {
     let is_within = |line: &Line| {
-        let other = &listing.profile.functions[line.function];
-        nested.as_ref().is_some_and(|(file, lines)| {
-            [other.declared_in, line.file] == [Some(*file); 2]
-                && lines.contains(&other.first_line)
-                && line.line != 0
-        })
+        let holds = |(file, body): &(_, RangeInclusive<_>)| {
+            line.file == Some(*file) && body.contains(&line.line)
+        };
+        nested.as_ref().is_some_and(holds)
     };
     costs::by_key(listing.profile, |location: &Location| {
         let visits = location.lines.iter().enumerate().rev().filter_map(|(depth, line)| {

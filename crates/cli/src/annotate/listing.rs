@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use softstep_profile::Profile;
-use softstep_profile::model::{FileId, FunctionId};
+use softstep_profile::model::{FileId, FunctionId, ModuleId};
 use softstep_profile::names::FunctionNames;
+use softstep_symbols::Binary;
 
 use super::costs::Cost;
 use super::matching::Sampled;
@@ -63,9 +63,8 @@ impl<'a> Listing<'a> {
         source.map_err(|missing| self.add_note(format!("{path} {missing}"))).ok()
     }
 
-    /// The files of this name in the folders where source is looked for.
-    pub fn files_named_like(&self, path: &Path) -> Vec<PathBuf> {
-        self.sources.files_named_like(path)
+    pub fn binary(&self, module: ModuleId) -> Binary {
+        self.sources.binary(module)
     }
 
     pub fn add_note(&mut self, text: impl Into<String>) {

@@ -40,8 +40,9 @@ pub fn functions(
         |it: &Sampled| pattern.matches(&names[it.name]) || pattern.matches(&function(it).name);
     // A Rust program has a `main` without source, which must not hide its `app::main`.
     let is_settled = all.iter().any(|it| matches_whole(it) && function(it).declared_in.is_some());
-    let matches_end = |it: &Sampled| endings(&function(it).name).any(|end| pattern.matches(end));
-    let matches = |it: &&Sampled| matches_whole(it) || !is_settled && matches_end(it);
+    let matches = |it: &&Sampled| {
+        matches_whole(it) || !is_settled && matches_end(pattern, &function(it).name)
+    };
     let found = Vec::from_iter(all.iter().filter(matches).copied());
     if found.is_empty() {
         let named = all.iter().map(|it| (&names[it.name], function(it).name.as_str()));
@@ -62,11 +63,11 @@ fn sampled(profile: &Profile, names: &FunctionNames) -> Vec<Sampled> {
     all
 }
 
-/// `a::B::c`, `B::c` and `c` for `a::B::c<T>`.
-fn endings(name: &str) -> impl Iterator<Item = &str> {
+/// Whether the pattern matches `a::B::c`, `B::c` or `c`, for the name `a::B<T>::c`.
+fn matches_end(pattern: &Glob, name: &str) -> bool {
     let name = without_arguments(name);
-    let after_separators = name.match_indices(['.', ':', '#']).map(|(at, _)| &name[at + 1..]);
-    std::iter::once(name).chain(after_separators)
+    let mut ends = name.match_indices(['.', ':', '#']).map(|(at, _)| &name[at + 1..]);
+    pattern.matches(&name) || ends.any(|end| pattern.matches(end))
 }
 
 /// The end of the error. `functions` has the distinguishing and the plain name of each.
@@ -86,10 +87,10 @@ fn advice<'a>(functions: impl Iterator<Item = (&'a str, &'a str)>, typed: &str) 
 }
 
 fn likeness(name: &str, typed: &str) -> f64 {
-    let name = name.to_lowercase();
+    let name = without_arguments(name).to_lowercase();
     let (bare, typed_bare) = (bare_name(&name), bare_name(typed));
     let spelling = match bare.len().max(typed_bare.len()) {
-        ..=MAX_COMPARED_BYTES => strsim::normalized_damerau_levenshtein(bare, typed_bare),
+        ..=MAX_COMPARED_BYTES => strsim::normalized_damerau_levenshtein(&bare, &typed_bare),
         _ => 0.0,
     };
     if name.contains(typed) { spelling.max(MIN_LIKENESS) } else { spelling }

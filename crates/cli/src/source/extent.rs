@@ -5,15 +5,14 @@
 
 use std::ops::RangeInclusive;
 
-use softstep_profile::model::Function;
+use softstep_profile::model::{Function, Language};
 
-/// How far a function's name may be from what a runtime calls its first line. That is a decorator
-/// in Python, and the first statement in Java.
-const DECLARATION_REACH: u32 = 12;
-/// The same for a file that may have been edited.
-const EDITED_REACH: u32 = 40;
-/// How far past its last sampled line a function's end is looked for.
-const END_REACH: usize = 500;
+use super::names::{identifier, is_in_word};
+
+/// How far from the lines that a profile gives a function's two ends are looked for.
+const REACH: usize = 500;
+/// How far a declaration may have moved in a file that is known only by its name.
+const MAX_SHIFT: u32 = 40;
 
 /// The lines of a function that has samples from the first to the last of `sampled`.
 pub fn of(
@@ -31,39 +30,9 @@ pub fn of(
 /// help to tell.
 pub fn may_declare(lines: &[String], function: &Function) -> Option<bool> {
     let name = identifier(&function.name)?;
-    let is_near = |number: u32| {
-        function.first_line == 0 || number.abs_diff(function.first_line) <= EDITED_REACH
-    };
-    Some(lines.iter().zip(1..).any(|(line, number)| is_near(number) && mentions(line, name)))
-}
-
-/// The last part of a qualified name: `push` for `Vec<T>::push<u8>`, and `run` for `Job#run`.
-pub fn bare_name(name: &str) -> &str {
-    let name = without_arguments(name);
-    name.rsplit(['.', ':', '#']).next().unwrap_or(name)
-}
-
-/// A name without the generic arguments at its end.
-pub fn without_arguments(name: &str) -> &str {
-    let mut depth = 0;
-    let is_opening = |&(_, c): &(usize, char)| {
-        depth += i32::from(c == '>') - i32::from(c == '<');
-        depth <= 0
-    };
-    let opening = name.ends_with('>').then(|| name.char_indices().rev().find(is_opening)).flatten();
-    // In `Foo.<init>` the brackets are the name.
-    let rest = opening.map(|(at, _)| name[..at].trim_end_matches("::"));
-    rest.filter(|rest| rest.ends_with(is_in_word)).unwrap_or(name)
-}
-
-/// The word by which the source calls a function, unless it is a closure or the like.
-fn identifier(name: &str) -> Option<&str> {
-    let name = bare_name(name).trim_end_matches(['?', '!', '=']);
-    Some(name).filter(|name| !name.is_empty() && name.chars().all(is_in_word))
-}
-
-fn is_in_word(c: char) -> bool {
-    c.is_alphanumeric() || c == '_'
+    let is_near =
+        |number: u32| function.first_line == 0 || number.abs_diff(function.first_line) <= MAX_SHIFT;
+    Some(lines.iter().zip(1..).any(|(line, number)| is_near(number) && mentions(line, &name)))
 }
 
 fn mentions(line: &str, name: &str) -> bool {
@@ -78,24 +47,32 @@ fn indentation(line: &str) -> usize {
     line.len() - line.trim_start().len()
 }
 
-/// The line that names the function, at or near the one that the profile states.
+/// The line that names the function: `stated`, one below its decorators, or one that encloses it.
 fn declaration(lines: &[String], function: &Function, stated: u32) -> Option<u32> {
     let (name, stated_line) = (identifier(&function.name)?, line_at(lines, stated)?);
-    let names_it = |&number: &u32| line_at(lines, number).is_some_and(|it| mentions(it, name));
+    let names_it = |&number: &u32| line_at(lines, number).is_some_and(|it| mentions(it, &name));
     if stated_line.trim_start().starts_with('@') {
-        return (stated..stated.saturating_add(DECLARATION_REACH)).find(names_it);
+        return (stated..).take(REACH).find(names_it);
     }
+    // A class file gives the first statement, which may well call the method by its own name.
+    if function.first_line != 0 && function.language != Some(Language::JAVA) && names_it(&stated) {
+        return Some(stated);
+    }
+    let mut depth = indentation(stated_line);
     let encloses = |&number: &u32| {
-        line_at(lines, number).is_some_and(|line| indentation(line) < indentation(stated_line))
+        let line = &lines[number as usize - 1];
+        let text = line.trim();
+        let opens = indentation(line) < depth && !text.is_empty() && !continues_block(text);
+        depth = if opens { indentation(line) } else { depth };
+        opens
     };
-    let above = (stated.saturating_sub(DECLARATION_REACH)..stated).rev();
-    Some(stated).filter(names_it).or_else(|| above.filter(encloses).find(names_it))
+    (1..stated).rev().take(REACH).filter(encloses).filter(names_it).last()
 }
 
 /// The last line of the block that `declaration` opens, which is no earlier than `known`.
 fn end(lines: &[String], declaration: u32, known: u32) -> u32 {
     let Some(depth) = line_at(lines, declaration).map(indentation) else { return known };
-    let rest = lines.iter().zip(1..).skip(known.max(declaration + 1) as usize - 1).take(END_REACH);
+    let rest = lines.iter().zip(1..).skip(known.max(declaration + 1) as usize - 1).take(REACH);
     let mut last = known;
     for (line, number) in rest.filter(|(line, _)| !line.trim().is_empty()) {
         let text = line.trim();
@@ -140,6 +117,8 @@ mod tests {
         assert_eq!(extent(ruby, "A#f?", 2, 3), 2..=6);
         let java = "class A {\n  int f() {\n\n    g();\n    h();\n  }\n}\n";
         assert_eq!(extent(java, "p.A.f", 4, 4), 2..=6);
+        let recursive = "int f(void)\n{\n  if (f())\n    f();\n  g();\n}\n";
+        assert_eq!(extent(recursive, "f", 0, 4), 1..=6);
         assert_eq!(extent("class A {\n  int f() { g(); }\n}\n", "A.f", 2, 2), 2..=2);
     }
 
@@ -147,20 +126,5 @@ mod tests {
     fn lines_past_the_end_of_a_file_are_kept() {
         assert_eq!(extent("a\n", "f", u32::MAX, u32::MAX), u32::MAX..=u32::MAX);
         assert_eq!(extent("f\n", "f", 1, 9), 1..=9);
-    }
-
-    #[test]
-    fn a_bare_name_has_no_scope_and_no_generic_arguments() {
-        for (name, bare) in [
-            ("Vec<a::B>::push<c::D<u8>>", "push"),
-            ("app::sort::<u8>", "sort"),
-            ("<app::A as core::B>::next", "next"),
-            ("Job#run", "run"),
-            ("p.Job.<init>", "<init>"),
-            ("<module>", "<module>"),
-            ("A::operator->", "operator->"),
-        ] {
-            assert_eq!(bare_name(name), bare);
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! Decides which file on this machine is the source of a function.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -7,11 +8,14 @@ use std::rc::Rc;
 use std::{fmt, io};
 
 use softstep_profile::Profile;
-use softstep_profile::model::{FileId, Fingerprint, Function, FunctionId};
-use softstep_symbols::source::{SourceFile, SourceFolders, in_rust_library, shared_tail};
+use softstep_profile::model::{FileId, Fingerprint, Function, FunctionId, ModuleId};
+use softstep_symbols::Binary;
+use softstep_symbols::source::{
+    JdkSource, SourceFile, SourceFolders, in_rust_library, shared_tail,
+};
 
 use super::change::Change;
-use super::{extent, text};
+use super::{binary, extent, text};
 
 /// How many files of the right name are read in one search.
 const MAX_CANDIDATES: usize = 32;
@@ -87,6 +91,8 @@ pub struct SourceFinder<'a> {
     chosen: SourceFolders,
     /// Those that are tried last.
     usual: SourceFolders,
+    jdk: OnceCell<Option<JdkSource>>,
+    /// By the path that was tried, which is empty for the JDK's archive.
     read: HashMap<(FileId, PathBuf), Result<Rc<Source>, Missing>>,
 }
 
@@ -97,7 +103,7 @@ impl<'a> SourceFinder<'a> {
             fingerprints.entry(fingerprint.file.as_str()).or_default().push(fingerprint);
         }
         let (chosen, usual) = (SourceFolders::new(chosen), SourceFolders::new(usual));
-        Self { profile, fingerprints, chosen, usual, read: HashMap::new() }
+        Self { profile, fingerprints, chosen, usual, jdk: OnceCell::new(), read: HashMap::new() }
     }
 
     /// The source of the lines that a function has in a file.
@@ -113,13 +119,31 @@ impl<'a> SourceFinder<'a> {
         };
         let found = search(self, self.chosen.candidates(recorded.as_ref()), true)
             .or_else(|| search(self, self.known_paths(recorded), false))
+            .or_else(|| self.in_jdk(file))
             .or_else(|| search(self, self.usual.candidates(recorded.as_ref()), true));
         found.ok_or(missing)
     }
 
-    /// The files of this name in all the folders that are searched.
-    pub fn files_named_like(&self, path: &Path) -> Vec<PathBuf> {
-        [self.chosen.candidates(path), self.usual.candidates(path)].concat()
+    /// A module's file, or a copy with its build id in the folders that are searched.
+    pub fn binary(&self, module: ModuleId) -> Binary {
+        let module = &self.profile.modules[module];
+        let mut binary = binary::open(self.profile, module);
+        for folders in [&self.chosen, &self.usual] {
+            if !binary.is_whole() && !module.build_id.is_empty() {
+                folders.candidates(module.path.as_ref()).iter().for_each(|it| binary.try_path(it));
+            }
+        }
+        binary
+    }
+
+    fn in_jdk(&mut self, file: FileId) -> Option<Rc<Source>> {
+        let key = (file, PathBuf::new());
+        if !self.read.contains_key(&key) {
+            let jdk = self.jdk.get_or_init(|| binary::jdk_source(self.profile)).as_ref()?;
+            let (path, contents) = jdk.read(&self.profile.files[file])?;
+            self.read.insert(key.clone(), Ok(Rc::new(self.judge(file, path, &contents))));
+        }
+        self.read[&key].clone().ok()
     }
 
     /// Where the file is if nothing has moved.

@@ -1,14 +1,16 @@
 //! The source of a profile's functions, as it is on this machine now.
 
+mod binary;
 mod change;
 mod extent;
 mod finder;
+mod names;
 mod text;
 
 use std::path::{Path, PathBuf};
 
-pub use extent::{bare_name, without_arguments};
 pub use finder::{Missing, Source, SourceFinder};
+pub use names::{bare_name, without_arguments};
 use softstep_profile::Profile;
 
 #[derive(clap::Args)]

@@ -2,7 +2,8 @@
 
 use softstep_symbols::source::SourceFile;
 
-const TAB_WIDTH: usize = 4;
+/// Code that mixes tabs and spaces, as GNU's does, lines up only with this width.
+const TAB_WIDTH: usize = 8;
 
 /// Its lines, with spaces for tabs. They may hold other control characters.
 pub fn lines_of(file: &SourceFile) -> Vec<String> {
