@@ -3,6 +3,7 @@
 //! Long runs are cut short unless `SOFTSTEP_TEST_FULL` is set.
 
 mod accuracy;
+mod annotate;
 mod append;
 mod async_profiler;
 mod attach;

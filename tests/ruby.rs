@@ -9,7 +9,7 @@ use crate::support::*;
 const SYSTEM: &str = "/usr/bin/ruby";
 
 /// The machine's Ruby, and the newest with its JIT compiler; at full size, each both ways.
-fn for_each_ruby(test: impl Fn(&[&str])) {
+pub fn for_each_ruby(test: impl Fn(&[&str])) {
     for name in sized(&["system", "newest"][..], &["system", "3.2", "3.3", "3.4", "newest"]) {
         let path = match *name {
             "system" => SYSTEM.to_owned(),

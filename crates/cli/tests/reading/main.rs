@@ -1,5 +1,6 @@
 //! The commands that read a profile, on recordings whose answers are known exactly.
 
+mod annotate;
 mod continuous;
 mod diff;
 mod exports;
