@@ -83,7 +83,13 @@ fn hot_lines_in_rust() {
 #[test]
 fn hot_lines_in_python() {
     for python in crate::python::cpythons() {
-        check_hot_lines(&folder_with("hot.py", "hot.py"), &[&python, "hot.py"]);
+        let folder = folder_with("hot.py", "hot.py");
+        check_hot_lines(&folder, &[&python, "hot.py"]);
+        // The interpreter's time is the line's own, and yet its loop can be annotated.
+        let lines = rows(&annotate(&folder, &["work"]).stdout);
+        assert!(lines.iter().map(|row| row.self_ms).sum::<f64>() > 500.0, "{lines:#?}");
+        let listing = annotate(&folder, &["_PyEval_EvalFrameDefault", "--asm"]).stdout;
+        assert!(rows(&listing).iter().any(|row| row.self_ms > 0.0), "{listing}");
     }
 }
 

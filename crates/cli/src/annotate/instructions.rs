@@ -6,13 +6,14 @@ use std::io;
 use softstep_profile::Profile;
 use softstep_profile::file::event::Begin;
 use softstep_profile::model::{Function, Location, ModuleId, Place};
+use softstep_profile::names::shorten;
 use softstep_symbols::{Disassembly, Frame, Instruction, KERNEL, Symbolizer, Target};
 
 use super::costs::{self, Cost, Visit};
 use super::lines;
 use super::listing::{Listing, Stretch};
 use super::matching::Sampled;
-use crate::source::{bare_name, without_arguments};
+use crate::source::bare_name;
 use crate::terminal::Page;
 use crate::units::count;
 
@@ -21,6 +22,8 @@ const STALL_NOTE: &str = "a stall is charged to the next instruction, so a cost 
 
 /// Where comments begin, if the instruction leaves room.
 const INSTRUCTION_WIDTH: usize = 40;
+/// A longer name of another function is shortened.
+const NAME_WIDTH: usize = 60;
 
 /// A module, and an address in it. `None` stands for all frames that have no address.
 type Key = Option<(ModuleId, u64)>;
@@ -164,7 +167,8 @@ impl<'a> Part<'a> {
         costs: &BTreeMap<Key, Cost>,
     ) -> io::Result<()> {
         let place = format!("{} at {:#x}", listing.profile.modules[self.module].path, self.start);
-        let inlined = self.is_inlined.then(|| format!(", inlined in {}", self.holder));
+        let inlined =
+            self.is_inlined.then(|| format!(", inlined in {}", shorten(self.holder, NAME_WIDTH)));
         listing.header(page, &(place + &inlined.unwrap_or_default()))?;
         let key = |instruction: &Instruction| Some((self.module, instruction.address));
         let hottest = costs::hottest(costs);
@@ -199,11 +203,11 @@ impl<'a> Part<'a> {
             Some(Target::Offset(offset)) if !self.holder.contains("+0x") => {
                 format!("{text} <{}+{offset:#x}>", bare_name(self.holder))
             }
-            Some(Target::Function(name)) => format!("{text} <{name}>"),
+            Some(Target::Function(name)) => format!("{text} <{}>", shorten(name, NAME_WIDTH)),
             Some(Target::Offset(_)) | None => text.clone(),
         };
         let comment = match frames {
-            [innermost, _, ..] => format!(" ; {}", without_arguments(&innermost.name)),
+            [innermost, _, ..] => format!(" ; {}", shorten(&innermost.name, NAME_WIDTH)),
             _ => String::new(),
         };
         format!("    {address:x}  {text:INSTRUCTION_WIDTH$}{comment}")

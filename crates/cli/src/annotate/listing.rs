@@ -6,14 +6,14 @@ use std::rc::Rc;
 
 use softstep_profile::Profile;
 use softstep_profile::model::{FileId, FunctionId, ModuleId};
-use softstep_profile::names::FunctionNames;
+use softstep_profile::names::{FunctionNames, shorten};
 use softstep_symbols::Binary;
 
 use super::costs::Cost;
 use super::matching::Sampled;
 use crate::source::{Missing, Source, SourceFinder};
 use crate::terminal::Page;
-use crate::units::{CELL_WIDTH, amount_and_share, percent};
+use crate::units::{CELL_WIDTH, amount_and_share, cost_heading, percent};
 
 /// How many rows stay on each side of one that has a cost.
 const CONTEXT: u64 = 4;
@@ -87,14 +87,14 @@ impl<'a> Listing<'a> {
         let [own, total] = [function.self_value, function.total]
             .map(|value| format!("{} ({})", unit.text(value), percent(value, whole)));
         page.line("")?;
-        page.line(format!("{}: self {own}, total {total}", &self.names[function.name]))
+        let costs = format!(": self {own}, total {total}");
+        page.line(format!("{}{costs}", shorten(&self.names[function.name], page.room(costs.len()))))
     }
 
     /// The names of the columns, and then what the rows are taken from.
     pub fn header(&self, page: &mut Page<'_>, subject: &str) -> io::Result<()> {
-        let (own, total) = ("self", "total");
         page.line("")?;
-        page.line(format!("{own:>CELL_WIDTH$} {total:>CELL_WIDTH$}   {subject}"))
+        page.line(format!("{}   {subject}", cost_heading()))
     }
 
     pub fn row(

@@ -8,11 +8,12 @@ use softstep_profile::Profile;
 use softstep_profile::analysis::FlatProfile;
 use softstep_profile::filter::Glob;
 use softstep_profile::model::FunctionId;
-use softstep_profile::names::{FunctionNames, NameId};
+use softstep_profile::names::{FunctionNames, NameId, shorten};
 
 use crate::source::{bare_name, without_arguments};
 
 const MAX_SUGGESTIONS: usize = 5;
+const SUGGESTION_WIDTH: usize = 60;
 /// How alike, from 0 to 1, a name and what was typed must be for a suggestion.
 const MIN_LIKENESS: f64 = 0.6;
 /// Comparing two texts takes the product of their lengths.
@@ -28,8 +29,22 @@ pub struct Sampled {
     pub total: u64,
 }
 
-/// The functions that match, heaviest first. The error names those that come near.
-pub fn functions(
+/// The functions to annotate.
+pub struct Selection {
+    pub names: FunctionNames,
+    /// The heaviest first; never empty.
+    pub functions: Vec<Sampled>,
+}
+
+impl Selection {
+    /// If no function matches, the error names those that come near.
+    pub fn of(profile: &Profile, pattern: &Glob) -> anyhow::Result<Self> {
+        let names = FunctionNames::of(profile);
+        Ok(Self { functions: matches(profile, &names, pattern)?, names })
+    }
+}
+
+fn matches(
     profile: &Profile,
     names: &FunctionNames,
     pattern: &Glob,
@@ -79,7 +94,11 @@ fn advice<'a>(functions: impl Iterator<Item = (&'a str, &'a str)>, typed: &str) 
     }
     near.retain(|&(likeness, _)| likeness >= MIN_LIKENESS);
     near.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let near = Vec::from_iter(near.iter().take(MAX_SUGGESTIONS).map(|(_, it)| format!("'{it}'")));
+    let near = Vec::from_iter(
+        near.iter()
+            .take(MAX_SUGGESTIONS)
+            .map(|(_, it)| format!("'{}'", shorten(it, SUGGESTION_WIDTH))),
+    );
     match near.is_empty() {
         true => "; `softstep report` lists those that there are".into(),
         false => format!("; did you mean {}?", near.join(", ")),
