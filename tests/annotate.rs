@@ -98,7 +98,7 @@ fn hot_lines_in_ruby() {
     crate::ruby::for_each_ruby(|ruby| {
         let folder = folder_with("hot.rb", "hot.rb");
         check_hot_lines(&folder, &[ruby, &["hot.rb"]].concat());
-        let has_note = annotate(&folder, &["work"]).stdout.contains("Ruby's JIT compiler");
+        let has_note = annotate(&folder, &["count_down"]).stdout.contains("Ruby's JIT compiler");
         assert_eq!(has_note, ruby.contains(&"--yjit"));
     });
 }

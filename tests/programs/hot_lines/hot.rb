@@ -1,6 +1,7 @@
 # frozen_string_literal: true
 
 # Spends 200 ms of CPU time on one line and 400 ms on another, and prints what it measured.
+# Then it spends 100 ms in a method that is called often enough for a JIT compiler to take it.
 
 def cpu_ms = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID, :float_millisecond)
 
@@ -19,4 +20,10 @@ def work(value)
   puts "#{middle - start} #{cpu_ms - middle}"
 end
 
+def count_down(left)
+  left -= 1 while left > 0
+end
+
 work(1)
+finish = cpu_ms + 100
+count_down(5000) while cpu_ms < finish
