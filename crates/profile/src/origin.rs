@@ -60,6 +60,11 @@ pub fn module_of<'a>(profile: &'a Profile, place: Place, line: &Line) -> Option<
     module.map(|module| &profile.modules[module])
 }
 
+/// Whether a function is one of those that come before the first of a program or a thread.
+pub fn is_start(name: &str) -> bool {
+    native::START.matches(name)
+}
+
 /// Whether each function is the user's own, wherever it was sampled.
 pub fn own_functions(profile: &Profile) -> Table<FunctionId, bool> {
     let mut known = profile.functions.map(|_| None);

@@ -4,9 +4,10 @@ use std::io;
 use std::path::Path;
 
 use softstep_profile::Profile;
-use softstep_profile::analysis::{CallTree, FlatProfile, OwnCode, Site};
+use softstep_profile::analysis::{CallTree, FlatProfile, NodeId, OwnCode, Site};
 use softstep_profile::model::{Function, Language, StackId, Table};
 use softstep_profile::names::{FunctionNames, NameId, shorten};
+use softstep_profile::origin::is_start;
 
 use crate::call_path::{self, Call};
 use crate::terminal::Page;
@@ -17,6 +18,9 @@ const LEAF_ROWS: usize = 5;
 
 /// One of the user's functions is named once it has one part in this many of the time.
 const NOTABLE_RATIO: u64 = 100;
+
+/// The hot path prefers a root in the program that has one part in this many of the time.
+const LEAST_ROOT_RATIO: u64 = 10;
 
 /// A longer path is given as its file's name.
 const PATH_WIDTH: usize = 32;
@@ -42,18 +46,27 @@ impl<'a> Code<'a> {
     pub fn hot_path(&self, page: &mut Page<'_>) -> io::Result<()> {
         let tree = CallTree::new(self.profile, self.names.clone(), self.values);
         let totals = tree.totals();
-        let mut nodes = tree.hot_path(&totals);
+        let roots = tree.nodes.iter().filter(|(_, node)| node.parent.is_none()).map(|(id, _)| id);
+        // A runtime's own threads show among the leaves, and have no path to tell.
+        let rank = |&root: &NodeId| {
+            let name = &self.function(tree.nodes[root].frame).name;
+            (!name.starts_with('[') && totals[root] >= self.whole / LEAST_ROOT_RATIO, totals[root])
+        };
+        let Some(root) = roots.max_by_key(rank) else { return Ok(()) };
+        let mut nodes = tree.hot_path(root, &totals);
         // Inside a library, the path goes only as far as most of the user's last call does.
         let last_own = nodes.iter().rposition(|&node| self.is_own(tree.nodes[node].frame));
         if let Some(at) = last_own {
             let least = totals[nodes[at]] / 3 * 2;
             nodes.truncate(nodes.partition_point(|&node| totals[node] >= least));
         }
-        let Some(&last) = nodes.last() else { return Ok(()) };
+        let last = *nodes.last().unwrap_or(&root);
         let path = Vec::from_iter(nodes.iter().map(|&node| tree.nodes[node].frame));
         // What leads to the user's first function, or to `main`, is the same in every run.
         let is_first = |&name: &NameId| self.is_own(name) || self.function(name).name == "main";
-        let first = path.iter().position(is_first).unwrap_or(0);
+        let start = path.iter().rposition(|&name| is_start(&self.function(name).name));
+        let after_start = start.map_or(0, |at| (at + 1).min(path.len() - 1));
+        let first = path.iter().position(is_first).unwrap_or(after_start);
         let calls = (first..path.len()).map(|at| self.call(path[at], path.get(at + 1).copied()));
         let mut calls = Vec::from_iter(calls);
         let heading = format!("Hot path, {}: ", percent(totals[last], self.whole));
@@ -90,7 +103,7 @@ impl<'a> Code<'a> {
         let Some(path) = self.profile.path_of(site.file).map(Path::new) else {
             return self.names[site.function].into();
         };
-        let Function { name, language, .. } = self.function(site.function);
+        let Function { name, language, first_line, .. } = self.function(site.function);
         let relative = std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok());
         let path = (relative.or(Some(path).filter(|path| path.is_relative())))
             // A Java file's folders only repeat its package.
@@ -100,7 +113,7 @@ impl<'a> Code<'a> {
             .or(path.file_name().map(Path::new))
             .unwrap_or(path);
 
-        match site.line {
+        match if site.line == 0 { *first_line } else { site.line } {
             0 => format!("{name} ({})", path.display()),
             line => format!("{name} ({}:{line})", path.display()),
         }
@@ -119,7 +132,7 @@ impl<'a> Code<'a> {
             let mut text = shorten(&self.site_text(function.site), room).into_owned();
             if let Some(callee) = function.site.callee {
                 let room = page.room(text.chars().count() + 22).min(60);
-                text += &format!(", mostly in {}", shorten(&self.names[callee], room));
+                text += &format!(", mostly in {}", shorten(&self.function(callee).name, room));
             }
             page.line(format!("  {:>6}  {text}", percent(function.value, self.whole)))?;
         }

@@ -1,6 +1,5 @@
 //! For a tree: the programs that took the time, and what they were given.
 
-use std::collections::HashSet;
 use std::io;
 
 use softstep_profile::Profile;
@@ -29,11 +28,10 @@ pub fn print(
     let is_notable = |rank: usize, ns: u64| rank == 0 || ns >= whole / NOTABLE_RATIO;
 
     // Where the command itself took all the time, the user knows that already.
-    let processes = HashSet::<_>::from_iter(images.iter().map(|it| profile.images[it.0].process));
-    let is_first = |&id: &_| profile.processes[id].parent.is_none();
+    let first_processes = profile.processes.values().filter(|process| process.parent.is_none());
+    let mut first_commands = first_processes.flat_map(|it| &it.images).map(|&image| command(image));
     let is_alone = commands.get(1).is_none_or(|&(_, ns)| !is_notable(1, ns));
-    let heaviest = images.first().map(|&(image, _)| &profile.images[image]);
-    if is_alone && heaviest.is_none_or(|it| is_first(&it.process) && processes.len() < ROWS) {
+    if is_alone && commands.first().is_none_or(|(only, _)| first_commands.any(|it| it == *only)) {
         return Ok(());
     }
 

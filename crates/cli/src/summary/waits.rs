@@ -16,8 +16,9 @@ use crate::units::time;
 const ROWS: [(Relevance, usize); 3] =
     [(Relevance::Busy, 4), (Relevance::Dependent, 1), (Relevance::Idle, 2)];
 
-/// A row needs one part in this many of the first row's time.
-const NOTABLE_RATIO: u64 = 20;
+/// A row needs one part in so many of the first row's time, and of the recording's length.
+const FIRST_ROW_RATIO: u64 = 20;
+const DURATION_RATIO: u64 = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Place {
@@ -41,11 +42,12 @@ pub fn print(
     let of_kind = |(relevance, limit): (Relevance, usize)| {
         sums.iter().filter(move |((reason, _), _)| reason.relevance() == relevance).take(limit)
     };
-    let rows = Vec::from_iter(ROWS.into_iter().flat_map(of_kind));
+    let mut rows = Vec::from_iter(ROWS.into_iter().flat_map(of_kind));
+    rows.retain(|row| row.1 >= profile.duration_ns() / DURATION_RATIO);
     let Some(&&(_, first_ns)) = rows.first() else { return Ok(()) };
 
     page.line("What threads did and waited for, with idle time last:")?;
-    for &(key, ns) in rows.into_iter().filter(|row| row.1 >= first_ns / NOTABLE_RATIO) {
+    for &(key, ns) in rows.into_iter().filter(|row| row.1 >= first_ns / FIRST_ROW_RATIO) {
         let parts = keys.iter().zip(&wall.parts).filter(|&(own, _)| *own == key);
         let parts = Vec::from_iter(parts.map(|(_, part)| part));
         let start = format!("{:>10}  {}", time(ns), key.0.text());

@@ -148,18 +148,17 @@ impl CallTree {
         })
     }
 
-    /// The path that follows the heaviest call from the heaviest root on, for as long as that call
-    /// has a fair part of its caller's total. A function that recurs is on it once.
-    pub fn hot_path(&self, totals: &Table<NodeId, u64>) -> Vec<NodeId> {
+    /// The path that follows the heaviest call from a root on, for as long as that call has a fair
+    /// part of its caller's total. A function that recurs is on it once.
+    pub fn hot_path(&self, root: NodeId, totals: &Table<NodeId, u64>) -> Vec<NodeId> {
         let children = Children::of(&self.nodes, |node| node.parent);
         let heaviest = |parent| children.all(parent).min_by_key(|&id| Reverse(totals[id]));
         let next = |&node: &NodeId| {
             heaviest(Some(node)).filter(|&child| totals[child] >= totals[node] / HOT_RATIO)
         };
         let mut seen = FxHashSet::default();
-        let path = std::iter::successors(heaviest(None), next);
-        let least = heaviest(None).map_or(0, |root| totals[root] / LEAST_HOT_RATIO);
-        let path = path.take_while(|&node| totals[node] >= least);
+        let path = std::iter::successors(Some(root), next);
+        let path = path.take_while(|&node| totals[node] >= totals[root] / LEAST_HOT_RATIO);
         path.filter(|&node| seen.insert(self.nodes[node].frame)).collect()
     }
 

@@ -9,7 +9,7 @@ use crate::model::{Function, Language};
 pub static PYTHON: Conventions = Conventions {
     language: Language::PYTHON,
     stand_in: "[Python runtime]",
-    modules: Patterns(&["python", "python3*", "libpython3*", "pypy", "pypy3*", "libpypy*"]),
+    modules: MODULES,
     native_functions: Patterns(&["_Py*", "PyEval_*", "PyObject_*", "PyRun_*", "PyVectorcall_*"]),
     is_plumbing: |_, file| file.is_some_and(|file| file.starts_with("<frozen importlib._boot")),
     plain_names: &[
@@ -25,13 +25,40 @@ pub static PYTHON: Conventions = Conventions {
         (Patterns(&["Queue.get", "get", "_Queue.get"]), Condition),
         (Patterns(&["*Selector.select", "*SelectorImpl.select", "select"]), AskCaller),
         (Patterns(&["_ConnectionBase.*", "Connection._*", "_recv*", "recv_bytes"]), AskCaller),
-        (Patterns(&["*Semaphore.acquire", "Handler.acquire", "acquire", "*Lock.__enter__"]), Lock),
+        (
+            Patterns(&[
+                "*Semaphore.acquire",
+                "Handler.acquire",
+                "acquire",
+                "*Lock.__enter__",
+                "__enter__",
+            ]),
+            Lock,
+        ),
         (POOLS, Work),
         (JOINS, Thread),
         (Patterns(&["Popen.*", "_communicate", "_try_wait", "BaseProcess.join"]), Child),
         (Patterns(&["SocketIO.*", "SSLSocket.*", "create_connection", "getaddrinfo"]), Peer),
     ],
 };
+
+/// The last few only wrap system calls, and most builds have them inside the interpreter.
+const MODULES: Patterns = Patterns(&[
+    "python",
+    "python3*",
+    "libpython3*",
+    "pypy",
+    "pypy3*",
+    "libpypy*",
+    "select.cpython*",
+    "fcntl.cpython*",
+    "_socket.cpython*",
+    "_queue.cpython*",
+    "_asyncio.cpython*",
+    "_contextvars.cpython*",
+    "_multiprocessing.cpython*",
+    "_posixsubprocess.cpython*",
+]);
 
 const COLLECTOR: Patterns = Patterns(&[
     "gc_collect*",

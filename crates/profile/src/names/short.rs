@@ -11,7 +11,7 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     if fits(name) {
         return name.into();
     }
-    match [2, 1].map(|depth| cut_brackets(name, depth)) {
+    match [cut_brackets(name, 2), cut_return_type(cut_brackets(name, 1))] {
         [name, _] | [_, name] if fits(&name) => name.into(),
         [_, name] => cut_middle(&name, width).into(),
     }
@@ -22,9 +22,15 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
 fn cut_brackets(name: &str, depth: usize) -> String {
     let (mut text, mut open, mut previous) = (String::new(), 0, ' ');
     for (at, c) in name.char_indices() {
-        let is_operator =
-            || name[..at].trim_end_matches(['<', '>', '=', '-']).ends_with("operator");
-        let follows_name = previous.is_alphanumeric() || "_>".contains(previous);
+        let ends_in_operator = |text: &str| {
+            let start =
+                text.len() - text.bytes().rev().take(3).take_while(|c| b"<>=-".contains(c)).count();
+            text[..start].ends_with("operator")
+        };
+        let is_operator = || ends_in_operator(&name[..at]);
+        let follows_name = previous.is_alphanumeric()
+            || "_>".contains(previous)
+            || c == '<' && name[..at].strip_suffix(' ').is_some_and(ends_in_operator);
         let opens = matches!(c, '<' | '(') && (open > 0 || follows_name) && !is_operator();
         if matches!(c, '>' | ')') && open > 0 && previous != '-' {
             open -= 1;
@@ -39,16 +45,24 @@ fn cut_brackets(name: &str, depth: usize) -> String {
     if open == 0 { text } else { name.into() }
 }
 
+/// In a Java descriptor that follows the parameters, and may be a class with its package.
+fn cut_return_type(name: String) -> String {
+    match name.rsplit_once(')').filter(|(_, end)| end.ends_with(';')) {
+        Some((start, _)) => format!("{start})…"),
+        None => name,
+    }
+}
+
 /// Where each part of a qualified name begins, apart from the first. What follows the name, such
 /// as its file, belongs to the last part.
 fn component_starts(name: &str) -> Vec<usize> {
-    let (mut starts, mut open) = (Vec::new(), 0usize);
+    let (mut starts, mut open, last_scope) = (Vec::new(), 0usize, name.rfind("::"));
     for (at, c) in name.char_indices() {
         match c {
             ' ' if open == 0 && !starts.is_empty() => break,
             '(' if open == 0
                 && name[..at].ends_with(char::is_alphanumeric)
-                && !name[at..].contains("::") =>
+                && last_scope < Some(at) =>
             {
                 break;
             }
@@ -63,8 +77,11 @@ fn component_starts(name: &str) -> Vec<usize> {
 }
 
 fn cut_middle(name: &str, width: usize) -> String {
-    let length = |text: &str| text.chars().count();
-    let last = |count: usize| name.chars().skip(length(name) - count).collect::<String>();
+    // Only the two ends can be kept, and so the cost does not grow with the name.
+    let length = |text: &str| text.chars().take(width + 1).count();
+    let last = |count: usize| {
+        name.char_indices().rev().take(count).last().map_or("", |(at, _)| &name[at..])
+    };
     let room = width.saturating_sub(1);
     let starts = component_starts(name);
     let class_and_method = starts.iter().nth_back(1).map(|&start| length(&name[start..]));
@@ -112,8 +129,9 @@ mod tests {
             (
                 "java.lang.ref.Queue.remove(J)Ljava/lang/Ref;",
                 36,
-                Some("java.…Queue.remove(…)Ljava/lang/Ref;"),
+                Some("java.lang.ref.Queue.remove(…)…"),
             ),
+            ("std::operator< <char, std::allocator<char> >", 24, Some("std::operator< <…>")),
             ("größe_größe_größe_größe", 10, Some("grö…_größe")),
         ] {
             assert_eq!(shorten(name, width), expected.unwrap_or(name));

@@ -66,6 +66,14 @@ impl Contents {
     }
 }
 
+/// What is known of a thread beyond one stack.
+#[derive(Clone, Copy)]
+pub struct ThreadFacts {
+    pub is_main: bool,
+    /// Whether any stack of its program has the user's code.
+    pub program_has_own_code: bool,
+}
+
 /// What the innermost functions of a stack say.
 struct Waiting {
     hint: Option<WaitHint>,
@@ -118,8 +126,7 @@ impl<'a> Classifier<'a> {
         self.contents[stack]
     }
 
-    /// `program_has_own_code` says whether any other stack of the program has the user's code.
-    pub fn reason(&self, state: State, stack: StackId, program_has_own_code: bool) -> Reason {
+    pub fn reason(&self, state: State, stack: StackId, thread: ThreadFacts) -> Reason {
         let contents = self.contents[stack];
         match state {
             State::Running => return Reason::Running,
@@ -160,7 +167,9 @@ impl<'a> Classifier<'a> {
             }
             Some(WaitHint::AskCaller) | None => by_call.unwrap_or(Reason::Blocked),
         };
-        if contents.has_own_code {
+        // An installed tool, such as `sleep` or `curl`, does its work on its main thread.
+        let is_tool = thread.is_main && !thread.program_has_own_code && !contents.has_language;
+        if contents.has_own_code || is_tool && matches!(reason, Reason::Sleep | Reason::Peer) {
             return reason;
         }
         // Libraries keep threads that do nothing but listen or tick.
@@ -171,7 +180,7 @@ impl<'a> Classifier<'a> {
             Reason::Peer | Reason::Blocked if is_polling && waiting.hint.is_none() => {
                 Reason::Events
             }
-            Reason::Peer | Reason::InputOutput if program_has_own_code => Reason::Events,
+            Reason::Peer | Reason::InputOutput if thread.program_has_own_code => Reason::Events,
             reason => reason,
         }
     }

@@ -3,11 +3,11 @@
 mod classifier;
 mod reason;
 
-use classifier::Classifier;
+use classifier::{Classifier, ThreadFacts};
 pub use reason::{Reason, Relevance};
 
 use super::sums::sum_by;
-use crate::model::{Profile, StackId, State, Table, ThreadId};
+use crate::model::{Profile, StackId, State, Table, Thread, ThreadId};
 
 /// All the time that one thread spent in one state with one stack.
 #[derive(Clone, Copy, Debug)]
@@ -48,9 +48,11 @@ impl WallTime {
             serves_program[thread] |= contents.has_program();
         }
         let parts = sums.into_iter().map(|((thread, state, stack), ns)| {
+            let Thread { image, tid, .. } = profile.threads[thread];
+            let is_main = tid == profile.processes[profile.images[image].process].pid;
+            let facts = ThreadFacts { is_main, program_has_own_code: has_own_code[image] };
             let state = profile.states[state];
-            let reason =
-                classifier.reason(state, stack, has_own_code[profile.threads[thread].image]);
+            let reason = classifier.reason(state, stack, facts);
             Part { thread, state, stack, reason, ns }
         });
         let threads = profile.threads.ids();

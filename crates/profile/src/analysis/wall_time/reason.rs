@@ -54,7 +54,7 @@ impl Reason {
             Self::InputOutput => ("input-output", "waiting for a peer or a disk"),
             Self::Runtime => ("runtime", "stopped by the runtime"),
             Self::Sleep => ("sleep", "sleeping"),
-            Self::Blocked => ("other", "blocked"),
+            Self::Blocked => ("other", "asleep"),
             Self::Thread => ("thread", "waiting for another thread"),
             Self::Child => ("child", "waiting for a child process"),
             Self::Timer => ("timer", "waiting for a timer"),
