@@ -11,14 +11,16 @@ from harness import FOLDER, Bench, Words, print_table
 # The other size is ten times this.
 SAMPLES = int(os.environ.get("SOFTSTEP_BENCH_SAMPLES", "100000"))
 FORMATS = ["folded", "pprof", "svg", "html", "speedscope", "firefox"]
+MANIFEST = FOLDER.parent / "crates/profile/Cargo.toml"
+LARGE_PROFILE: Words = ["cargo", "run", "-q", "--manifest-path", MANIFEST, "--example", "large_profile"]
 #: Runs a command, and prints the most memory that it had resident.
 PEAK = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(f"peak_kib={resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss}")"""
 
 
-def print_memory(bench: Bench, example: Words) -> None:
-    bench.run([*example, "long", str(40 * SAMPLES), "1000"])
+def print_memory(bench: Bench) -> None:
+    bench.run([*LARGE_PROFILE, "long", str(40 * SAMPLES), "1000"])
     bench.run(["cc", "-O1", "-g", FOLDER.parent / "tests/programs/distinct_stacks.c", "-o", "distinct"])
     # At this rate nearly every sample has a stack of its own.
     record = ["record", "--rate", "10000", "-o", "deep", "--", "./distinct", str(SAMPLES / 10000)]
@@ -43,12 +45,10 @@ def run(bench: Bench) -> None:
         bench.run(words)
         return time.perf_counter() - start
 
-    manifest = FOLDER.parent / "crates/profile/Cargo.toml"
-    example: Words = ["cargo", "run", "-q", "--manifest-path", manifest, "--example", "large_profile"]
     sizes = {"small": SAMPLES, "large": 10 * SAMPLES}
     for file, samples in sizes.items():
-        bench.run([*example, file, str(samples), str(samples // 10)])
-    print_memory(bench, example)
+        bench.run([*LARGE_PROFILE, file, str(samples), str(samples // 10)])
+    print_memory(bench)
 
     def times(*words: str) -> list[str]:
         by_size: dict[str, Words] = {file: [bench.softstep, *(word.format(file) for word in words), file] for file in sizes}
@@ -74,14 +74,3 @@ def run(bench: Bench) -> None:
         ["on the same pprof file", "seconds", "ratio"],
         [[name, f"{spent:.2f}", f"{spent / ours:.1f}"] for name, spent in taken.items()],
     )
-
-    def in_browser(page: str) -> list[float]:
-        timer = FOLDER.parent / "viewer/tests/stopwatch.js"
-        return [float(word) for word in bench.run(["node", timer, page]).stdout.split()]
-
-    for laps in bench.interleave({"the page": "large.html"}, in_browser).values():
-        size = (bench.folder / "large.html").stat().st_size / 1e6
-        print_table(
-            ["page, MB", "to open, s", "to select a process, s", "to invert, s"],
-            [[f"{size:.1f}", *(f"{median(lap):.2f}" for lap in zip(*laps, strict=True))]],
-        )

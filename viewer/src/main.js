@@ -1,121 +1,96 @@
-// Starts the page, and redraws it whenever the view changes.
+// Starts the page, and shows each panel the scene whenever the view changes.
 
-import { callTree } from "./calls.js";
-import { showFlame } from "./flame.js";
-import { showDetails, showFunctions } from "./functions.js";
-import { unpack } from "./profile.js";
-import { select } from "./selection.js";
-import { addMissingColours, byId, element, hideTip, setWeightUnit } from "./text.js";
-import { Timeline } from "./timeline.js";
-import { Toolbar } from "./toolbar.js";
-import { fromFragment, toFragment } from "./view.js";
+import { withSharedFunctions } from "#model/comparison.js";
+import { unpack } from "#model/profile.js";
+import { sceneMaker } from "#model/scene.js";
+import { Details } from "#panels/details.js";
+import { FunctionTable } from "#panels/functions.js";
+import { SearchBox } from "#panels/search-box.js";
+import { addShortcuts } from "#panels/shortcuts.js";
+import { Splitter } from "#panels/splitter.js";
+import { StackPanel } from "#panels/stacks.js";
+import { Timeline } from "#panels/timeline.js";
+import { Toolbar } from "#panels/toolbar.js";
+import { Store } from "#state/store.js";
+import { addMissingColours } from "#ui/colours.js";
+import { byId, element } from "#ui/dom.js";
+import { fittedText } from "#ui/fit.js";
+import { weightText } from "#ui/format.js";
+import { hideTip } from "#ui/tip.js";
 
-/**
- * Calls `compute` again only when `inputs` differ from the last time.
- * @template T
- * @returns {(inputs: unknown, compute: () => T) => T}
- */
-function lastResult() {
-  /** @type {{key: string, value: T} | undefined} */
-  let last;
-  return (inputs, compute) => {
-    const key = JSON.stringify(inputs);
-    if (last?.key !== key) last = { key, value: compute() };
-    return last.value;
-  };
+/** @import { Contents } from "#model/scene.js" */
+
+/** @returns {Promise<Contents>} */
+async function readContents() {
+  const later = await unpack(byId("profile").textContent);
+  const terms = JSON.parse(byId("comparison").textContent);
+  if (!terms) return { profile: later };
+  const [before, profile] = withSharedFunctions(await unpack(byId("baseline").textContent), later);
+  return { profile, baseline: { profile: before, terms } };
 }
 
 /**
- * Whether each name holds the text, in any case, or matches it as a /regular expression/.
- * @param {string[]} names
- * @param {string} text
+ * Sets up what depends on the profiles but not on the view.
+ * @param {Contents} contents
  */
-function searchNames(names, text) {
-  const source = /^\/(.+)\/$/.exec(text)?.[1];
-  try {
-    const pattern = new RegExp(source ?? text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i");
-    return names.map((name) => pattern.test(name));
-  } catch {
-    return names.map(() => false);
-  }
+function preparePage({ profile, baseline }) {
+  const profiles = baseline ? [profile, baseline.profile] : [profile];
+  const states = profiles.flatMap(({ contexts }) => contexts.map(({ state }) => state));
+  addMissingColours([...profile.kinds, ...states]);
+  const letters = Math.max(...profiles.map((side) => weightText(side.total, side).length));
+  document.body.style.setProperty("--amount-letters", String(letters));
+  document.body.classList.toggle("comparing", Boolean(baseline));
+  document.body.classList.add("ready");
+  const title = byId("title");
+  title.title = title.textContent;
+  title.replaceChildren(fittedText(title.title));
 }
 
-/** @param {import("./profile.js").Profile} profile */
-function start(profile) {
-  setWeightUnit(profile.unit);
-  addMissingColours([...profile.kinds, ...profile.contexts.map(({ state }) => state)]);
-  let view = fromFragment(location.hash, profile);
-  const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
-  /** @type {ReturnType<typeof lastResult<import("./calls.js").CallTree>>} */
-  const cachedTree = lastResult();
-  /** @type {ReturnType<typeof lastResult<import("./selection.js").Selection>>} */
-  const cachedSelection = lastResult();
-
-  /** @type {import("./view.js").Update} */
-  const update = (change, how) => {
-    const before = toFragment(view);
-    view = { ...view, ...change };
-    draw();
-    const after = toFragment(view);
-    if (after !== before) history[how ? "replaceState" : "pushState"](null, "", after);
-  };
-  const toolbar = new Toolbar(profile, update);
-  const timeline = new Timeline(profile, update);
+/** @param {Contents} contents */
+function start(contents) {
+  preparePage(contents);
+  const sceneOf = sceneMaker(contents);
+  const store = new Store(contents, draw);
+  const stacks = new StackPanel(contents, store);
+  const functions = new FunctionTable(contents, store);
+  const searchBox = new SearchBox(store, { goToMatch, leave: () => stacks.focus() });
+  const hasProcesses =
+    !contents.baseline && contents.profile.processes.some(({ pid }) => pid !== 0);
+  // A panel that changes the room of another comes before it.
+  const panels = [
+    new Splitter(store),
+    new Toolbar(contents, store),
+    searchBox,
+    ...(hasProcesses ? [new Timeline(contents.profile, store)] : []),
+    new Details(store),
+    functions,
+    stacks,
+  ];
 
   function draw() {
-    const { frames, processes, threads, range, states, labels } = view;
-    const tree = cachedTree(frames, () => callTree(profile, frames));
-    const filters = [frames, processes, threads, range, states, labels];
-    const selection = cachedSelection(filters, () => select(profile, tree, view));
-    const matches = view.search ? searchNames(tree.names, view.search) : undefined;
-    document.documentElement.dataset.theme = view.theme;
+    const scene = sceneOf(store.view);
+    document.documentElement.dataset.theme = scene.view.theme;
     hideTip();
-    toolbar.show(view, selection);
-    timeline.show(view, selection);
-    showFlame(view, selection, matches, update);
-    showFunctions(view, selection, matches, update);
-    showDetails(view, selection, update);
+    for (const panel of panels) panel.show(scene);
   }
 
-  const switchTheme = () => {
-    const isDark = view.theme ? view.theme === "dark" : systemIsDark.matches;
-    update({ theme: isDark ? "light" : "dark" }, "replace");
-  };
-  const stepBack = () => {
-    if (byId("help").matches(":popover-open")) return;
-    if (view.search) update({ search: "" });
-    else if (view.zoom.length) update({ zoom: [] });
-    else update({ processes: [], threads: [], range: [], span: [], states: [], labels: [] });
-  };
-  /** @type {Record<string, () => void>} */
-  const shortcuts = {
-    "/": () => byId("search").focus(),
-    "?": () => byId("help").togglePopover(),
-    i: () => update({ inverted: !view.inverted, zoom: [] }),
-    t: switchTheme,
-  };
-  addEventListener("keydown", (event) => {
-    const isTyping = event.target instanceof Element && event.target.matches("input, select");
-    if (event.key === "Escape") stepBack();
-    if (isTyping || event.ctrlKey || event.metaKey || event.altKey || !shortcuts[event.key]) return;
-    event.preventDefault();
-    shortcuts[event.key]();
-  });
-  addEventListener("popstate", () => {
-    view = fromFragment(location.hash, profile);
-    draw();
-  });
-  addEventListener("resize", draw);
-  systemIsDark.addEventListener("change", draw);
-  byId("theme").addEventListener("click", switchTheme);
-  byId("flame").addEventListener("focusout", hideTip);
+  /** @param {1 | -1} step */
+  function goToMatch(step) {
+    const scene = sceneOf(store.view);
+    const func = scene.search.matches && functions.next(step);
+    if (func === undefined) return;
+    const { tab, zoom } = scene.view;
+    const newZoom = tab === "graph" ? stacks.graph.zoomThatShows(scene, func) : zoom;
+    store.update({ func: [func], line: [], zoom: newZoom });
+  }
 
-  document.body.classList.add("ready");
+  addShortcuts(contents, store, () => searchBox.focus());
+  addEventListener("resize", draw);
   draw();
 }
 
 try {
-  start(await unpack(byId("profile").textContent ?? ""));
+  start(await readContents());
 } catch (error) {
   document.body.classList.remove("ready");
   const text = `This browser could not show the interactive view (${error}). Try a newer one.`;

@@ -4,22 +4,21 @@ import assert from "node:assert/strict";
 import { execFileSync, spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { resolve } from "node:path";
-import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import Ajv from "ajv";
-import { hostileNames, open } from "./browser.js";
+import { click, hostileNames, load, page, test } from "./browser.js";
 
 const installed = (path) => fileURLToPath(new URL(`../node_modules/${path}`, import.meta.url));
 const json = (path) => JSON.parse(readFileSync(path, "utf8"));
 
-test("the SVG is well formed, zooms, and keeps hostile names as text", async (t) => {
-  const page = await open(t, "hostile.svg");
-  const titles = await page.locator("#frames title").allTextContents();
+test("the SVG is well formed, zooms, and keeps hostile names as text", async () => {
+  await load("hostile.svg");
+  const titles = await page.$$eval("#frames title", (all) => all.map((it) => it.textContent));
   assert.equal(titles.length, hostileNames.length + 1);
   assert.ok(titles.includes(`${hostileNames[0]} (10,000 µs, 14.29%)`));
-  await page.locator("#frames g", { hasText: "onerror" }).click();
-  assert.equal(await page.locator("#frames g:not(.hide)").count(), 2);
+  await click("#frames g", "onerror");
+  assert.equal((await page.$$("#frames g:not(.hide)")).length, 2);
   assert.equal(await page.evaluate(() => window.owned), undefined);
 });
 
@@ -49,12 +48,14 @@ test("speedscope files meet its schema, and hold each thread's time in order", (
   );
 });
 
-test("speedscope itself opens the file", async (t) => {
-  const page = await open(t, installed("speedscope/dist/release/index.html"));
-  await page.setInputFiles("input[type=file]", resolve("shop.speedscope.json"));
-  await page.getByText("Sandwich").click();
-  await page.getByText("waitproc").waitFor();
-  assert.match(await page.innerText("body"), /1\.00s \(100%\)\s*1\.00s \(100%\)\s*waitproc/);
+test("speedscope itself opens the file", async () => {
+  await load(installed("speedscope/dist/release/index.html"));
+  const chooser = await page.waitForSelector("input[type=file]");
+  await chooser.uploadFile(resolve("shop.speedscope.json"));
+  await page.locator("::-p-text(Sandwich)").click();
+  await page.waitForSelector("::-p-text(waitproc)");
+  const shown = await page.evaluate(() => document.body.textContent);
+  assert.match(shown, /1\.00s \(100%\)\s*1\.00s \(100%\)\s*waitproc/);
 });
 
 test("the Firefox Profiler finds each process, thread, time and name", async (t) => {

@@ -1,25 +1,46 @@
-// For benches/reading.py: the seconds to open a page, to select a process and to invert the graph.
+// For benches/reading.py: the seconds to open a page, to answer the slowest key of a search, to
+// select a process and to invert the graph. Each lasts until the next frame has been painted.
 
 import { pathToFileURL } from "node:url";
-import { launch } from "./chromium.js";
+import { launch } from "./launch.js";
 
-const browser = await launch();
-const page = await browser.newPage({ viewport: { width: 1400, height: 900 } });
+/** In the benchmark's profile the first keys match every function, and the last ones few. */
+const SEARCH = "function123";
+
+const browser = await launch("chromium");
+const page = await browser.newPage();
+await page.setViewport({ width: 1400, height: 900 });
 
 // A user's browser is already running, with its fonts loaded.
 await page.setContent("<p>text</p><canvas></canvas>");
 await page.screenshot();
 
+const painted = () =>
+  page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
+
 async function lap(action) {
   const start = performance.now();
   await action();
-  await page.waitForSelector(".row canvas");
-  await page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
-  console.log((performance.now() - start) / 1000);
+  await painted();
+  return (performance.now() - start) / 1000;
 }
 
-await lap(() => page.goto(pathToFileURL(process.argv[2]).href));
-await lap(() => page.locator(".row").nth(2).dispatchEvent("click"));
+const open = await lap(async () => {
+  await page.goto(pathToFileURL(process.argv[2]).href);
+  await page.waitForFunction(() => document.querySelector(".row canvas"));
+});
+
+await page.keyboard.press("/");
+await painted();
+const keys = [];
+for (const key of SEARCH) keys.push(await lap(() => page.keyboard.down(key)));
+await page.keyboard.press("Escape");
+await painted();
+
+const select = await lap(() => page.evaluate(() => document.querySelectorAll(".row")[2].click()));
 await page.click("#reset");
-await lap(() => page.keyboard.press("i"));
+await painted();
+const invert = await lap(() => page.keyboard.press("i"));
+
+console.log([open, Math.max(...keys), select, invert].join("\n"));
 await browser.close();

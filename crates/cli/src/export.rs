@@ -11,7 +11,8 @@ use softstep_formats::{
 
 use crate::input::{self, InputArgs};
 use crate::output::Target;
-use crate::view;
+use crate::source::SourceArgs;
+use crate::view::{self, Excerpts};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,6 +22,11 @@ pub struct Args {
     /// Where to write; - is standard output
     #[arg(short, long, value_name = "OUT", default_value = "-")]
     output: PathBuf,
+    /// Put the source of the sampled functions into an html page
+    #[arg(long)]
+    source: bool,
+    #[command(flatten)]
+    source_args: SourceArgs,
     #[command(flatten)]
     input: InputArgs,
 }
@@ -59,6 +65,9 @@ fn format_of(args: &Args) -> anyhow::Result<Format> {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let format = format_of(args)?;
+    if args.source && format != Format::Html {
+        bail!("only html can hold source; leave out --source");
+    }
     let input = args.input.load()?;
     let profile = &input.profile;
     let target = Target::check(&args.output, format, &[&args.input.file], Some(profile))?;
@@ -73,7 +82,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     match format {
         Format::Folded => write(&|out| folded::write(profile, out)),
         Format::Pprof => write(&|out| pprof::write(profile, out)),
-        Format::Html => write(&|out| view::write_page(&input, out)),
+        Format::Html => {
+            let source =
+                args.source.then(|| Excerpts::of(profile, &args.input.file, &args.source_args));
+            write(&|out| view::write_page(&input, source.as_ref(), out))
+        }
         Format::Svg => write(&|out| svg::write(profile, out)),
         Format::Speedscope => write(&|out| speedscope::write(profile, out)),
         Format::Firefox => write_time(firefox::write),

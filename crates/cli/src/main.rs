@@ -15,6 +15,7 @@ mod library;
 mod manual;
 mod merge;
 mod output;
+mod pair;
 mod pgo;
 mod push;
 mod record;

@@ -1,5 +1,5 @@
-//! The profile as `viewer/src/profile.js` unpacks it: gzip around one line of JSON, which is
-//! followed by the long columns. Each column is its length and then its values, all as varints.
+//! The profile as `viewer/src/model/profile.js` unpacks it: gzip around sections, each after its
+//! length in four bytes. Two are JSON, the facts and the source, and the rest are the long columns.
 
 use std::io::{self, Write};
 
@@ -13,19 +13,16 @@ use softstep_profile::model::{Ending, Id, Interner, LabelSetId, Process, StateId
 use softstep_profile::names::FunctionNames;
 use softstep_profile::printable::printable;
 
-use super::trees::Trees;
+use super::source::{self, Excerpt};
+use super::trees::{Roots, Trees};
 
-/// One column, as it grows.
+/// Varints.
 #[derive(Default)]
-struct Column {
-    len: u64,
-    bytes: Vec<u8>,
-}
+struct Column(Vec<u8>);
 
 impl Column {
     fn push(&mut self, value: u64) {
-        self.len += 1;
-        encode_varint(value, &mut self.bytes);
+        encode_varint(value, &mut self.0);
     }
 
     fn of(values: impl Iterator<Item = usize>) -> Self {
@@ -35,9 +32,14 @@ impl Column {
     }
 }
 
-pub fn pack(profile: &Profile) -> io::Result<Vec<u8>> {
-    let names = FunctionNames::of(profile);
-    let trees = Trees::of(profile, &names);
+pub fn pack(
+    profile: &Profile,
+    names: &FunctionNames,
+    roots: Roots,
+    source: Option<&[Excerpt]>,
+) -> io::Result<Vec<u8>> {
+    let mut trees = Trees::of(profile, names, roots);
+    let source = source.map(|all| source::by_function(all, profile, names, &mut trees));
     let mut contexts = Interner::<u32, (StateId, LabelSetId)>::default();
     let mut counts = profile.threads.map(|_| 0);
     let [mut steps_us, mut values, mut sample_contexts, mut sample_sites] =
@@ -58,24 +60,30 @@ pub fn pack(profile: &Profile) -> io::Result<Vec<u8>> {
     }
 
     let functions = trees.functions.table().values();
-    let mut bytes = serde_json::to_vec(&json!({
+    let (lines, calls, sites) = (trees.lines.table(), trees.calls.table(), &trees.sites);
+    let facts = serde_json::to_vec(&json!({
         "duration": ms(profile.duration_ns()),
         "unit": profile.unit().word(),
         "names": Vec::from_iter(functions.clone().map(|&(name, _)| printable(name))),
         "kinds": Vec::from_iter(functions.map(|&(_, kind)| kind)),
         "files": Vec::from_iter(trees.files.table().values().map(|file| printable(file))),
         "processes": Vec::from_iter(profile.processes.values().map(|p| process(profile, p))),
-        "threads": Vec::from_iter(profile.threads.values().map(|t| thread(profile, t))),
+        "threads": Vec::from_iter(profile.threads.iter().map(|(id, t)| thread(profile, t, counts[id]))),
         "contexts": Vec::from_iter(contexts.table().values().map(|&(state, labels)| json!({
             "state": profile.states[state].word(),
             "labels": profile.label_sets[labels],
         }))),
+        "lengths": {
+            "lines": lines.len(),
+            "calls": calls.len(),
+            "sites": sites.len(),
+            "samples": counts.values().sum::<usize>(),
+        },
     }))?;
-    bytes.push(b'\n');
 
-    // A parent is usually just before its child, so the distance is short. Zero is a root.
-    let back = |id: NodeId, parent: Option<NodeId>| parent.map_or(0, |it| id.index() - it.index());
-    let (lines, calls, sites) = (trees.lines.table(), trees.calls.table(), &trees.sites);
+    // A parent is usually just before its child, so the distance is short. A root's is at -1.
+    let back =
+        |id: NodeId, to: Option<NodeId>| to.map_or(id.index() + 1, |to| id.index() - to.index());
     let columns = [
         Column::of(lines.values().map(|&(file, _)| file.index())),
         Column::of(lines.values().map(|&(_, line)| line as usize)),
@@ -84,7 +92,6 @@ pub fn pack(profile: &Profile) -> io::Result<Vec<u8>> {
         Column::of(sites.iter().map(|(id, site)| back(id, site.parent))),
         Column::of(sites.iter().map(|(id, site)| back(id, Some(site.call)))),
         Column::of(sites.values().map(|site| site.line.index())),
-        Column::of(counts.into_iter()),
         steps_us,
         values,
         sample_contexts,
@@ -92,10 +99,11 @@ pub fn pack(profile: &Profile) -> io::Result<Vec<u8>> {
     ];
 
     let mut gzip = GzEncoder::new(Vec::new(), Compression::new(3));
-    gzip.write_all(&bytes)?;
-    for column in columns {
-        gzip.write_all(&Column::of([column.len as usize].into_iter()).bytes)?;
-        gzip.write_all(&column.bytes)?;
+    for section in [facts, serde_json::to_vec(&source)?].into_iter().chain(columns.map(|it| it.0)) {
+        let length = u32::try_from(section.len())
+            .map_err(|_| io::Error::other("the profile is too large for a page; filter it"))?;
+        gzip.write_all(&length.to_le_bytes())?;
+        gzip.write_all(&section)?;
     }
     gzip.finish()
 }
@@ -110,6 +118,7 @@ fn process(profile: &Profile, process: &Process) -> Value {
         json!({
             "start": ms(image.start_ns),
             "program": printable(image.program()),
+            "brief": printable(&image.brief_command()),
             "command": format!("{:.500}", printable(&image.command.join(" "))),
             "forked": image.forked,
             "unfollowed": image.unfollowed.map(|reason| reason.sentence()),
@@ -130,10 +139,11 @@ fn process(profile: &Profile, process: &Process) -> Value {
     })
 }
 
-fn thread(profile: &Profile, thread: &Thread) -> Value {
+fn thread(profile: &Profile, thread: &Thread, samples: usize) -> Value {
     json!({
         "process": profile.images[thread.image].process.index(),
         "tid": thread.tid,
         "name": printable(thread.name_at(u64::MAX)),
+        "samples": samples,
     })
 }

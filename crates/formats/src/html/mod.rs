@@ -1,131 +1,97 @@
-//! The viewer, with a profile inside it, as one page that needs nothing else.
+//! The viewer, with one profile or two inside it, as a page that needs nothing else.
 
+mod assets;
 mod data;
+mod markup;
+mod source;
 mod trees;
 
-use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use softstep_profile::Profile;
-use softstep_profile::analysis::FlatProfile;
-use softstep_profile::printable::printable;
+use softstep_profile::analysis::{Comparison, Difference};
+use softstep_profile::names::FunctionNames;
 
-macro_rules! viewer_file {
-    ($name:literal) => {
-        include_str!(concat!("../../viewer/", $name))
-    };
+pub use markup::Remarks;
+pub use source::Excerpt;
+use trees::Roots;
+
+/// What a page shows.
+pub struct Page<'a> {
+    /// The profile; in a comparison, the later one.
+    pub profile: &'a Profile,
+    /// An earlier profile to compare it with, and how at first. Both must have samples.
+    pub baseline: Option<(&'a Profile, Comparison)>,
+    /// The sentences at the top.
+    pub remarks: &'a Remarks,
+    /// The source of `profile`'s functions, if the page is to hold any.
+    pub source: Option<&'a [Excerpt]>,
 }
 
-const PAGE: &str = viewer_file!("page.html");
-const STYLE: &str = viewer_file!("style.css");
-
-/// Each follows those that it imports.
-const MODULES: [&str; 13] = [
-    viewer_file!("text.js"),
-    viewer_file!("profile.js"),
-    viewer_file!("view.js"),
-    viewer_file!("calls.js"),
-    viewer_file!("selection.js"),
-    viewer_file!("rows.js"),
-    viewer_file!("track.js"),
-    viewer_file!("timeline.js"),
-    viewer_file!("boxes.js"),
-    viewer_file!("flame.js"),
-    viewer_file!("functions.js"),
-    viewer_file!("toolbar.js"),
-    viewer_file!("main.js"),
-];
-
-/// How many functions the page holds as text before its script runs.
-const STATIC_ROWS: usize = 50;
-
-/// The sentences at the top of the page.
-#[derive(Default)]
-pub struct Remarks {
-    /// What was measured.
-    pub summary: String,
-    /// What makes the profile less than it seems.
-    pub warnings: Vec<String>,
-    /// Which programs were not followed.
-    pub unfollowed: Vec<String>,
-    /// Lesser remarks, which start out folded.
-    pub notes: Vec<String>,
-}
-
-/// Writes the page.
+/// Writes the page of one profile, without source.
 pub fn write(profile: &Profile, remarks: &Remarks, out: &mut dyn Write) -> io::Result<()> {
-    let script = MODULES.map(without_imports).concat();
-    // One pass over the template, so that nothing in users' text is taken for a slot.
-    for (index, piece) in PAGE.split("@@").enumerate() {
-        let text = match piece {
-            _ if index % 2 == 0 => piece,
-            "title" => &escape(&format!("{:.300}", profile.title())),
-            "summary" => &escape(&remarks.summary),
-            "remarks" => &list(remarks),
-            "functions" => &heaviest_functions(profile),
-            "style" => STYLE,
-            "script" => &script,
-            "script-hash" => &BASE64_STANDARD.encode(Sha256::digest(&script)),
-            "profile" => &BASE64_STANDARD.encode(data::pack(profile)?),
-            _ => unreachable!("the page has no slot named {piece}"),
-        };
-        out.write_all(text.as_bytes())?;
-    }
-    Ok(())
+    Page { profile, baseline: None, remarks, source: None }.write(out)
 }
 
-/// Joined into one module, the files share a scope and have nothing left to import.
-fn without_imports(module: &str) -> String {
-    let mut text = String::new();
-    let mut in_import = false;
-    for line in module.lines() {
-        if in_import || line.starts_with("import ") {
-            in_import = !line.ends_with(';');
-        } else {
-            text.extend([line, "\n"]);
+impl Page<'_> {
+    /// Writes the page.
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let title = markup::escape(&format!("{:.300}", self.profile.title()));
+        let summary = markup::escape(&self.remarks.summary);
+        let remarks = markup::remarks(self.remarks);
+        let functions = markup::heaviest_functions(self.profile);
+        // Only scripts that carry this may run. It is a hash of all the markup that holds users'
+        // text, so that text cannot carry it, and the same profile still gives the same page.
+        let nonce = Sha256::digest([&*title, &summary, &remarks, &functions].concat());
+        let (baseline, profile) = self.packed_profiles()?;
+
+        // One pass over the template, so that nothing in users' text is taken for a slot.
+        for (index, piece) in assets::TEMPLATE.split("@@").enumerate() {
+            let text = match piece {
+                _ if index % 2 == 0 => piece,
+                "title" => &title,
+                "summary" => &summary,
+                "remarks" => &remarks,
+                "functions" => &functions,
+                "nonce" => &BASE64_STANDARD.encode(nonce),
+                "style" => &assets::style(),
+                "modules" => &assets::import_map(),
+                "comparison" => &self.terms_of_comparison().to_string(),
+                "baseline" => &BASE64_STANDARD.encode(&baseline),
+                "profile" => &BASE64_STANDARD.encode(&profile),
+                _ => unreachable!("the page has no slot named {piece}"),
+            };
+            out.write_all(text.as_bytes())?;
         }
+        Ok(())
     }
-    text
-}
 
-fn escape(text: &str) -> String {
-    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
-}
-
-fn list(remarks: &Remarks) -> String {
-    let items = |class: &str, texts: &[String]| -> String {
-        let item =
-            |text: &String| format!("<li class={class}><b>{class}</b> {}</li>", escape(text));
-        texts.iter().map(item).collect()
-    };
-    let mut list = items("warning", &remarks.warnings) + &items("note", &remarks.unfollowed);
-    let notes = items("note", &remarks.notes);
-    list += &match remarks.notes.len() {
-        0 | 1 => notes,
-        count => format!(
-            "<li><details><summary>{count} notes on stacks and names</summary><ul>{notes}</ul>\
-             </details></li>"
-        ),
-    };
-    list
-}
-
-fn heaviest_functions(profile: &Profile) -> String {
-    let (flat, whole) = (FlatProfile::of(profile), profile.total() as f64);
-    let cells = |value: u64| {
-        format!(
-            "<td>{}</td><td>{:.1}%</td>",
-            profile.unit().text(value),
-            100.0 * value as f64 / whole
-        )
-    };
-    let mut rows = String::new();
-    for cost in flat.costs().iter().take(STATIC_ROWS) {
-        let (own, total, name) = (cells(cost.self_value), cells(cost.total), escape(cost.name));
-        let _ = writeln!(rows, r#"<tr>{own}{total}<td class="name">{name}</td></tr>"#);
+    /// The baseline, which is empty if there is none, and the profile.
+    fn packed_profiles(&self) -> io::Result<(Vec<u8>, Vec<u8>)> {
+        let Some((baseline, _)) = self.baseline else {
+            let names = FunctionNames::of(self.profile);
+            let packed = data::pack(self.profile, &names, Roots::Programs, self.source)?;
+            return Ok((Vec::new(), packed));
+        };
+        // Under roots of their own, two builds with different names would have no stack in common.
+        let [old_names, new_names] = FunctionNames::for_comparison([baseline, self.profile]);
+        Ok((
+            data::pack(baseline, &old_names, Roots::Functions, None)?,
+            data::pack(self.profile, &new_names, Roots::Functions, self.source)?,
+        ))
     }
-    rows
+
+    /// The `Terms` of `viewer/src/model/comparison.js`.
+    fn terms_of_comparison(&self) -> Value {
+        let Some((baseline, by)) = self.baseline else { return Value::Null };
+        json!({
+            "byShares": by == Comparison::Shares,
+            "hasOneUnit": baseline.measure.adds_to(&self.profile.measure),
+            "effectiveSamples": Difference::of(baseline, self.profile, by).effective_samples,
+        })
+    }
 }

@@ -11,6 +11,15 @@ use softstep_profile::names::{FunctionNames, NameId};
 /// many and more than doubles them, the flame graph does without programs.
 const REPEATS_ALLOWED: usize = 50_000;
 
+/// What the trees start from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Roots {
+    /// Each program has a root of its own.
+    Programs,
+    /// The outermost function of each stack.
+    Functions,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Frame<'a> {
     Program(&'a str),
@@ -39,11 +48,10 @@ pub struct Trees<'a> {
 }
 
 impl<'a> Trees<'a> {
-    /// The trees, with each program at a root of its own.
-    pub fn of(profile: &'a Profile, names: &'a FunctionNames) -> Self {
+    pub fn of(profile: &'a Profile, names: &'a FunctionNames, roots: Roots) -> Self {
         let mut programs = profile.threads.map(|thread| {
             let image = &profile.images[thread.image];
-            (!image.command.is_empty()).then(|| image.program())
+            (roots == Roots::Programs && !image.command.is_empty()).then(|| image.program())
         });
         let mut pairs =
             FxHashSet::from_iter(profile.samples().map(|s| (programs[s.thread], s.stack)));
@@ -82,6 +90,16 @@ impl<'a> Trees<'a> {
         self.leaves.get(&(self.programs[sample.thread], sample.stack)).copied()
     }
 
+    /// A function's index in `functions`.
+    pub fn function_index(
+        &mut self,
+        name: NameId,
+        profile: &'a Profile,
+        names: &'a FunctionNames,
+    ) -> u32 {
+        self.functions.intern((&names[name], profile.functions[names.example(name)].category()))
+    }
+
     /// The indices of a frame's function and line.
     fn describe(
         &mut self,
@@ -90,12 +108,12 @@ impl<'a> Trees<'a> {
         names: &'a FunctionNames,
     ) -> (u32, u32) {
         let (function, file, line) = match frame {
-            Frame::Program(program) => ((program, "program"), None, 0),
+            Frame::Program(program) => (self.functions.intern((program, "program")), None, 0),
             Frame::Line(name, file, line) => {
-                ((&names[name], profile.functions[names.example(name)].category()), file, line)
+                (self.function_index(name, profile, names), file, line)
             }
         };
         let file = self.files.intern(profile.path_of(file).unwrap_or(""));
-        (self.functions.intern(function), self.lines.intern((file, line)))
+        (function, self.lines.intern((file, line)))
     }
 }

@@ -1,0 +1,100 @@
+//! The viewer's page, with the caveats that `report` and `info` would print.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::path::Path;
+
+use softstep_formats::html::{Page, Remarks};
+use softstep_profile::Profile;
+use softstep_profile::analysis::{Comparison, Coverage};
+
+use super::excerpts::Excerpts;
+use crate::caveats;
+use crate::input::{self, Input};
+use crate::units::{count, percent, time};
+
+const SEPARATOR: &str = " · ";
+
+/// Writes the page of one profile.
+pub fn write_page(input: &Input, source: Option<&Excerpts>, out: &mut dyn Write) -> io::Result<()> {
+    let profile = &input.profile;
+    let coverage = Coverage::of(profile);
+    let mut facts = Vec::new();
+    if profile.processes.values().any(|process| process.pid != 0) {
+        facts.push(count(profile.processes.len(), "process"));
+        facts.push(count(thread_count(profile), "thread"));
+    }
+    facts.extend(amounts(input, &coverage).into_iter().chain(source_fact(source)));
+    let mut notes = caveats::poor_stacks(profile, &coverage);
+    notes.extend(caveats::remarks(&coverage).chain(caveats::other_measures(profile)));
+    let remarks = Remarks {
+        summary: facts.join(SEPARATOR),
+        warnings: input.warnings.clone(),
+        unfollowed: caveats::unfollowed(profile, &coverage),
+        notes,
+    };
+    let source = source.map(Excerpts::as_slice);
+    Page { profile, baseline: None, remarks: &remarks, source }.write(out)?;
+    input.check_unchanged()
+}
+
+/// Writes the page that compares an earlier profile with a later one. Both must have samples, and
+/// `source` is the later one's.
+pub fn write_comparison(
+    inputs: [&Input; 2],
+    paths: [&Path; 2],
+    by: Comparison,
+    source: Option<&Excerpts>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut remarks = Remarks::default();
+    let mut facts = Vec::new();
+    for ((input, path), side) in inputs.into_iter().zip(paths).zip(["Before", "After"]) {
+        let (profile, name) = (&input.profile, input::name_of(path));
+        let coverage = Coverage::of(profile);
+        let named = |text: String| format!("{name}: {text}");
+        facts.push(format!("{side}: {}, in {name}", profile.measure.amount(profile.total())));
+        remarks.warnings.extend_from_slice(&input.warnings);
+        remarks.notes.extend(caveats::unfollowed(profile, &coverage).into_iter().map(named));
+        remarks.notes.extend(caveats::poor_stacks(profile, &coverage).into_iter().map(named));
+    }
+    facts.extend(source_fact(source));
+    remarks.summary = facts.join(SEPARATOR);
+    let [before, after] = inputs;
+    let (baseline, source) = (Some((&before.profile, by)), source.map(Excerpts::as_slice));
+    Page { profile: &after.profile, baseline, remarks: &remarks, source }.write(out)?;
+    before.check_unchanged().and(after.check_unchanged())
+}
+
+/// The profile lists a thread anew after each `exec`, and lists none for a process that was never
+/// sampled. This counts threads as the kernel does.
+fn thread_count(profile: &Profile) -> usize {
+    let listed = profile.threads.values().map(|it| (profile.images[it.image].process, it.tid));
+    let threads = HashSet::<_>::from_iter(listed);
+    let with_threads = HashSet::<_>::from_iter(threads.iter().map(|&(process, _)| process));
+    threads.len() + profile.processes.len() - with_threads.len()
+}
+
+/// How much was sampled, and of how much.
+fn amounts(input: &Input, coverage: &Coverage<'_>) -> Vec<String> {
+    let profile = &input.profile;
+    let account = match input.unfiltered_total {
+        Some(all) => Some(format!("filtered to {}", percent(coverage.sampled, all))),
+        None => caveats::cpu_account(coverage),
+    };
+    let sampled = time(coverage.sampled);
+    let amount = if !profile.measure.is_time() {
+        Some(profile.measure.amount(coverage.sampled))
+    } else if profile.is_wall() {
+        Some(format!("{sampled} of wall time, summed over threads"))
+    } else {
+        let is_news = account.is_none() || input.unfiltered_total.is_some();
+        is_news.then(|| format!("{sampled} of CPU time"))
+    };
+    amount.into_iter().chain(account).collect()
+}
+
+fn source_fact(source: Option<&Excerpts>) -> Option<String> {
+    let files = source?.file_count();
+    (files > 0).then(|| format!("holds source from {}", count(files, "file")))
+}

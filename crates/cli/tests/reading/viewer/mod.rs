@@ -1,0 +1,70 @@
+//! The viewer: the page in each browser, whose tests are in `viewer/tests`, and the command.
+
+mod command;
+mod profiles;
+
+use std::fs::File;
+use std::process::Command;
+use std::time::SystemTime;
+
+use crate::script::{self, HOSTILE_NAMES};
+use crate::support::*;
+
+#[test]
+fn the_page_and_the_exports_work_in_chromium_and_in_their_own_readers() {
+    run_in_browser("chromium", "viewer/tests/all.js");
+}
+
+#[test]
+fn the_page_works_in_firefox() {
+    run_in_browser("firefox", "viewer/tests/page.js");
+}
+
+fn run_in_browser(browser: &str, tests: &str) {
+    if lacks(&["node", browser, "viewer/node_modules"]) {
+        return;
+    }
+    let scratch = Scratch::new();
+    write_exports(&scratch);
+    write_pages_with_source(&scratch);
+    write_comparison(&scratch);
+    let mut node = Command::new("node");
+    scratch.run(node.arg(in_repository(tests)).env("VIEWER_BROWSER", browser)).text();
+}
+
+fn write_exports(scratch: &Scratch) {
+    scratch.write("names.json", serde_json::to_string(&HOSTILE_NAMES).unwrap());
+    scratch.write("imported", "main;a 3\nmain;b 1\n");
+    scratch.write("novel", script::novel());
+    scratch.write("build", profiles::build());
+    scratch.write("flat", profiles::flat());
+    for file in ["shop", "hostile", "imported"] {
+        for (format, extension) in
+            [("svg", "svg"), ("speedscope", "speedscope.json"), ("firefox", "firefox.json")]
+        {
+            scratch.softstep(&format!("export {file} -f {format} -o {file}.{extension}")).text();
+        }
+    }
+    for file in ["shop", "hostile", "imported", "novel", "build", "flat"] {
+        scratch.softstep(&format!("export {file} -o {file}.html")).text();
+    }
+    scratch.softstep("export novel -o energy.html --measure energy").text();
+    scratch.softstep("export shop -o empty.html --function absent").text();
+}
+
+fn write_pages_with_source(scratch: &Scratch) {
+    scratch.write("shop.py", profiles::SHOP_PY);
+    scratch.softstep("export shop --source -o shop-changed.html").text();
+    File::open(scratch.path("shop.py")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    scratch.softstep("export shop --source -o shop-source.html").text();
+}
+
+fn write_comparison(scratch: &Scratch) {
+    let old = [("steady", 500), ("parse", 200), ("legacy", 300)];
+    let new = [("steady", 520), ("parse", 700), ("cache", 200)];
+    scratch.write("old", profiles::run_of("shop-1", &old));
+    scratch.write("new", profiles::run_of("shop-2", &new));
+    scratch.softstep("view old new --no-open -o changes.html").text();
+    scratch.write("diff-Amounts.txt", scratch.softstep("diff old new").text());
+    scratch.write("diff-Shares.txt", scratch.softstep("diff old new --shares").text());
+}

@@ -1,0 +1,186 @@
+// Lays out the flame chart: each thread's stacks in the order of time.
+
+/** @import { Selection } from "#model/selection.js" */
+
+/**
+ * @typedef {{start: number, end: number}} Span
+ *
+ * @typedef {object} ChartBox Consecutive samples that share a call.
+ * @property {number} func
+ * @property {boolean} isMixed Whether it is instead a stretch of calls that are too brief to draw.
+ *   Then `func` is the heaviest of their functions, and `weight` is that function's.
+ * @property {number} start
+ * @property {number} end
+ * @property {number} weight
+ * @property {number} left From 0 to 1, like `width`.
+ * @property {number} width
+ * @property {number} row
+ */
+
+const NARROWEST_PIXELS = 3;
+const BRIEFEST_IN_CELL = 12;
+const MAX_ROWS = 500;
+
+/**
+ * The selected threads that have samples with a time, and when those lie. The thread that ran
+ * longest comes first: by wall time alone, every idle thread would be its equal.
+ * @param {Selection} selection
+ */
+export function chartThreads({ profile, isSelected, threadTotal, weightOf }) {
+  const { time, weight, context } = profile.samples;
+  const isRunning = profile.contexts.map(({ state }) => state === "running");
+  const threads = [...isSelected.keys()].filter((id) => isSelected[id] && threadTotal[id] > 0);
+  return threads
+    .map((id) => {
+      const thread = { id, total: threadTotal[id], running: 0, start: Infinity, end: 0 };
+      for (let at = profile.firstSample[id]; at < profile.firstSample[id + 1]; at++) {
+        if (time[at] === 0 || weightOf(at) === 0) continue;
+        if (isRunning[context[at]]) thread.running += weightOf(at);
+        thread.start = Math.max(0, Math.min(thread.start, time[at] - weight[at]));
+        thread.end = time[at];
+      }
+      return thread;
+    })
+    .filter(({ end }) => end > 0)
+    .sort((a, b) => b.running - a.running || b.total - a.total);
+}
+
+/**
+ * One thread's boxes, from left to right. Calls are merged until there are at most `maxBoxes`.
+ * @param {Selection} selection
+ * @param {number} thread
+ * @param {Span} span
+ * @param {number} pixels
+ * @param {number} maxBoxes
+ */
+export function layOutChart(selection, thread, span, pixels, maxBoxes) {
+  const pixel = (span.end - span.start) / pixels;
+  for (let narrowest = NARROWEST_PIXELS; ; narrowest *= 2) {
+    const collector = new BoxCollector(span, narrowest * pixel);
+    findCalls(selection, thread, span, pixel, collector);
+    const boxes = collector.finish();
+    if (boxes.length <= maxBoxes || narrowest > pixels) return boxes;
+  }
+}
+
+/**
+ * Hands each call to the collector as it ends.
+ * @param {Selection} selection
+ * @param {number} thread
+ * @param {Span} span
+ * @param {number} pixel The time that a pixel stands for.
+ * @param {BoxCollector} collector
+ */
+function findCalls({ profile, tree, weightOf }, thread, span, pixel, collector) {
+  const { time, weight, site } = profile.samples;
+  /**
+   * The stack of the last sample. `sumBefore` is the thread's weight before the call began.
+   * @type {{call: number, start: number, sumBefore: number}[]}
+   */
+  const stack = [];
+  let [end, sum] = [span.start, 0];
+  const endCall = () => {
+    const { call, start, sumBefore } = stack[stack.length - 1];
+    stack.pop();
+    collector.add(tree.func[call], stack.length, start, end, sum - sumBefore);
+  };
+
+  for (let at = profile.firstSample[thread]; at < profile.firstSample[thread + 1]; at++) {
+    if (time[at] === 0 || weightOf(at) === 0) continue;
+    const start = Math.max(end, time[at] - weight[at]);
+    // Ticks come a little unevenly. Only a longer gap means that the thread was not sampled.
+    if (start - end > Math.max(pixel, Math.min(weight[at], weight[at - 1]) / 2)) {
+      while (stack.length > 0) endCall();
+    }
+    // A call's number is above its parent's, so this walks both stacks up to where they meet.
+    const begun = [];
+    for (let call = tree.leafOf[site[at]]; ; ) {
+      const innermost = stack.length > 0 ? stack[stack.length - 1].call : -1;
+      if (call === innermost) break;
+      if (call < innermost) endCall();
+      else {
+        if (tree.kinds[tree.func[call]] !== "program") begun.push(call);
+        call = tree.parent[call];
+      }
+    }
+    for (const call of begun.reverse()) stack.push({ call, start, sumBefore: sum });
+    end = Math.min(span.end, time[at]);
+    sum += weightOf(at);
+  }
+  while (stack.length > 0) endCall();
+}
+
+/**
+ * Makes a box of each call. Calls that are too brief to draw are gathered into cells, each of which
+ * goes by its heaviest function, and neighbouring cells of one function become one box.
+ */
+class BoxCollector {
+  /** @type {ChartBox[]} */
+  #boxes = [];
+  /** @type {({start: number, end: number, weights: Map<number, number>} | undefined)[]} */
+  #cellInRow = [];
+  /** @type {(ChartBox | undefined)[]} */
+  #lastMixedInRow = [];
+  #span;
+  #briefest;
+
+  /**
+   * @param {Span} span
+   * @param {number} briefest
+   */
+  constructor(span, briefest) {
+    this.#span = span;
+    this.#briefest = briefest;
+  }
+
+  /**
+   * @param {number} func
+   * @param {number} row
+   * @param {number} start
+   * @param {number} end
+   * @param {number} weight
+   */
+  add(func, row, start, end, weight) {
+    if (row >= MAX_ROWS) return;
+    const last = this.#cellInRow[row];
+    const isFull = last && end - last.start > BRIEFEST_IN_CELL * this.#briefest;
+    if (isFull || (last && start - last.end >= this.#briefest)) this.#endCell(row);
+    if (end - start >= this.#briefest) {
+      this.#boxes.push({ func, row, start, end, weight, isMixed: false, left: 0, width: 0 });
+      return;
+    }
+    this.#cellInRow[row] ??= { start, end, weights: new Map() };
+    const cell = this.#cellInRow[row];
+    cell.end = end;
+    cell.weights.set(func, (cell.weights.get(func) ?? 0) + weight);
+  }
+
+  /** The boxes, from left to right. */
+  finish() {
+    for (const row of this.#cellInRow.keys()) this.#endCell(row);
+    const length = this.#span.end - this.#span.start;
+    for (const box of this.#boxes) {
+      box.left = (box.start - this.#span.start) / length;
+      box.width = (box.end - box.start) / length;
+    }
+    return this.#boxes.sort((a, b) => a.start - b.start || a.row - b.row);
+  }
+
+  /** @param {number} row */
+  #endCell(row) {
+    const cell = this.#cellInRow[row];
+    if (!cell) return;
+    this.#cellInRow[row] = undefined;
+    const { start, end, weights } = cell;
+    const [func, weight] = [...weights].reduce((most, next) => (next[1] > most[1] ? next : most));
+    const last = this.#lastMixedInRow[row];
+    if (last?.func === func && start - last.end < this.#briefest) {
+      last.end = end;
+      last.weight += weight;
+      return;
+    }
+    const box = { func, row, start, end, weight, isMixed: true, left: 0, width: 0 };
+    this.#lastMixedInRow[row] = box;
+    this.#boxes.push(box);
+  }
+}
