@@ -10,7 +10,7 @@ use softstep_profile::filter::Glob;
 use softstep_profile::model::FunctionId;
 use softstep_profile::names::{FunctionNames, NameId, shorten};
 
-use crate::source::{bare_name, without_arguments};
+use crate::source::{SEPARATORS, bare_name, without_arguments};
 
 const MAX_SUGGESTIONS: usize = 5;
 const SUGGESTION_WIDTH: usize = 60;
@@ -81,7 +81,7 @@ fn sampled(profile: &Profile, names: &FunctionNames) -> Vec<Sampled> {
 /// Whether the pattern matches `a::B::c`, `B::c` or `c`, for the name `a::B<T>::c`.
 fn matches_end(pattern: &Glob, name: &str) -> bool {
     let name = without_arguments(name);
-    let mut ends = name.match_indices(['.', ':', '#']).map(|(at, _)| &name[at + 1..]);
+    let mut ends = name.match_indices(SEPARATORS).map(|(at, _)| &name[at + 1..]);
     pattern.matches(&name) || ends.any(|end| pattern.matches(end))
 }
 

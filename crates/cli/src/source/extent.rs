@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use softstep_profile::model::{Function, Language};
 
-use super::names::{identifier, is_in_word};
+use super::names::{identifier, is_in_word, last_word};
 
 /// How far from the lines that a profile gives a function's two ends are looked for.
 const REACH: usize = 500;
@@ -29,9 +29,10 @@ pub fn of(
 /// Whether these may be the lines of the file that declares a function. `None` if its name does not
 /// help to tell.
 pub fn may_declare(lines: &[String], function: &Function) -> Option<bool> {
-    let name = identifier(&function.name)?;
-    let is_near =
-        |number: u32| function.first_line == 0 || number.abs_diff(function.first_line) <= MAX_SHIFT;
+    let name = last_word(&function.name)?;
+    // A closure may be anywhere in the function that it is named after.
+    let is_anywhere = function.first_line == 0 || identifier(&function.name).is_none();
+    let is_near = |number: u32| is_anywhere || number.abs_diff(function.first_line) <= MAX_SHIFT;
     Some(lines.iter().zip(1..).any(|(line, number)| is_near(number) && mentions(line, &name)))
 }
 

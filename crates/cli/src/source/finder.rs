@@ -193,10 +193,11 @@ impl<'a> SourceFinder<'a> {
         let function = &self.profile.functions[function];
         let is_declared_elsewhere = function.declared_in.is_some_and(|other| other != file);
         let declares = extent::may_declare(&source.lines, function);
+        let is_at_top = [&self.chosen, &self.usual].iter().any(|it| it.is_at_top(&source.path));
         source.path.ends_with(recorded)
             || declares
                 .filter(|_| !is_declared_elsewhere)
-                .unwrap_or_else(|| shared_tail(&source.path, recorded) > 1)
+                .unwrap_or_else(|| is_at_top || shared_tail(&source.path, recorded) > 1)
     }
 
     fn read(&mut self, file: FileId, path: PathBuf) -> Result<Rc<Source>, Missing> {

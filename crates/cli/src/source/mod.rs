@@ -10,7 +10,7 @@ mod text;
 use std::path::{Path, PathBuf};
 
 pub use finder::{Missing, Source, SourceFinder};
-pub use names::{bare_name, without_arguments};
+pub use names::{SEPARATORS, bare_name, without_arguments};
 use softstep_profile::Profile;
 
 #[derive(clap::Args)]

@@ -1,5 +1,8 @@
 //! How source code, and people, spell the names of functions.
 
+/// What joins the parts of a qualified name, in any language.
+pub const SEPARATORS: [char; 3] = ['.', ':', '#'];
+
 /// A name without generic arguments: `Vec::push` for `Vec<T>::push<u8>`. Brackets that follow no
 /// word stay, as in `Job.<init>` and `<Job as Run>::run`.
 pub fn without_arguments(name: &str) -> String {
@@ -18,16 +21,23 @@ pub fn without_arguments(name: &str) -> String {
 
 /// The last part of a qualified name: `push` for `Vec<T>::push<u8>`, and `run` for `Job#run`.
 pub fn bare_name(name: &str) -> String {
-    without_arguments(name).rsplit(['.', ':', '#']).next().unwrap_or_default().into()
+    without_arguments(name).rsplit(SEPARATORS).next().unwrap_or_default().into()
 }
 
 /// The word by which the source calls a function, unless it is a closure or the like.
 pub fn identifier(name: &str) -> Option<String> {
-    let name = bare_name(name);
-    let word = name.trim_end_matches(['?', '!', '=']);
-    word.starts_with(|c: char| !c.is_numeric())
-        .then(|| word.to_owned())
-        .filter(|word| word.chars().all(is_in_word))
+    as_word(&bare_name(name))
+}
+
+/// The last word of a qualified name: `sort` for `app::sort::{{closure}}`.
+pub fn last_word(name: &str) -> Option<String> {
+    without_arguments(name).rsplit(SEPARATORS).find_map(as_word)
+}
+
+fn as_word(part: &str) -> Option<String> {
+    let word = part.trim_end_matches(['?', '!', '=']);
+    (word.starts_with(|c: char| !c.is_numeric()) && word.chars().all(is_in_word))
+        .then(|| word.into())
 }
 
 pub fn is_in_word(c: char) -> bool {

@@ -145,6 +145,21 @@ fn among_files_of_one_name_the_fingerprint_decides_and_then_the_path() {
 }
 
 #[test]
+fn code_without_a_name_gets_a_moved_file_but_not_another_packages() {
+    let mut script = Script::new("app", Mode::Cpu);
+    script.process(1, 0, "app", (0, 10), Ending::Exited(0));
+    let stack = "<module>|/gone/app.py|1;<lambda>|/gone/json/__init__.py|1;\
+        rand::fill::{{closure}}|/gone/rand/src/lib.rs|1";
+    script.run(1, (0, 10), stack, &[]);
+    let files = ["app.py", "cart/__init__.py", "src/lib.rs"].map(|name| (name, &b"text\n"[..]));
+    let scratch = scratch_with(None, &files);
+    scratch.write("out.softstep", script.finish());
+    let has_source =
+        |name| scratch.softstep(&format!("annotate {name}")).text().contains("1  text");
+    assert_eq!(["<module>", "<lambda>", "{{closure}}"].map(has_source), [true, false, false]);
+}
+
+#[test]
 fn a_change_is_certain_only_with_a_fingerprint_which_a_merge_keeps() {
     let edited = SOURCE.replace("1.2", "1.3");
     let files = [("total.py", edited.as_bytes())];

@@ -41,7 +41,7 @@ impl Fingerprints {
             self.bytes += source.size();
             events.push(Event::Fingerprint(Fingerprint {
                 file: file.into(),
-                found_at: path.to_str().filter(|&path| path != file).map(Into::into),
+                found_at: path.to_str().filter(|_| !file.starts_with('/')).map(Into::into),
                 checksum: source.checksum(),
                 is_newer_than_code: code_time.is_some() && source.modified > code_time,
             }));
@@ -51,7 +51,9 @@ impl Fingerprints {
 
 fn paths_of(file: &Path, pid: Option<u32>) -> Vec<PathBuf> {
     if file.is_absolute() {
-        return vec![file.into()];
+        // A process in a container or a chroot has another file at this path.
+        let in_root = pid.map(|pid| format!("/proc/{pid}/root{}", file.display()).into());
+        return in_root.into_iter().chain([file.into()]).collect();
     }
     let folder = pid.and_then(|pid| std::fs::read_link(format!("/proc/{pid}/cwd")).ok());
     let folder = folder.or_else(|| std::env::current_dir().ok());

@@ -38,6 +38,11 @@ impl SourceFolders {
         found
     }
 
+    /// Whether a file is in one of the folders itself, and not below it.
+    pub fn is_at_top(&self, path: &Path) -> bool {
+        self.roots.iter().any(|root| path.parent() == Some(root))
+    }
+
     /// Lists the trees breadth first, without hidden folders and links to folders.
     fn list(&self) -> HashMap<OsString, Vec<PathBuf>> {
         let mut by_name = HashMap::<_, Vec<_>>::new();
