@@ -99,6 +99,7 @@ fn in_a_pandas_script_it_is_the_line_with_apply() {
     let run = script.folder.record(&[], &[&python(), script.name]).success();
     let place = script.place("add_totals", "# the cause");
     script.assert_leads_with(&run, "Your", &format!("{place}, mostly in DataFrame.apply"));
+    assert!(run.stderr.contains(&format!("{place} > DataFrame.apply")), "{}", run.stderr);
     assert!(!run.stderr.contains("_Py") && !run.stderr.contains("python3.11+"), "{}", run.stderr);
     let tree = script.folder.softstep(&["report", "--tree"]).success().stdout;
     assert!(tree.lines().nth(4).unwrap().contains("<module>"), "{tree}");

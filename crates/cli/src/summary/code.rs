@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use softstep_profile::Profile;
-use softstep_profile::analysis::{CallTree, FlatProfile, NodeId, OwnCode, Site};
+use softstep_profile::analysis::{FlatProfile, OwnCode, Site, hot_path};
 use softstep_profile::model::{Function, Language, StackId, Table};
 use softstep_profile::names::{FunctionNames, NameId, shorten};
 use softstep_profile::origin::is_start;
@@ -18,9 +18,6 @@ const LEAF_ROWS: usize = 5;
 
 /// One of the user's functions is named once it has one part in this many of the time.
 const NOTABLE_RATIO: u64 = 100;
-
-/// The hot path prefers a root in the program that has one part in this many of the time.
-const LEAST_ROOT_RATIO: u64 = 10;
 
 /// A longer path is given as its file's name.
 const PATH_WIDTH: usize = 32;
@@ -44,24 +41,13 @@ impl<'a> Code<'a> {
     }
 
     pub fn hot_path(&self, page: &mut Page<'_>) -> io::Result<()> {
-        let tree = CallTree::new(self.profile, self.names.clone(), self.values);
-        let totals = tree.totals();
-        let roots = tree.nodes.iter().filter(|(_, node)| node.parent.is_none()).map(|(id, _)| id);
-        // A runtime's own threads show among the leaves, and have no path to tell.
-        let rank = |&root: &NodeId| {
-            let name = &self.function(tree.nodes[root].frame).name;
-            (!name.starts_with('[') && totals[root] >= self.whole / LEAST_ROOT_RATIO, totals[root])
-        };
-        let Some(root) = roots.max_by_key(rank) else { return Ok(()) };
-        let mut nodes = tree.hot_path(root, &totals);
+        let mut path = hot_path(self.profile, &self.names, self.values);
         // Inside a library, the path goes only as far as most of the user's last call does.
-        let last_own = nodes.iter().rposition(|&node| self.is_own(tree.nodes[node].frame));
-        if let Some(at) = last_own {
-            let least = totals[nodes[at]] / 3 * 2;
-            nodes.truncate(nodes.partition_point(|&node| totals[node] >= least));
+        if let Some(&(_, total)) = path.iter().rfind(|&&(name, _)| self.is_own(name)) {
+            path.retain(|&(_, part)| part >= total / 3 * 2);
         }
-        let last = *nodes.last().unwrap_or(&root);
-        let path = Vec::from_iter(nodes.iter().map(|&node| tree.nodes[node].frame));
+        let Some(&(_, total)) = path.last() else { return Ok(()) };
+        let path = Vec::from_iter(path.into_iter().map(|(name, _)| name));
         // What leads to the user's first function, or to `main`, is the same in every run.
         let is_first = |&name: &NameId| self.is_own(name) || self.function(name).name == "main";
         let start = path.iter().rposition(|&name| is_start(&self.function(name).name));
@@ -69,7 +55,7 @@ impl<'a> Code<'a> {
         let first = path.iter().position(is_first).unwrap_or(after_start);
         let calls = (first..path.len()).map(|at| self.call(path[at], path.get(at + 1).copied()));
         let mut calls = Vec::from_iter(calls);
-        let heading = format!("Hot path, {}: ", percent(totals[last], self.whole));
+        let heading = format!("Hot path, {}: ", percent(total, self.whole));
         // It may wrap once. Beyond that its start gives way.
         let room = 2 * page.room(0).min(100) - heading.len();
         let mut start = "";

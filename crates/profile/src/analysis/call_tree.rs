@@ -3,17 +3,12 @@
 use std::cmp::Reverse;
 use std::hash::Hash;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::children::Children;
 use crate::model::{Id, Interner, LocationId, Profile, StackId, Table};
 use crate::names::{FunctionNames, NameId};
 use crate::table::id;
-
-/// A call on the hot path has one part in this many of its caller's total, and one part in the
-/// second figure of the root's.
-const HOT_RATIO: u64 = 3;
-const LEAST_HOT_RATIO: u64 = 5;
 
 id! {
     /// Names a [`Node`].
@@ -97,13 +92,8 @@ impl CallTree {
 
     /// The same, with functions told apart as `names` does.
     pub fn with_names(profile: &Profile, names: FunctionNames) -> Self {
-        Self::new(profile, names, &profile.sums().by_stack)
-    }
-
-    /// The tree of the stacks with these values.
-    pub fn new(profile: &Profile, names: FunctionNames, values: &Table<StackId, u64>) -> Self {
         let mut builder = TreeBuilder::new(profile, names.frames(profile));
-        let sampled = values.iter().filter(|&(_, &value)| value > 0);
+        let sampled = profile.sums().by_stack.iter().filter(|&(_, &value)| value > 0);
         let mut self_values = FxHashMap::default();
         for (stack, value) in sampled {
             *self_values.entry(builder.add(stack)).or_default() += value;
@@ -146,20 +136,6 @@ impl CallTree {
         std::iter::from_fn(move || {
             pending.pop().inspect(|&(id, depth)| add_children(&mut pending, Some(id), depth + 1))
         })
-    }
-
-    /// The path that follows the heaviest call from a root on, for as long as that call has a fair
-    /// part of its caller's total. A function that recurs is on it once.
-    pub fn hot_path(&self, root: NodeId, totals: &Table<NodeId, u64>) -> Vec<NodeId> {
-        let children = Children::of(&self.nodes, |node| node.parent);
-        let heaviest = |parent| children.all(parent).min_by_key(|&id| Reverse(totals[id]));
-        let next = |&node: &NodeId| {
-            heaviest(Some(node)).filter(|&child| totals[child] >= totals[node] / HOT_RATIO)
-        };
-        let mut seen = FxHashSet::default();
-        let path = std::iter::successors(Some(root), next);
-        let path = path.take_while(|&node| totals[node] >= totals[root] / LEAST_HOT_RATIO);
-        path.filter(|&node| seen.insert(self.nodes[node].frame)).collect()
     }
 
     /// The `limit` heaviest nodes whose totals are at least `least`, with their depths. Each comes

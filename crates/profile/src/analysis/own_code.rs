@@ -1,9 +1,20 @@
 //! What the user's own functions cost, each with the libraries that it calls.
 
 use super::sums::sum_by;
+use crate::conventions::Patterns;
 use crate::model::{FileId, FunctionId, Interner, Profile, StackId, Table};
 use crate::names::{FunctionNames, NameId};
 use crate::origin::own_functions;
+use crate::table::id;
+
+/// The functions that have no name in the source.
+const ANONYMOUS: Patterns =
+    Patterns(&["*lambda*", "*comp>", "*<genexpr>", "block *", "*{closure*", "*operator()*"]);
+
+id! {
+    /// Names a [`Site`].
+    SiteId
+}
 
 /// The place where a stack leaves the user's own code for the last time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,23 +40,28 @@ pub struct OwnCost {
 /// The [`Site`] of each stack.
 pub struct OwnCode {
     is_own: Table<FunctionId, bool>,
-    sites: Table<u32, Site>,
-    stacks: Table<StackId, Option<u32>>,
+    sites: Table<SiteId, Site>,
+    stacks: Table<StackId, Option<SiteId>>,
 }
 
 impl OwnCode {
     /// Finds the user's code in a profile.
     pub fn of(profile: &Profile, names: &FunctionNames) -> Self {
         let is_own = own_functions(profile);
-        let mut sites = Interner::<u32, Site>::default();
-        let mut stacks = Table::<StackId, Option<u32>>::default();
+        let mut sites = Interner::<SiteId, Site>::default();
+        let mut stacks = Table::<StackId, Option<SiteId>>::default();
         for stack in profile.stacks.values() {
             let mut site =
                 stack.caller.and_then(|caller| stacks[caller]).map(|id| sites.table()[id]);
             for frame in profile.locations[stack.location].lines.iter().rev() {
                 let (function, file, line) = (names.id_of(frame.function), frame.file, frame.line);
                 // A lambda or a block that is written in a call is part of that line.
-                let is_same_line = |site: Site| line != 0 && (site.file, site.line) == (file, line);
+                let is_same_line = |site: Site| {
+                    (site.file, site.line) == (file, line)
+                        && line != 0
+                        && (site.function == function
+                            || ANONYMOUS.matches(&profile.functions[frame.function].name))
+                };
                 match &mut site {
                     Some(site) if !is_own[frame.function] => {
                         _ = site.callee.get_or_insert(function)

@@ -26,7 +26,6 @@ id! {
 }
 
 /// The distinct functions of a profile, each under a name of its own.
-#[derive(Clone)]
 pub struct FunctionNames {
     texts: Table<NameId, String>,
     /// One of the model's functions that have each name.
