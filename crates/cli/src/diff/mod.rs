@@ -14,9 +14,10 @@ use softstep_profile::analysis::{Comparison, Difference};
 use softstep_profile::frames::Frames;
 
 use crate::filter_args::FilterArgs;
-use crate::input::{self, Input, PeriodArgs};
+use crate::input::{self, PeriodArgs};
 use crate::output::Target;
 use crate::terminal::{self, Page};
+use crate::{pair, view};
 use table::Table;
 
 /// The statuses of `diff` and `cmp`, so that a script can tell a regression from a broken run.
@@ -41,6 +42,9 @@ pub struct Args {
     /// Also write a differential flame graph; with -, only that is printed
     #[arg(long, short = 'o', value_name = "OUT", visible_alias = "output")]
     svg: Option<PathBuf>,
+    /// Also write the viewer's page that compares the two, with no source in it
+    #[arg(long, value_name = "OUT")]
+    html: Option<PathBuf>,
     /// Show at most this many rows; 0 shows all [default: 30; in JSON, all]
     #[arg(short = 'n', long, value_name = "ROWS")]
     limit: Option<usize>,
@@ -75,65 +79,47 @@ pub fn run(args: &Args) -> ExitCode {
 
 /// Shows the difference, and gives the regression if there is one.
 fn compare(args: &Args) -> anyhow::Result<Option<String>> {
-    if args.before == Path::new("-") && args.after == Path::new("-") {
-        bail!("only one of the two profiles can come from standard input");
+    let to_stdout = |path: &Option<PathBuf>| path.as_deref() == Some(Path::new("-"));
+    let printed = [to_stdout(&args.svg), to_stdout(&args.html), args.json];
+    let printed = printed.into_iter().filter(|&is_printed| is_printed).count();
+    if printed > 1 {
+        bail!("only one of --svg, --html and --json can go to standard output; name a file");
     }
-    let prints_graph = args.svg.as_deref() == Some(Path::new("-"));
-    if prints_graph && args.json {
-        bail!("the graph and the JSON cannot both go to standard output; give --svg a file");
-    }
-    let inputs = [args.before.as_path(), &args.after];
-    let graph = args.svg.as_ref().map(|path| Target::check(path, Format::Svg, &inputs, None));
-    let graph = graph.transpose()?;
-    let (before, after) = (load(&args.before, args)?, load(&args.after, args)?);
+    let paths = [args.before.as_path(), &args.after];
+    let graph = args.svg.as_ref().map(|path| Target::check(path, Format::Svg, &paths, None));
+    let page = args.html.as_ref().map(|path| Target::check(path, Format::Html, &paths, None));
+    let (graph, page) = (graph.transpose()?, page.transpose()?);
     let by = if args.shares { Comparison::Shares } else { Comparison::Amounts };
-    let (first, second) = (&before.measure, &after.measure);
-    if !first.adds_to(second) && !args.shares {
-        let remedy = input::period_remedy([first, second]);
-        bail!("one profile holds {first} and the other {second}; add --shares{remedy}");
-    }
-    if before.mode() != after.mode() {
-        terminal::warning(
-            "one profile is of CPU time and the other of wall time; add --state running",
-        );
-    }
-    let difference = Difference::of(&before, &after, by);
+    let inputs = pair::load(paths, &args.period, &args.filter, Frames::All, by)?;
+    let [before, after] = inputs.each_ref().map(|input| &input.profile);
+    let difference = Difference::of(before, after, by);
     before.check_unchanged().and(after.check_unchanged())?;
     let [old_samples, new_samples] = difference.effective_samples;
     let table = Table { difference, units: [before.unit(), after.unit()], by };
     let mut shown = Ok(());
     if let Some(graph) = graph {
-        shown = graph.write(|out| svg::write_difference(&before, &after, by, out));
+        shown = graph.write(|out| svg::write_difference(before, after, by, out));
+    }
+    if let Some(page) = page {
+        shown = shown
+            .and(page.write(|out| view::write_comparison(inputs.each_ref(), paths, by, None, out)));
     }
     let limit = args.limit.map(|rows| if rows == 0 { usize::MAX } else { rows });
     let regression = args.fail_above.and_then(|limit| table.judge(limit));
     if args.json {
         let (limit, regression) = (limit.unwrap_or(usize::MAX), regression.as_deref());
-        let document = json::document(&table, [&before, &after], inputs, limit, regression);
+        let document = json::document(&table, [before, after], paths, limit, regression);
         shown = shown.and(crate::json::print(&document));
-    } else if !prints_graph {
+    } else if printed == 0 {
         shown = shown.and(terminal::to_stdout(|page| {
-            total(page, "Before:", &args.before, &before, old_samples)?;
-            total(page, "After:", &args.after, &after, new_samples)?;
+            total(page, "Before:", &args.before, before, old_samples)?;
+            total(page, "After:", &args.after, after, new_samples)?;
             table.print(page, limit.unwrap_or(DEFAULT_ROWS))
         }));
     }
     // A closed pipe does not change the verdict.
     shown.or_else(|error| if terminal::is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
     Ok(regression)
-}
-
-fn load(path: &Path, args: &Args) -> anyhow::Result<Profile> {
-    let Input { profile, warnings, .. } =
-        Input::load(path, &args.period, &args.filter, Frames::All)?;
-    let name = input::name_of(path);
-    for text in warnings {
-        terminal::warning(&format!("{name}: {text}"));
-    }
-    if profile.total() == 0 {
-        bail!("{name} has no samples to compare");
-    }
-    Ok(profile)
 }
 
 fn total(

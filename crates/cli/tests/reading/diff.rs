@@ -103,3 +103,14 @@ fn the_gate_fails_what_became_slower_and_passes_what_became_faster() {
     let svg = String::from_utf8(scratch.read("d.svg")).unwrap();
     assert!(svg.contains("<title>rest (500,000 µs, 83.33%; 0.00%)</title>"), "{svg}");
 }
+
+#[test]
+fn the_page_of_a_difference_is_the_one_that_view_shows() {
+    let scratch = Scratch::new();
+    scratch.write("a", "main;hot 3000\n");
+    scratch.write("b", "main;hot 4000\n");
+    assert_eq!(scratch.softstep("diff a b --html d.html --fail-above 5%").code, Some(1));
+    scratch.softstep("view a b --no-source --no-open -o v.html").text();
+    assert!(scratch.read("d.html") == scratch.read("v.html"));
+    assert_eq!(scratch.softstep("diff a b --html - --json").code, Some(2));
+}

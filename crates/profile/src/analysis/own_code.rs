@@ -1,5 +1,7 @@
 //! What the user's own functions cost, each with the libraries that it calls.
 
+use rustc_hash::FxHashMap;
+
 use super::sums::sum_by;
 use crate::conventions::Patterns;
 use crate::model::{FileId, FunctionId, Interner, Profile, StackId, Table};
@@ -37,11 +39,11 @@ pub struct OwnCost {
     pub value: u64,
 }
 
-/// The [`Site`] of each stack.
+/// The [`Site`] of each stack that has samples.
 pub struct OwnCode {
     is_own: Table<FunctionId, bool>,
     sites: Table<SiteId, Site>,
-    stacks: Table<StackId, Option<SiteId>>,
+    stacks: FxHashMap<StackId, SiteId>,
 }
 
 impl OwnCode {
@@ -74,6 +76,9 @@ impl OwnCode {
             }
             stacks.push(site.map(|site| sites.intern(site)));
         }
+        // Most stacks are only the callers of others, and are not kept.
+        let sampled = profile.sums().by_stack.iter().filter(|&(_, &value)| value > 0);
+        let stacks = sampled.filter_map(|(id, _)| Some((id, stacks[id]?))).collect();
         Self { is_own, sites: sites.into_table(), stacks }
     }
 
@@ -84,7 +89,7 @@ impl OwnCode {
 
     /// `None` for a stack that has none of the user's code.
     pub fn site_of(&self, stack: StackId) -> Option<Site> {
-        self.stacks[stack].map(|id| self.sites[id])
+        self.stacks.get(&stack).map(|&id| self.sites[id])
     }
 
     /// What each site costs in stacks with these values, heaviest first.

@@ -121,7 +121,8 @@ fn a_snapshot_sees_the_calls_that_a_walk_does() {
 #[test]
 fn only_a_sleep_on_the_gil_is_a_wait_for_it() {
     let (fake, _) = sorting(11);
-    let state = KnownState((fake.state, fake.python.runtime).into());
+    let state =
+        KnownState { state: (fake.state, fake.python.runtime).into(), ..Default::default() };
     let waits = |offset| {
         let subject = Subject { futex: Some(fake.python.runtime + offset), ..Subject::default() };
         fake.python.waits_for(&state, &fake.process, subject).is_some()
