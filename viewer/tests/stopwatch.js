@@ -1,19 +1,23 @@
 // For benches/reading.py: the seconds to open a page, to answer the slowest key of a search, to
 // select a process and to invert the graph. Each lasts until the next frame has been painted.
 
+import { setTimeout as sleep } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
 import { launch } from "./launch.js";
 
 /** In the benchmark's profile the first keys match every function, and the last ones few. */
 const SEARCH = "function123";
+const STARTING_MS = 3000;
 
 const browser = await launch("chromium");
 const page = await browser.newPage();
 await page.setViewport({ width: 1400, height: 900 });
 
-// A user's browser is already running, with its fonts loaded.
+// A user's browser is already running, with its fonts loaded. A new one goes on starting its own
+// interface for some seconds, which would compete with the page.
 await page.setContent("<p>text</p><canvas></canvas>");
 await page.screenshot();
+await sleep(STARTING_MS);
 
 const painted = () =>
   page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));

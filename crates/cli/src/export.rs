@@ -15,6 +15,7 @@ use crate::source::SourceArgs;
 use crate::view::{self, Excerpts};
 
 #[derive(clap::Args)]
+#[command(mut_arg("source_path", |path| path.requires("source")))]
 pub struct Args {
     /// The format to write [default: the one that OUT's extension names]
     #[arg(short, long, value_parser = formats(), ignore_case = true, required_unless_present = "output")]

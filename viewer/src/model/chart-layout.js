@@ -18,7 +18,9 @@
  */
 
 const NARROWEST_PIXELS = 3;
-const BRIEFEST_IN_CELL = 12;
+/** These two are in units of the narrowest box. A busy machine leaves many short gaps in a thread. */
+const BRIDGED_GAP = 2;
+const CELL_WIDTH = 12;
 const MAX_ROWS = 500;
 
 /**
@@ -57,7 +59,7 @@ export function layOutChart(selection, thread, span, pixels, maxBoxes) {
   const pixel = (span.end - span.start) / pixels;
   for (let narrowest = NARROWEST_PIXELS; ; narrowest *= 2) {
     const collector = new BoxCollector(span, narrowest * pixel);
-    findCalls(selection, thread, span, pixel, collector);
+    findCalls(selection, thread, span, narrowest * pixel * BRIDGED_GAP, collector);
     const boxes = collector.finish();
     if (boxes.length <= maxBoxes || narrowest > pixels) return boxes;
   }
@@ -68,10 +70,10 @@ export function layOutChart(selection, thread, span, pixels, maxBoxes) {
  * @param {Selection} selection
  * @param {number} thread
  * @param {Span} span
- * @param {number} pixel The time that a pixel stands for.
+ * @param {number} longestGap A call goes on across this much time without samples.
  * @param {BoxCollector} collector
  */
-function findCalls({ profile, tree, weightOf }, thread, span, pixel, collector) {
+function findCalls({ profile, tree, weightOf }, thread, span, longestGap, collector) {
   const { time, weight, site } = profile.samples;
   /**
    * The stack of the last sample. `sumBefore` is the thread's weight before the call began.
@@ -89,7 +91,7 @@ function findCalls({ profile, tree, weightOf }, thread, span, pixel, collector) 
     if (time[at] === 0 || weightOf(at) === 0) continue;
     const start = Math.max(end, time[at] - weight[at]);
     // Ticks come a little unevenly. Only a longer gap means that the thread was not sampled.
-    if (start - end > Math.max(pixel, Math.min(weight[at], weight[at - 1]) / 2)) {
+    if (start - end > Math.max(longestGap, Math.min(weight[at], weight[at - 1]) / 2)) {
       while (stack.length > 0) endCall();
     }
     // A call's number is above its parent's, so this walks both stacks up to where they meet.
@@ -143,7 +145,7 @@ class BoxCollector {
   add(func, row, start, end, weight) {
     if (row >= MAX_ROWS) return;
     const last = this.#cellInRow[row];
-    const isFull = last && end - last.start > BRIEFEST_IN_CELL * this.#briefest;
+    const isFull = last && end - last.start > CELL_WIDTH * this.#briefest;
     if (isFull || (last && start - last.end >= this.#briefest)) this.#endCell(row);
     if (end - start >= this.#briefest) {
       this.#boxes.push({ func, row, start, end, weight, isMixed: false, left: 0, width: 0 });

@@ -17,7 +17,12 @@ function decodeBase64(base64) {
  * @param {string} base64
  */
 export async function readSections(base64) {
-  const packed = new Blob([decodeBase64(base64)]).stream();
+  const packed = new ReadableStream({
+    start(controller) {
+      controller.enqueue(decodeBase64(base64));
+      controller.close();
+    },
+  });
   const plain = new Response(packed.pipeThrough(new DecompressionStream("gzip")));
   const buffer = await plain.arrayBuffer();
   const sections = [];

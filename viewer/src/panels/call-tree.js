@@ -6,10 +6,10 @@ import { groupOf } from "#model/frames.js";
 import { Outline } from "#model/outline.js";
 import { pathInScene } from "#model/scene.js";
 import { changeCells, costCell, nameCell } from "#ui/cells.js";
-import { byId, element, isInView, reveal } from "#ui/dom.js";
+import { byId, element, isInView } from "#ui/dom.js";
 import { fittedText } from "#ui/fit.js";
 import { countText } from "#ui/format.js";
-import { fillList, focusItem, listItem } from "#ui/lists.js";
+import { fillList, focusItem, listItem, revealItem } from "#ui/lists.js";
 
 /**
  * @import { Frame } from "#model/frames.js"
@@ -56,12 +56,12 @@ export class CallTreeTable {
   reveal(isWanted) {
     if (!this.#shown) return;
     const { scene, outline } = this.#shown;
-    const isSeen = [...this.#rows].some(
-      ([item, row]) => isCall(row) && isWanted(row.frames[0].func) && isInView(item, this.port),
-    );
-    if (isSeen) return;
-    const frame = outline.reveal(pathInScene(scene, isWanted));
-    if (frame) reveal(this.#fill(frame), this.port);
+    const [seen] =
+      [...this.#rows].find(
+        ([item, row]) => isCall(row) && isWanted(row.frames[0].func) && isInView(item, this.port),
+      ) ?? [];
+    const frame = seen ? undefined : outline.reveal(pathInScene(scene, isWanted));
+    revealItem(frame ? this.#fill(frame) : seen, this.port);
   }
 
   /**

@@ -21,9 +21,9 @@ import { Ruler } from "#ui/ruler.js";
 
 const MAX_THREADS = 100;
 const OPEN_AT_FIRST = 4;
-/** The open threads share these, but none gets fewer than `LEAST_BOXES`. */
+/** Each open thread may draw `LEAST_BOXES`, and the busiest have the first claim on the rest. */
 const MAX_BOXES = 8000;
-const LEAST_BOXES = 1000;
+const LEAST_BOXES = 500;
 const MIXED = "The heaviest of calls that are too brief to draw. Click to zoom in.";
 
 export class FlameChart {
@@ -87,7 +87,6 @@ export class FlameChart {
     const open = threads.filter(
       ({ id }, rank) => this.#isOpenByChoice.get(id) ?? rank < OPEN_AT_FIRST,
     );
-    const maxBoxes = Math.max(LEAST_BOXES, MAX_BOXES / open.length);
 
     const sections = threads.map((thread) => {
       const heading = this.#heading(selection.profile, thread, open.includes(thread));
@@ -95,12 +94,14 @@ export class FlameChart {
     });
     const { scrollTop } = this.port;
     byId("chart-threads").replaceChildren(...sections);
+    let spare = Math.max(0, MAX_BOXES - open.length * LEAST_BOXES);
     this.#lists = open.map(({ id }) => {
       const holder = byId(`thread-${id}`).appendChild(element("div", "boxes"));
       holder.role = "tree";
       holder.ariaLabel = "Calls in the order of time";
       const list = new BoxList(holder);
-      const boxes = layOutChart(selection, id, span, pixels, maxBoxes);
+      const boxes = layOutChart(selection, id, span, pixels, LEAST_BOXES + spare);
+      spare = Math.max(0, spare - Math.max(0, boxes.length - LEAST_BOXES));
       list.fill(
         boxes.map((box) => this.#box(scene, id, box)),
         pixels,
@@ -122,7 +123,7 @@ export class FlameChart {
    */
   #heading(profile, { id, total }, isShown) {
     const { process, name, tid } = profile.threads[id];
-    const title = `${briefCommandOf(profile.processes[process])} · ${name || "thread"} ${tid}`;
+    const title = `${name || "thread"} ${tid} · ${briefCommandOf(profile.processes[process])}`;
     const heading = button("thread", "", () => {
       this.#isOpenByChoice.set(id, !isShown);
       this.#store.update({});

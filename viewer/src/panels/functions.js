@@ -21,6 +21,8 @@ import { fillList, listItem, makeTabStop } from "#ui/lists.js";
  */
 
 const ROWS_AT_FIRST = 200;
+/** A search makes its rows anew for every key. */
+const MATCHES_AT_FIRST = 50;
 
 /** @type {Column} */
 const NAME = { sort: "name", title: "Function", className: "name" };
@@ -97,7 +99,7 @@ export class FunctionTable {
       if (view.reversed) this.#listed.reverse();
       this.#port.scrollTop = 0;
       this.#rows = [];
-      this.#listUpTo(ROWS_AT_FIRST);
+      this.#listUpTo(search.matches ? MATCHES_AT_FIRST : ROWS_AT_FIRST);
       const scale = comparison?.byShares ? "percentage points" : "percent of the earlier total";
       byId("change-note").textContent = `Changes are in ${scale}; * is beyond sampling noise.`;
     }

@@ -1,6 +1,6 @@
 // The keys that work anywhere on the page, and the theme's button.
 
-import { NO_FILTERS, tabsOf } from "#state/view.js";
+import { canInvert, NO_FILTERS, tabsOf } from "#state/view.js";
 import { byId } from "#ui/dom.js";
 
 /**
@@ -29,7 +29,7 @@ export function addShortcuts(contents, store, startSearch) {
   const actions = {
     "/": startSearch,
     "?": () => byId("help").togglePopover(),
-    i: () => store.update({ inverted: !store.view.inverted, zoom: [] }),
+    i: () => canInvert(store.view) && store.update({ inverted: !store.view.inverted, zoom: [] }),
     t: switchTheme,
   };
   tabsOf(contents).forEach((tab, index) => {

@@ -6,7 +6,7 @@ import { CallTreeTable } from "#panels/call-tree.js";
 import { FlameChart } from "#panels/flame-chart.js";
 import { FlameGraph } from "#panels/flame-graph.js";
 import { SourceView } from "#panels/source.js";
-import { tabsOf } from "#state/view.js";
+import { canInvert, tabsOf } from "#state/view.js";
 import { withSwatch } from "#ui/colours.js";
 import { byId, element } from "#ui/dom.js";
 import { titleOf } from "#ui/format.js";
@@ -62,7 +62,7 @@ export class StackPanel {
   show(scene) {
     const { view, search } = scene;
     this.#toggles.show();
-    byId("direction").hidden = view.tab !== "graph" && view.tab !== "tree";
+    byId("direction").hidden = !canInvert(view);
     byId("kind-legend").hidden = view.tab === "source";
     if (this.#isNewSelection(scene.selection, view.tab)) showLegend(scene);
 

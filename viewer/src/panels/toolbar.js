@@ -7,8 +7,9 @@ import { STATES } from "#model/profile.js";
 import { cutMiddle } from "#model/shorten.js";
 import { toggled } from "#state/view.js";
 import { withSwatch } from "#ui/colours.js";
-import { button, byId, element } from "#ui/dom.js";
+import { byId, element } from "#ui/dom.js";
 import { percentText, rangeText, shiftText, titleOf, weightText } from "#ui/format.js";
+import { onSingleClick } from "#ui/lists.js";
 import { Toggles } from "#ui/toggles.js";
 
 /**
@@ -75,7 +76,8 @@ export class Toolbar {
     byId("chips").replaceChildren(
       ...chips(selection.profile, view).map(([text, change]) => {
         const short = cutMiddle(text, ({ length }) => length <= MAX_CHIP_LETTERS);
-        const chip = button("chip", short, () => this.#store.update(change));
+        const chip = element("button", "chip", short);
+        onSingleClick(chip, () => this.#store.update(change));
         return Object.assign(chip, { title: `Remove this filter: ${text}` });
       }),
     );

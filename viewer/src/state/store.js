@@ -55,7 +55,7 @@ export class Store {
   }
 
   reset() {
-    this.update({ ...defaultView(this.#contents), ...layoutOf(this.view) });
+    this.update({ ...defaultView(this.#contents), ...layoutOf(this.view), tab: this.view.tab });
   }
 
   /** @param {"pushState" | "replaceState"} method */

@@ -46,6 +46,11 @@ export function defaultView({ baseline }) {
   };
 }
 
+/** @param {View} view */
+export function canInvert({ tab }) {
+  return tab === "graph" || tab === "tree";
+}
+
 /** The change that takes away every filter. */
 export const NO_FILTERS = {
   processes: [],

@@ -2,9 +2,9 @@
 // browser and to screen readers.
 
 import { shortenName } from "#model/shorten.js";
-import { element, isInView, reveal } from "#ui/dom.js";
+import { element, isInView } from "#ui/dom.js";
 import { fitsInFontOf } from "#ui/fit.js";
-import { fillList, focusItem, onSingleClick } from "#ui/lists.js";
+import { fillList, focusItem, onSingleClick, revealItem } from "#ui/lists.js";
 import { hideTip, showTip } from "#ui/tip.js";
 
 /** @import { Scene } from "#model/scene.js" */
@@ -22,6 +22,7 @@ import { hideTip, showTip } from "#ui/tip.js";
  * @property {() => void} choose
  */
 
+const SVG = "http://www.w3.org/2000/svg";
 const ROW_PIXELS = 18;
 /** A narrower box has no room for a name. */
 const NAMED_PIXELS = 26;
@@ -37,6 +38,8 @@ export function palenessOf(func) {
 
 export class BoxList {
   #list;
+  #veil = document.createElementNS(SVG, "svg");
+  #highlights = this.#veil.appendChild(document.createElementNS(SVG, "path"));
   /** @type {Map<EventTarget | null, Box>} */
   #boxOf = new Map();
   /** @type {Map<Box, HTMLElement>} */
@@ -45,6 +48,8 @@ export class BoxList {
   /** @param {HTMLElement} list */
   constructor(list) {
     this.#list = list;
+    this.#veil.ariaHidden = "true";
+    this.#veil.setAttribute("preserveAspectRatio", "none");
     onSingleClick(list, ({ target }) => this.#boxOf.get(target)?.choose());
     list.addEventListener("pointermove", (event) => {
       const box = this.#boxOf.get(event.target);
@@ -82,18 +87,26 @@ export class BoxList {
     const rows = boxes.reduce((most, { row }) => Math.max(most, row + 1), 0);
     this.#list.style.height = `${rows * ROW_PIXELS}px`;
     fillList(this.#list, [...this.#itemOf.values()], current && this.#itemOf.get(current));
+    this.#veil.setAttribute("viewBox", `0 0 1 ${rows * ROW_PIXELS}`);
+    this.#list.append(this.#veil);
   }
 
   /**
-   * Marks the matches and the chosen function, without making any box anew.
+   * Marks the chosen function and the matches. Restyling thousands of boxes would make typing
+   * slow, so one shape covers all the matches, and only those that show a name rise above it.
    * @param {Scene} scene
    */
   mark({ search: { matches }, view }) {
-    this.#list.classList.toggle("searching", Boolean(matches));
-    for (const [{ func }, item] of this.#itemOf) {
-      item.classList.toggle("match", Boolean(matches?.[func]));
-      item.classList.toggle("chosen", func === view.func[0]);
+    let outline = "";
+    for (const [{ func, left, width, row }, item] of this.#itemOf) {
+      const isMatch = Boolean(matches?.[func]);
+      if (isMatch) outline += `M${left} ${row * ROW_PIXELS}h${width}v${ROW_PIXELS - 1}h${-width}z`;
+      const isChosen = func === view.func[0];
+      item.classList.toggle("match", isMatch && (isChosen || item.textContent !== ""));
+      item.classList.toggle("chosen", isChosen);
     }
+    this.#highlights.setAttribute("d", outline);
+    this.#veil.style.display = matches ? "" : "none";
   }
 
   /** @param {(func: number) => boolean} isWanted */
@@ -128,7 +141,8 @@ export function revealBox(lists, port, isWanted) {
   found.sort(([a], [b]) => b.width - a.width);
   // A sliver is easy to miss, so it does not count as seen while there is a much wider box.
   const wide = found.filter(([{ width }]) => width >= found[0][0].width / 4);
-  if (!wide.some(([, item]) => isInView(item, port))) reveal(wide[0]?.[1], port);
+  const items = wide.map(([, item]) => item);
+  revealItem(items.find((item) => isInView(item, port)) ?? items[0], port);
 }
 
 /**

@@ -1,5 +1,7 @@
 // What all lists and tables share: one tab stop, the arrow keys, and choosing an item.
 
+import { reveal } from "#ui/dom.js";
+
 /**
  * Replaces a list's items, and keeps the focus in it.
  * @param {HTMLElement} list
@@ -33,6 +35,16 @@ export function focusItem(item) {
   if (!(item instanceof HTMLElement)) return;
   makeTabStop(item);
   item.focus();
+}
+
+/**
+ * Scrolls to an item, and lets the keyboard go on from there unless it is in the list already.
+ * @param {HTMLElement | undefined} item
+ * @param {HTMLElement} port
+ */
+export function revealItem(item, port) {
+  reveal(item, port);
+  if (item && !port.contains(document.activeElement)) makeTabStop(item);
 }
 
 /**

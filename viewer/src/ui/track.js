@@ -54,9 +54,11 @@ function loads({ profile, start, end, passes }, row, columns) {
         if (time[at] > start && time[at] <= end) load[Math.ceil(right) - 1] += weight[at];
         continue;
       }
-      for (let column = Math.floor(left); column < right; column++) {
-        load[column] += Math.min(right, column + 1) - Math.max(left, column);
-      }
+      // Most samples lie within one column, and so skip the loop.
+      let from = left;
+      for (let edge = Math.floor(left) + 1; edge < right; from = edge++)
+        load[edge - 1] += edge - from;
+      if (from < right) load[Math.floor(from)] += right - from;
     }
   }
   return byState;

@@ -7,8 +7,8 @@ test("the flame chart has each selected thread's calls in the order of time", as
   await open("shop", "#processes=1");
   await press("Flame chart");
   assert.deepEqual(await texts("#chart .thread"), [
-    "python3 shop.py · python3 20 600 ms",
-    "python3 shop.py · logger 22 200 ms",
+    "python3 20 · python3 shop.py 600 ms",
+    "logger 22 · python3 shop.py 200 ms",
   ]);
   assert.deepEqual(await calls(2), ["serve; 600 ms; 100 ms – 700 ms"]);
   assert.deepEqual(await calls(3), [

@@ -5,7 +5,7 @@ test("search marks frames, narrows the table, counts each stack once and explain
   await open("shop");
   await search("FL");
   assert.equal(await text("#matched"), "2 functions: 500 ms, 26.3%");
-  assert.equal((await texts(".box.match")).length, 4);
+  assert.deepEqual(await texts(".box.match"), ["deflate", "flush", "flush", "deflate"]);
   assert.deepEqual(await table(), [
     "500 ms 26.3% 500 ms 26.3% deflate",
     "0 ms 0.0% 200 ms 10.5% flush",
@@ -37,7 +37,9 @@ test("a match is scrolled into view, Enter steps through them, and Esc leaves th
   await page.keyboard.up("Shift");
   assert.equal(await text("#details-title"), first);
 
-  await keys("Escape", "2");
+  await keys("Escape");
+  assert.match(await page.evaluate(() => document.activeElement.ariaLabel), RegExp(`^${first};`));
+  await keys("2");
   assert.equal(await page.$eval("#search", (input) => input.value), "");
   assert.equal(await text('#tabs [aria-pressed="true"]'), "Call tree");
 });

@@ -62,6 +62,10 @@ test("a range cuts long samples to fit, and can be magnified", async () => {
   ]);
   await press("Magnify");
   assert.equal((await texts("#ticks span"))[0], "350 ms");
+
+  await click(".row .fit", "python3");
+  await click(".chip", "python3", { count: 2 });
+  assert.equal(await text("#chips"), "350 ms – 450 ms");
 });
 
 test("a typed range is read only once both of its ends are there", async () => {

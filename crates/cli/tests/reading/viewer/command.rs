@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::SystemTime;
 
+use softstep_profile::file::event::{Ending, Mode};
+
 use super::profiles::SHOP_PY;
 use crate::script::{self, Script};
 use crate::support::*;
-use softstep_profile::file::event::{Ending, Mode};
 
 /// Opens only what snapd's `home` interface lets a snap read.
 const SNAP_BROWSER: &str = r#"
@@ -79,7 +80,7 @@ fn old_pages_are_removed_and_nothing_else_is() {
     let recent = new_page();
     assert!(!stale.exists() && recent.exists());
 
-    let newest = (0..11).map(|_| new_page()).last().unwrap();
+    let [.., newest] = [(); 11].map(|()| new_page());
     assert!(!recent.exists() && newest.exists() && renamed.exists());
     assert_eq!(fs::read_dir(scratch.path("home/softstep-pages")).unwrap().count(), 10 + 1);
 }
@@ -104,6 +105,7 @@ fn a_page_holds_source_only_for_view_or_when_asked_and_only_of_sampled_functions
         assert!(!data.contains("hunter2") && !data.contains("never sampled"), "{command}");
     }
     scratch.softstep("export shop --source -f folded").fails_with("only html can hold source");
+    assert_eq!(scratch.softstep("export shop -f html --source-path .").code, Some(2));
 }
 
 #[test]
