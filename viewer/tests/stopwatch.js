@@ -29,6 +29,19 @@ async function lap(action) {
   return (performance.now() - start) / 1000;
 }
 
+/** A key is too brief to time from outside, so the page does, from when the browser received it. */
+async function keyLap(key) {
+  await page.evaluate(() => {
+    window.lap = new Promise((done) => {
+      const afterPaint = ({ timeStamp }) =>
+        requestAnimationFrame(() => setTimeout(() => done(performance.now() - timeStamp)));
+      addEventListener("keypress", afterPaint, { once: true });
+    });
+  });
+  await page.keyboard.press(key);
+  return (await page.evaluate(() => window.lap)) / 1000;
+}
+
 const open = await lap(async () => {
   await page.goto(pathToFileURL(process.argv[2]).href);
   await page.waitForFunction(() => document.querySelector(".row canvas"));
@@ -37,7 +50,7 @@ const open = await lap(async () => {
 await page.keyboard.press("/");
 await painted();
 const keys = [];
-for (const key of SEARCH) keys.push(await lap(() => page.keyboard.down(key)));
+for (const key of SEARCH) keys.push(await keyLap(key));
 await page.keyboard.press("Escape");
 await painted();
 

@@ -22,6 +22,8 @@ const NARROWEST_PIXELS = 3;
 const BRIDGED_GAP = 2;
 const CELL_WIDTH = 12;
 const MAX_ROWS = 500;
+/** Samples that keep overlapping are squeezed, rather than moved ever further from their time. */
+const MAX_DELAY_MS = 100;
 
 /**
  * The selected threads that have samples with a time, and when those lie. The thread that ran
@@ -56,47 +58,74 @@ export function chartThreads({ profile, isSelected, threadTotal, weightOf }) {
  * @param {number} maxBoxes
  */
 export function layOutChart(selection, thread, span, pixels, maxBoxes) {
+  const samples = placeSamples(selection, thread, span);
   const pixel = (span.end - span.start) / pixels;
   for (let narrowest = NARROWEST_PIXELS; ; narrowest *= 2) {
     const collector = new BoxCollector(span, narrowest * pixel);
-    findCalls(selection, thread, span, narrowest * pixel * BRIDGED_GAP, collector);
+    findCalls(selection.tree, samples, narrowest * pixel * BRIDGED_GAP, collector);
     const boxes = collector.finish();
     if (boxes.length <= maxBoxes || narrowest > pixels) return boxes;
   }
 }
 
 /**
- * Hands each call to the collector as it ends.
+ * A thread's samples, one after another, as far as they pass the filters and lie in the span. The end
+ * of a wait is known only roughly, so samples overlap. Then the one that begins later is delayed,
+ * and each keeps its length.
  * @param {Selection} selection
  * @param {number} thread
  * @param {Span} span
+ */
+function placeSamples({ profile, tree, passes }, thread, span) {
+  const { time, weight, context, site } = profile.samples;
+  const order = [];
+  for (let at = profile.firstSample[thread]; at < profile.firstSample[thread + 1]; at++) {
+    if (time[at] > 0) order.push(at);
+  }
+  order.sort((a, b) => time[a] - weight[a] - (time[b] - weight[b]));
+  const placed = [];
+  let free = 0;
+  for (const at of order) {
+    const begins = Math.max(free, time[at] - weight[at]);
+    free = Math.max(begins, Math.min(begins + weight[at], time[at] + MAX_DELAY_MS));
+    const [start, end] = [Math.max(begins, span.start), Math.min(free, span.end)];
+    if (start < end && passes[context[at]])
+      placed.push({ start, end, leaf: tree.leafOf[site[at]] });
+  }
+  return placed;
+}
+
+/**
+ * Hands each call to the collector as it ends.
+ * @param {Selection["tree"]} tree
+ * @param {ReturnType<typeof placeSamples>} samples
  * @param {number} longestGap A call goes on across this much time without samples.
  * @param {BoxCollector} collector
  */
-function findCalls({ profile, tree, weightOf }, thread, span, longestGap, collector) {
-  const { time, weight, site } = profile.samples;
+function findCalls(tree, samples, longestGap, collector) {
   /**
    * The stack of the last sample. `sumBefore` is the thread's weight before the call began.
    * @type {{call: number, start: number, sumBefore: number}[]}
    */
   const stack = [];
-  let [end, sum] = [span.start, 0];
+  let last = { start: 0, end: 0 };
+  let sum = 0;
   const endCall = () => {
     const { call, start, sumBefore } = stack[stack.length - 1];
     stack.pop();
-    collector.add(tree.func[call], stack.length, start, end, sum - sumBefore);
+    collector.add(tree.func[call], stack.length, start, last.end, sum - sumBefore);
   };
 
-  for (let at = profile.firstSample[thread]; at < profile.firstSample[thread + 1]; at++) {
-    if (time[at] === 0 || weightOf(at) === 0) continue;
-    const start = Math.max(end, time[at] - weight[at]);
+  for (const sample of samples) {
+    const { start, end, leaf } = sample;
     // Ticks come a little unevenly. Only a longer gap means that the thread was not sampled.
-    if (start - end > Math.max(longestGap, Math.min(weight[at], weight[at - 1]) / 2)) {
+    const jitter = Math.min(end - start, last.end - last.start) / 2;
+    if (start - last.end > Math.max(longestGap, jitter)) {
       while (stack.length > 0) endCall();
     }
     // A call's number is above its parent's, so this walks both stacks up to where they meet.
     const begun = [];
-    for (let call = tree.leafOf[site[at]]; ; ) {
+    for (let call = leaf; ; ) {
       const innermost = stack.length > 0 ? stack[stack.length - 1].call : -1;
       if (call === innermost) break;
       if (call < innermost) endCall();
@@ -106,8 +135,8 @@ function findCalls({ profile, tree, weightOf }, thread, span, longestGap, collec
       }
     }
     for (const call of begun.reverse()) stack.push({ call, start, sumBefore: sum });
-    end = Math.min(span.end, time[at]);
-    sum += weightOf(at);
+    last = sample;
+    sum += end - start;
   }
   while (stack.length > 0) endCall();
 }

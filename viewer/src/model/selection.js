@@ -16,7 +16,7 @@
  * @param {Profile} profile
  * @param {Filters} filters
  */
-export function passingContexts(profile, filters) {
+function passingContexts(profile, filters) {
   return profile.contexts.map(
     ({ state, labels }) =>
       (filters.states.length === 0 || filters.states.includes(state)) &&
@@ -27,13 +27,12 @@ export function passingContexts(profile, filters) {
 /**
  * A function that gives the weight of a sample, as far as it lies in the range and passes.
  * @param {Profile} profile
- * @param {Filters} filters
+ * @param {boolean[]} passes For each context.
+ * @param {number[]} range
  * @returns {(sample: number) => number}
  */
-function passingWeight(profile, filters) {
+function passingWeight(profile, passes, [from, to]) {
   const { time, weight, context } = profile.samples;
-  const passes = passingContexts(profile, filters);
-  const [from, to] = filters.range;
   if (to === undefined) return (at) => (passes[context[at]] ? weight[at] : 0);
   return (at) => {
     if (!passes[context[at]] || time[at] === 0) return 0;
@@ -51,7 +50,8 @@ function passingWeight(profile, filters) {
 export function select(profile, tree, filters) {
   const { firstSample } = profile;
   const { site } = profile.samples;
-  const weightOf = passingWeight(profile, filters);
+  const passes = passingContexts(profile, filters);
+  const weightOf = passingWeight(profile, passes, filters.range);
   const [processes, threads] = [new Set(filters.processes), new Set(filters.threads)];
   const isSelected = profile.threads.map(
     ({ process }, thread) =>
@@ -75,6 +75,7 @@ export function select(profile, tree, filters) {
   return {
     profile,
     tree,
+    passes,
     weightOf,
     isSelected,
     total,

@@ -97,9 +97,7 @@ export class FlameChart {
     let spare = Math.max(0, MAX_BOXES - open.length * LEAST_BOXES);
     this.#lists = open.map(({ id }) => {
       const holder = byId(`thread-${id}`).appendChild(element("div", "boxes"));
-      holder.role = "tree";
-      holder.ariaLabel = "Calls in the order of time";
-      const list = new BoxList(holder);
+      const list = new BoxList(holder, "Calls in the order of time");
       const boxes = layOutChart(selection, id, span, pixels, LEAST_BOXES + spare);
       spare = Math.max(0, spare - Math.max(0, boxes.length - LEAST_BOXES));
       list.fill(

@@ -26,7 +26,7 @@ const SLIGHT_CHANGE_PALENESS = 0.7;
 export class FlameGraph {
   port = byId("graph");
   #store;
-  #boxes = new BoxList(byId("flame"));
+  #boxes = new BoxList(byId("flame"), "Flame graph");
   #isNewPlace = changeDetector();
   #isNewLayout = changeDetector();
 

@@ -21,7 +21,7 @@ import { fillList, listItem, makeTabStop } from "#ui/lists.js";
  */
 
 const ROWS_AT_FIRST = 200;
-/** A search makes its rows anew for every key. */
+/** A search lists its rows again for every key. */
 const MATCHES_AT_FIRST = 50;
 
 /** @type {Column} */
@@ -64,8 +64,9 @@ export class FunctionTable {
   #headings;
   /** The functions that pass the filters and the search, in the order of the table. */
   #listed = /** @type {number[]} */ ([]);
-  /** @type {HTMLElement[]} */
-  #rows = [];
+  /** @type {Map<number, HTMLElement>} */
+  #rowOf = new Map();
+  #hasNewFigures = changeDetector();
   /** @type {Scene | undefined} */
   #scene;
   #isNewList = changeDetector();
@@ -85,7 +86,7 @@ export class FunctionTable {
     this.#headings = new Map(columns.map((column) => [column, this.#heading(column)]));
     byId("function-head").replaceChildren(...this.#headings.values());
     byId("change-note").hidden = !baseline;
-    byId("more").addEventListener("click", () => this.#listUpTo(this.#rows.length * 4));
+    byId("more").addEventListener("click", () => this.#listUpTo(this.#rowOf.size * 4));
   }
 
   /** @param {Scene} scene */
@@ -98,7 +99,6 @@ export class FunctionTable {
       this.#listed = sorted.filter((func) => search.matches?.[func] ?? true);
       if (view.reversed) this.#listed.reverse();
       this.#port.scrollTop = 0;
-      this.#rows = [];
       this.#listUpTo(search.matches ? MATCHES_AT_FIRST : ROWS_AT_FIRST);
       const scale = comparison?.byShares ? "percentage points" : "percent of the earlier total";
       byId("change-note").textContent = `Changes are in ${scale}; * is beyond sampling noise.`;
@@ -108,7 +108,7 @@ export class FunctionTable {
       heading.ariaSort = column === sortedBy ? direction : null;
     }
     this.#markChosen();
-    const chosen = this.#rows[this.#listed.indexOf(view.func[0])];
+    const chosen = this.#rowOf.get(view.func[0]);
     if (this.#isNewChoice(view.func) && chosen) reveal(chosen, this.#port);
   }
 
@@ -119,7 +119,7 @@ export class FunctionTable {
   next(step) {
     const at = this.#listed.indexOf(this.#store.view.func[0]);
     const index = at < 0 ? Math.min(0, step) : (at + step) % this.#listed.length;
-    if (index >= this.#rows.length) this.#listUpTo(index + ROWS_AT_FIRST);
+    if (index >= this.#rowOf.size) this.#listUpTo(index + ROWS_AT_FIRST);
     return this.#listed.at(index);
   }
 
@@ -142,32 +142,40 @@ export class FunctionTable {
     return heading;
   }
 
-  /** @param {number} count */
+  /**
+   * Rows that are there already are kept, which spares most of the work for a key of a search.
+   * @param {number} count
+   */
   #listUpTo(count) {
     const scene = this.#scene;
     if (!scene) return;
-    for (const func of this.#listed.slice(this.#rows.length, count)) {
-      const row = element(
-        "tr",
-        "",
-        ...costCells(scene, func),
-        nameCell(scene.selection.tree, func),
-      );
-      this.#rows.push(listItem(row, () => this.#store.update({ func: [func], line: [] })));
-    }
-    fillList(byId("function-rows"), this.#rows, undefined);
+    if (this.#hasNewFigures(scene.selection, scene.comparison)) this.#rowOf.clear();
+    const shown = this.#listed.slice(0, count);
+    this.#rowOf = new Map(
+      shown.map((func) => [func, this.#rowOf.get(func) ?? this.#row(scene, func)]),
+    );
+    fillList(byId("function-rows"), [...this.#rowOf.values()], undefined);
     this.#markChosen();
-    const rest = this.#listed.length - this.#rows.length;
+    const rest = this.#listed.length - this.#rowOf.size;
     byId("more").hidden = rest === 0;
     byId("more").textContent = `Show more of the other ${countText(rest, "function")}`;
   }
 
+  /**
+   * @param {Scene} scene
+   * @param {number} func
+   */
+  #row(scene, func) {
+    const row = element("tr", "", ...costCells(scene, func), nameCell(scene.selection.tree, func));
+    return listItem(row, () => this.#store.update({ func: [func], line: [] }));
+  }
+
   #markChosen() {
-    this.#rows.forEach((row, index) => {
-      const isChosen = this.#listed[index] === this.#store.view.func[0];
+    for (const [func, row] of this.#rowOf) {
+      const isChosen = func === this.#store.view.func[0];
       row.ariaCurrent = isChosen ? "true" : null;
       if (isChosen) makeTabStop(row);
-    });
+    }
   }
 }
 

@@ -3,7 +3,6 @@
 import { changeDetector, isSame } from "#model/cache.js";
 import { ProcessTree } from "#model/processes.js";
 import { STATES } from "#model/profile.js";
-import { passingContexts } from "#model/selection.js";
 import { RangeBoxes } from "#panels/range-boxes.js";
 import { describeRow } from "#panels/timeline-labels.js";
 import { toggled } from "#state/view.js";
@@ -128,7 +127,7 @@ export class Timeline {
 
     // Of thousands of rows, only those that are scrolled to are painted.
     const [start = 0, end = profile.duration] = view.span;
-    const passes = passingContexts(profile, view);
+    const { passes } = selection;
     const settings = { profile, start, end, passes, colours: trackColours() };
     this.#painter?.disconnect();
     this.#painter = new IntersectionObserver(

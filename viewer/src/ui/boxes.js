@@ -1,9 +1,11 @@
 // The boxes of a flame graph or chart. They are elements, so that their names are text to the
 // browser and to screen readers.
 
+import { changeDetector } from "#model/cache.js";
 import { shortenName } from "#model/shorten.js";
 import { element, isInView } from "#ui/dom.js";
 import { fitsInFontOf } from "#ui/fit.js";
+import { Highlights } from "#ui/highlights.js";
 import { fillList, focusItem, onSingleClick, revealItem } from "#ui/lists.js";
 import { hideTip, showTip } from "#ui/tip.js";
 
@@ -20,9 +22,10 @@ import { hideTip, showTip } from "#ui/tip.js";
  * @property {boolean} isHatched Whether it stands for several frames that are too narrow to draw.
  * @property {number} paleness From 0 to 1.
  * @property {() => void} choose
+ *
+ * @typedef {{box: Box, label: string, item: HTMLElement}} Drawn
  */
 
-const SVG = "http://www.w3.org/2000/svg";
 const ROW_PIXELS = 18;
 /** A narrower box has no room for a name. */
 const NAMED_PIXELS = 26;
@@ -37,19 +40,25 @@ export function palenessOf(func) {
 }
 
 export class BoxList {
-  #list;
-  #veil = document.createElementNS(SVG, "svg");
-  #highlights = this.#veil.appendChild(document.createElementNS(SVG, "path"));
+  #list = element("div", "box-list");
+  #highlights;
+  #pixels = 0;
+  /** @type {Drawn[]} */
+  #drawn = [];
   /** @type {Map<EventTarget | null, Box>} */
   #boxOf = new Map();
-  /** @type {Map<Box, HTMLElement>} */
-  #itemOf = new Map();
+  #isNewChoice = changeDetector();
+  #isNewSearch = changeDetector();
 
-  /** @param {HTMLElement} list */
-  constructor(list) {
-    this.#list = list;
-    this.#veil.ariaHidden = "true";
-    this.#veil.setAttribute("preserveAspectRatio", "none");
+  /**
+   * @param {HTMLElement} holder An empty element of the class `boxes`.
+   * @param {string} title For screen readers.
+   */
+  constructor(holder, title) {
+    const list = holder.appendChild(this.#list);
+    list.role = "tree";
+    list.ariaLabel = title;
+    this.#highlights = new Highlights(list);
     onSingleClick(list, ({ target }) => this.#boxOf.get(target)?.choose());
     list.addEventListener("pointermove", (event) => {
       const box = this.#boxOf.get(event.target);
@@ -68,50 +77,46 @@ export class BoxList {
    */
   fill(boxes, pixels, current) {
     const fitsIn = fitsInFontOf(this.#list);
-    this.#itemOf = new Map();
-    this.#boxOf = new Map();
-    for (const box of boxes) {
+    this.#pixels = pixels;
+    this.#drawn = boxes.map((box) => {
       const room = box.width * pixels;
-      const name =
+      const label =
         room < NAMED_PIXELS ? "" : shortenName(box.lines[0], fitsIn(room - PADDING_PIXELS));
-      const item = element("div", box.isHatched ? "box hatched" : "box", name);
-      item.role = "treeitem";
-      item.ariaLevel = String(box.row + 1);
-      item.ariaLabel = box.lines.join("; ");
-      item.style.cssText = `left:${box.left * 100}%;width:${box.width * 100}%;
-        top:${box.row * ROW_PIXELS}px;--colour:var(--${box.colour});
-        --paleness:${Math.round(box.paleness * 100)}%`;
-      this.#itemOf.set(box, item);
-      this.#boxOf.set(item, box);
-    }
+      return { box, label, item: itemOf(box, label) };
+    });
+    this.#boxOf = new Map(this.#drawn.map(({ item, box }) => [item, box]));
     const rows = boxes.reduce((most, { row }) => Math.max(most, row + 1), 0);
     this.#list.style.height = `${rows * ROW_PIXELS}px`;
-    fillList(this.#list, [...this.#itemOf.values()], current && this.#itemOf.get(current));
-    this.#veil.setAttribute("viewBox", `0 0 1 ${rows * ROW_PIXELS}`);
-    this.#list.append(this.#veil);
+    const items = this.#drawn.map(({ item }) => item);
+    fillList(this.#list, items, current && items[boxes.indexOf(current)]);
   }
 
   /**
-   * Marks the chosen function and the matches. Restyling thousands of boxes would make typing
-   * slow, so one shape covers all the matches, and only those that show a name rise above it.
+   * Marks the chosen function and the matches.
    * @param {Scene} scene
    */
   mark({ search: { matches }, view }) {
-    let outline = "";
-    for (const [{ func, left, width, row }, item] of this.#itemOf) {
-      const isMatch = Boolean(matches?.[func]);
-      if (isMatch) outline += `M${left} ${row * ROW_PIXELS}h${width}v${ROW_PIXELS - 1}h${-width}z`;
-      const isChosen = func === view.func[0];
-      item.classList.toggle("match", isMatch && (isChosen || item.textContent !== ""));
-      item.classList.toggle("chosen", isChosen);
+    const [chosen] = view.func;
+    if (this.#isNewChoice(this.#boxOf, chosen)) {
+      for (const { box, item } of this.#drawn) item.classList.toggle("chosen", box.func === chosen);
     }
-    this.#highlights.setAttribute("d", outline);
-    this.#veil.style.display = matches ? "" : "none";
+    if (!this.#isNewSearch(this.#boxOf, chosen, matches)) return;
+    const found = matches && this.find((func) => matches[func]);
+    this.#highlights.show(
+      found?.map(({ box, label }) => ({
+        left: Math.round(box.left * this.#pixels),
+        top: box.row * ROW_PIXELS,
+        width: Math.max(1, Math.round(box.width * this.#pixels) - 1),
+        height: ROW_PIXELS - 1,
+        label,
+        isChosen: box.func === chosen,
+      })),
+    );
   }
 
   /** @param {(func: number) => boolean} isWanted */
   find(isWanted) {
-    return [...this.#itemOf].filter(([{ func }]) => func >= 0 && isWanted(func));
+    return this.#drawn.filter(({ box }) => box.func >= 0 && isWanted(box.func));
   }
 
   /** @param {KeyboardEvent} event */
@@ -121,28 +126,44 @@ export class BoxList {
     if (event.key === "Enter" || event.key === " ") box.choose();
     else if (!event.key.startsWith("Arrow")) return hideTip();
     event.preventDefault();
-    const next = neighbour([...this.#itemOf.keys()], box, event.key);
-    const item = next && this.#itemOf.get(next);
-    if (!item) return;
-    focusItem(item);
-    const { left, bottom } = item.getBoundingClientRect();
-    showTip(next.lines, { clientX: left, clientY: bottom - 12 });
+    const wanted = neighbour([...this.#boxOf.values()], box, event.key);
+    const next = this.#drawn.find((other) => other.box === wanted);
+    if (!next) return;
+    focusItem(next.item);
+    const { left, bottom } = next.item.getBoundingClientRect();
+    showTip(next.box.lines, { clientX: left, clientY: bottom - 12 });
   }
 }
 
 /**
- * Scrolls to the widest box of any function that is wanted, unless one of them is in view.
+ * @param {Box} box
+ * @param {string} label
+ */
+function itemOf(box, label) {
+  const item = element("div", box.isHatched ? "box hatched" : "box");
+  item.textContent = label;
+  item.role = "treeitem";
+  item.ariaLevel = String(box.row + 1);
+  item.ariaLabel = box.lines.join("; ");
+  item.style.cssText = `left:${box.left * 100}%;width:${box.width * 100}%;
+    top:${box.row * ROW_PIXELS}px;--colour:var(--${box.colour});
+    --paleness:${Math.round(box.paleness * 100)}%`;
+  return item;
+}
+
+/**
+ * Scrolls to a wide box of any function that is wanted, unless such a box is in view.
  * @param {BoxList[]} lists
  * @param {HTMLElement} port
  * @param {(func: number) => boolean} isWanted
  */
 export function revealBox(lists, port, isWanted) {
   const found = lists.flatMap((list) => list.find(isWanted));
-  found.sort(([a], [b]) => b.width - a.width);
   // A sliver is easy to miss, so it does not count as seen while there is a much wider box.
-  const wide = found.filter(([{ width }]) => width >= found[0][0].width / 4);
-  const items = wide.map(([, item]) => item);
-  revealItem(items.find((item) => isInView(item, port)) ?? items[0], port);
+  const widest = found.reduce((most, { box }) => Math.max(most, box.width), 0);
+  const wide = found.filter(({ box }) => box.width >= widest / 4);
+  wide.sort((a, b) => b.box.width - a.box.width);
+  revealItem((wide.find(({ item }) => isInView(item, port)) ?? wide.at(0))?.item, port);
 }
 
 /**

@@ -3,19 +3,21 @@
 import { reveal } from "#ui/dom.js";
 
 /**
- * Replaces a list's items, and keeps the focus in it.
+ * Replaces a list's items, and keeps the focus in it. An item that stays is not laid out again.
  * @param {HTMLElement} list
  * @param {HTMLElement[]} items
  * @param {HTMLElement | undefined} current The tab stop, if not the first item.
  */
 export function fillList(list, items, current) {
   const hadFocus = list.contains(document.activeElement);
-  const fragment = new DocumentFragment();
+  const wanted = new Set(/** @type {Node[]} */ (items));
+  for (const old of [...list.childNodes]) if (!wanted.has(old)) old.remove();
+  let next = list.firstChild;
   for (const item of items) {
     item.tabIndex = -1;
-    fragment.append(item);
+    if (item === next) next = item.nextSibling;
+    else list.insertBefore(item, next);
   }
-  list.replaceChildren(fragment);
   const stop = current ?? items[0];
   if (stop) stop.tabIndex = 0;
   if (hadFocus) stop?.focus({ preventScroll: true });

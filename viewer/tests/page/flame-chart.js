@@ -43,3 +43,12 @@ test("calls that are too brief for the chart are marked, until a drag zooms in o
   const exact = (await calls(6)).slice(1, -1).map((call) => call.split("; ").slice(0, 2).join(" "));
   assert.deepEqual(new Set(exact), new Set(["render 3.0 ms", "query 1.0 ms"]));
 });
+
+test("a wait whose end was seen late leaves no hole in the chart", async () => {
+  await open("overlapping", "#tab=chart");
+  assert.deepEqual(await calls(1), ["main; 200 ms; 0 ms – 200 ms"]);
+  assert.deepEqual(await calls(2), [
+    "sleep; 100 ms; 0 ms – 100 ms",
+    "work; 100 ms; 100 ms – 200 ms",
+  ]);
+});

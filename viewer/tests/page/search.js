@@ -5,7 +5,7 @@ test("search marks frames, narrows the table, counts each stack once and explain
   await open("shop");
   await search("FL");
   assert.equal(await text("#matched"), "2 functions: 500 ms, 26.3%");
-  assert.deepEqual(await texts(".box.match"), ["deflate", "flush", "flush", "deflate"]);
+  assert.deepEqual(await texts(".highlight"), ["deflate", "flush", "flush", "deflate"]);
   assert.deepEqual(await table(), [
     "500 ms 26.3% 500 ms 26.3% deflate",
     "0 ms 0.0% 200 ms 10.5% flush",

@@ -67,6 +67,7 @@ const MODULES: &[(&str, &str)] = viewer_files![
     "ui/drag.js",
     "ui/fit.js",
     "ui/format.js",
+    "ui/highlights.js",
     "ui/lists.js",
     "ui/ruler.js",
     "ui/tip.js",

@@ -37,6 +37,7 @@ fn write_exports(scratch: &Scratch) {
     scratch.write("imported", "main;a 3\nmain;b 1\n");
     scratch.write("novel", script::novel());
     scratch.write("build", profiles::build());
+    scratch.write("overlapping", profiles::overlapping());
     scratch.write("flat", profiles::flat());
     for file in ["shop", "hostile", "imported"] {
         for (format, extension) in
@@ -45,7 +46,7 @@ fn write_exports(scratch: &Scratch) {
             scratch.softstep(&format!("export {file} -f {format} -o {file}.{extension}")).text();
         }
     }
-    for file in ["shop", "hostile", "imported", "novel", "build", "flat"] {
+    for file in ["shop", "hostile", "imported", "novel", "build", "overlapping", "flat"] {
         scratch.softstep(&format!("export {file} -o {file}.html")).text();
     }
     scratch.softstep("export novel -o energy.html --measure energy").text();

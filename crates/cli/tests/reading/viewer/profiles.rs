@@ -63,6 +63,16 @@ pub fn build() -> Vec<u8> {
     script.finish()
 }
 
+/// As in wall mode, a sleep overlaps the first ticks after it.
+pub fn overlapping() -> Vec<u8> {
+    let mut script = Script::new("napper", Mode::Wall);
+    script.process(1, 0, "napper", (0, 200), Ending::Exited(0));
+    script.wait(1, (0, 100), "main;sleep", State::blocked_in("nanosleep"));
+    script.run(1, (90, 140), "main;work", &[]);
+    script.run(1, (150, 200), "main;work", &[]);
+    script.finish()
+}
+
 /// Folded stacks: one that is 80 deep, one long name, and a thousand functions of 1 or 2 ms.
 pub fn flat() -> String {
     let levels = String::from_iter((1..80).map(|depth| format!("level{depth};")));
