@@ -27,6 +27,8 @@ const EXAMPLES = {
   "<alloc::vec::Vec<T> as core::iter::FromIterator<T>>::from_iter": { 20: "Vec<T>::from_iter" },
   "tokio::runtime::task::Harness<T, S>::poll::{{closure}}": { 30: "Harness<…>::poll::{{closure}}" },
   "github.com/acme/shop/cart.(*Basket).Total": { 24: "github…(*Basket).Total" },
+  "hashbrown::raw::RawTable<T, A>::reserve::<shop::Cart>": { 24: "RawTable<…>::reserve<…>" },
+  "org.shop.Cart$$Lambda/0x000078e2c8001234.apply": { 24: "org…Cart$$Lambda.apply" },
   "ActiveRecord::Relation::QueryMethods#where": { 20: "QueryMethods#where" },
   "Loader.exec_module (importlib/_bootstrap.py)": { 20: "Loader.exec_module" },
   "libjvm.so.1.2.3+0x5d80": { 15: "libjvm.…+0x5d80" },

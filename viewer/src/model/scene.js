@@ -75,7 +75,7 @@ export function sceneMaker({ profile, baseline }) {
 
 /**
  * Whether a function has samples that pass the filters, in either profile.
- * @param {Scene} scene
+ * @param {Pick<Scene, "selection" | "comparison">} scene
  * @param {number} func
  */
 export function isSampled({ selection, comparison }, func) {

@@ -10,6 +10,8 @@ const OPERATOR = /^(?:operator ?(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?)|->)/;
 const ANONYMOUS = /^(?:::|\.)?(?:\{|<(?:locals|lambda|\w+comp|genexpr)>|func\d+$|\$_\d|'lambda)/;
 /** What tells Java's overloads apart, such as `(ILjava/util/Map;)Ljava/lang/String;`. */
 const JVM_DESCRIPTOR = /\([^() ]*\)\[*(?:[BCDFIJSVZ]|L[^;]+;)$/;
+/** What ends the name of a lambda's class, as in `Cart$$Lambda/0x000078e2c8001234.apply`. */
+const JVM_CLASS_ADDRESS = /[./]0x[\da-f]+(?=\.)/;
 /** A shorter stump of a class tells nothing. */
 const LEAST_LETTERS = 3;
 
@@ -46,7 +48,7 @@ export function cutMiddle(text, fits) {
  */
 export function shortenName(name, fits) {
   if (fits(name)) return name;
-  const parts = splitName(name.replace(JVM_DESCRIPTOR, "(…)"));
+  const parts = splitName(name.replace(JVM_DESCRIPTOR, "(…)").replace(JVM_CLASS_ADDRESS, ""));
   if (fits(parts.join(""))) return parts.join("");
 
   // What follows the last named part, such as a closure, counts as part of the method.
@@ -90,6 +92,8 @@ function splitName(name) {
     const token = tokenAt(name, at);
     const [before, isBracketed] = [name[at - 1] ?? "", token.length > 1 && token[0] in CLOSERS];
     at += token.length;
+    // In Rust's `parse::<T>`, the brackets are not a part of their own.
+    if (token === "::" && name[at] === "<" && !name.startsWith("<impl ", at)) continue;
     if (/^(?:::|[./#])$/.test(token) && before && at < name.length) parts.push(token);
     else parts[parts.length - 1] += isBracketed ? shortenBracketed(token, before) : token;
   }
@@ -128,7 +132,7 @@ function shortenBracketed(token, before) {
     return withoutSeparator(splitName(type).at(-1) ?? "");
   }
   // After a space, round brackets hold the file that tells namesakes apart.
-  const follows = { "<": /[\w>)\] ]/, "(": /[^ .:]/ }[opener];
+  const follows = { "<": /[\w>)\] :]/, "(": /[^ .:]/ }[opener];
   const isArguments = follows?.test(before) && inside.length > 1;
   return isArguments ? `${opener}…${CLOSERS[opener]}` : token;
 }

@@ -1,61 +1,20 @@
 // The table of functions. Of two profiles, it is the table of changes.
 
 import { changeDetector, keepingLast } from "#model/cache.js";
-import { isSampled } from "#model/scene.js";
-import { changeCells, costCell, nameCell } from "#ui/cells.js";
+import { cellsOf, columnsOf, NAME, sortedFunctions } from "#panels/function-columns.js";
 import { button, byId, element, reveal } from "#ui/dom.js";
 import { countText } from "#ui/format.js";
 import { fillList, listItem, makeTabStop } from "#ui/lists.js";
 
 /**
  * @import { Contents, Scene } from "#model/scene.js"
+ * @import { Column } from "#panels/function-columns.js"
  * @import { Store } from "#state/store.js"
- */
-
-/**
- * @typedef {object} Column
- * @property {string} sort Its name in the view.
- * @property {string} title
- * @property {string} className
- * @property {(scene: Scene, func: number) => number} [value] Without one, it sorts by name.
  */
 
 const ROWS_AT_FIRST = 200;
 /** A search lists its rows again for every key. */
 const MATCHES_AT_FIRST = 50;
-
-/** @type {Column} */
-const NAME = { sort: "name", title: "Function", className: "name" };
-/** @type {Column[]} */
-const COSTS = [costColumn("self", "Self", "funcSelf"), costColumn("total", "Total", "funcTotal")];
-/** @type {Column[]} */
-const CHANGES = [
-  ...changeColumns("self", "Self", "funcSelf"),
-  ...changeColumns("total", "Total", "funcTotal"),
-];
-
-/** @typedef {(sort: string, title: string, sums: "funcSelf" | "funcTotal") => Column} ColumnMaker */
-
-/** @type {ColumnMaker} */
-function costColumn(sort, title, sums) {
-  return { sort, title, className: "cost", value: ({ selection }, func) => selection[sums][func] };
-}
-
-/** @type {(...args: Parameters<ColumnMaker>) => Column[]} */
-function changeColumns(sort, title, sums) {
-  /** @type {(scene: Scene, func: number) => number} */
-  const before = ({ comparison }, func) => comparison?.before[sums][func] ?? 0;
-  /** @type {(scene: Scene, func: number) => number} */
-  const after = ({ selection }, func) => selection[sums][func];
-  /** @type {(scene: Scene, func: number) => number} */
-  const change = (scene, func) =>
-    Math.abs(scene.comparison?.shift(before(scene, func), after(scene, func)).growth ?? 0);
-  return [
-    { sort: `${sort}-before`, title: `${title} before`, className: "side", value: before },
-    { sort: `${sort}-after`, title: `${title} after`, className: "side", value: after },
-    { sort, title: `${title} change`, className: "change", value: change },
-  ];
-}
 
 export class FunctionTable {
   #store;
@@ -72,9 +31,7 @@ export class FunctionTable {
   #isNewList = changeDetector();
   #isNewChoice = changeDetector();
   /** Sorting is the slow part, and a search does not change the order. */
-  #sorted = keepingLast((_selection, _comparison, /** @type {Column} */ column) =>
-    this.#scene ? sortedFunctions(this.#scene, column, [...this.#headings.keys()]) : [],
-  );
+  #sorted = keepingLast(sortedFunctions);
 
   /**
    * @param {Contents} contents
@@ -82,7 +39,7 @@ export class FunctionTable {
    */
   constructor({ baseline }, store) {
     this.#store = store;
-    const columns = [...(baseline ? CHANGES : COSTS), NAME];
+    const columns = columnsOf(Boolean(baseline));
     this.#headings = new Map(columns.map((column) => [column, this.#heading(column)]));
     byId("function-head").replaceChildren(...this.#headings.values());
     byId("change-note").hidden = !baseline;
@@ -113,7 +70,7 @@ export class FunctionTable {
   }
 
   /**
-   * The function that comes so many rows after the chosen one, round the ends of the table.
+   * The function in the row after or before the chosen one, round the ends of the table.
    * @param {1 | -1} step
    */
   next(step) {
@@ -125,10 +82,8 @@ export class FunctionTable {
 
   #sortedBy() {
     const columns = [...this.#headings.keys()];
-    const [column] = [this.#store.view.sort, "self"].flatMap((wanted) =>
-      columns.filter(({ sort }) => sort === wanted),
-    );
-    return column;
+    const named = (/** @type {string} */ name) => columns.filter(({ sort }) => sort === name);
+    return [...named(this.#store.view.sort), ...named("self")][0];
   }
 
   /** @param {Column} column */
@@ -166,7 +121,7 @@ export class FunctionTable {
    * @param {number} func
    */
   #row(scene, func) {
-    const row = element("tr", "", ...costCells(scene, func), nameCell(scene.selection.tree, func));
+    const row = element("tr", "", ...cellsOf(scene, func));
     return listItem(row, () => this.#store.update({ func: [func], line: [] }));
   }
 
@@ -177,38 +132,4 @@ export class FunctionTable {
       if (isChosen) makeTabStop(row);
     }
   }
-}
-
-/**
- * Ties are broken by self and then by total, as in `report` and `diff`.
- * @param {Scene} scene
- * @param {Column} column
- * @param {Column[]} columns
- */
-function sortedFunctions(scene, column, columns) {
-  const { names, kinds } = scene.selection.tree;
-  const funcs = [...names.keys()].filter(
-    (func) => kinds[func] !== "program" && isSampled(scene, func),
-  );
-  if (column === NAME) {
-    const { compare } = new Intl.Collator("en");
-    return funcs.sort((a, b) => compare(names[a], names[b]));
-  }
-  const tieBreakers = columns.filter(({ sort }) => sort === "self" || sort === "total");
-  const [first, second, third] = [column, ...tieBreakers].map(({ value }) =>
-    Float64Array.from(names, (_, func) => value?.(scene, func) ?? 0),
-  );
-  return funcs.sort((a, b) => first[b] - first[a] || second[b] - second[a] || third[b] - third[a]);
-}
-
-/**
- * @param {Scene} scene
- * @param {number} func
- */
-function costCells({ selection, comparison }, func) {
-  return /** @type {const} */ (["funcSelf", "funcTotal"]).flatMap((sums) =>
-    comparison
-      ? changeCells(comparison, comparison.before[sums][func], selection[sums][func])
-      : costCell(selection[sums][func], selection.total, selection.profile),
-  );
 }

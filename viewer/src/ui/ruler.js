@@ -6,6 +6,7 @@ import { followDrag } from "#ui/drag.js";
 /** @import { Span } from "#model/chart-layout.js" */
 
 const LEAST_TICK_PIXELS = 90;
+const LABEL_PIXELS = 40;
 
 export class Ruler {
   #ticks;
@@ -34,7 +35,9 @@ export class Ruler {
     const [unit, unitMs] = end < 1000 ? ["ms", 1] : ["s", 1000];
     const digits = Math.min(9, Math.max(0, -Math.floor(Math.log10(step / unitMs) + 1e-9)));
     const first = Math.ceil(start / step) * step;
-    const ticks = Array.from({ length: Math.ceil((end - first) / step) }, (_, index) => {
+    // A tick at the very end would have no room for its label.
+    const last = end - (rough * LABEL_PIXELS) / LEAST_TICK_PIXELS;
+    const ticks = Array.from({ length: Math.ceil((last - first) / step) }, (_, index) => {
       const ms = first + index * step;
       const tick = element("span", "", `${(ms / unitMs).toFixed(digits)} ${unit}`);
       tick.style.left = this.#place(ms);

@@ -48,6 +48,7 @@ const MODULES: &[(&str, &str)] = viewer_files![
     "panels/details.js",
     "panels/flame-chart.js",
     "panels/flame-graph.js",
+    "panels/function-columns.js",
     "panels/functions.js",
     "panels/range-boxes.js",
     "panels/search-box.js",
