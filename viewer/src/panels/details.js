@@ -5,7 +5,7 @@ import { changeDetector } from "#model/cache.js";
 import { isSampled } from "#model/scene.js";
 import { changeCells, costCell, nameCell } from "#ui/cells.js";
 import { button, byId, element } from "#ui/dom.js";
-import { fittedText } from "#ui/fit.js";
+import { fittedName, fittedText } from "#ui/fit.js";
 import { fillList, listItem } from "#ui/lists.js";
 
 /**
@@ -17,6 +17,8 @@ import { fillList, listItem } from "#ui/lists.js";
 /** Each list starts short, so that none pushes the others out of sight. */
 const ROWS_AT_FIRST = 3;
 const ROWS_AT_ONCE = 100;
+/** A longer name may not fit the title, so it is also written out, where it can be copied. */
+const SHORT_NAME_LETTERS = 30;
 
 export class Details {
   #store;
@@ -35,7 +37,10 @@ export class Details {
     const [func] = view.func;
     byId("details").hidden = scene.isEmpty || !isSampled(scene, func);
     if (!this.#isNew(selection, comparison, func) || byId("details").hidden) return;
-    byId("details-title").textContent = selection.tree.names[func];
+    const name = selection.tree.names[func];
+    byId("details-title").replaceChildren(fittedName(name));
+    byId("whole-name").textContent = name;
+    byId("whole-name").hidden = name.length <= SHORT_NAME_LETTERS;
     fillTable("callers", this.#neighbours(scene, func, callersOf));
     fillTable("callees", this.#neighbours(scene, func, calleesOf));
     fillTable(

@@ -31,14 +31,15 @@ async function shown(selector) {
 test("a long name keeps its class and method everywhere, and the side panel widens", async () => {
   await open("flat");
   const name = `.fit[title="${LONG}"]`;
-  assert.match((await shown(box(LONG)))[0], /^checkA.*_\[j\]$/);
+  assert.match((await shown(box(LONG)))[0], /checkA.*_\[j\]$/);
   await click("#function-rows tr", "needle");
   await click(box("main"));
   for (const short of await shown(`#side ${name}`)) {
-    assert.match(short, /^(com…|Deferred).*Type\.checkArguments_\[j\]$/);
+    assert.match(short, /^(?!com\.sun).*Type\.checkArguments_\[j\]$/);
   }
   await click(`#callees ${name}`);
-  assert.equal(await text("#details-title"), LONG);
+  assert.match((await shown("#details-title .fit"))[0], /Type\.checkArguments_\[j\]$/);
+  assert.equal(await text("#whole-name"), LONG);
 
   await drag("#splitter", 0.5, -45);
   assert.deepEqual(await shown(`#functions ${name}`), [LONG]);

@@ -40,7 +40,8 @@ test("the timeline shows the tree with execs and endings, and folds brief runs",
 
 test("a track has the colour of what its thread did, and a drag selects a range", async () => {
   await open("shop", "#theme=light");
-  const colours = await page.$eval(".row:nth-child(3) canvas", (canvas) =>
+  const track = await page.waitForSelector(".row:nth-child(3) canvas");
+  const colours = await track.evaluate((canvas) =>
     [0.02, 0.3, 0.9].map((part) => {
       const pixel = canvas.getContext("2d").getImageData(canvas.width * part, 11, 1, 1);
       return [...pixel.data].join();
