@@ -150,6 +150,7 @@ impl Script {
         let parts = Vec::from_iter(name.split('|'));
         let language = match parts.get(1).and_then(|file| file.rsplit('.').next()) {
             Some("py") => Language::PYTHON,
+            _ if parts[0] == "<module>" => Language::PYTHON,
             Some("rb") => Language::RUBY,
             Some("java") => Language::JAVA,
             Some("lua") => Language::new("lua"),

@@ -73,6 +73,12 @@ fn each_wait_has_its_reason_whichever_frames_are_shown() {
         ("work", acquire("~Thread.run;~_worker"), "futex"),
         ("thread", acquire("f;~Future.result;~Condition.wait"), "futex"),
         ("events", python("f;~run;~BaseEventLoop._run_once;~EpollSelector.select"), "epoll_wait"),
+        ("events", python("<module>;~serve;~poll_sockets"), "pselect6"),
+        (
+            "timer",
+            "<module>|/venv/bin/gunicorn|8;".to_owned() + &python("~manage"),
+            "clock_nanosleep",
+        ),
         ("peer", python("f;~SocketIO.readinto") + ";P:sock_call;C:poll", "poll"),
         ("child", python("f;~Popen._communicate;~_PollLikeSelector.select"), "poll"),
         ("timer", python("~Thread.run;~tick") + ";P:time_sleep;C:nanosleep", "clock_nanosleep"),

@@ -107,17 +107,22 @@ const JOINS: Patterns = Patterns(&[
     "IMapIterator.next",
 ]);
 
-fn library<'a>(_: &'a Function, file: Option<&'a str>) -> Option<&'a str> {
+fn library<'a>(function: &'a Function, file: Option<&'a str>) -> Option<&'a str> {
     const STANDARD: Patterns =
         Patterns(&["<frozen *", "<builtin>*", "*/lib/python3*", "*/lib64/python3*", "*/lib/pypy*"]);
-    let file = file?;
+    /// Dataclasses and named tuples make their methods from text, as `python -c` makes any function.
+    const GENERATED: Patterns = Patterns(&["<*", "__*"]);
+    let (name, file) = (function.name.as_str(), file?);
     let package = ["/site-packages/", "/dist-packages/"]
         .into_iter()
         .find_map(|folder| component_after(file, folder));
     match package {
         Some(package) => Some(package.strip_suffix(".py").unwrap_or(package)),
         None if STANDARD.matches(file) || is_system_file(file) => Some("Python's standard library"),
-        // Dataclasses and named tuples make their methods from text.
-        None => (file == "<string>").then_some("generated Python code"),
+        None if file == "<string>" => GENERATED.matches(name).then_some("generated Python code"),
+        // What pip writes to start a package's command has no extension.
+        None => (file.rsplit_once("/bin/"))
+            .filter(|(_, command)| name == "<module>" && !command.contains(['/', '.']))
+            .map(|(_, command)| command),
     }
 }

@@ -22,7 +22,7 @@ pub static RUBY: Conventions = Conventions {
         (Patterns(&["Thread#join", "Thread#value", "*Queue#push", "Ractor#take"]), Thread),
         (Patterns(&["Process.wait*", "Process::Status.wait", "Kernel#system", "Kernel#`"]), Child),
         (Patterns(&["Kernel#sleep", "Kernel.sleep"]), Sleep),
-        (Patterns(&["IO#*", "*Socket#*", "*Socket.*", "Addrinfo.*"]), AskCaller),
+        (Patterns(&["IO#*", "IO.select", "*Socket#*", "*Socket.*", "Addrinfo.*"]), AskCaller),
         (Patterns(&["Net::*", "PG::*", "Mysql2::*", "RedisClient::*"]), Peer),
     ],
 };

@@ -138,6 +138,7 @@ impl<'a> Classifier<'a> {
         }
         let waiting = self.waiting(stack);
         let by_call = state.system_call().and_then(|call| look_up(SYSTEM_CALLS, call));
+        let is_call = |names| state.system_call().is_some_and(|call| Patterns(names).matches(call));
         let reason = match waiting.hint {
             Some(WaitHint::Condition) => {
                 // A pool waits for work in its own loop. Within a job, or in a library that the
@@ -165,6 +166,8 @@ impl<'a> Classifier<'a> {
                     Reason::Lock
                 }
             }
+            // In a library, `select` is a server's loop, even if the user's code has started that.
+            _ if is_call(&["*select*"]) && !waiting.is_called_by_own_code => Reason::Events,
             Some(WaitHint::AskCaller) | None => by_call.unwrap_or(Reason::Blocked),
         };
         // An installed tool, such as `sleep` or `curl`, does its work on its main thread.
@@ -173,13 +176,9 @@ impl<'a> Classifier<'a> {
             return reason;
         }
         // Libraries keep threads that do nothing but listen or tick.
-        let is_polling =
-            state.system_call().is_some_and(|call| Patterns(&["*poll", "*select*"]).matches(call));
         match reason {
             Reason::Sleep => Reason::Timer,
-            Reason::Peer | Reason::Blocked if is_polling && waiting.hint.is_none() => {
-                Reason::Events
-            }
+            Reason::Peer if is_call(&["*poll"]) && waiting.hint.is_none() => Reason::Events,
             Reason::Peer | Reason::InputOutput if thread.program_has_own_code => Reason::Events,
             reason => reason,
         }
