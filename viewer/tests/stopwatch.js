@@ -1,4 +1,4 @@
-// For benches/reading.py: the seconds to open a page, to answer the slowest key of a search, to
+// For benches/page.py: the seconds to open a page, to answer the slowest key of a search, to
 // select a process and to invert the graph. Each lasts until the next frame has been painted.
 
 import { setTimeout as sleep } from "node:timers/promises";

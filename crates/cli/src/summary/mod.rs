@@ -28,7 +28,7 @@ fn write(page: &mut Page<'_>, profile: &Profile, path: &Path) -> io::Result<()> 
     page.line(format!(
         "softstep: recorded {} and {} in {} to {}",
         count(profile.processes.len(), "process"),
-        count(profile.threads.len(), "thread"),
+        count(profile.thread_count(), "thread"),
         time(profile.duration_ns()),
         path.display()
     ))?;

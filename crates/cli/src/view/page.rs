@@ -1,11 +1,9 @@
 //! The viewer's page, with the caveats that `report` and `info` would print.
 
-use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::Path;
 
 use softstep_formats::html::{Page, Remarks};
-use softstep_profile::Profile;
 use softstep_profile::analysis::{Comparison, Coverage};
 
 use super::excerpts::Excerpts;
@@ -22,7 +20,7 @@ pub fn write_page(input: &Input, source: Option<&Excerpts>, out: &mut dyn Write)
     let mut facts = Vec::new();
     if profile.processes.values().any(|process| process.pid != 0) {
         facts.push(count(profile.processes.len(), "process"));
-        facts.push(count(thread_count(profile), "thread"));
+        facts.push(count(profile.thread_count(), "thread"));
     }
     facts.extend(amounts(input, &coverage).into_iter().chain(source_fact(source)));
     let mut notes = caveats::poor_stacks(profile, &coverage);
@@ -64,15 +62,6 @@ pub fn write_comparison(
     let (baseline, source) = (Some((&before.profile, by)), source.map(Excerpts::as_slice));
     Page { profile: &after.profile, baseline, remarks: &remarks, source }.write(out)?;
     before.check_unchanged().and(after.check_unchanged())
-}
-
-/// The profile lists a thread anew after each `exec`, and lists none for a process that was never
-/// sampled. This counts threads as the kernel does.
-fn thread_count(profile: &Profile) -> usize {
-    let listed = profile.threads.values().map(|it| (profile.images[it.image].process, it.tid));
-    let threads = HashSet::<_>::from_iter(listed);
-    let with_threads = HashSet::<_>::from_iter(threads.iter().map(|&(process, _)| process));
-    threads.len() + profile.processes.len() - with_threads.len()
 }
 
 /// How much was sampled, and of how much.

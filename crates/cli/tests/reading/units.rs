@@ -63,7 +63,7 @@ fn stackprof_s_allocations_are_objects() {
     let rows = scratch.softstep("report in").rows();
     assert_has_rows(&rows, &["Total: 300 allocated objects", "300 100.0% 300 100.0% build"]);
     assert!(!scratch.softstep("info in").text().contains(" ms"));
-    assert!(scratch.softstep("export in -f html").text().contains("<td>300</td>"));
+    assert!(scratch.softstep("export in -f html").text().contains(">300 <span"));
 }
 
 #[test]

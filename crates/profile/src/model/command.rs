@@ -35,14 +35,14 @@ fn brief(command: &[String]) -> String {
     };
     let is_too_long = |text: &String| text.chars().nth(WIDTH).is_some();
     let whole = Some(join(&arguments)).filter(|text| !is_too_long(text));
-    match whole.unwrap_or_else(|| join(subject(&arguments))) {
+    match whole.unwrap_or_else(|| join(subject(program, &arguments))) {
         text if is_too_long(&text) => format!("{text:.0$}…", WIDTH - 1),
         text => text,
     }
 }
 
 /// The arguments that say what a long command works on.
-fn subject<'a, 'b>(arguments: &'a [&'b str]) -> &'a [&'b str] {
+fn subject<'a, 'b>(program: &str, arguments: &'a [&'b str]) -> &'a [&'b str] {
     let option_before = |at: usize| at.checked_sub(1).map_or("", |before| arguments[before]);
     let operands = || {
         let is_operand = |&at: &usize| {
@@ -58,7 +58,8 @@ fn subject<'a, 'b>(arguments: &'a [&'b str]) -> &'a [&'b str] {
     };
     let only = |at: usize| &arguments[at..=at];
     let from = |at: usize| &arguments[at..];
-    let script = [value_of(&["-m"]), file_of(&SCRIPTS)].into_iter().flatten().min();
+    let module = value_of(&["-m"]).filter(|_| program.starts_with("py"));
+    let script = [module, file_of(&SCRIPTS)].into_iter().flatten().min();
     (value_of(&NAMING_OPTIONS).map(only))
         .or_else(|| script.map(from))
         .or_else(|| file_of(&SOURCES).map(only))
@@ -85,6 +86,7 @@ mod tests {
             ("/lib/cc1plus -I inc * -MF big.d -D X=1 big.cpp -o /tmp/cc1.s", "cc1plus big.cpp"),
             ("cc1 * -include config.h src/net/util.c -dumpbase util.c", "cc1 src/net/util.c"),
             ("as * -o big.o /tmp/cc1.s", "as big.o"),
+            ("ld * -m elf -o cart /lib/crt1.o", "ld cart"),
             ("rustc --crate-name serde * src/lib.rs", "rustc serde"),
             ("python3 * /srv/worker.py --shard 3", "python3 worker.py --shard 3"),
             ("python3 * -m pytest a.py", "python3 pytest a.py"),

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::definitions::*;
 use super::samples::{Lifetime, Sample, SampleStream, Sums, Wait};
 use super::sorted;
@@ -179,6 +181,15 @@ impl Profile {
     pub fn title(&self) -> String {
         let command = self.recordings.values().map(|r| &r.command).find(|c| !c.is_empty());
         command.map_or("Profile".into(), |command| command.join(" "))
+    }
+
+    /// How many threads there were, as the kernel counts them. The table has a thread anew after
+    /// each `exec`, and has none for a process that was never sampled.
+    pub fn thread_count(&self) -> usize {
+        let listed = self.threads.values().map(|it| (self.images[it.image].process, it.tid));
+        let threads = FxHashSet::from_iter(listed);
+        let with_threads = FxHashSet::from_iter(threads.iter().map(|&(process, _)| process));
+        threads.len() + self.processes.len() - with_threads.len()
     }
 
     /// The process id of a process's parent, if that is known.
