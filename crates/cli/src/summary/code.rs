@@ -43,9 +43,9 @@ impl<'a> Code<'a> {
     pub fn hot_path(&self, page: &mut Page<'_>) -> io::Result<()> {
         let mut path = hot_path(self.profile, &self.names, self.values);
         // Inside a library, the path goes only as far as most of the user's last call does.
-        if let Some(&(_, total)) = path.iter().rfind(|&&(name, _)| self.is_own(name)) {
-            path.retain(|&(_, part)| part >= total / 3 * 2);
-        }
+        let last_own = path.iter().rfind(|&&(name, _)| self.is_own(name)).map(|it| it.1 / 3 * 2);
+        let least = last_own.or(path.first().map(|&(_, root)| root / 3)).unwrap_or(0);
+        path.retain(|&(_, total)| total >= least);
         let Some(&(_, total)) = path.last() else { return Ok(()) };
         let path = Vec::from_iter(path.into_iter().map(|(name, _)| name));
         // What leads to the user's first function, or to `main`, is the same in every run.
