@@ -43,7 +43,9 @@ impl Program {
     #[track_caller]
     fn assert_leads_with(&self, run: &Finished, heading: &str, words: &str) {
         let summary = run.stderr.lines().skip_while(|line| !line.starts_with("softstep: recorded"));
-        let mut section = summary.take(FIRST_LINES).skip_while(|line| !line.starts_with(heading));
+        let section = summary.take(FIRST_LINES).skip_while(|line| !line.starts_with(heading));
+        // How long threads wait for a CPU depends on what else the machine is doing.
+        let mut section = section.filter(|row| !row.contains("waiting for a CPU"));
         assert!(section.nth(1).is_some_and(|row| row.contains(words)), "{words}\n{}", run.stderr);
 
         let [shown, all] = ["program", "all"].map(|frames| {

@@ -381,11 +381,15 @@ with open('own.prof', 'w+b') as file:
 
 #[test]
 fn threads_have_their_names_from_threading() {
-    let folder = folder_with_programs();
-    let outside = satisfied(perf_events()).then_some((SYSTEM.into(), ["--engine", "outside"]));
-    let inside = cpythons().into_iter().map(|python| (python, ["--mode", "cpu"]));
-    for (python, flags) in inside.chain([(SYSTEM.into(), ["--mode", "wall"])]).chain(outside) {
-        folder.record(&flags, &[&python, "named_threads.py"]).success();
+    let (cpu, wall) = (["--mode", "cpu"], ["--mode", "wall"]);
+    let mut cases = Vec::from_iter(cpythons().into_iter().map(|it| (it, Setup::Plain, cpu)));
+    cases.push((SYSTEM.into(), Setup::OrdinaryRefused(Errno::PERM.raw_os_error()), wall));
+    if satisfied(perf_events()) {
+        cases.push((SYSTEM.into(), Setup::Plain, ["--engine", "outside"]));
+    }
+    for (python, setup, flags) in cases {
+        let folder = folder_with_programs();
+        folder.start_recording(setup, &flags, &[&python, "named_threads.py"]).wait().success();
         for name in ["a name of más than 15 bytes", "exposed", "crowded", "loader_0"] {
             let own = Profile::filtered(&folder, FILE, &["--thread", name, "--state", "running"]);
             let ms = own.ms_under(&["work", "burn"]);

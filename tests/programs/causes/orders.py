@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-ROWS = 150_000
+ROWS = 250_000
 
 
 def load():
