@@ -27,7 +27,10 @@ pub fn hot_path(
     names: &FunctionNames,
     values: &Table<StackId, u64>,
 ) -> Vec<(NameId, u64)> {
-    let mut totals = values.clone();
+    // Nine digits are enough for a share, and take half the memory.
+    let whole: u64 = values.values().sum();
+    let scale = whole / u64::from(u32::MAX) + 1;
+    let mut totals = values.map(|&value| (value / scale) as u32);
     for (id, stack) in profile.stacks.iter().rev() {
         if let Some(caller) = stack.caller {
             totals[caller] += totals[id];
@@ -39,11 +42,12 @@ pub fn hot_path(
         names.id_of(lines(stack)[lines(stack).len() - 1 - depth].function)
     };
     let called_from = |caller| children.all(caller).filter(|&id| totals[id] > 0).map(|id| (id, 0));
-    let calls =
-        |frames: &[Frame]| sum_by(frames.iter().map(|frame| (name(frame), totals[frame.0])));
+    let calls = |frames: &[Frame]| {
+        sum_by(frames.iter().map(|frame| (name(frame), u64::from(totals[frame.0]) * scale)))
+    };
 
     let mut frames = Vec::from_iter(called_from(None));
-    let (roots, whole) = (calls(&frames), values.values().sum::<u64>());
+    let roots = calls(&frames);
     // A runtime's own threads, whose roots are in brackets, have no path to tell.
     let is_program = |&&(root, total): &&(NameId, u64)| {
         !names[root].starts_with('[') && total >= whole / PROGRAM_RATIO
