@@ -115,10 +115,13 @@ fn a_dead_recorder_s_spool_is_recovered_and_then_removed() {
 /// The process of this name that holds a spool's file mapped.
 fn process_with(spool: &std::path::Path, name: &str) -> Option<u32> {
     let pids = fs::read_dir("/proc").unwrap().flatten();
-    pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).find(|pid| {
-        let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-        read("comm").trim_end() == name && read("maps").contains(spool.to_str().unwrap())
-    })
+    pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .find(|&pid| holds_spool(pid, spool, name))
+}
+
+fn holds_spool(pid: u32, spool: &std::path::Path, name: &str) -> bool {
+    let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    read("comm").trim_end() == name && read("maps").contains(spool.to_str().unwrap())
 }
 
 fn has_ended(pid: u32) -> bool {
@@ -140,11 +143,11 @@ fn recording_goes_on_after_each_kill_of_the_recorder() {
         wait_until("the first block", || (!folder.read("out.softstep").is_empty()).then_some(()));
         let mut recorder = recording.pid();
         for (file, line) in [("go", "half"), ("on", "done")] {
-            wait_until("a standby", || process_with(&spool, "record-standby"));
+            let standby = wait_until("a standby", || process_with(&spool, "record-standby"));
             send(recorder, Signal::KILL);
-            let dead = recorder;
-            recorder = wait_until("a successor", || {
-                process_with(&spool, "softstep").filter(|&it| it != dead && has_ended(dead))
+            // A search by name could find one of the brief forks that start the next standby.
+            recorder = wait_until("the standby to take over", || {
+                (has_ended(recorder) && holds_spool(standby, &spool, "softstep")).then_some(standby)
             });
             folder.write(file, "");
             recording.await_line(line);
