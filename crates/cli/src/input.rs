@@ -15,8 +15,8 @@ use softstep_profile::model::{Measure, Unit};
 
 use crate::caveats;
 use crate::filter_args::FilterArgs;
-use crate::terminal;
-use crate::units::parse_duration;
+use crate::terminal::{self, Page};
+use crate::units::{parse_duration, percent};
 
 #[derive(clap::Args)]
 pub struct InputArgs {
@@ -116,6 +116,15 @@ impl Input {
         warnings.extend(no_match.map(|why| why.to_string()));
         profile.check_unchanged().with_context(|| name_of(path))?;
         Ok(Self { profile, unfiltered_total, warnings })
+    }
+
+    /// Prints the total, and how much of everything the filters keep.
+    pub fn print_total(&self, page: &mut Page<'_>) -> io::Result<()> {
+        let (profile, total) = (&self.profile, self.profile.total());
+        page.line(format!("Total: {}", profile.measure.amount(total)))?;
+        let Some(all) = self.unfiltered_total else { return Ok(()) };
+        let (share, all) = (percent(total, all), profile.unit().text(all));
+        page.line(format!("The filters keep {share} of {all}"))
     }
 
     /// Samples are read again for most outputs. Call this afterwards, before the output is kept.

@@ -43,7 +43,7 @@ pub fn by_key<K: Copy + Ord>(
 ) -> BTreeMap<K, Cost> {
     let visits = profile.locations.map(visits);
     let values = &profile.sums().by_stack;
-    let totals = with_callees(profile);
+    let totals = profile.with_callees(values.clone());
     let mut costs = BTreeMap::<K, Cost>::new();
     // Stacks share these linked lists, so deep recursion costs no more than its distinct keys.
     let mut links = Vec::<(K, Option<usize>)>::new();
@@ -76,15 +76,4 @@ pub fn by_key<K: Copy + Ord>(
 /// The key that stands out in a listing.
 pub fn hottest<K: Copy>(costs: &BTreeMap<K, Cost>) -> Option<K> {
     costs.iter().max_by_key(|(_, cost)| cost.innermost).map(|(&key, _)| key)
-}
-
-/// The value of each stack and of all that start with it.
-fn with_callees(profile: &Profile) -> Table<StackId, u64> {
-    let mut totals = profile.sums().by_stack.clone();
-    for (id, stack) in profile.stacks.iter().rev() {
-        if let Some(caller) = stack.caller {
-            totals[caller] += totals[id];
-        }
-    }
-    totals
 }

@@ -1,7 +1,6 @@
 //! Which functions the user means.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
 use anyhow::bail;
 use softstep_profile::Profile;
@@ -68,11 +67,10 @@ fn matches(
 
 /// Every function that has samples, by total and then by self value.
 fn sampled(profile: &Profile, names: &FunctionNames) -> Vec<Sampled> {
-    let ids = HashMap::<_, _>::from_iter(names.texts().iter().map(|(id, text)| (&**text, id)));
     let flat = FlatProfile::new(profile, names, &profile.sums().by_stack);
     let mut all = Vec::from_iter(flat.costs().into_iter().map(|cost| {
-        let name = ids[cost.name];
-        Sampled { name, id: names.example(name), self_value: cost.self_value, total: cost.total }
+        let id = cost.example.function;
+        Sampled { name: names.id_of(id), id, self_value: cost.self_value, total: cost.total }
     }));
     all.sort_by_key(|it| Reverse(it.total));
     all

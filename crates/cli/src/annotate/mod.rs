@@ -18,7 +18,6 @@ use crate::filter_args::FilterArgs;
 use crate::input::{Input, PeriodArgs};
 use crate::source::SourceArgs;
 use crate::terminal;
-use crate::units::percent;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,11 +52,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut listing = Listing::new(profile, &names, sources, args.unfold);
     let print = if args.asm { instructions::print } else { lines::print };
     terminal::to_stdout(|page| {
-        page.line(format!("Total: {}", profile.measure.amount(profile.total())))?;
-        if let Some(all) = input.unfiltered_total {
-            let (share, all) = (percent(profile.total(), all), profile.unit().text(all));
-            page.line(format!("The filters keep {share} of {all}"))?;
-        }
+        input.print_total(page)?;
         page.rows(&functions, limit, |page, function| {
             listing.heading(page, function)?;
             print(page, &mut listing, function)

@@ -12,9 +12,7 @@ use super::{threads, tree};
 use crate::caveats;
 use crate::input::Input;
 use crate::terminal::Page;
-use crate::units::{
-    CELL_WIDTH, amount_and_share, cost_columns, cost_heading, milliseconds, percent,
-};
+use crate::units::{CELL_WIDTH, amount_and_share, cost_columns, cost_heading, milliseconds};
 
 const DEFAULT_ROWS: usize = 30;
 
@@ -26,11 +24,8 @@ pub(super) fn print(
     limit: Option<usize>,
 ) -> io::Result<()> {
     let profile = &input.profile;
-    page.line(format!("Total: {}", profile.measure.amount(coverage.sampled)))?;
-    if let Some(all) = input.unfiltered_total {
-        let (share, all) = (percent(coverage.sampled, all), profile.unit().text(all));
-        page.line(format!("The filters keep {share} of {all}"))?;
-    } else if let Some(account) = caveats::cpu_account(coverage) {
+    input.print_total(page)?;
+    if let (None, Some(account)) = (input.unfiltered_total, caveats::cpu_account(coverage)) {
         page.line(format!("Coverage: {account}"))?;
     }
     if profile.is_empty() {

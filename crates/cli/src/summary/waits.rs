@@ -4,7 +4,7 @@ use std::io;
 
 use softstep_profile::Profile;
 use softstep_profile::analysis::{
-    Part, Reason, Relevance, Site, WallTime, common_names, functions_from_libc, sum_by,
+    OwnCode, Part, Reason, Relevance, Site, WallTime, common_names, functions_from_libc, sum_by,
 };
 use softstep_profile::names::{NameId, shorten};
 
@@ -80,8 +80,7 @@ fn place_text(code: &Code<'_>, place: Place, parts: &[&Part]) -> Option<String> 
         Place::Line(site) => Some(code.site_text(site)),
         Place::Function(_) => {
             let sites = code.own.sites(parts.iter().map(|part| (part.stack, part.ns)));
-            let lines = sum_by(sites.iter().map(|&(site, ns)| (Site { callee: None, ..site }, ns)));
-            lines.first().map(|&(site, _)| code.site_text(site))
+            OwnCode::functions(&sites, 1).first().map(|function| code.site_text(function.site))
         }
         Place::Call(name) => Some(code.names[name].into()),
         Place::Anywhere => None,

@@ -68,14 +68,10 @@ impl Excerpts {
 
 /// Recursion counts many times here, which is good enough for an order.
 fn heaviest_first(profile: &Profile) -> Vec<((FunctionId, FileId), Sampled)> {
-    let mut by_stack = profile.sums().by_stack.clone();
+    let totals = profile.with_callees(profile.sums().by_stack.clone());
     let mut by_location = profile.locations.map(|_| 0u64);
-    for (id, stack) in profile.stacks.iter().rev() {
-        let weight = by_stack[id];
-        by_location[stack.location] = by_location[stack.location].saturating_add(weight);
-        if let Some(caller) = stack.caller {
-            by_stack[caller] += weight;
-        }
+    for (id, stack) in profile.stacks.iter() {
+        by_location[stack.location] = by_location[stack.location].saturating_add(totals[id]);
     }
     let mut functions = BTreeMap::<_, Sampled>::new();
     for (id, location) in profile.locations.iter().filter(|&(id, _)| by_location[id] > 0) {

@@ -13,7 +13,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use softstep_profile::Profile;
-use softstep_profile::analysis::{Comparison, Difference};
+use softstep_profile::analysis::{Comparison, effective_samples};
 use softstep_profile::names::FunctionNames;
 
 pub use markup::Remarks;
@@ -91,7 +91,7 @@ impl Page<'_> {
         json!({
             "byShares": by == Comparison::Shares,
             "hasOneUnit": baseline.measure.adds_to(&self.profile.measure),
-            "effectiveSamples": Difference::of(baseline, self.profile, by).effective_samples,
+            "effectiveSamples": ([baseline, self.profile].map(effective_samples)),
         })
     }
 }

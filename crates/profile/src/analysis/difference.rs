@@ -117,7 +117,7 @@ impl Difference {
 ///
 /// A tick is one observation, however long it stands for. A wait was measured, and an imported
 /// sample is a sum, so those count once for each period.
-fn effective_samples(profile: &Profile) -> f64 {
+pub fn effective_samples(profile: &Profile) -> f64 {
     let (mut sum, mut squares) = (0.0, 0.0);
     for sample in profile.samples() {
         let recording = profile.recording_of(&sample);

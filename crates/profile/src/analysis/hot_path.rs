@@ -30,12 +30,7 @@ pub fn hot_path(
     // Nine digits are enough for a share, and take half the memory.
     let whole: u64 = values.values().sum();
     let scale = whole / u64::from(u32::MAX) + 1;
-    let mut totals = values.map(|&value| (value / scale) as u32);
-    for (id, stack) in profile.stacks.iter().rev() {
-        if let Some(caller) = stack.caller {
-            totals[caller] += totals[id];
-        }
-    }
+    let totals = profile.with_callees(values.map(|&value| (value / scale) as u32));
     let children = Children::of(&profile.stacks, |stack| stack.caller);
     let lines = |stack: StackId| &profile.locations[profile.stacks[stack].location].lines;
     let name = |&(stack, depth): &Frame| {

@@ -16,7 +16,7 @@ mod wall_time;
 
 pub use call_tree::{CallTree, Node, NodeId, TreeBuilder};
 pub use coverage::{Coverage, process_tallies};
-pub use difference::{Change, Comparison, Difference, Shift};
+pub use difference::{Change, Comparison, Difference, Shift, effective_samples};
 pub use flat::{Cost, FlatProfile};
 pub use gaps::Gap;
 pub use groups::{by_label, by_process, by_thread};

@@ -1,5 +1,6 @@
 //! The profile itself.
 
+use std::ops::AddAssign;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
@@ -149,6 +150,20 @@ impl Profile {
     /// A stack, and then each shorter one that it was called from.
     pub fn callers_from(&self, stack: StackId) -> impl Iterator<Item = StackId> {
         std::iter::successors(Some(stack), |&stack| self.stacks[stack].caller)
+    }
+
+    /// Adds to each stack's value those of all the stacks that start with it.
+    pub fn with_callees<T: Copy + AddAssign>(
+        &self,
+        mut values: Table<StackId, T>,
+    ) -> Table<StackId, T> {
+        for (id, stack) in self.stacks.iter().rev() {
+            if let Some(caller) = stack.caller {
+                let value = values[id];
+                values[caller] += value;
+            }
+        }
+        values
     }
 
     /// The locations of a stack, leaf first.
