@@ -267,8 +267,16 @@ impl Import {
         };
         *total = Some(sum);
         if value > 0 {
-            let sample =
-                Sample { measure, time_ns, thread, value, state, labels, stack, task: 0, id: 0 };
+            let sample = Sample {
+                measure,
+                time_ns,
+                thread,
+                value,
+                state,
+                labels,
+                stack,
+                ..Sample::default()
+            };
             self.recording.samples.push(sample);
         }
         Ok(())

@@ -96,6 +96,7 @@ fn event() -> impl Strategy<Value = Event> {
             stack: b,
             task: a,
             id: b,
+            size: a,
             measure: 0,
         }),
     })

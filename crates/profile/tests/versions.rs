@@ -92,6 +92,7 @@ fn one_of_everything() -> Vec<Event> {
             dropped_samples: 1,
             dropped_ns: 2,
             dropped_records: 3,
+            dropped_bytes: None,
         }),
         Event::Notice(Notice { warning: true, text: "a notice".into() }),
         Event::Stack(Stack { id: 1, caller: None, location: 1 }),

@@ -339,6 +339,7 @@ impl<'a> Recording<'a> {
             dropped_samples: control.dropped_samples.load(Relaxed),
             dropped_ns: control.dropped_ns.load(Relaxed),
             dropped_records: control.dropped_records.load(Relaxed).saturating_add(self.malformed),
+            dropped_bytes: None,
         };
         if std::mem::replace(&mut self.totals, totals) != totals {
             self.builder.events.push(Event::Totals(totals));

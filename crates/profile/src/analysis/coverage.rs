@@ -83,6 +83,11 @@ fn totals(profile: &Profile) -> Totals {
         dropped_samples: a.dropped_samples.saturating_add(b.dropped_samples),
         dropped_ns: a.dropped_ns.saturating_add(b.dropped_ns),
         dropped_records: a.dropped_records.saturating_add(b.dropped_records),
+        dropped_bytes: a
+            .dropped_bytes
+            .into_iter()
+            .chain(b.dropped_bytes)
+            .reduce(u64::saturating_add),
     })
     .unwrap_or_default()
 }

@@ -63,6 +63,7 @@ impl Catalog {
             Event::Lifetime(_)
             | Event::Wait(_)
             | Event::Unsampled { .. }
+            | Event::UnseenHeap { .. }
             | Event::Fingerprint(_)
             | Event::Totals(_)
             | Event::Notice(_)

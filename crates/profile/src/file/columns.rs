@@ -13,7 +13,7 @@ use super::description::{Description, Kind};
 use super::event::{Lifetime, Sample, Stack, State, Wait, Waker};
 use crate::table::Interner;
 
-const MAX_COLUMNS: usize = 8;
+const MAX_COLUMNS: usize = 9;
 /// No real block comes near it.
 const MAX_STATES: usize = 1 << 16;
 
@@ -62,7 +62,7 @@ impl Row for Stack {
 
     fn to_cells(&self, _: impl FnOnce(State) -> u64) -> Cells {
         let to_caller = self.caller.map_or(0, |caller| self.id.wrapping_sub(caller));
-        [self.id, self.location, to_caller, self.caller.is_none().into(), 0, 0, 0, 0]
+        [self.id, self.location, to_caller, self.caller.is_none().into(), 0, 0, 0, 0, 0]
     }
 
     fn from_cells(&[id, location, to_caller, is_root, ..]: &Cells, _: &[State], _: u32) -> Self {
@@ -72,17 +72,18 @@ impl Row for Stack {
 
 impl Row for Sample {
     const KIND: Kind = Kind::Samples;
-    const COLUMNS: &[Coding] = &[Delta, Delta, Delta, Plain, Delta, Delta, Delta, Delta];
+    const COLUMNS: &[Coding] = &[Delta, Delta, Delta, Plain, Delta, Delta, Delta, Delta, Plain];
 
     fn to_cells(&self, state_index: impl FnOnce(State) -> u64) -> Cells {
-        let Self { time_ns, thread, value, state, labels, stack, task, id, measure: _ } = *self;
-        [time_ns, thread, value, state_index(state), labels, stack, task, id]
+        let Self { time_ns, thread, value, state, labels, stack, task, id, size, measure: _ } =
+            *self;
+        [time_ns, thread, value, state_index(state), labels, stack, task, id, size]
     }
 
     fn from_cells(cells: &Cells, states: &[State], measure: u32) -> Self {
-        let [time_ns, thread, value, state, labels, stack, task, id] = *cells;
+        let [time_ns, thread, value, state, labels, stack, task, id, size] = *cells;
         let state = state_at(states, state);
-        Self { measure, time_ns, thread, value, state, labels, stack, task, id }
+        Self { measure, time_ns, thread, value, state, labels, stack, task, id, size }
     }
 
     fn measure(&self) -> Option<u32> {
@@ -100,7 +101,7 @@ impl Row for Lifetime {
 
     fn to_cells(&self, _: impl FnOnce(State) -> u64) -> Cells {
         let is_live = self.freed_ns.is_none().into();
-        [self.allocation, self.freed_ns.unwrap_or(0), is_live, 0, 0, 0, 0, 0]
+        [self.allocation, self.freed_ns.unwrap_or(0), is_live, 0, 0, 0, 0, 0, 0]
     }
 
     fn from_cells(&[allocation, freed_ns, is_live, ..]: &Cells, _: &[State], _: u32) -> Self {
@@ -120,11 +121,11 @@ impl Row for Wait {
         let Self { thread, start_ns, end_ns, state, object, waker } = *self;
         let (length_ns, has_waker) = (end_ns.wrapping_sub(start_ns), waker.is_some().into());
         let Waker { thread: waker, stack } = waker.unwrap_or(Waker { thread: 0, stack: 0 });
-        [end_ns, length_ns, thread, state_index(state), object, has_waker, waker, stack]
+        [end_ns, length_ns, thread, state_index(state), object, has_waker, waker, stack, 0]
     }
 
     fn from_cells(cells: &Cells, states: &[State], _: u32) -> Self {
-        let [end_ns, length_ns, thread, state, object, has_waker, waker, stack] = *cells;
+        let [end_ns, length_ns, thread, state, object, has_waker, waker, stack, ..] = *cells;
         let waker = (has_waker != 0).then_some(Waker { thread: waker, stack });
         let (start_ns, state) = (end_ns.wrapping_sub(length_ns), state_at(states, state));
         Self { thread, start_ns, end_ns, state, object, waker }

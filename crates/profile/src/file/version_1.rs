@@ -310,6 +310,7 @@ impl OldEvent {
                     dropped_samples,
                     dropped_ns,
                     dropped_records,
+                    dropped_bytes: None,
                 })
             }
             Self::Notice(warning, text) => Event::Notice(event::Notice { warning, text }),

@@ -19,6 +19,6 @@ pub use samples::{Lifetime, Sample, Sums, Tally, Wait};
 
 pub use crate::file::event::{
     Clock, DEFAULT_PERIOD_NS, Ending, Fingerprint, Language, Marker, Measure, Mode, Notice, State,
-    Tier, Totals, Unfollowed, Unit, Unsampled, Word,
+    Tier, Totals, Unfollowed, Unit, Unsampled, UnseenHeap, Word,
 };
 pub use crate::table::{Id, Interner, Table};

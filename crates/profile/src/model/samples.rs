@@ -32,6 +32,8 @@ pub struct Sample {
     pub stack: StackId,
     /// What a [`Lifetime`] of its recording calls it, or 0 if none does.
     pub id: u64,
+    /// For an allocation, the size of the block that was sampled; otherwise 0.
+    pub size: u64,
 }
 
 /// How long a sampled allocation lived.
@@ -168,6 +170,7 @@ impl Ids {
             labels: self.label_sets.get(stored.labels)?,
             stack: self.stacks.get(stored.stack)?,
             id: stored.id,
+            size: stored.size,
         };
         *room -= sample.value;
         Some(sample)

@@ -81,6 +81,16 @@ impl Measure {
         Self { period: period_ns, mode: Some(mode), ..Self::new(Self::TIME, Unit::Nanoseconds) }
     }
 
+    /// The name of the measure in which softstep stores allocations.
+    pub const ALLOCATED: &str = "allocated";
+    /// The id that softstep gives that measure.
+    pub const ALLOCATED_ID: u32 = 1;
+
+    /// Allocated bytes, with at most about `interval` of them between two samples.
+    pub fn allocated(interval: u64) -> Self {
+        Self { id: Self::ALLOCATED_ID, period: interval, ..Self::new(Self::ALLOCATED, Unit::Bytes) }
+    }
+
     /// Anything else, with the id 0. Its period is one of the unit, or for a time one microsecond.
     pub fn new(name: impl Into<String>, unit: Unit) -> Self {
         let period = if unit == Unit::Nanoseconds { 1000 } else { unit.scale() };

@@ -18,7 +18,7 @@ use std::path::PathBuf;
 pub use code::{Fingerprint, Function, Language, Line, Marker, Module, Place, Tier};
 pub use measure::{DEFAULT_PERIOD_NS, Measure, Mode, Unit};
 use minicbor::{Decode, Encode};
-pub use process::{Ending, Image, Process, Task, Thread, Unfollowed, Unsampled};
+pub use process::{Ending, Image, Process, Task, Thread, Unfollowed, Unsampled, UnseenHeap};
 pub use rows::{Lifetime, Sample, Stack, State, Wait, Waker};
 
 pub use crate::word::Word;
@@ -135,6 +135,16 @@ pub enum Event {
     /// What a source file held.
     #[n(17)]
     Fingerprint(#[n(0)] Fingerprint),
+    /// An image has a heap whose allocations were not sampled, though memory was asked for.
+    #[n(18)]
+    UnseenHeap {
+        /// The image's id.
+        #[n(0)]
+        image: u64,
+        /// Which heap.
+        #[n(1)]
+        heap: UnseenHeap,
+    },
     /// One location, called from a shorter stack.
     #[n(100)]
     Stack(#[n(0)] Stack),
@@ -204,6 +214,9 @@ pub struct Totals {
     /// Records other than samples that found no room or made no sense.
     #[n(3)]
     pub dropped_records: u64,
+    /// The bytes that the dropped samples of allocations stood for, if there were any.
+    #[n(4)]
+    pub dropped_bytes: Option<u64>,
 }
 
 /// A sentence for the user, with the remedy if there is one.

@@ -118,6 +118,24 @@ named_enum! {
     }
 }
 
+named_enum! {
+    /// A heap whose allocations cannot be sampled.
+    UnseenHeap {
+        /// The program has an allocator linked into it, whose calls pass through no import.
+        StaticAllocator = "static-allocator",
+        /// Go's collected heap.
+        Go = "go",
+        /// PyPy's collected heap.
+        PyPy = "pypy",
+        /// The heap of a JVM that is older than 11, or that gives its samples to another agent.
+        Java = "java",
+        /// The objects of a Ruby that cannot be hooked.
+        Ruby = "ruby",
+        /// The C library's heap, where the system forbids redirecting calls of `malloc`.
+        Malloc = "malloc",
+    }
+}
+
 /// A thread of one image.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 #[cbor(map)]

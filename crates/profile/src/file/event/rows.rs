@@ -37,6 +37,8 @@ pub struct Sample {
     pub task: u64,
     /// What a [`Lifetime`] calls it, or 0 if none does.
     pub id: u64,
+    /// For an allocation, the size of the block that was sampled; otherwise 0.
+    pub size: u64,
 }
 
 /// How long a sampled allocation lived.
