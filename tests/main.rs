@@ -25,6 +25,7 @@ mod pgo;
 mod python;
 mod reading;
 mod real_programs;
+mod resident;
 mod roots;
 mod ruby;
 mod scarcity;

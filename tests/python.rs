@@ -324,6 +324,24 @@ fn the_real_vmprofshow_reads_a_parents_file_and_its_childs() {
 }
 
 #[test]
+fn the_real_vmprof_reads_the_resident_size_of_each_sample() {
+    need!(installed(&peer("vmprofshow")));
+    let (folder, path) = (folder_with_programs(), format!("PYTHONPATH={}", library("vmprof")));
+    let source = "from burning import burn\nburn(50)\nheld = b'x' * (64 << 20)\nburn(600)\n";
+    folder.write("main.py", source);
+    folder
+        .run(&["env", &path, SYSTEM, "-m", "vmprof", "--mem", "-o", "out.prof", "main.py"])
+        .success();
+    let read = "import vmprof
+samples = vmprof.read_profile('out.prof').profiles
+print('first', samples[0][3])
+print('last', samples[-1][3])";
+    let run = folder.run(&[&peer("python"), "-c", read]).success();
+    assert!(printed(&run, "first") > 1024.0, "{run:?}");
+    assert_near("growth", printed(&run, "last") - printed(&run, "first"), 65536.0, 10.0);
+}
+
+#[test]
 fn vmprofs_classes_give_known_answers_as_the_real_ones_do() {
     need!(installed(&peer("vmprofshow")));
     let (folder, path) = (folder_with_programs(), format!("PYTHONPATH={}", library("vmprof")));

@@ -60,6 +60,7 @@ class _Table(ctypes.Structure):
         ("claim_name", c_void_p),
         ("sampled_ns", c_void_p),
         ("enter_pypy", CFUNCTYPE(None)),
+        ("open_styled_scope", CFUNCTYPE(c_int, POINTER(_Options), c_char_p, POINTER(c_uint64))),
     )
 
 
@@ -105,14 +106,14 @@ def _c_string(text: bytes) -> bytes:
 class Scope:
     """A profile that is being taken."""
 
-    def __init__(self, path: str, period_ns: int, flags: int, file_format: int) -> None:
+    def __init__(self, path: str, period_ns: int, flags: int, file_format: int, style: bytes = b"") -> None:
         self.path, self._flags, self._pid, self._id = path, flags, os.getpid(), c_uint64()
         table = _table()
         if table.connect(None) == errno.ENOENT:
             raise OSError(errno.ENOENT, "cannot find the softstep command; put it on PATH")
         table.enter_pypy()
         options = _Options(_c_string(os.fsencode(path)), period_ns, flags, file_format, ord("."))
-        _check(table.open_scope(ctypes.byref(options), ctypes.byref(self._id)), path)
+        _check(table.open_styled_scope(ctypes.byref(options), style, ctypes.byref(self._id)), path)
 
     @property
     def is_inherited(self) -> bool:

@@ -11,7 +11,6 @@ import stat
 import tempfile
 import threading
 import time
-import warnings
 from pathlib import Path
 
 from softstep import _agent
@@ -46,7 +45,7 @@ def _without_own_work(data: bytes) -> bytes:
 class _Session:
     """The recorder writes by path, so a kill loses nothing. The descriptor gets a copy at the end."""
 
-    def __init__(self, fileno: int, period: float, file_format: int, real_time: bool) -> None:
+    def __init__(self, fileno: int, period: float, file_format: int, real_time: bool, memory: bool) -> None:
         self.real_time = real_time
         # By thread id: when it was inserted and removed, each time.
         self.spans: dict[int, list[list[float]]] = {threading.get_native_id(): [[0, math.inf]]}
@@ -58,7 +57,7 @@ class _Session:
                 descriptor, path = tempfile.mkstemp(prefix="vmprof-")
                 os.close(descriptor)
             flags = _agent.ACROSS_FORK | real_time * _agent.WALL
-            self._scope = _agent.Scope(path, round(period * 1e9), flags, file_format)
+            self._scope = _agent.Scope(path, round(period * 1e9), flags, file_format, b"memory" * memory)
             stack.pop_all()
 
     @property
@@ -115,10 +114,8 @@ def enable(
         raise ValueError(f"period must be at least 1e-6 seconds and less than 1, not {period}")
     if _session:
         raise ValueError("vmprof is already enabled")
-    if memory and warn:
-        warnings.warn("softstep does not sample memory, so the profile has none", stacklevel=2)
     file_format = _agent.VMPROF + (native is None or bool(native)) + 2 * bool(lines)
-    _session = _Session(fileno, period, file_format, bool(real_time))
+    _session = _Session(fileno, period, file_format, bool(real_time), bool(memory))
 
 
 @atexit.register

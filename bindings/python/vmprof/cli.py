@@ -19,7 +19,7 @@ def build_argparser() -> argparse.ArgumentParser:
     parser.add_argument("-m", "--module", action="store_true", help="the program is a module")
     parser.add_argument("--lines", action="store_true", help="record each frame's line")
     parser.add_argument("--config", metavar="FILE", help="take defaults from [global] in this INI file")
-    parser.add_argument("--mem", action="store_true", help="accepted, but memory is not sampled")
+    parser.add_argument("--mem", action="store_true", help="also record the process's resident size")
     parser.add_argument("--jitlog", action="store_true", help="accepted, but no log is written")
     parser.add_argument("--web", action="store_true", help="accepted, but nothing is uploaded")
     parser.add_argument("--web-url", help=argparse.SUPPRESS)

@@ -98,7 +98,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         Format::Jfr => write_time(jfr::write),
         Format::Stackprof => write_time(stackprof::write),
         Format::Vmprof => write_time(|profile, out| {
-            vmprof::write(profile, vmprof::Detail { native: true, lines: true }, out)
+            let memory = profile.resident().next().is_some();
+            vmprof::write(profile, vmprof::Detail { native: true, lines: true, memory }, out)
         }),
         Format::Llvm => {
             let samples = softstep_llvm::sample::SampleProfile::new(profile);

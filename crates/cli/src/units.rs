@@ -26,6 +26,11 @@ pub fn milliseconds(ns: u64) -> String {
     Unit::Nanoseconds.text(ns)
 }
 
+/// A size in a column, where all have one scale.
+pub fn mebibytes(bytes: u64) -> String {
+    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+}
+
 /// A time in a sentence.
 pub fn time(ns: u64) -> String {
     match ns {

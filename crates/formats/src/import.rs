@@ -231,6 +231,7 @@ impl Import {
                 end_ns: None,
                 ending: None,
                 cpu_ns: None,
+                peak_resident_bytes: None,
             }));
             id
         });

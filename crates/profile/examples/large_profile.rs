@@ -128,6 +128,7 @@ fn add_process(id: u64, program: String, start_ns: u64, end_ns: u64, events: &mu
         end_ns: Some(end_ns),
         ending: Some(Ending::Exited(0)),
         cpu_ns: None,
+        peak_resident_bytes: None,
     }));
     let command = vec![program];
     events.push(Event::Image(Image {

@@ -38,6 +38,7 @@ fn event() -> impl Strategy<Value = Event> {
             end_ns: Some(b),
             ending: Some(Ending::Killed(b as u8)),
             cpu_ns: other,
+            peak_resident_bytes: other,
         }),
         1 => Event::Image(Image {
             id,
@@ -76,7 +77,8 @@ fn event() -> impl Strategy<Value = Event> {
             Event::Name { location: id, lines: other.into_iter().chain([a]).map(line).collect() }
         }
         8 => Event::Labels { id, pairs: vec![(text.clone(), text)] },
-        9..=11 => Event::Stack(Stack { id, caller: other, location: a }),
+        9..=10 => Event::Stack(Stack { id, caller: other, location: a }),
+        11 => Event::Resident(Resident { process: id, time_ns: a, bytes: b }),
         12 => Event::Task(Task { id, image: a, name: text, awaited_by: other }),
         13 => Event::Lifetime(Lifetime { allocation: a, freed_ns: other }),
         14 => Event::Wait(Wait {

@@ -49,6 +49,7 @@ fn one_of_everything() -> Vec<Event> {
             end_ns: Some(2000),
             ending: Some(Ending::Killed(9)),
             cpu_ns: Some(800),
+            peak_resident_bytes: None,
         }),
         Event::Unsampled { process: 1, cause: Unsampled::KernelTime, cpu_ns: 50 },
         Event::Image(Image {

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::io::Read;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -26,9 +27,36 @@ pub fn setting(name: &str) -> Option<i64> {
 /// The value of one line of a task's `status`.
 pub fn status_line(task: &str, key: &str) -> Option<String> {
     let status = fs::read(format!("/proc/{task}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let value = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
-    Some(value.trim().to_owned())
+    value_in(&String::from_utf8_lossy(&status), key).map(str::to_owned)
+}
+
+fn value_in<'a>(status: &'a str, key: &str) -> Option<&'a str> {
+    status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).map(str::trim)
+}
+
+/// How much of a process's memory is in RAM.
+#[derive(Clone, Copy)]
+pub struct ResidentSize {
+    pub bytes: u64,
+    /// The most since its last `fork` or `exec`. gVisor does not say.
+    pub peak_bytes: Option<u64>,
+}
+
+pub fn resident_size(pid: u32) -> Option<ResidentSize> {
+    let through = |tid: u32| {
+        // The file claims to be empty, so without this room it would be read in many small pieces.
+        let mut status = Vec::with_capacity(4096);
+        fs::File::open(format!("/proc/{tid}/status")).ok()?.read_to_end(&mut status).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let bytes = |key| {
+            value_in(&status, key)?.strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
+        };
+        Some(ResidentSize {
+            bytes: bytes("VmRSS").filter(|&it| it > 0)?,
+            peak_bytes: bytes("VmHWM"),
+        })
+    };
+    through(pid).or_else(|| through(living_thread(pid)))
 }
 
 pub fn effective_user(pid: u32) -> Option<u32> {

@@ -27,6 +27,8 @@ const IDLE_READ_NS: u64 = 125 * MILLISECOND;
 const DEATH_CHECK_NS: u64 = 100 * MILLISECOND;
 /// How old the newest sample in a growing file may be. Longer blocks compress better.
 const BLOCK_NS: u64 = 500 * MILLISECOND;
+/// Resident sizes are read with the first read of the spool after this time.
+const RESIDENT_NS: u64 = 100 * MILLISECOND;
 const UPKEEP_NS: u64 = SECOND;
 
 const TRUNCATED: &str = "something truncated the spool, so sampling stopped there; keep cleaners, \
@@ -39,6 +41,7 @@ struct Last {
     death_check_ns: u64,
     store_ns: u64,
     upkeep_ns: u64,
+    resident_ns: u64,
     notifications: u32,
     request: u32,
 }
@@ -186,6 +189,9 @@ impl<'a> Recording<'a> {
         self.pause_ns = if is_quiet { IDLE_READ_NS } else { READ_NS };
         self.sources.cover_silent_threads(&mut self.builder, spool);
         self.builder.tree.settle_launches(now_ns, &mut self.builder.events);
+        if now_ns >= self.last.resident_ns + RESIDENT_NS {
+            self.poll_resident();
+        }
         self.serve_scopes(request, false);
         if is_upkeep_due {
             self.last.upkeep_ns = now_ns;
@@ -199,6 +205,17 @@ impl<'a> Recording<'a> {
             self.journal().is_none_or(|it| it.holds_much()) || self.reader.holds_much(spool);
         if holds_much || now_ns >= self.last.store_ns + BLOCK_NS {
             self.store();
+        }
+    }
+
+    /// Reads the resident sizes. A recovery comes too late for that.
+    fn poll_resident(&mut self) {
+        self.last.resident_ns = self.elapsed_ns();
+        if self.is_live {
+            for size in self.builder.tree.poll_resident(self.last.resident_ns) {
+                self.sinks.scopes.add_resident(size);
+                self.builder.events.push(Event::Resident(size));
+            }
         }
     }
 
@@ -389,6 +406,7 @@ impl<'a> Recording<'a> {
     pub fn stop(&mut self, now_ns: u64) {
         self.folder.stop_agents();
         self.sources.outside.inspect(|outside| outside.stop());
+        self.poll_resident();
         self.builder.tree.poll(now_ns);
         let request = self.folder.spool().control().asked.load(SeqCst);
         self.read();

@@ -194,6 +194,8 @@ records! {
         forked_from: Option<u64>,
         /// The CPU time that the process has used so far.
         cpu_ns: Option<u64>,
+        /// The part of its `ru_maxrss`, in bytes, that it had before this image.
+        inherited_max_rss: Option<u64>,
     }
     /// This image will have no more samples.
     Declined = 2 {
@@ -208,6 +210,8 @@ records! {
         obstacle: Option<Obstacle>,
         /// The process's CPU time when its last clock stops; 0 if it has had none.
         cpu_ns: Option<u64>,
+        /// Where no agent is expected, the most that the program's `ru_maxrss` begins at, in bytes.
+        inherited_max_rss: Option<u64>,
     }
     /// The `exec` that was last announced for this process failed.
     LaunchFailed = 4 {
@@ -222,6 +226,10 @@ records! {
         cpu_ns: Option<u64>,
         /// The CPU time of the children that it waited for.
         children_cpu_ns: Option<u64>,
+        /// Its `ru_maxrss`, in bytes.
+        max_rss: Option<u64>,
+        /// This image's own largest resident size.
+        peak_resident_bytes: Option<u64>,
     }
     /// The process waited for a child that had ended.
     Reaped = 6 {
@@ -233,6 +241,8 @@ records! {
         cpu_ns: Option<u64>,
         /// The part of that which was spent in the kernel.
         kernel_ns: Option<u64>,
+        /// The highest `ru_maxrss` of the child and of all that it waited for, in bytes.
+        max_rss: Option<u64>,
     }
     /// A thread exists. The text is its name, and the record is repeated when that changes.
     Thread = 7 {

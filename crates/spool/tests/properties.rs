@@ -148,7 +148,7 @@ proptest! {
     ) {
         let memory = memory(1 << 20);
         let spool = Spool::over(&memory).unwrap();
-        let record = Record::Exiting { status, cpu_ns, children_cpu_ns: None };
+        let record = Record::Exiting { status, cpu_ns, children_cpu_ns: None, max_rss: cpu_ns, peak_resident_bytes: None };
         let author = Author { image: 3, time_ns: 4 };
         prop_assert!(spool.write_record(author, record, parts.iter().map(Vec::as_slice)));
         let batch = read(&mut Reader::new(spool, 0), spool);

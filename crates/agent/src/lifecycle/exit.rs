@@ -15,10 +15,13 @@ pub fn before_exit(status: c_int) {
     if link::spool().is_some() && link::is_caller() {
         Thread::current().inspect(|thread| thread.mark_if_observed());
         gate::check_for_filter();
+        let (max_rss, peak_resident_bytes) = link::peak_resident();
         link::emit(Record::Exiting {
             status: status as u8,
             cpu_ns: sys::time::process_cpu_ns(),
             children_cpu_ns: sys::time::children_cpu_ns(),
+            max_rss,
+            peak_resident_bytes,
         });
         module_files::await_recorder();
         // An open scope's file is to be there once the process has gone.
@@ -33,7 +36,14 @@ pub fn after_wait(pid: pid_t, status: c_int, usage: Option<&rusage>) {
     if pid > 0 && (libc::WIFEXITED(status) || libc::WIFSIGNALED(status)) {
         let cpu_ns = usage.map(sys::time::cpu_ns).filter(|&cpu_ns| cpu_ns != 0);
         let kernel_ns = usage.map(sys::time::kernel_ns);
-        link::emit(Record::Reaped { pid: pid as u32, status: status as u32, cpu_ns, kernel_ns });
+        let max_rss = usage.map(sys::resident::max_rss_in).filter(|&bytes| bytes != 0);
+        link::emit(Record::Reaped {
+            pid: pid as u32,
+            status: status as u32,
+            cpu_ns,
+            kernel_ns,
+            max_rss,
+        });
         module_files::await_recorder_for_child();
     }
 }

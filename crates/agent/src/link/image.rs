@@ -20,6 +20,8 @@ struct Image {
     /// The inode of its PID namespace.
     namespace: AtomicU64,
     loaded_ns: AtomicU64,
+    /// What `ru_maxrss` was when the image began, or `u64::MAX` if that is unknown.
+    inherited_max_rss: AtomicU64,
     /// Why it is not sampled, as one more than an [`Obstacle`]; or 0.
     declined: AtomicU8,
 }
@@ -29,6 +31,7 @@ static IMAGE: Image = Image {
     pid: AtomicU32::new(0),
     namespace: AtomicU64::new(0),
     loaded_ns: AtomicU64::new(0),
+    inherited_max_rss: AtomicU64::new(0),
     declined: AtomicU8::new(0),
 };
 
@@ -72,6 +75,12 @@ pub(super) fn loaded_ns() -> u64 {
     IMAGE.loaded_ns.load(Relaxed)
 }
 
+/// The process's `ru_maxrss`, and this image's own largest resident size.
+pub fn peak_resident() -> (Option<u64>, Option<u64>) {
+    let (max_rss, inherited) = (sys::resident::max_rss(), IMAGE.inherited_max_rss.load(Relaxed));
+    (max_rss, max_rss.and_then(|max_rss| sys::resident::own_peak(max_rss, inherited)))
+}
+
 pub fn pid() -> u32 {
     IMAGE.pid.load(Relaxed)
 }
@@ -111,7 +120,10 @@ fn announce<'a>(
         IMAGE.namespace.store(namespace.unwrap_or(UNNAMED_NAMESPACE | image), Relaxed);
     }
     let (namespace, cpu_ns) = (IMAGE.namespace.load(Relaxed), sys::time::process_cpu_ns());
-    let record = Record::Entered { pid, namespace, parent_pid, forked_from, cpu_ns };
+    let inherited_max_rss = if forked_from.is_some() { Some(0) } else { sys::resident::max_rss() };
+    IMAGE.inherited_max_rss.store(inherited_max_rss.unwrap_or(u64::MAX), Relaxed);
+    let record =
+        Record::Entered { pid, namespace, parent_pid, forked_from, cpu_ns, inherited_max_rss };
     emit_at(spool, sys::time::now_ns(), record, kept(arguments, control.options().arguments));
     if control.options().wall {
         allow_observer(control);

@@ -11,7 +11,7 @@ mod writer;
 
 pub use image::{
     after_fork, allow_observer, attach, decline, is_active, is_caller, is_sampled, mark_active,
-    note_pid, pid,
+    note_pid, peak_resident, pid,
 };
 pub use mapping::{control, has_locked_memory, replace_spool_at, spool, spool_path, without_spool};
 pub use modules::announce_module;

@@ -211,8 +211,8 @@ pub fn number_after(path: &CStr, key: &[u8], radix: u32) -> Option<u64> {
     for offset in (0..).step_by(STEP) {
         let text = read_at(file.0, offset, &mut buffer);
         if let Some(at) = text.windows(key.len()).take(STEP).position(|window| window == key) {
-            let line = text[at + key.len()..].split(|&byte| byte == b'\n').next()?;
-            return u64::from_str_radix(str::from_utf8(line.trim_ascii()).ok()?, radix).ok();
+            let word = text[at + key.len()..].trim_ascii().split(u8::is_ascii_whitespace).next()?;
+            return u64::from_str_radix(str::from_utf8(word).ok()?, radix).ok();
         } else if text.len() <= STEP {
             break;
         }

@@ -13,6 +13,7 @@ pub mod memory;
 pub mod once;
 pub mod perf;
 mod process;
+pub mod resident;
 pub mod signal;
 pub mod text;
 pub mod time;

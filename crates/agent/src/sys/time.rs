@@ -116,7 +116,7 @@ pub fn cpu_ns(usage: &libc::rusage) -> u64 {
     usage_ns(usage.ru_utime) + kernel_ns(usage)
 }
 
-fn usage(who: c_int) -> Option<libc::rusage> {
+pub(super) fn usage(who: c_int) -> Option<libc::rusage> {
     // SAFETY: zeroes are a valid `rusage`, which the kernel fills.
     unsafe {
         let mut usage: libc::rusage = core::mem::zeroed();

@@ -127,6 +127,7 @@ fn process(profile: &Profile, id: ProcessId, tally: Tally) -> Value {
         "samples": tally.samples,
         "sampled_ns": tally.value,
         "cpu_ns": process.cpu_ns,
+        "peak_resident_bytes": process.peak_resident_bytes,
         "exit_code": exit_code,
         "signal": signal,
     })

@@ -12,7 +12,7 @@ use super::processes::listed_processes;
 use crate::caveats;
 use crate::input::Input;
 use crate::terminal::Page;
-use crate::units::{command_line, count, milliseconds, percent, time};
+use crate::units::{command_line, count, mebibytes, milliseconds, percent, time};
 
 pub fn write(page: &mut Page<'_>, input: &Input, limit: usize) -> io::Result<()> {
     let profile = &input.profile;
@@ -54,7 +54,9 @@ pub fn write(page: &mut Page<'_>, input: &Input, limit: usize) -> io::Result<()>
         });
     }
     page.line("")?;
-    page.line(process_row(["pid", "parent", "sampled", "CPU time", "ended", "command"]))?;
+    page.line(process_row([
+        "pid", "parent", "sampled", "CPU time", "peak RSS", "ended", "command",
+    ]))?;
     page.rows(&processes, limit, |page, &(id, tally)| process(page, profile, id, tally))
 }
 
@@ -101,8 +103,8 @@ fn programs(
     })
 }
 
-fn process_row([pid, parent, sampled, cpu, ended, command]: [&str; 6]) -> String {
-    format!("{pid:>7} {parent:>7} {sampled:>13} {cpu:>13}  {ended:<10} {command}")
+fn process_row([pid, parent, sampled, cpu, peak, ended, command]: [&str; 7]) -> String {
+    format!("{pid:>7} {parent:>7} {sampled:>13} {cpu:>13} {peak:>11}  {ended:<10} {command}")
 }
 
 fn process(page: &mut Page<'_>, profile: &Profile, id: ProcessId, tally: Tally) -> io::Result<()> {
@@ -126,6 +128,7 @@ fn process(page: &mut Page<'_>, profile: &Profile, id: ProcessId, tally: Tally) 
         &profile.parent_pid(id).map_or("-".into(), |pid| pid.to_string()),
         &profile.unit().text(tally.value),
         &process.cpu_ns.map_or("-".into(), milliseconds),
+        &process.peak_resident_bytes.map_or("-".into(), mebibytes),
         &ended,
         &command,
     ]))

@@ -159,8 +159,8 @@ fn info_lists_every_process_with_its_ending_and_what_was_lost() {
     assert_has_rows(
         &scratch.softstep("info shop").rows(),
         &[
-            "20 10 800.0 ms - SIGKILL python3 shop.py",
-            "40 10 0.0 ms - exit 0 busybox ls [busybox not followed: static]",
+            "20 10 800.0 ms - - SIGKILL python3 shop.py",
+            "40 10 0.0 ms - - exit 0 busybox ls [busybox not followed: static]",
         ],
     );
 }

@@ -68,6 +68,7 @@ impl Script {
             end_ns: Some(life_ms.1 * MS),
             ending: Some(end),
             cpu_ns: None,
+            peak_resident_bytes: None,
         }));
         self.image(pid, pid, command, life_ms.0, None);
     }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use softstep_profile::Profile;
-use softstep_profile::model::{Id, Language, Line, StackId};
+use softstep_profile::model::{Id, Language, Line, ProcessId, Resident, StackId, Table};
 
 use super::*;
 use crate::periods::PeriodCounter;
@@ -15,6 +15,26 @@ pub struct Detail {
     pub native: bool,
     /// Each frame's line.
     pub lines: bool,
+    /// The resident size of the process at each sample.
+    pub memory: bool,
+}
+
+/// Each process's resident sizes, in the order of time.
+struct Sizes(Table<ProcessId, Vec<Resident>>);
+
+impl Sizes {
+    fn of(profile: &Profile) -> Self {
+        let mut sizes = profile.processes.map(|_| Vec::new());
+        profile.resident().for_each(|size| sizes[size.process].push(size));
+        Self(sizes)
+    }
+
+    /// The last that was read by this time, or else the first, or else 0.
+    fn kib_at(&self, process: ProcessId, time_ns: u64) -> u64 {
+        let sizes = &self.0[process];
+        let earlier = sizes.partition_point(|size| size.time_ns <= time_ns);
+        sizes.get(earlier.saturating_sub(1)).map_or(0, |size| size.bytes / 1024)
+    }
 }
 
 fn words(out: &mut dyn Write, words: &[u64]) -> io::Result<()> {
@@ -47,7 +67,8 @@ pub fn write(profile: &Profile, detail: Detail, out: &mut dyn Write) -> io::Resu
     const MAX_DEPTH: usize = 1 << 15;
     let period_us = profile.measure.period.div_ceil(1000).max(1);
     let is_wall = profile.is_wall();
-    let flags = (u8::from(detail.lines) * LINES)
+    let flags = (u8::from(detail.memory) * MEMORY)
+        | (u8::from(detail.lines) * LINES)
         | (u8::from(detail.native) * NATIVE)
         | (u8::from(is_wall) * REAL_TIME);
     let unix_ns = |ns: u64| profile.unix_time_ns.saturating_add(ns);
@@ -61,7 +82,7 @@ pub fn write(profile: &Profile, detail: Detail, out: &mut dyn Write) -> io::Resu
     let mut is_named = profile.functions.map(|_| false);
     let (mut counter, mut sample_bytes) = (PeriodCounter::new(period_us * 1000), Vec::new());
     let (mut samples, files) = (profile.samples_by_thread().peekable(), profile.function_files());
-    let mut starts = Vec::new();
+    let (mut starts, sizes) = (Vec::new(), detail.memory.then(|| Sizes::of(profile)));
     while let Some(thread) = samples.peek().map(|first| first.thread) {
         let (tid, mut start_ns) = (profile.threads[thread].tid, u64::MAX);
         while let Some(sample) = samples.next_if(|sample| sample.thread == thread) {
@@ -93,6 +114,10 @@ pub fn write(profile: &Profile, detail: Detail, out: &mut dyn Write) -> io::Resu
                 &[&[1, stack.len() as u64], &stack[..], &[tid.into()]].concat(),
                 &[],
             )?;
+            if let Some(sizes) = &sizes {
+                let kib = sizes.kib_at(profile.image_of(&sample).process, sample.time_ns);
+                words(&mut sample_bytes, &[kib])?;
+            }
             (0..count).try_for_each(|_| out.write_all(&sample_bytes))?;
         }
         starts.push(format!("{tid}={}", unix_ns(start_ns)));

@@ -62,6 +62,7 @@ impl Catalog {
             Event::Task(ref task) => Key::Task(task.id),
             Event::Lifetime(_)
             | Event::Wait(_)
+            | Event::Resident(_)
             | Event::Unsampled { .. }
             | Event::UnseenHeap { .. }
             | Event::Fingerprint(_)

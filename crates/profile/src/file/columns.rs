@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use super::block::Unreadable;
 use super::description::{Description, Kind};
-use super::event::{Lifetime, Sample, Stack, State, Wait, Waker};
+use super::event::{Lifetime, Resident, Sample, Stack, State, Wait, Waker};
 use crate::table::Interner;
 
 const MAX_COLUMNS: usize = 9;
@@ -133,6 +133,23 @@ impl Row for Wait {
 
     fn time_ns(&self) -> Option<u64> {
         Some(self.end_ns)
+    }
+}
+
+impl Row for Resident {
+    const KIND: Kind = Kind::Resident;
+    const COLUMNS: &[Coding] = &[Delta, Delta, Delta];
+
+    fn to_cells(&self, _: impl FnOnce(State) -> u64) -> Cells {
+        [self.time_ns, self.process, self.bytes, 0, 0, 0, 0, 0, 0]
+    }
+
+    fn from_cells(&[time_ns, process, bytes, ..]: &Cells, _: &[State], _: u32) -> Self {
+        Self { process, time_ns, bytes }
+    }
+
+    fn time_ns(&self) -> Option<u64> {
+        Some(self.time_ns)
     }
 }
 

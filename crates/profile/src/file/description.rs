@@ -18,6 +18,8 @@ named_enum! {
         Lifetimes = "lifetimes",
         /// Waits, in columns.
         Waits = "waits",
+        /// Resident sizes, in columns.
+        Resident = "resident",
     }
 }
 

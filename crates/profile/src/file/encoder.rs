@@ -3,7 +3,7 @@
 use super::columns::{Packer, Row};
 use super::definitions;
 use super::description::{Description, Kind};
-use super::event::{Event, Lifetime, Sample, Stack, Wait};
+use super::event::{Event, Lifetime, Resident, Sample, Stack, Wait};
 
 /// Take the blocks once [`Encoder::pending_bytes`] passes this, to stay far below
 /// [`MAX_BLOCK_BYTES`](super::MAX_BLOCK_BYTES).
@@ -23,6 +23,7 @@ struct Pending {
     samples: Vec<Packer<Sample>>,
     lifetimes: Vec<Packer<Lifetime>>,
     waits: Vec<Packer<Wait>>,
+    resident: Vec<Packer<Resident>>,
     /// [`Event::End`] goes in the last block, since that tells a reader that nothing was cut off.
     end: Records,
     bytes: usize,
@@ -64,6 +65,7 @@ impl Encoder {
             Event::Sample(row) => pack(&mut pending.samples, row),
             Event::Lifetime(row) => pack(&mut pending.lifetimes, row),
             Event::Wait(row) => pack(&mut pending.waits, row),
+            Event::Resident(row) => pack(&mut pending.resident, row),
             Event::End { .. } => pending.end.push(event),
             _ => pending.definitions.push(event),
         };
@@ -84,7 +86,7 @@ impl Encoder {
     /// Definitions and stacks come first. So if the write is cut short, no sample that was stored
     /// lacks what it refers to.
     pub fn take_blocks(&mut self) -> (u64, Vec<u8>) {
-        let Pending { definitions, stacks, samples, lifetimes, waits, end, bytes } =
+        let Pending { definitions, stacks, samples, lifetimes, waits, resident, end, bytes } =
             std::mem::take(&mut self.pending);
         let definitions = (definitions.count > 0 || bytes == 0).then(|| definitions.finish());
         let payloads = (definitions.into_iter())
@@ -92,6 +94,7 @@ impl Encoder {
             .chain(samples.into_iter().map(Packer::finish))
             .chain(lifetimes.into_iter().map(Packer::finish))
             .chain(waits.into_iter().map(Packer::finish))
+            .chain(resident.into_iter().map(Packer::finish))
             .chain((end.count > 0).then(|| end.finish()));
         let (mut last, mut blocks) = (self.sequence, Vec::new());
         for (description, payload) in payloads {

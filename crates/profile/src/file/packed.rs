@@ -8,7 +8,7 @@ use std::{fmt, iter};
 use super::block::{Contents, Header, Piece, Unreadable};
 use super::columns::{Packer, Row, Unpacker};
 use super::description::Description;
-use super::event::{Lifetime, Sample, Stack, Wait};
+use super::event::{Lifetime, Resident, Sample, Stack, Wait};
 use super::version_1;
 
 /// So many rows that were added one by one are packed together.
@@ -86,8 +86,9 @@ impl StoredRow for Sample {
 
 impl StoredRow for Lifetime {}
 impl StoredRow for Wait {}
+impl StoredRow for Resident {}
 
-/// A list of stacks, samples, lifetimes or waits. It is unpacked one block at a time, whenever it is
+/// A list of rows of one type, such as samples. It is unpacked one block at a time, whenever it is
 /// read. Samples keep their order within each measure.
 #[derive(Clone)]
 pub struct Rows<T> {

@@ -252,6 +252,7 @@ fn add_block(
         Kind::Samples => add(description, block, &mut recording.samples),
         Kind::Lifetimes => add(description, block, &mut recording.lifetimes),
         Kind::Waits => add(description, block, &mut recording.waits),
+        Kind::Resident => add(description, block, &mut recording.resident),
         Kind::Other(_) => Definitions { unknown_events: description.count, ..Default::default() },
     })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::block::Unreadable;
-use super::event::{Begin, Event, Lifetime, Measure, Mode, Sample, Stack, Unit, Wait};
+use super::event::{Begin, Event, Lifetime, Measure, Mode, Resident, Sample, Stack, Unit, Wait};
 use super::packed::Rows;
 
 /// Everything that was whole in a file, and what was not.
@@ -35,6 +35,8 @@ pub struct StoredRecording {
     pub lifetimes: Rows<Lifetime>,
     /// Its waits.
     pub waits: Rows<Wait>,
+    /// The resident sizes of its processes.
+    pub resident: Rows<Resident>,
 }
 
 impl StoredRecording {
@@ -50,6 +52,7 @@ impl StoredRecording {
             Event::Sample(sample) => self.samples.push(sample),
             Event::Lifetime(lifetime) => self.lifetimes.push(lifetime),
             Event::Wait(wait) => self.waits.push(wait),
+            Event::Resident(size) => self.resident.push(size),
             definition => self.events.push(definition),
         }
     }
@@ -60,16 +63,18 @@ impl StoredRecording {
             .chain(self.samples.iter().map(Event::Sample))
             .chain(self.lifetimes.iter().map(Event::Lifetime))
             .chain(self.waits.iter().map(Event::Wait))
+            .chain(self.resident.iter().map(Event::Resident))
     }
 
     /// Why each block of rows was skipped that has been skipped so far.
     pub fn failures(&self) -> impl Iterator<Item = Unreadable> {
-        let Self { stacks, samples, lifetimes, waits, .. } = self;
+        let Self { stacks, samples, lifetimes, waits, resident, .. } = self;
         stacks
             .failures()
             .chain(samples.failures())
             .chain(lifetimes.failures())
             .chain(waits.failures())
+            .chain(resident.failures())
     }
 
     /// How it was set up, unless that was lost.

@@ -261,6 +261,7 @@ impl OldEvent {
                     end_ns,
                     ending,
                     cpu_ns,
+                    peak_resident_bytes: None,
                 })
             }
             Self::Image(id, process, start_ns, forked, command, unfollowed) => {

@@ -98,6 +98,8 @@ impl Loader {
                 self.define_stack(waker.stack, ids);
             }
         }
+        // Unpacking finds the blocks that are unreadable.
+        rows.resident.iter().for_each(drop);
         self.grow_sums();
         source.known_failures = source.rows.failures().count();
         self.repairs.unreadable_blocks += source.known_failures;

@@ -61,7 +61,7 @@ impl Processes {
             unknown_process: None,
             unknown_image: None,
         };
-        this.add_processes(profile, processes.into_values().collect());
+        this.add_processes(profile, processes.into_values().collect(), ids);
         for (process, cause, cpu_ns) in unsampled {
             if let Some(&id) = this.processes.get(process) {
                 profile.processes[id].unsampled.insert(cause, cpu_ns);
@@ -110,7 +110,12 @@ impl Processes {
         time_ns.saturating_add(self.start_ns)
     }
 
-    fn add_processes(&mut self, profile: &mut Profile, mut stored: Vec<&event::Process>) {
+    fn add_processes(
+        &mut self,
+        profile: &mut Profile,
+        mut stored: Vec<&event::Process>,
+        ids: &mut Ids,
+    ) {
         stored.sort_by_key(|process| process.start_ns);
         for process in &stored {
             let id = profile.processes.push(Process {
@@ -123,10 +128,12 @@ impl Processes {
                 end_ns: process.end_ns.map(|time_ns| self.on_axis(time_ns)),
                 ending: process.ending,
                 cpu_ns: process.cpu_ns,
+                peak_resident_bytes: process.peak_resident_bytes,
                 unsampled: BTreeMap::new(),
                 images: Vec::new(),
             });
             self.processes.insert(process.id, id);
+            ids.processes.insert(process.id, id);
         }
         for process in &stored {
             let parent = process.parent.and_then(|id| self.processes.get(&id));
@@ -190,6 +197,7 @@ impl Processes {
                 end_ns: None,
                 ending: None,
                 cpu_ns: None,
+                peak_resident_bytes: None,
                 unsampled: BTreeMap::new(),
                 images: Vec::new(),
             })

@@ -114,6 +114,8 @@ pub struct Process {
     pub cpu_ns: Option<u64>,
     /// What is known of the part of that which has no samples, by cause.
     pub unsampled: BTreeMap<Unsampled, u64>,
+    /// The largest resident size that it is known to have had, its children aside.
+    pub peak_resident_bytes: Option<u64>,
     /// The programs that it ran, in order.
     pub images: Vec<ImageId>,
 }

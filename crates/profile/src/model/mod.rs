@@ -15,7 +15,7 @@ pub use definitions::*;
 pub(crate) use id_map::IdMap;
 pub use profile::Profile;
 pub(crate) use samples::{Ids, Source};
-pub use samples::{Lifetime, Sample, Sums, Tally, Wait};
+pub use samples::{Lifetime, Resident, Sample, Sums, Tally, Wait};
 
 pub use crate::file::event::{
     Clock, DEFAULT_PERIOD_NS, Ending, Fingerprint, Language, Marker, Measure, Mode, Notice, State,

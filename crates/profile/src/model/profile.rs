@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::definitions::*;
-use super::samples::{Lifetime, Sample, SampleStream, Sums, Wait};
+use super::samples::{Lifetime, Resident, Sample, SampleStream, Sums, Wait};
 use super::sorted;
 use crate::file::Unreadable;
 use crate::file::event::{Measure, Mode, State, Unit};
@@ -114,6 +114,11 @@ impl Profile {
     /// The waits. Filters do not apply to them.
     pub fn waits(&self) -> impl Iterator<Item = Wait> {
         self.stream.waits()
+    }
+
+    /// The resident sizes, those of each process in the order of time. Filters do not apply to them.
+    pub fn resident(&self) -> impl Iterator<Item = Resident> {
+        self.stream.resident()
     }
 
     /// From now on each sample is replaced by what `step` returns, and left out for `None`. A step

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::definitions::{
-    LabelSetId, RecordingId, Stack, StackId, StateId, TaskId, Thread, ThreadId,
+    LabelSetId, ProcessId, RecordingId, Stack, StackId, StateId, TaskId, Thread, ThreadId,
 };
 use super::id_map::IdMap;
 use crate::file::event::{self, State};
@@ -62,6 +62,17 @@ pub struct Wait {
     pub object: u64,
     /// The thread that ended the wait, and where that was then.
     pub waker: Option<(ThreadId, StackId)>,
+}
+
+/// A process's resident size, from this time until its next one or its end.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Resident {
+    /// The process.
+    pub process: ProcessId,
+    /// When it was read.
+    pub time_ns: u64,
+    /// All of the process's memory that was in RAM, shared pages too.
+    pub bytes: u64,
 }
 
 impl StateId {
@@ -142,6 +153,7 @@ impl Sums {
 pub struct Ids {
     /// When the recording began, on the profile's axis.
     pub start_ns: u64,
+    pub processes: IdMap<ProcessId>,
     pub threads: IdMap<ThreadId>,
     pub tasks: IdMap<Option<TaskId>>,
     pub label_sets: IdMap<LabelSetId>,
@@ -248,6 +260,19 @@ impl SampleStream {
     pub fn waits(&self) -> impl Iterator<Item = Wait> {
         let sources = self.sources.iter();
         sources.flat_map(|source| source.rows.waits.iter().filter_map(|wait| source.ids.wait(wait)))
+    }
+
+    /// Those of a process whose definition was lost are left out.
+    pub fn resident(&self) -> impl Iterator<Item = Resident> {
+        self.sources.iter().flat_map(|source| {
+            source.rows.resident.iter().filter_map(|stored| {
+                Some(Resident {
+                    process: source.ids.processes.get(stored.process)?,
+                    time_ns: stored.time_ns.saturating_add(source.ids.start_ns),
+                    bytes: stored.bytes,
+                })
+            })
+        })
     }
 
     pub fn check_unchanged(&self) -> Result<(), Unreadable> {

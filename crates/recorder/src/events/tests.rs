@@ -52,8 +52,14 @@ impl Fixture {
     }
 
     fn enter(&mut self, image: u64, pid: u32, forked_from: Option<u64>, command: &[u8]) {
-        let record =
-            Record::Entered { pid, namespace: 0, parent_pid: PID, forked_from, cpu_ns: None };
+        let record = Record::Entered {
+            pid,
+            namespace: 0,
+            parent_pid: PID,
+            forked_from,
+            cpu_ns: None,
+            inherited_max_rss: None,
+        };
         self.emit(image, record, command);
     }
 
@@ -210,14 +216,28 @@ fn a_thread_is_kept_only_while_its_name_matches() {
 fn a_child_that_runs_another_program_is_one_process_and_its_time_is_not_its_parents() {
     let (mut fixture, child) = (Fixture::new(Threads::All), PID + 1);
     fixture.enter(2000, child, Some(IMAGE), b"");
-    fixture.emit(2000, Record::Launching { pid: child, obstacle: None, cpu_ns: None }, b"cc\0");
+    fixture.emit(
+        2000,
+        Record::Launching { pid: child, obstacle: None, cpu_ns: None, inherited_max_rss: None },
+        b"cc\0",
+    );
     fixture.enter(3000, child, None, b"cc\0");
     let killed = libc::SIGKILL as u32;
-    let reaped =
-        Record::Reaped { pid: child, status: killed, cpu_ns: Some(30 * MS), kernel_ns: Some(0) };
+    let reaped = Record::Reaped {
+        pid: child,
+        status: killed,
+        cpu_ns: Some(30 * MS),
+        kernel_ns: Some(0),
+        max_rss: None,
+    };
     fixture.emit(IMAGE, reaped, b"");
-    let exiting =
-        Record::Exiting { status: 3, cpu_ns: Some(5 * MS), children_cpu_ns: Some(30 * MS) };
+    let exiting = Record::Exiting {
+        status: 3,
+        cpu_ns: Some(5 * MS),
+        children_cpu_ns: Some(30 * MS),
+        max_rss: None,
+        peak_resident_bytes: None,
+    };
     fixture.emit(IMAGE, exiting, b"");
 
     let events = fixture.read();
@@ -237,7 +257,11 @@ fn a_child_that_runs_another_program_is_one_process_and_its_time_is_not_its_pare
 fn a_program_that_never_reports_in_is_listed_with_its_reason() {
     let mut fixture = Fixture::new(Threads::All);
     for (pid, obstacle) in [(PID + 1, Some(Obstacle::Static)), (PID + 2, None), (PID + 3, None)] {
-        fixture.emit(IMAGE, Record::Launching { pid, obstacle, cpu_ns: None }, b"tool\0");
+        fixture.emit(
+            IMAGE,
+            Record::Launching { pid, obstacle, cpu_ns: None, inherited_max_rss: None },
+            b"tool\0",
+        );
     }
     fixture.emit(IMAGE, Record::LaunchFailed { pid: PID + 3 }, b"");
     fixture.read();

@@ -46,7 +46,7 @@ impl Link {
             [1, ..] => Message::Started,
             [2, status, cpu_ns] => {
                 // Counting has no use for the part that was spent in the kernel.
-                let usage = Usage { cpu_ns, kernel_ns: 0 };
+                let usage = Usage { cpu_ns, kernel_ns: 0, max_rss: None };
                 Message::Ended(Ended { status: ExitStatus::from_raw(status as i32), usage })
             }
             [3, ..] => Message::Quit,

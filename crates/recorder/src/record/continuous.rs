@@ -109,6 +109,7 @@ impl<'a> Intervals<'a> {
     fn forget(&mut self, recording: &mut Recording, now_ns: u64) -> Vec<file::event::Event> {
         let builder = &mut recording.builder;
         builder.forget_stacks();
+        builder.tree.forget_resident();
         let past_ns = now_ns.saturating_sub(SETTLED_NS);
         let kept = self.catalog.forget(
             past_ns,

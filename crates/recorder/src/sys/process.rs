@@ -170,13 +170,15 @@ pub fn close_inherited_descriptors() {
     }
 }
 
-/// The CPU time of a process and of all that it waited for.
+/// What a process, and all that it waited for, have used.
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
-    /// All of it.
+    /// Their CPU time.
     pub cpu_ns: u64,
     /// The part that was spent in the kernel.
     pub kernel_ns: u64,
+    /// The highest `ru_maxrss` among them, in bytes.
+    pub max_rss: Option<u64>,
 }
 
 /// A child's change of state, if there is one.
@@ -189,7 +191,8 @@ pub fn wait(pid: u32, options: c_int) -> Option<(ExitStatus, Usage)> {
     };
     let ns = |time: libc::timeval| time.tv_sec as u64 * SECOND + time.tv_usec as u64 * 1000;
     let kernel_ns = ns(usage.ru_stime);
-    let usage = Usage { cpu_ns: ns(usage.ru_utime) + kernel_ns, kernel_ns };
+    let max_rss = Some(usage.ru_maxrss as u64 * 1024);
+    let usage = Usage { cpu_ns: ns(usage.ru_utime) + kernel_ns, kernel_ns, max_rss };
     (found > 0).then(|| (ExitStatus::from_raw(status), usage))
 }
 

@@ -245,10 +245,11 @@ impl Announcement<'_> {
     fn emit(self, pid: u32, time_ns: u64, cpu_ns: Option<u64>) {
         if let Some(spool) = link::spool() {
             let text = kept(self.arguments.bytes(), spool.control().options().arguments);
+            let inherited_max_rss = self.obstacle.and_then(|_| sys::resident::max_rss());
             link::emit_at(
                 spool,
                 time_ns,
-                Record::Launching { pid, obstacle: self.obstacle, cpu_ns },
+                Record::Launching { pid, obstacle: self.obstacle, cpu_ns, inherited_max_rss },
                 text,
             );
             // The recorder may sample it from outside.

@@ -230,7 +230,13 @@ extern "C" fn keep() {
         && let Some(status) = status_of(descriptor)
     {
         transfer::emit(
-            Record::Reaped { pid: link::pid(), status, cpu_ns: None, kernel_ns: None },
+            Record::Reaped {
+                pid: link::pid(),
+                status,
+                cpu_ns: None,
+                kernel_ns: None,
+                max_rss: None,
+            },
             b"",
         );
     }

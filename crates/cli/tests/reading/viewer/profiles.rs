@@ -58,6 +58,7 @@ pub fn build() -> Vec<u8> {
             end_ns: None,
             ending: None,
             cpu_ns: None,
+            peak_resident_bytes: None,
         }));
     }
     script.finish()

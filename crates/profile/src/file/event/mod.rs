@@ -19,13 +19,13 @@ pub use code::{Fingerprint, Function, Language, Line, Marker, Module, Place, Tie
 pub use measure::{DEFAULT_PERIOD_NS, Measure, Mode, Unit};
 use minicbor::{Decode, Encode};
 pub use process::{Ending, Image, Process, Task, Thread, Unfollowed, Unsampled, UnseenHeap};
-pub use rows::{Lifetime, Sample, Stack, State, Wait, Waker};
+pub use rows::{Lifetime, Resident, Sample, Stack, State, Wait, Waker};
 
 pub use crate::word::Word;
 use crate::word::named_enum;
 
-/// One fact about a recording. Stacks, samples, lifetimes and waits are numerous, so they are stored
-/// in columns; the others are the recording's *definitions*.
+/// One fact about a recording. Stacks, samples, lifetimes, waits and resident sizes are numerous, so
+/// they are stored in columns; the others are the recording's *definitions*.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 #[cbor(map)]
 pub enum Event {
@@ -157,6 +157,9 @@ pub enum Event {
     /// One wait of a thread, and who ended it.
     #[n(103)]
     Wait(#[n(0)] Wait),
+    /// The resident size of a process at one time.
+    #[n(104)]
+    Resident(#[n(0)] Resident),
 }
 
 /// How a recording was set up.

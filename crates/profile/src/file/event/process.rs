@@ -35,6 +35,9 @@ pub struct Process {
     /// The CPU time that the kernel charged to it, its children aside.
     #[n(8)]
     pub cpu_ns: Option<u64>,
+    /// The largest resident size that it is known to have had, its children aside.
+    #[n(9)]
+    pub peak_resident_bytes: Option<u64>,
 }
 
 /// How a process ended.

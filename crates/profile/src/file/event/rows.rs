@@ -67,6 +67,17 @@ pub struct Wait {
     pub waker: Option<Waker>,
 }
 
+/// A process's resident size, from this time until its next such row or its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resident {
+    /// The id of the process.
+    pub process: u64,
+    /// When it was read.
+    pub time_ns: u64,
+    /// All of the process's memory that was in RAM, shared pages too.
+    pub bytes: u64,
+}
+
 /// The thread that ended another's wait, and where it was then.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Waker {
@@ -189,4 +200,4 @@ macro_rules! only_in_columns {
         }
     )*};
 }
-only_in_columns!(Stack, Sample, Lifetime, Wait);
+only_in_columns!(Stack, Sample, Lifetime, Wait, Resident);

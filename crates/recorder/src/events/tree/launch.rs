@@ -5,6 +5,7 @@ use softstep_profile::file::event::{self, Event, Unfollowed};
 use softstep_spool::Obstacle;
 
 use super::{Address, Tree};
+use crate::procfs;
 use crate::time::{MILLISECOND, SECOND};
 use crate::well_known::is_loader;
 
@@ -20,6 +21,8 @@ pub struct Launch {
     pub obstacle: Option<Obstacle>,
     /// The process's CPU time when its last clock stopped, if that is known.
     pub cpu_ns: Option<u64>,
+    /// The most that the program's `ru_maxrss` begins at, if that is known.
+    pub inherited_max_rss: Option<u64>,
     /// Whether the outside engine has been told of it.
     pub is_offered: bool,
 }
@@ -64,8 +67,17 @@ impl Tree {
         self.first = id;
         self.add_process(id, (0, pid), None, 0);
         let is_offered = obstacle.is_some();
-        let launch =
-            Launch { image: id, time_ns: 0, command, obstacle, cpu_ns: Some(0), is_offered };
+        let inherited_max_rss =
+            procfs::resident_size(std::process::id()).and_then(|it| it.peak_bytes);
+        let launch = Launch {
+            image: id,
+            time_ns: 0,
+            command,
+            obstacle,
+            cpu_ns: Some(0),
+            inherited_max_rss,
+            is_offered,
+        };
         self.launches.insert(id, launch);
     }
 
@@ -91,9 +103,12 @@ impl Tree {
 
     /// Gives up on the program that a process is starting, if there is one.
     pub(super) fn settle_launch(&mut self, process: u64, events: &mut Vec<Event>) {
-        if let Some(Launch { image, time_ns, command, obstacle, .. }) =
+        if let Some(Launch { image, time_ns, command, obstacle, inherited_max_rss, .. }) =
             self.launches.remove(&process)
         {
+            if let Some(process) = self.processes.get_mut(&process) {
+                process.inherit_max_rss(inherited_max_rss, false);
+            }
             let unfollowed = Some(obstacle.map_or(Unfollowed::Silent, reason));
             let image = event::Image {
                 id: image,

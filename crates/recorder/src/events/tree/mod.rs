@@ -3,11 +3,13 @@
 mod launch;
 mod outside;
 mod records;
+mod resident;
 mod unsampled;
 mod upkeep;
 
 use launch::Launch;
 pub use outside::{AttachReason, AttachRequest, is_for_outside};
+use resident::Residency;
 use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_profile::file::StoredRecording;
 use softstep_profile::file::event::{self, Event};
@@ -41,6 +43,7 @@ struct Process {
     earlier_cpu_ns: u64,
     sampled_ns: u64,
     causes: Causes,
+    resident: Residency,
     /// Whether the outside engine samples the program that it runs now.
     is_outside: bool,
     /// The CPU time of its children that have ended, with theirs.
@@ -63,6 +66,7 @@ impl Process {
             earlier_cpu_ns: 0,
             sampled_ns: 0,
             causes: Causes::default(),
+            resident: Residency::default(),
             is_outside: false,
             children_cpu_ns: 0,
             passed_up_ns: 0,

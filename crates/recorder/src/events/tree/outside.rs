@@ -100,11 +100,13 @@ impl Tree {
         if known.is_none() {
             self.add_process(image.id, (0, pid), parent, time_ns);
         }
+        let mut inherited_max_rss = None;
         let is_launched = |launch: &super::Launch| launch.time_ns <= time_ns;
         if self.launches.get(&image.process).is_some_and(is_launched)
             && let Some(launch) = self.launches.remove(&image.process)
         {
             (image.command, image.unfollowed) = (launch.command, launch.obstacle.map(reason));
+            inherited_max_rss = launch.inherited_max_rss;
         }
         let Some(process) = self.change(image.process) else { return };
         let record = &mut process.record;
@@ -112,6 +114,9 @@ impl Tree {
         record.start_ns = record.start_ns.min(time_ns);
         process.earlier_cpu_ns = earlier_cpu_ns;
         let later = process.image.take_if(|now| now.start_ns > time_ns);
+        if later.is_none() {
+            process.inherit_max_rss(inherited_max_rss, false);
+        }
         self.add_image(image, events);
         later.into_iter().for_each(|later| self.set_image(later));
     }

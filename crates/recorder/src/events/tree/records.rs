@@ -35,7 +35,14 @@ impl Tree {
             unfollowed: None,
         };
         match record.body {
-            Record::Entered { pid, namespace, parent_pid, forked_from, cpu_ns } => {
+            Record::Entered {
+                pid,
+                namespace,
+                parent_pid,
+                forked_from,
+                cpu_ns,
+                inherited_max_rss,
+            } => {
                 let image = described(forked_from.is_some());
                 let namespace = match namespace {
                     _ if namespace == control.namespace.load(Relaxed) => 0,
@@ -49,6 +56,8 @@ impl Tree {
                     .map_or(namespace, |(namespace, _)| namespace),
                 };
                 let (id, address) = (image.id, (namespace, pid));
+                let previous = self.at(address).and_then(|process| process.image.as_ref());
+                let follows_program = previous.is_some_and(|image| !image.forked);
                 let earlier_ns = match forked_from {
                     Some(original) => {
                         self.enter_copy(image, address, parent_pid, original, events);
@@ -59,6 +68,7 @@ impl Tree {
                 if let Some(process) =
                     self.by_image.get(&id).and_then(|id| self.processes.get_mut(id))
                 {
+                    process.inherit_max_rss(inherited_max_rss, follows_program);
                     let start_ns = cpu_ns.zip(earlier_ns).map_or(0, |(a, b)| a.saturating_sub(b));
                     process.causes.start_ns = process.causes.start_ns.saturating_add(start_ns);
                     process.causes.hides_kernel |= control.options().user_time_only;
@@ -79,13 +89,14 @@ impl Tree {
             Record::SampledFromOutside {} => self.cover(image, events),
             Record::Ended { cpu_ns } => _ = author.map(|id| self.see_end(id, time_ns, cpu_ns)),
             Record::Declined { obstacle } => self.decline(image, obstacle, events),
-            Record::Launching { pid, obstacle, cpu_ns } => {
+            Record::Launching { pid, obstacle, cpu_ns, inherited_max_rss } => {
                 let launch = Launch {
                     image: control.new_id(),
                     time_ns,
                     command: arguments(&record.text),
                     obstacle,
                     cpu_ns,
+                    inherited_max_rss,
                     is_offered: false,
                 };
                 self.expect(launch, (namespace, pid), author, events);
@@ -93,10 +104,13 @@ impl Tree {
             Record::LaunchFailed { pid } => {
                 self.by_address.get(&(namespace, pid)).inspect(|id| _ = self.launches.remove(id));
             }
-            Record::Exiting { status, cpu_ns, children_cpu_ns } => {
-                author.inspect(|&id| self.exit(id, time_ns, status, cpu_ns, children_cpu_ns));
+            Record::Exiting { status, cpu_ns, children_cpu_ns, max_rss, peak_resident_bytes } => {
+                if let Some(id) = author {
+                    self.exit(id, time_ns, status, cpu_ns, children_cpu_ns);
+                    self.note_peak_at_exit(id, max_rss, peak_resident_bytes);
+                }
             }
-            Record::Reaped { pid, status, cpu_ns, kernel_ns } => {
+            Record::Reaped { pid, status, cpu_ns, kernel_ns, max_rss } => {
                 let id = self.child_of(author, (namespace, pid)).unwrap_or_else(|| {
                     self.add_unannounced(
                         control.new_id(),
@@ -107,8 +121,11 @@ impl Tree {
                         events,
                     )
                 });
-                let usage =
-                    cpu_ns.zip(kernel_ns).map(|(cpu_ns, kernel_ns)| Usage { cpu_ns, kernel_ns });
+                let usage = cpu_ns.zip(kernel_ns).map(|(cpu_ns, kernel_ns)| Usage {
+                    cpu_ns,
+                    kernel_ns,
+                    max_rss,
+                });
                 self.reap(id, time_ns, ExitStatus::from_raw(status as i32), usage, events);
             }
             _ => {}
@@ -134,7 +151,11 @@ impl Tree {
             end_ns: None,
             ending: None,
             cpu_ns: None,
+            peak_resident_bytes: None,
         };
+        if let Some(parent) = parent.and_then(|id| self.processes.get_mut(&id)) {
+            parent.resident.has_children = true;
+        }
         if let Some((parent, _)) = parent.zip(parent_address).filter(|(_, at)| at.0 != namespace) {
             self.in_new_namespaces.entry(parent).or_default().push(id);
         }
@@ -343,7 +364,7 @@ impl Tree {
         let Some(process) = self.change(id) else { return };
         let killed = status.signal().map(|signal| Ending::Killed(signal as u8));
         process.record.ending = killed.or(status.code().map(|code| Ending::Exited(code as u8)));
-        if let Some(Usage { cpu_ns, kernel_ns }) = usage {
+        if let Some(Usage { cpu_ns, kernel_ns, .. }) = usage {
             let at_exit_ns = process.record.cpu_ns;
             let cpu_ns = cpu_ns.saturating_sub(process.children_cpu_ns);
             let cpu_ns = cpu_ns.max(at_exit_ns.unwrap_or(process.seen_cpu_ns));
@@ -351,6 +372,7 @@ impl Tree {
             process.causes.exit_ns += cpu_ns - at_exit_ns.unwrap_or(cpu_ns);
             process.causes.kernel_ns = kernel_ns;
         }
+        self.note_peak_at_wait(id, usage.and_then(|usage| usage.max_rss));
         self.pass_up_cpu_time(id);
     }
 

@@ -30,6 +30,9 @@ impl Tree {
                 process.causes.kernel_ns =
                     times.map_or(process.causes.kernel_ns, |it| it.kernel_ns);
             }
+            if std::mem::take(&mut process.resident.has_new_peak) {
+                self.changed.insert(process.record.id);
+            }
             gone.extend((!is_there).then_some(process.record.id));
         }
         for id in gone {
@@ -55,7 +58,8 @@ impl Tree {
         self.emit_exits(long_ago_ns, events);
         let is_past =
             |_: &u64, process: &mut Process| process.gone_ns.is_some_and(|ns| ns <= long_ago_ns);
-        for (id, process) in self.processes.extract_if(is_past) {
+        for (id, process) in Vec::from_iter(self.processes.extract_if(is_past)) {
+            self.forget_max_rss(&process);
             self.forgotten_cpu_ns = self.forgotten_cpu_ns.saturating_add(process.cpu_ns());
             if self.by_address.get(&process.address()) == Some(&id) {
                 self.by_address.remove(&process.address());

@@ -2,9 +2,10 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_profile::file::StoredRecording;
-use softstep_profile::file::event::{self, Begin, Event, Measure, Sample, State};
+use softstep_profile::file::event::{self, Begin, Event, Measure, Resident, Sample, State};
 
 use crate::events::{EventBuilder, Modules, PendingSample, Stacks, Unnamed, functions};
+use crate::procfs;
 use crate::spool_folder::random_id;
 
 /// Past this many samples, or at once for a format that has no times, like samples are merged.
@@ -53,6 +54,7 @@ impl Collection {
             }
             Event::Image(event::Image { start_ns: time_ns, .. })
             | Event::ThreadName { time_ns, .. }
+            | Event::Resident(Resident { time_ns, .. })
             | Event::End { time_ns } => (Some(time_ns), None),
             _ => (None, None),
         };
@@ -100,10 +102,17 @@ impl Collection {
         }
     }
 
+    pub fn add_resident(&mut self, size: Resident) {
+        if self.keeps_times && self.recording.resident.len() < MAX_TIMED_SAMPLES {
+            self.push(Event::Resident(size));
+        }
+    }
+
     /// The profile so far.
     pub fn draft(&self, end_ns: u64, builder: &EventBuilder) -> Draft {
         let mut recording = self.recording.clone();
         recording.samples.extend(self.merged.iter().copied());
+        Self::update_peak(&mut recording, builder);
         let unnamed = self.stacks.unnamed().clone();
         let modules = builder.modules.subset(unnamed.native.keys().copied());
         let known = unnamed.native.keys().filter_map(|&key| modules.get(key));
@@ -119,5 +128,22 @@ impl Collection {
         }
         recording.push(Event::End { time_ns: end_ns.saturating_sub(self.start_ns) });
         Draft { recording, unnamed, modules }
+    }
+
+    /// The process was described when the scope was opened, and may have grown since.
+    fn update_peak(recording: &mut StoredRecording, builder: &EventBuilder) {
+        let image = recording.events.iter().rev().find_map(|event| match event {
+            Event::Image(image) => Some(image.id),
+            _ => None,
+        });
+        let Some(image) = image else { return };
+        let known = builder.tree.process_record(image).and_then(|it| it.peak_resident_bytes);
+        let now = builder.tree.visible_pid(image).and_then(procfs::resident_size);
+        let peak = known.max(now.and_then(|size| size.peak_bytes));
+        for event in &mut recording.events {
+            if let Event::Process(process) = event {
+                process.peak_resident_bytes = process.peak_resident_bytes.max(peak);
+            }
+        }
     }
 }

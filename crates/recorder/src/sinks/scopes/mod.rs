@@ -17,7 +17,7 @@ use collection::Collection;
 use destination::Destination;
 use member::{Due, Dump, Member};
 use rustc_hash::FxHashMap;
-use softstep_profile::file::event::{Begin, Measure, Mode};
+use softstep_profile::file::event::{Begin, Measure, Mode, Resident};
 use softstep_spool::{Format, Record, RecordEntry};
 pub use writer::{Done, Writer};
 
@@ -44,6 +44,14 @@ struct Scope {
     across_exec: bool,
     /// The process whose file has no suffix.
     opener: u64,
+}
+
+impl Scope {
+    /// Whether its file needs the time of each sample.
+    fn needs_times(&self) -> bool {
+        [Format::Softstep, Format::AsyncProfiler, Format::Stackprof].contains(&self.format)
+            || self.style == writer::VMPROF_MEMORY
+    }
 }
 
 #[derive(Default)]
@@ -148,9 +156,17 @@ impl Scopes {
             begin,
             Measure::time(if scope.wall { Mode::Wall } else { Mode::Cpu }, scope.period_ns),
             open_ns,
-            [Format::Softstep, Format::AsyncProfiler, Format::Stackprof].contains(&scope.format),
+            scope.needs_times(),
         );
         collection.describe_image(image, builder);
+        // The recording has a row only when the size changes, which may be long after this.
+        if let Some(size) = builder.tree.visible_pid(image).and_then(procfs::resident_size) {
+            collection.add_resident(Resident {
+                process: process.id,
+                time_ns: open_ns,
+                bytes: size.bytes,
+            });
+        }
         let separator =
             Some(char::from(scope.separator)).filter(|separator| "_.-".contains(*separator));
         let suffix = match process.id == scope.opener {
@@ -228,6 +244,14 @@ impl Scopes {
             !members.is_empty()
         });
         images
+    }
+
+    /// Gives a process's resident size to each of its open scopes.
+    pub fn add_resident(&mut self, size: Resident) {
+        let members = self.members.get_mut(&size.process).into_iter().flatten();
+        for member in members.filter(|member| member.close_ns.is_none()) {
+            member.collection.add_resident(size);
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -15,6 +15,9 @@ use super::collection::Draft;
 use super::destination::Destination;
 use crate::events::{self, Namer};
 
+/// The style that gives a vmprof file its column of resident sizes.
+pub const VMPROF_MEMORY: &str = "memory";
+
 pub struct Job {
     pub scope: u64,
     pub draft: Draft,
@@ -90,7 +93,7 @@ impl Job {
                         matches!(self.format, Format::VmprofLines | Format::VmprofNativeLines);
                     return vmprof::write(
                         &Profile::from_stored(recording.into()),
-                        vmprof::Detail { native, lines },
+                        vmprof::Detail { native, lines, memory: self.style == VMPROF_MEMORY },
                         out,
                     );
                 }
