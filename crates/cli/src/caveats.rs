@@ -42,8 +42,12 @@ pub fn warnings(profile: &Profile, coverage: &Coverage<'_>) -> Vec<String> {
         ));
     }
     texts.extend(killed_by_filter(profile));
-    if profile.is_empty() {
-        texts.push(no_samples(profile, coverage));
+    match profile.heap_measure() {
+        _ if !profile.is_empty() => {}
+        // That nothing was live is an answer.
+        Some(_) if profile.blocks().next().is_some() => {}
+        Some(_) => texts.push("NO SAMPLES of allocations in this profile".into()),
+        None => texts.push(no_samples(profile, coverage)),
     }
     texts
 }

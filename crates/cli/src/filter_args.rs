@@ -11,8 +11,8 @@ use crate::units::parse_duration;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters (repeat one to allow several values)")]
 pub struct FilterArgs {
-    /// What to show, of a profile that has several measures, such as alloc_space [default: time, or
-    /// an import's main measure]
+    /// What to show: time; after `record --memory`, allocated, allocations, live or peak; or one of
+    /// an import's measures, such as alloc_space [default: time, or an import's main measure]
     #[arg(long, value_name = "NAME", help_heading = None)]
     measure: Option<String>,
     /// Only this process id, or programs with this name or this argument

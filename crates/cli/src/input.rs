@@ -54,7 +54,7 @@ pub fn period_remedy<'a>(measures: impl IntoIterator<Item = &'a Measure>) -> &'s
 pub fn measure_of(recordings: &[StoredRecording], name: Option<&str>) -> anyhow::Result<Measure> {
     choose_measure(recordings, name).map_err(|error| match &error {
         MeasureError::Mixed(measures) => anyhow!("{error}{}", period_remedy(&**measures)),
-        MeasureError::Absent { .. } => error.into(),
+        MeasureError::Absent { .. } | MeasureError::NoHeap(_) => error.into(),
     })
 }
 
@@ -111,8 +111,9 @@ impl Input {
         let mut profile = Profile::with_measure(stored, measure);
         let mut warnings = caveats::warnings(&profile, &Coverage::of(&profile));
         let filter = filters.to_filter();
-        let unfiltered_total = (!filter.is_empty()).then(|| profile.total());
+        let total = profile.total();
         let no_match = filter.apply(&mut profile, filters.frames().unwrap_or(frames));
+        let unfiltered_total = (!filter.is_empty()).then(|| profile.whole_heap().unwrap_or(total));
         warnings.extend(no_match.map(|why| why.to_string()));
         profile.check_unchanged().with_context(|| name_of(path))?;
         Ok(Self { profile, unfiltered_total, warnings })
@@ -121,7 +122,7 @@ impl Input {
     /// Prints the total, and how much of everything the filters keep.
     pub fn print_total(&self, page: &mut Page<'_>) -> io::Result<()> {
         let (profile, total) = (&self.profile, self.profile.total());
-        page.line(format!("Total: {}", profile.measure.amount(total)))?;
+        page.line(format!("Total: {}", profile.amount()))?;
         let Some(all) = self.unfiltered_total else { return Ok(()) };
         let (share, all) = (percent(total, all), profile.unit().text(all));
         page.line(format!("The filters keep {share} of {all}"))

@@ -9,7 +9,8 @@ use wildmatch::WildMatch;
 
 use crate::frames::{Frames, ShownStacks};
 use crate::model::{
-    FunctionId, Image, LabelSetId, Profile, Sample, StackId, State, StateId, Table, ThreadId, Unit,
+    FunctionId, HeapMeasure, Image, LabelSetId, Profile, Sample, Scope, StackId, State, StateId,
+    Step, Table, ThreadId, Unit,
 };
 use crate::names::FunctionNames;
 
@@ -144,15 +145,34 @@ impl Filter {
         profile: &mut Profile,
         shown: Option<Arc<ShownStacks>>,
     ) -> Option<NoMatch> {
-        if self.is_empty() || profile.is_empty() {
+        if self.is_empty() {
             return None;
         }
-        let predicate = Arc::new(Predicate::new(self, profile, shown));
-        let (unfiltered, step) = (profile.stream.clone(), predicate.clone());
-        profile.map_samples(move |mut sample| {
-            (!step.test(&mut sample).contains(&false)).then_some(sample)
-        });
-        profile.is_empty().then(|| predicate.explain(unfiltered.samples()))
+        let was_empty = profile.is_empty();
+        let predicate = Predicate::new(self, profile, shown);
+        // A block has two times, so the heap applies the range itself.
+        let of_blocks = Predicate { range_ns: None, ..predicate.clone() };
+        let (from_ns, to_ns) = predicate.range_ns.unwrap_or((0, u64::MAX));
+        let threads = Some(predicate.threads.map(|thread| thread.process_matches));
+        profile.heap.set_scope(Scope { range_ns: from_ns..=to_ns, threads });
+        let (stored, heap) = (profile.stream.clone(), profile.heap.clone());
+        profile.stream.add_step(predicate.clone().into_step());
+        profile.heap.add_step(of_blocks.clone().into_step());
+        profile.sum_again();
+        match profile.heap_measure() {
+            _ if !profile.is_empty() => None,
+            // That nothing was live is an answer, so the filters are at fault only if they leave
+            // no block at all.
+            Some(HeapMeasure::Live | HeapMeasure::Peak) => (heap.blocks().next().is_some()
+                && profile.blocks().next().is_none())
+            .then(|| of_blocks.explain(heap.blocks().map(|block| block.sample))),
+            _ if was_empty => None,
+            Some(_) => {
+                let predicate = Predicate { are_values_lengths: false, ..predicate };
+                Some(predicate.explain(heap.blocks().map(|block| block.sample)))
+            }
+            None => Some(predicate.explain(stored.samples())),
+        }
     }
 }
 
@@ -161,6 +181,7 @@ const OPTIONS: [&str; 6] =
     ["--process", "--thread", "--function", "--state", "--label", "--from and --to"];
 
 /// A filter, worked out for everything that one profile's samples can refer to.
+#[derive(Clone)]
 struct Predicate {
     threads: Table<ThreadId, ThreadVerdict>,
     stacks: Table<StackId, bool>,
@@ -172,6 +193,7 @@ struct Predicate {
     are_values_lengths: bool,
 }
 
+#[derive(Clone)]
 struct ThreadVerdict {
     process_matches: bool,
     /// Whether each of its names matches, with the time from which that held; never empty.
@@ -218,8 +240,13 @@ impl Predicate {
                 .map(|&state| any_or_none(&filter.states, |&it| covers(it, state))),
             label_sets,
             range_ns: filter.has_range().then_some(range_ns),
-            are_values_lengths: profile.unit() == Unit::Nanoseconds,
+            are_values_lengths: profile.set_aside.as_ref().unwrap_or(&profile.measure).unit
+                == Unit::Nanoseconds,
         }
+    }
+
+    fn into_step(self) -> Step {
+        Arc::new(move |mut sample| (!self.test(&mut sample).contains(&false)).then_some(sample))
     }
 
     /// Whether the sample passes each of the [`OPTIONS`]. It is trimmed to the range.

@@ -160,7 +160,7 @@ fn the_model_has_each_measure_with_its_tasks_lifetimes_and_waits() {
     let (time, memory) = (profile_of(&stored, "time"), profile_of(&stored, "allocated"));
     assert_eq!(time.warnings, [""; 0]);
     assert_eq!([self_values(&time), self_values(&memory)], [["work 1400"], ["run 4160"]]);
-    assert_eq!(memory.measure.amount(memory.total()), "4160 B of allocated");
+    assert_eq!(memory.amount(), "4.1 KiB allocated");
 
     let task = &time.tasks[time.samples().next().unwrap().task.unwrap()];
     assert_eq!((&*task.name, &*time.tasks[task.awaited_by.unwrap()].name), ("fetch", "serve"));

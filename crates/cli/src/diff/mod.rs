@@ -129,7 +129,7 @@ fn total(
     profile: &Profile,
     samples: f64,
 ) -> io::Result<()> {
-    let (amount, name) = (profile.measure.amount(profile.total()), input::name_of(path));
+    let (amount, name) = (profile.amount(), input::name_of(path));
     let worth = format!(", worth {samples:.0} samples");
     let worth = if profile.measure.is_time() { &worth } else { "" };
     page.line(format!("{side:<8}{amount}{worth}, in {name}"))

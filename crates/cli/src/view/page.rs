@@ -51,7 +51,7 @@ pub fn write_comparison(
         let (profile, name) = (&input.profile, input::name_of(path));
         let coverage = Coverage::of(profile);
         let named = |text: String| format!("{name}: {text}");
-        facts.push(format!("{side}: {}, in {name}", profile.measure.amount(profile.total())));
+        facts.push(format!("{side}: {}, in {name}", profile.amount()));
         remarks.warnings.extend_from_slice(&input.warnings);
         remarks.notes.extend(caveats::unfollowed(profile, &coverage).into_iter().map(named));
         remarks.notes.extend(caveats::poor_stacks(profile, &coverage).into_iter().map(named));
@@ -73,7 +73,7 @@ fn amounts(input: &Input, coverage: &Coverage<'_>) -> Vec<String> {
     };
     let sampled = time(coverage.sampled);
     let amount = if !profile.measure.is_time() {
-        Some(profile.measure.amount(coverage.sampled))
+        Some(profile.amount())
     } else if profile.is_wall() {
         Some(format!("{sampled} of wall time, summed over threads"))
     } else {

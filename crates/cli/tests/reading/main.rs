@@ -4,6 +4,7 @@ mod annotate;
 mod continuous;
 mod diff;
 mod exports;
+mod heap;
 mod imports;
 mod jfr;
 mod json;

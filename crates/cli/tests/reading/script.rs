@@ -6,6 +6,7 @@ use softstep_profile::file::event::*;
 use softstep_profile::file::{Encoder, FLUSH_BYTES};
 
 const MS: u64 = 1_000_000;
+pub const MIB: u64 = 1 << 20;
 
 /// Names that would act on a page, a terminal or a line-based format if they could.
 pub const HOSTILE_NAMES: [&str; 7] = [
@@ -132,6 +133,25 @@ impl Script {
         }));
     }
 
+    /// A sampled block, which stands for `value` bytes. It is freed at the second time, if any.
+    pub fn allocate(
+        &mut self,
+        thread: u64,
+        (at_ms, freed_ms): (u64, Option<u64>),
+        stack: &str,
+        (value, size): (u64, u64),
+    ) {
+        self.define("allocated".into(), |_| vec![Event::Measure(Measure::allocated(512 << 10))]);
+        let stack = self.stack(&Vec::from_iter(stack.split(';')));
+        self.next_id += 1;
+        let (measure, time_ns, id) = (Measure::ALLOCATED_ID, at_ms * MS, self.next_id);
+        let sample = Sample { measure, time_ns, thread, value, stack, ..Sample::default() };
+        self.push(Event::Sample(Sample { id, size, ..sample }));
+        if let Some(ms) = freed_ms {
+            self.push(Event::Lifetime(Lifetime { allocation: id, freed_ns: Some(ms * MS) }));
+        }
+    }
+
     pub fn stack(&mut self, frames: &[&str]) -> u64 {
         let mut caller = None;
         for frame in frames {
@@ -233,6 +253,38 @@ pub fn shop() -> Vec<u8> {
     script.image(41, 40, "busybox ls", 955, Some(Unfollowed::Static));
     let totals = Totals { dropped_samples: 3, dropped_ns: 3 * MS, ..Totals::default() };
     script.push(Event::Totals(totals));
+    script.finish()
+}
+
+/// 25 seconds of a server that leaks until it is killed, and of a child that runs two programs.
+///
+/// | Function | Allocates | Holds |
+/// |---|---|---|
+/// | `remember` | 10 MiB at 1 s, 3 s and so on to 23 s | For good |
+/// | `parse` | 1 MiB in blocks of 1 KiB, at 2 s and 4 s | For 100 ms |
+/// | `prepare` | 16 MiB in the child at 5.5 s | Until its `exec` at 6 s |
+/// | `resize` | 200 MiB in the child at 7.5 s | Until 8 s |
+/// | `load` | 4 MiB in the child at 6.5 s | Until its end at 9.5 s |
+pub fn leaky() -> Vec<u8> {
+    let mut script = Script::new("server", Mode::Cpu);
+    script.process(1, 0, "server", (0, 25_000), Ending::Killed(9));
+    script.process(2, 1, "sh", (5000, 9500), Ending::Exited(0));
+    script.image(3, 2, "convert", 6000, None);
+    script.run(1, (0, 100), "main;serve", &[]);
+    let exactly = |mib| (mib * MIB, mib * MIB);
+    for at_ms in (500..24_000).step_by(500) {
+        let (thread, freed_ms, stack, bytes) = match at_ms {
+            2000 | 4000 => (1, Some(at_ms + 100), "main;serve;parse", (MIB, 1024)),
+            5500 => (2, None, "main;prepare", exactly(16)),
+            6500 => (3, None, "main;load", exactly(4)),
+            7500 => (3, Some(8000), "main;resize", exactly(200)),
+            _ if at_ms % 2000 == 1000 => {
+                (1, None, "main;serve;remember|cache.cpp|7;operator new", exactly(10))
+            }
+            _ => continue,
+        };
+        script.allocate(thread, (at_ms, freed_ms), stack, bytes);
+    }
     script.finish()
 }
 

@@ -195,7 +195,7 @@ fn the_settings_and_the_events_decide_the_measure() {
         ("event=cycles,interval=0", executions(), "3 samples of cycles"),
         ("wall=2000000", wall, "12.0 ms of wall time, summed over threads"),
         ("period=20 ms", [executions(), cpu].concat(), "4.0 ms of CPU time"),
-        ("", [&park[..], &allocation].concat(), "4096 B of allocations"),
+        ("", [&park[..], &allocation].concat(), "4.0 KiB of allocations"),
         ("", park, "2.5 ms of delay"),
     ] {
         let profile = load(chunk(0, &[constants(), settings(options), events]));

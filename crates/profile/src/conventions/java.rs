@@ -22,6 +22,7 @@ pub static JAVA: Conventions = Conventions {
         "libverify.so",
     ]),
     native_functions: Patterns::NONE,
+    allocators: ALLOCATORS,
     is_plumbing,
     plain_names: &[
         (COLLECTOR, GARBAGE_COLLECTION),
@@ -49,6 +50,18 @@ pub static JAVA: Conventions = Conventions {
         (Patterns(&["sun.nio.ch.NioSocketImpl.*", "sun.nio.ch.Socket*", "java.net.*"]), Peer),
     ],
 };
+
+const ALLOCATORS: Patterns = Patterns(&[
+    "os::malloc",
+    "os::realloc",
+    "AllocateHeap",
+    "ReallocateHeap",
+    "MemAllocator::*",
+    "ThreadHeapSampler::*",
+    "JvmtiExport::post_sampled_object_alloc",
+    "JvmtiObjectAllocEventCollector::*",
+    "JvmtiSampledObjectAllocEventCollector::*",
+]);
 
 const COLLECTOR: Patterns = Patterns(&[
     "GangWorker::run",

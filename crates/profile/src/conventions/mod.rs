@@ -65,6 +65,8 @@ pub(crate) struct Conventions {
     pub modules: Patterns,
     /// Its native functions, for a program that has it linked in.
     pub native_functions: Patterns,
+    /// Its native functions that only hand out memory, or report that they have.
+    pub allocators: Patterns,
     /// Whether a function in the language itself is plumbing, given its file.
     pub is_plumbing: fn(&Function, Option<&str>) -> bool,
     /// The plumbing that is shown under a plain name, together with all the plumbing that it calls.
@@ -87,6 +89,11 @@ impl Conventions {
     /// The runtime whose plumbing fills the executable or library of this name.
     pub fn of_module(name: &str) -> Option<&'static Self> {
         RUNTIMES.into_iter().find(|runtime| runtime.modules.matches(name))
+    }
+
+    /// Whether a function only hands out memory, in any language.
+    pub fn is_allocator(name: &str) -> bool {
+        native::ALLOCATORS.matches(name) || RUNTIMES.iter().any(|it| it.allocators.matches(name))
     }
 
     /// The runtimes that have frames in a profile. One that could not be read has only its native

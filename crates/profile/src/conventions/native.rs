@@ -60,6 +60,45 @@ pub const SUPPORT_FUNCTIONS: Patterns = Patterns(&[
     "*@plt",
 ]);
 
+/// The functions that only hand out memory. A container's own, such as `push_back`, are not among
+/// them, since they tell what a block is for.
+pub const ALLOCATORS: Patterns = Patterns(&[
+    "malloc",
+    "calloc",
+    "realloc",
+    "reallocarray",
+    "*_reallocarray",
+    "xmalloc",
+    "xcalloc",
+    "xrealloc",
+    "g_malloc*",
+    "g_realloc*",
+    "*strdup",
+    "*strndup",
+    "*wcsdup",
+    "*asprintf",
+    "*asprintf_*",
+    "operator new*",
+    "std::allocator<*",
+    "std::allocator_traits<*",
+    "std::__new_allocator<*",
+    "__gnu_cxx::new_allocator<*",
+    "std::__1::allocator*",
+    "std::__1::__libcpp_allocate*",
+    "std::__1::__libcpp_operator_new*",
+    "*::_M_allocate",
+    "*::_M_get_node",
+    "alloc::alloc::*",
+    "alloc::raw_vec::*",
+    "<alloc::alloc::*",
+    "<alloc::raw_vec::*",
+    "std::sys::alloc::*",
+    "*GlobalAlloc>::*",
+    "*__rust_alloc*",
+    "*__rust_realloc",
+    "*__rdl_*",
+]);
+
 /// What comes before the first frame of a program or a thread.
 pub const START: Patterns = Patterns(&[
     "_start",

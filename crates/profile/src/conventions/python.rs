@@ -11,6 +11,7 @@ pub static PYTHON: Conventions = Conventions {
     stand_in: "[Python runtime]",
     modules: MODULES,
     native_functions: Patterns(&["_Py*", "PyEval_*", "PyObject_*", "PyRun_*", "PyVectorcall_*"]),
+    allocators: ALLOCATORS,
     is_plumbing: |_, file| file.is_some_and(|file| file.starts_with("<frozen importlib._boot")),
     plain_names: &[
         (COLLECTOR, GARBAGE_COLLECTION),
@@ -58,6 +59,23 @@ const MODULES: Patterns = Patterns(&[
     "_contextvars.cpython*",
     "_multiprocessing.cpython*",
     "_posixsubprocess.cpython*",
+]);
+
+const ALLOCATORS: Patterns = Patterns(&[
+    "PyMem_*",
+    "_PyMem_*",
+    "PyObject_Malloc",
+    "PyObject_Calloc",
+    "PyObject_Realloc",
+    "_PyObject_Malloc*",
+    "_PyObject_Calloc",
+    "_PyObject_Realloc",
+    "_PyObject_New*",
+    "_PyObject_GC_*",
+    "PyType_GenericAlloc",
+    "_PyType_Alloc*",
+    "gc_alloc",
+    "pymalloc_*",
 ]);
 
 const COLLECTOR: Patterns = Patterns(&[

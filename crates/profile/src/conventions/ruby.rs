@@ -9,6 +9,7 @@ pub static RUBY: Conventions = Conventions {
     stand_in: "[Ruby runtime]",
     modules: Patterns(&["ruby", "ruby3*", "ruby4*", "libruby*"]),
     native_functions: Patterns::NONE,
+    allocators: ALLOCATORS,
     is_plumbing: |_, _| false,
     plain_names: &[(COMPILER, COMPILING)],
     library,
@@ -26,6 +27,19 @@ pub static RUBY: Conventions = Conventions {
         (Patterns(&["Net::*", "PG::*", "Mysql2::*", "RedisClient::*"]), Peer),
     ],
 };
+
+const ALLOCATORS: Patterns = Patterns(&[
+    "ruby_x*",
+    "ruby_sized_x*",
+    "rb_xmalloc*",
+    "rb_xcalloc*",
+    "rb_xrealloc*",
+    "objspace_x*",
+    "rb_gc_impl_malloc",
+    "rb_gc_impl_calloc",
+    "rb_gc_impl_realloc",
+    "*newobj_*",
+]);
 
 const COMPILER: Patterns = Patterns(&[
     "rb_yjit_compile_*",

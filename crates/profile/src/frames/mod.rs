@@ -1,5 +1,6 @@
 //! Hides some frames of every stack. The total stays the same.
 
+mod allocators;
 mod plumbing;
 mod roles;
 
@@ -19,7 +20,8 @@ pub enum Frames {
     /// Every frame.
     #[default]
     All,
-    /// All but the plumbing of runtimes, such as an interpreter's loop and its allocator.
+    /// All but the plumbing of runtimes, such as an interpreter's loop and its allocator. For an
+    /// allocation, native allocators are plumbing too.
     Program,
     /// Those that an interpreter runs or a JIT compiler made.
     Runtime,
@@ -34,6 +36,8 @@ pub(crate) struct ShownStacks {
     /// The few that read otherwise in a thread that is asleep.
     when_asleep: FxHashMap<StackId, StackId>,
     sleeping_states: FxHashSet<StateId>,
+    /// What is left in turn of one of those, if it is an allocation's and more is hidden.
+    without_allocator: Option<Table<StackId, StackId>>,
 }
 
 impl Frames {
@@ -50,6 +54,13 @@ impl Frames {
     pub(crate) fn shown_stacks(self, profile: &mut Profile) -> Option<ShownStacks> {
         let shown = match self {
             Self::All => None,
+            Self::Program if profile.has_heap() => {
+                let shown = plumbing::hide(profile).unwrap_or_else(|| ShownStacks {
+                    usual: profile.stacks.ids().collect(),
+                    ..ShownStacks::default()
+                });
+                Some(ShownStacks { without_allocator: Some(allocators::hide(profile)), ..shown })
+            }
             Self::Program => plumbing::hide(profile),
             Self::Runtime => Some(keep_one_kind(profile, true, "[no runtime frames]")),
             Self::Native => Some(keep_one_kind(profile, false, "[no native frames]")),
@@ -72,8 +83,16 @@ impl ShownStacks {
     /// Moves each sample to what is left of its stack.
     pub fn move_samples(self: &Arc<Self>, profile: &mut Profile) {
         let shown = self.clone();
-        profile
-            .map_samples(move |sample| Some(Sample { stack: shown.stack_of(&sample), ..sample }));
+        profile.stream.add_step(Arc::new(move |sample| {
+            Some(Sample { stack: shown.stack_of(&sample), ..sample })
+        }));
+        let shown = self.clone();
+        profile.heap.add_step(Arc::new(move |sample| {
+            let stack = shown.stack_of(&sample);
+            let stack = shown.without_allocator.as_ref().map_or(stack, |left| left[stack]);
+            Some(Sample { stack, ..sample })
+        }));
+        profile.sum_again();
     }
 }
 

@@ -59,7 +59,8 @@ pub fn hide(profile: &mut Profile) -> Option<ShownStacks> {
         .collect();
     builder.profile.stacks = builder.stacks.into_table();
     let sleeping = profile.states.iter().filter(|(_, state)| matches!(state, State::Blocked(_)));
-    Some(ShownStacks { usual, when_asleep, sleeping_states: sleeping.map(|it| it.0).collect() })
+    let sleeping_states = sleeping.map(|it| it.0).collect();
+    Some(ShownStacks { usual, when_asleep, sleeping_states, without_allocator: None })
 }
 
 struct Builder<'a> {

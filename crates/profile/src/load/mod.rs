@@ -2,9 +2,12 @@
 //! under a marker or an unknown process, and a warning says so.
 
 mod code;
+mod heap;
 mod measures;
 mod processes;
 mod repairs;
+
+use std::sync::Arc;
 
 use code::Code;
 pub use measures::{MeasureError, choose as choose_measure, list as list_measures};
@@ -14,8 +17,8 @@ use repairs::Repairs;
 use crate::file::event::{self, Event};
 use crate::file::{Rows, Stored, StoredRecording};
 use crate::model::{
-    Function, Ids, Interner, LabelSet, LabelSetId, Location, Marker, Measure, Mode, Place, Profile,
-    Recording, Source, Stack, StackId, State, StateId, Totals,
+    Function, HeapMeasure, Ids, Interner, LabelSet, LabelSetId, Location, Marker, Measure, Mode,
+    Place, Profile, Recording, Sample, Source, Stack, StackId, State, StateId, Totals,
 };
 
 /// The limit on the sum of all values.
@@ -30,6 +33,18 @@ impl Profile {
 
     /// The same for a measure that [`choose_measure`] has returned.
     pub fn with_measure(stored: Stored, measure: Measure) -> Self {
+        let first = stored.recordings.iter().find(|it| measures::allocations(it).is_some());
+        let Some((first, of_heap)) = first.zip(HeapMeasure::of(&measure)) else {
+            return Self::load(stored, measure, None);
+        };
+        let main = first.main_measure();
+        let mut profile = Self::load(stored, main, Some(of_heap));
+        profile.show_heap(Some(of_heap));
+        profile
+    }
+
+    /// Loads the samples of a stored measure, and the heap. `wanted` is for the warnings.
+    fn load(stored: Stored, measure: Measure, wanted: Option<HeapMeasure>) -> Self {
         let mut profile = Profile {
             unix_time_ns: stored.recordings.iter().filter_map(unix_time_ns).min().unwrap_or(0),
             warnings: stored.damage.iter().map(ToString::to_string).collect(),
@@ -47,7 +62,7 @@ impl Profile {
         code.finish(&mut loader.profile);
         loader.grow_sums();
         defined.into_iter().for_each(|(source, processes)| loader.add_rows(source, processes));
-        loader.finish()
+        loader.finish(wanted)
     }
 }
 
@@ -62,6 +77,9 @@ struct Loader {
     label_sets: Interner<LabelSetId, LabelSet>,
     states: Interner<StateId, State>,
     repairs: Repairs,
+    /// The recordings that have allocations, each with its room for their values.
+    heap_sources: Vec<(Arc<Source>, u64)>,
+    heap_total: u64,
 }
 
 impl Loader {
@@ -86,9 +104,18 @@ impl Loader {
 
     fn add_rows(&mut self, mut source: Source, mut processes: Processes) {
         source.room = MAX_TOTAL - self.profile.total();
+        let has_heap = self.profile.recordings[source.recording].allocation_interval.is_some();
+        let heap_room = MAX_TOTAL - self.heap_total;
+        if has_heap {
+            self.check_heap(&mut source, &mut processes);
+        }
         let (rows, ids) = (&source.rows, &mut source.ids);
         if let Some(measure) = source.measure {
-            self.add_up(rows.samples.of_measure(measure), source.room, ids, &mut processes);
+            let mut room = source.room;
+            for stored in rows.samples.of_measure(measure) {
+                let sample = self.resolve(&stored, &mut room, ids, &mut processes);
+                self.profile.sums.add(&sample);
+            }
         }
         for wait in rows.waits.iter() {
             self.define_state(wait.state, ids);
@@ -103,26 +130,37 @@ impl Loader {
         self.grow_sums();
         source.known_failures = source.rows.failures().count();
         self.repairs.unreadable_blocks += source.known_failures;
+        let source = Arc::new(source);
+        self.heap_sources.extend(has_heap.then(|| (source.clone(), heap_room)));
         self.profile.stream.add_source(source);
     }
 
-    /// Makes the first pass over the samples, which also finds the ids that nothing defines.
-    fn add_up(
+    /// Makes the first pass over the allocations and frees, which finds the unreadable blocks.
+    fn check_heap(&mut self, source: &mut Source, processes: &mut Processes) {
+        let (mut room, mut ids) = (MAX_TOTAL - self.heap_total, std::mem::take(&mut source.ids));
+        for stored in source.allocations() {
+            self.heap_total += self.resolve(&stored, &mut room, &mut ids, processes).value;
+        }
+        source.ids = ids;
+        source.rows.lifetimes.iter().for_each(drop);
+    }
+
+    /// A sample on the first pass, which also finds the ids that nothing defines.
+    #[inline]
+    fn resolve(
         &mut self,
-        samples: impl Iterator<Item = event::Sample>,
-        mut room: u64,
+        stored: &event::Sample,
+        room: &mut u64,
         ids: &mut Ids,
         processes: &mut Processes,
-    ) {
-        for stored in samples {
-            let sample = ids.sample(&stored, &mut room).unwrap_or_else(|| {
-                self.define_all(&stored, ids, processes);
-                self.grow_sums();
-                ids.sample(&stored, &mut room).expect("all of its ids were just defined")
-            });
-            self.repairs.too_heavy |= sample.value < stored.value;
-            self.profile.sums.add(&sample);
-        }
+    ) -> Sample {
+        let sample = ids.sample(stored, room).unwrap_or_else(|| {
+            self.define_all(stored, ids, processes);
+            self.grow_sums();
+            ids.sample(stored, room).expect("all of its ids were just defined")
+        });
+        self.repairs.too_heavy |= sample.value < stored.value;
+        sample
     }
 
     fn grow_sums(&mut self) {
@@ -178,8 +216,10 @@ impl Loader {
         }
     }
 
-    fn finish(self) -> Profile {
+    fn finish(self, wanted: Option<HeapMeasure>) -> Profile {
         let mut profile = self.profile;
+        let with_heap = self.heap_sources.len();
+        profile.heap = heap::join(&profile, self.heap_sources);
         profile.label_sets = self.label_sets.into_table();
         profile.states = self.states.into_table();
 
@@ -190,8 +230,11 @@ impl Loader {
         if own.iter().any(|own| own.mode == Some(Mode::Wall)) {
             profile.measure.mode = Some(Mode::Wall);
         }
-        if let lacking @ 1.. = all - own.len() {
-            let name = &profile.measure.name;
+        let (name, having) = match wanted {
+            Some(measure) => (measure.name(), with_heap),
+            None => (&*profile.measure.name, own.len()),
+        };
+        if let lacking @ 1.. = all - having {
             profile.warnings.push(format!("{lacking} of {all} recordings do not measure {name}"));
         }
         let why = "still running, or the recorder died, or the file was cut short";
@@ -214,7 +257,7 @@ fn describe(stored: &StoredRecording, start_ns: u64, mut measure: Measure) -> Re
             false => measure.unit.scale(),
         };
     }
-    let mut length_ns = stored.samples.last_time_ns();
+    let mut length_ns = stored.samples.last_time_ns().max(stored.lifetimes.last_time_ns());
     let mut totals = Totals::default();
     let (mut notices, mut fingerprints) = (Vec::new(), Vec::new());
     for event in &stored.events {
@@ -236,6 +279,7 @@ fn describe(stored: &StoredRecording, start_ns: u64, mut measure: Measure) -> Re
         finished: stored.is_finished(),
         architecture,
         measure,
+        allocation_interval: measures::allocations(stored).map(|measure| measure.period),
         clock,
         totals,
         notices,

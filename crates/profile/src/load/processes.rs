@@ -36,6 +36,7 @@ impl Processes {
         let mut names = Vec::new();
         let mut outside = Vec::new();
         let mut unsampled = Vec::new();
+        let mut unseen_heaps = Vec::new();
         for event in &stored.events {
             match event {
                 Event::Process(process) => _ = processes.insert(process.id, process),
@@ -43,6 +44,7 @@ impl Processes {
                 Event::Thread(thread) => _ = threads.insert(thread.id, thread),
                 Event::Task(task) => _ = tasks.insert(task.id, task),
                 Event::Outside { image, reason } => outside.push((image, *reason)),
+                Event::UnseenHeap { image, heap } => unseen_heaps.push((image, *heap)),
                 Event::Unsampled { process, cause, cpu_ns } => {
                     unsampled.push((process, *cause, *cpu_ns))
                 }
@@ -71,6 +73,13 @@ impl Processes {
         for (image, reason) in outside {
             if let Some(image) = this.images.get(image).map(|&id| &mut profile.images[id]) {
                 (image.is_outside, image.outside_because) = (true, reason);
+            }
+        }
+        for (image, heap) in unseen_heaps {
+            if let Some(image) = this.images.get(image).map(|&id| &mut profile.images[id])
+                && !image.unseen_heaps.contains(&heap)
+            {
+                image.unseen_heaps.push(heap);
             }
         }
         for thread in threads.into_values() {
@@ -159,6 +168,7 @@ impl Processes {
                 unfollowed: image.unfollowed,
                 is_outside: false,
                 outside_because: None,
+                unseen_heaps: Vec::new(),
             });
             profile.processes[process].images.push(id);
             self.images.insert(image.id, id);
@@ -215,6 +225,7 @@ impl Processes {
                 unfollowed: None,
                 is_outside: false,
                 outside_because: None,
+                unseen_heaps: Vec::new(),
             });
             profile.processes[process].images.push(image);
             image

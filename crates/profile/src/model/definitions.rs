@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::file::event::{
     Clock, Ending, Fingerprint, Language, Marker, Measure, Notice, Tier, Totals, Unfollowed,
-    Unsampled, Word,
+    Unsampled, UnseenHeap, Word,
 };
 use crate::table::id;
 
@@ -81,6 +81,8 @@ pub struct Recording {
     /// Its own form of the profile's measure, or its main measure if it lacks that one. The period
     /// is never 0.
     pub measure: Measure,
+    /// The bytes between two samples of allocations that were asked for, if it has those.
+    pub allocation_interval: Option<u64>,
     /// What drove the samples, if softstep took them.
     pub clock: Option<Clock>,
     /// What the kernel and the agent counted.
@@ -137,6 +139,8 @@ pub struct Image {
     pub is_outside: bool,
     /// If so, what kept the agent from sampling it.
     pub outside_because: Option<Unfollowed>,
+    /// Its heaps whose allocations could not be sampled.
+    pub unseen_heaps: Vec<UnseenHeap>,
 }
 
 /// A thread of one image.

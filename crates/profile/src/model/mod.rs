@@ -5,6 +5,7 @@
 
 mod command;
 mod definitions;
+mod heap;
 mod id_map;
 mod profile;
 mod samples;
@@ -12,9 +13,11 @@ mod sorted;
 mod words;
 
 pub use definitions::*;
+pub(crate) use heap::{Allocations, Heap, Release, Scope};
+pub use heap::{Block, HeapMeasure};
 pub(crate) use id_map::IdMap;
 pub use profile::Profile;
-pub(crate) use samples::{Ids, Source};
+pub(crate) use samples::{Ids, Source, Step};
 pub use samples::{Lifetime, Resident, Sample, Sums, Tally, Wait};
 
 pub use crate::file::event::{

@@ -1,11 +1,12 @@
 //! The profile itself.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Range, RangeInclusive};
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
 use super::definitions::*;
+use super::heap::{Block, Heap, HeapMeasure};
 use super::samples::{Lifetime, Resident, Sample, SampleStream, Sums, Wait};
 use super::sorted;
 use crate::file::Unreadable;
@@ -47,7 +48,11 @@ pub struct Profile {
     pub states: Table<StateId, State>,
     /// Sentences about damage to the file and about unfinished recordings.
     pub warnings: Vec<String>,
+    /// The samples of the measure that the profile was loaded for.
     pub(crate) stream: SampleStream,
+    /// That measure, while one of the heap is shown in its place.
+    pub(crate) set_aside: Option<Measure>,
+    pub(crate) heap: Heap,
     pub(crate) sums: Sums,
 }
 
@@ -90,7 +95,9 @@ impl Profile {
 
     /// The samples, in no particular order. Each call unpacks them again.
     pub fn samples(&self) -> impl Iterator<Item = Sample> {
-        self.stream.samples()
+        let of_heap = self.heap_measure().map(|measure| Box::new(self.heap.samples(measure)));
+        let stored = of_heap.is_none().then(|| self.stream.samples());
+        stored.into_iter().flatten().chain(of_heap.into_iter().flatten())
     }
 
     /// The samples in the order of a key, and like ones in the order of writing.
@@ -124,7 +131,13 @@ impl Profile {
     /// From now on each sample is replaced by what `step` returns, and left out for `None`. A step
     /// must not raise a value.
     pub fn map_samples(&mut self, step: impl Fn(Sample) -> Option<Sample> + Send + Sync + 'static) {
-        self.stream.add_step(Arc::new(step));
+        let step = Arc::new(step);
+        self.stream.add_step(step.clone());
+        self.heap.add_step(step);
+        self.sum_again();
+    }
+
+    pub(crate) fn sum_again(&mut self) {
         self.sums = Sums::default();
         let mut sums = Sums::sized_for(&self.stacks, &self.threads);
         self.samples().for_each(|sample| sums.add(&sample));
@@ -223,5 +236,76 @@ impl Profile {
     pub fn last_image(&self, process: ProcessId) -> Option<&Image> {
         let last = self.processes[process].images.last();
         last.map(|&image| &self.images[image])
+    }
+}
+
+/// The heap, which a recording with memory has beside its time.
+impl Profile {
+    /// Whether any recording sampled allocations.
+    pub fn has_heap(&self) -> bool {
+        self.heap.is_recorded()
+    }
+
+    /// The measure of the heap that the samples are of, if they are of one.
+    pub fn heap_measure(&self) -> Option<HeapMeasure> {
+        self.set_aside.as_ref().and(HeapMeasure::of(&self.measure))
+    }
+
+    /// From now on the samples are of this measure of the heap, or for `None` of time again. The
+    /// filters stay. A profile without a heap has no samples of it.
+    pub fn show_heap(&mut self, measure: Option<HeapMeasure>) {
+        let stored = self.set_aside.take().unwrap_or_else(|| self.measure.clone());
+        self.set_aside = measure.map(|_| stored.clone());
+        let shown = measure.map_or(stored, HeapMeasure::measure);
+        let others = &mut self.other_measures;
+        others.push(std::mem::replace(&mut self.measure, shown));
+        others.retain(|other| other.name != self.measure.name);
+        others.sort_by_key(|other| HeapMeasure::of(other).map(|it| it as u8));
+        others.dedup_by(|a, b| a.name == b.name);
+        self.sum_again();
+    }
+
+    /// The sampled blocks that pass the filters, whatever their time, in no particular order.
+    pub fn blocks(&self) -> impl Iterator<Item = Block> {
+        self.heap.blocks()
+    }
+
+    /// What one of the [blocks](Self::blocks) adds to a measure in the range of time.
+    pub fn weigh(&self, block: &Block, measure: HeapMeasure) -> u64 {
+        self.heap.weigh(block, measure).map_or(0, |sample| sample.value)
+    }
+
+    /// The range of time that the filters chose.
+    pub fn range_ns(&self) -> RangeInclusive<u64> {
+        self.heap.range_ns()
+    }
+
+    /// The window that `peak` is the mean of. It is often one nanosecond long, and is empty if the
+    /// chosen processes held nothing in the range.
+    pub fn peak_ns(&self) -> Range<u64> {
+        self.heap.peak_ns().clone()
+    }
+
+    /// How many frees were recorded, whatever the filters.
+    pub fn free_count(&self) -> u64 {
+        self.heap.free_count()
+    }
+
+    /// For `live` and `peak`, all that was held at the time which the filters led to.
+    pub fn whole_heap(&self) -> Option<u64> {
+        let measure = self.heap_measure()?;
+        matches!(measure, HeapMeasure::Live | HeapMeasure::Peak)
+            .then(|| self.heap.without_steps().samples(measure).map(|it| it.value).sum())
+    }
+
+    /// The standard error of the total, for a measure of the heap.
+    pub fn standard_error(&self) -> Option<f64> {
+        self.heap_measure().map(|_| self.samples().map(|it| it.variance()).sum::<f64>().sqrt())
+    }
+
+    /// The total with what it is of, such as `12.0 ms of CPU time`.
+    pub fn amount(&self) -> String {
+        let total = self.total();
+        self.heap_measure().map_or_else(|| self.measure.amount(total), |it| it.amount(total))
     }
 }

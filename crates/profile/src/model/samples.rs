@@ -32,7 +32,7 @@ pub struct Sample {
     pub stack: StackId,
     /// What a [`Lifetime`] of its recording calls it, or 0 if none does.
     pub id: u64,
-    /// For an allocation, the size of the block that was sampled; otherwise 0.
+    /// For a measure of the heap, the part of the value that is the sampled block itself.
     pub size: u64,
 }
 
@@ -86,6 +86,11 @@ impl Sample {
     /// Whether the thread was on a CPU.
     pub fn is_running(&self) -> bool {
         self.state == StateId::running()
+    }
+
+    /// For a measure of the heap, what it adds to the variance of a sum.
+    pub fn variance(&self) -> f64 {
+        self.value as f64 * self.value.saturating_sub(self.size) as f64
     }
 }
 
@@ -218,7 +223,15 @@ pub struct Source {
     pub known_failures: usize,
 }
 
-type Step = Arc<dyn Fn(Sample) -> Option<Sample> + Send + Sync>;
+impl Source {
+    /// The blocks that it carries from before its start, and then those that it saw allocated.
+    pub fn allocations(&self) -> impl Iterator<Item = event::Sample> {
+        let measures = [event::Measure::CARRIED_ID, event::Measure::ALLOCATED_ID];
+        measures.into_iter().flat_map(|measure| self.rows.samples.of_measure(measure))
+    }
+}
+
+pub type Step = Arc<dyn Fn(Sample) -> Option<Sample> + Send + Sync>;
 
 /// The samples of all recordings, and the filters that they pass through.
 #[derive(Clone, Default)]
@@ -228,8 +241,8 @@ pub struct SampleStream {
 }
 
 impl SampleStream {
-    pub fn add_source(&mut self, source: Source) {
-        self.sources.push(Arc::new(source));
+    pub fn add_source(&mut self, source: Arc<Source>) {
+        self.sources.push(source);
     }
 
     pub fn add_step(&mut self, step: Step) {

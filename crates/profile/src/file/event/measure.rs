@@ -60,16 +60,29 @@ impl Unit {
         if self == Self::Samples { 1_000_000 } else { 1 }
     }
 
-    /// A value for people. All of one unit have one scale, so that rows are easy to compare.
+    /// A value for people. But for bytes, which span too much, all of one unit have one scale, so
+    /// that rows are easy to compare.
     pub fn text(self, value: u64) -> String {
         match self {
             Self::Nanoseconds => format!("{:.1} ms", value as f64 / 1e6),
             Self::Samples => ((value as f64 / self.scale() as f64 * 1e2).round() / 1e2).to_string(),
-            Self::Bytes => format!("{value} B"),
+            Self::Bytes => size_text(value),
             Self::Count => value.to_string(),
             Self::Other(word) => format!("{value} {word}"),
         }
     }
+}
+
+/// `512 B`, `1.5 MiB`.
+fn size_text(bytes: u64) -> String {
+    let mut size = bytes as f64;
+    for prefix in ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().take_while(|_| bytes >= 1024) {
+        size /= 1024.0;
+        if size < 1023.95 {
+            return format!("{size:.1} {prefix}B");
+        }
+    }
+    format!("{bytes} B")
 }
 
 impl Measure {
@@ -90,6 +103,10 @@ impl Measure {
     pub fn allocated(interval: u64) -> Self {
         Self { id: Self::ALLOCATED_ID, period: interval, ..Self::new(Self::ALLOCATED, Unit::Bytes) }
     }
+
+    /// The id of the samples with which a rotated file repeats the blocks that are still live. They
+    /// belong to the measure of allocations, and have no definition of their own.
+    pub const CARRIED_ID: u32 = u32::MAX;
 
     /// Anything else, with the id 0. Its period is one of the unit, or for a time one microsecond.
     pub fn new(name: impl Into<String>, unit: Unit) -> Self {
