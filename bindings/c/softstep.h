@@ -19,6 +19,8 @@ enum {
     SOFTSTEP_THIS_THREAD = 1,
     /* Measure wall time: waiting for a CPU and sleeping, as well as running. */
     SOFTSTEP_WALL = 2,
+    /* Sample allocations too. A pprof or folded file then holds those, and no time. */
+    SOFTSTEP_MEMORY = 128,
     /* At most one of these two; without them the file is in softstep's own format. */
     SOFTSTEP_PPROF = 1 << 8,
     SOFTSTEP_FOLDED = 1 << 9

@@ -20,11 +20,12 @@ from ctypes import (
 THIS_THREAD = 1
 WALL = 2
 ACROSS_FORK = 4
+MEMORY = 128
 MAX_LABEL_BYTES = 512
 # Format numbers. To vmprof's, 1 is added for native frames and 2 for lines.
 SOFTSTEP, PPROF, FOLDED, VMPROF = 0, 1, 2, 6
 
-_TABLE_VERSION = 1
+_TABLE_VERSION = 3
 _EXPLANATIONS = {
     errno.EBUSY: "too many profiles are being taken at once",
     errno.ENOTSUP: "this process cannot be sampled",
@@ -43,6 +44,7 @@ class _Options(ctypes.Structure):
         ("separator", c_uint8),
         ("filter", c_void_p),
         ("filter_argument", c_void_p),
+        ("memory_interval", c_uint64),
     )
 
 

@@ -27,7 +27,8 @@ class Profile:
     """Profiles a `with` block, or each call of the function that it decorates, into a file.
 
     With `thread`, only the calling thread is sampled. With `wall`, waits count too. With
-    `children`, a forked child goes on into the same path plus `.PID`. `rate` is in hertz.
+    `children`, a forked child goes on into the same path plus `.PID`. With `memory`, allocations
+    are sampled too. `rate` is in hertz.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Profile:
         thread: bool = False,
         wall: bool = False,
         children: bool = False,
+        memory: bool = False,
         rate: float = 1000,
         format: Literal["softstep", "pprof", "folded", "vmprof"] = "softstep",
     ) -> None:
@@ -46,6 +48,7 @@ class Profile:
             raise ValueError(f"rate must be from 1 to 1,000,000 Hz, not {rate}")
         self.path = os.fspath(path)
         flags = thread * _agent.THIS_THREAD | wall * _agent.WALL | children * _agent.ACROSS_FORK
+        flags |= memory * _agent.MEMORY
         self._settings = round(1e9 / rate), flags, _FORMATS[format]
         self._scope: _agent.Scope | None = None
 

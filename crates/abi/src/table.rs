@@ -5,9 +5,10 @@
 //! alone.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
+use core::sync::atomic::AtomicBool;
 
 /// The newest version.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 /// A [`Finder`] that every copy of the agent exports.
 pub const SYMBOL: &CStr = c"softstep_table";
 /// Gives the table of the one agent that is active in the process, or null if that is too old.
@@ -39,6 +40,11 @@ pub const RESUME: u32 = 16;
 pub const CHOSEN_THREADS: u32 = 32;
 /// The scope has no file of its own, so its path is not read. Since version 2.
 pub const NO_FILE: u32 = 64;
+/// Sample allocations too. Since version 3.
+pub const MEMORY: u32 = 128;
+
+/// The longest mean interval between samples of allocations, unless another is asked for.
+pub const DEFAULT_MEMORY_INTERVAL: u64 = 512 << 10;
 
 /// Called in the signal handler; a sample counts for the scope only if this gives non-zero.
 pub type Filter = unsafe extern "C" fn(argument: *mut c_void) -> c_int;
@@ -51,7 +57,7 @@ pub struct ScopeOptions {
     pub path: *const c_char,
     /// The time that one sample stands for.
     pub period_ns: u64,
-    /// Any of the flags from [`THIS_THREAD`] to [`NO_FILE`].
+    /// Any of the flags from [`THIS_THREAD`] to [`MEMORY`].
     pub flags: u32,
     /// The index of one of the spool's `Format`s.
     pub format: u8,
@@ -61,6 +67,9 @@ pub struct ScopeOptions {
     pub filter: Option<Filter>,
     /// What the filter is called with.
     pub filter_argument: *mut c_void,
+    /// The longest mean interval between samples of allocations, in bytes, or 0 for the default. It is
+    /// read only with [`MEMORY`].
+    pub memory_interval: u64,
 }
 
 /// The functions.
@@ -108,4 +117,17 @@ pub struct Table {
         unsafe extern "C" fn(scope: u64, path: *const c_char, style: *const c_char) -> c_int,
     /// Makes a thread count for a scope with [`CHOSEN_THREADS`], or no longer count.
     pub choose_thread: extern "C" fn(scope: u64, tid: u32, is_chosen: bool),
+    // Version 3 begins here.
+    /// Set for good once allocations have been asked for. Until then the next two must not be called.
+    pub samples_allocations: &'static AtomicBool,
+    /// For an allocator that the agent cannot wrap. Calls the function once with the argument, and gives
+    /// its result: a block of this size that takes the place of `old` unless that is null, or null.
+    pub allocate: unsafe extern "C" fn(
+        old: *mut u8,
+        size: usize,
+        unsafe extern "C" fn(*mut c_void) -> *mut u8,
+        argument: *mut c_void,
+    ) -> *mut u8,
+    /// Such an allocator is about to free this block.
+    pub free: extern "C" fn(block: *mut u8),
 }

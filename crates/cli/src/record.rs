@@ -17,7 +17,7 @@ use softstep_recorder::{
 };
 
 use crate::continuous::{ContinuousArgs, Pusher};
-use crate::units::parse_duration;
+use crate::units::{parse_bytes, parse_duration};
 use crate::{summary, terminal};
 
 /// Naming that is over sooner than this shows no progress.
@@ -37,6 +37,12 @@ pub struct Args {
     /// What to measure
     #[arg(long, value_enum, ignore_case = true, default_value_t = Mode::Cpu)]
     mode: Mode,
+    /// Also sample allocations, to see what holds the memory
+    #[arg(long)]
+    memory: bool,
+    /// Allocated bytes between two samples, on average; a small heap is sampled more finely
+    #[arg(long, value_name = "BYTES", default_value = "512KiB", value_parser = parse_bytes, requires = "memory")]
+    memory_interval: u64,
     /// Which threads: all, main, or a glob for the name that a thread has at each sample
     #[arg(long, value_name = "all|main|NAME", default_value = "all", value_parser = parse_threads)]
     threads: Threads,
@@ -133,6 +139,12 @@ fn contradiction(args: &Args) -> Option<&'static str> {
         (Engine::Outside, _, Clock::Timer) | (_, Some(_), Clock::Timer) => {
             Some("only perf events can sample from outside; leave out --clock timer")
         }
+        (Engine::Outside, ..) if args.memory => {
+            Some("only the agent can sample allocations; leave out --engine outside")
+        }
+        (_, Some(_), _) if args.memory => Some(
+            "only the agent can sample allocations, and it cannot enter a running process; start the program under softstep record --memory",
+        ),
         _ => None,
     }
 }
@@ -159,6 +171,7 @@ pub fn run(args: Args) -> ExitCode {
         append: args.append,
         rate_hz: args.rate,
         mode: args.mode.into(),
+        memory_interval: args.memory.then_some(args.memory_interval),
         engine: match args.engine {
             Engine::Auto => softstep_recorder::Engine::Auto,
             Engine::Agent => softstep_recorder::Engine::Agent,

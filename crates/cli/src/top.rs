@@ -58,6 +58,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let settings = Settings {
+        memory_interval: None,
         output: "/dev/null".into(),
         append: false,
         rate_hz: args.rate,

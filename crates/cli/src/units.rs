@@ -21,6 +21,24 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected a time such as 1.5s, 200ms or 2m".into())
 }
 
+/// Parses `4096`, `512KiB`, `2m` and the like, from 1 byte to 1 TiB. Every unit is a power of 1,024.
+pub fn parse_bytes(text: &str) -> Result<u64, String> {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit_bits = match text[number.len()..].to_lowercase().as_str() {
+        "" | "b" => Some(0),
+        "k" | "kb" | "kib" => Some(10),
+        "m" | "mb" | "mib" => Some(20),
+        "g" | "gb" | "gib" => Some(30),
+        _ => None,
+    };
+    (number.trim().parse::<u64>().ok().zip(unit_bits))
+        .and_then(|(number, bits)| number.checked_mul(1 << bits))
+        .filter(|bytes| (1..=1 << 40).contains(bytes))
+        .ok_or_else(|| {
+            "expected a whole size from 1 to 1024GiB, such as 4096, 64KiB or 2MiB".into()
+        })
+}
+
 /// A time in a table, where one unit makes rows easy to compare.
 pub fn milliseconds(ns: u64) -> String {
     Unit::Nanoseconds.text(ns)

@@ -11,6 +11,7 @@ const HASH: u64 = 4;
 const SYMBOL_TABLE: u64 = 6;
 const GNU_HASH: u64 = 0x6fff_fef5;
 const VERSIONS: u64 = 0x6fff_fff0;
+const RELATIVE_COUNT: u64 = 0x6fff_fff9;
 /// The tags for the start and the size of the relocations: those for calls, and then the others.
 const RELOCATIONS: [(u64, u64); 2] = [(23, 2), (7, 8)];
 
@@ -86,7 +87,7 @@ impl<'a, M: Memory> Dynamic<'a, M> {
     }
 
     /// Every version of a symbol that the object defines.
-    pub fn definitions(self, name: &str) -> impl Iterator<Item = Definition> {
+    pub fn definitions(self, name: &str) -> impl Iterator<Item = Definition> + Clone {
         let gnu_table = self.table(GNU_HASH);
         let old_table = if gnu_table.is_none() { self.table(HASH) } else { None };
         let gnu = gnu_table.and_then(|table| GnuHash::read(self.memory, table)?.candidates(name));
@@ -107,7 +108,7 @@ impl<'a, M: Memory> Dynamic<'a, M> {
     }
 
     /// The addresses of the names of all symbols that the object defines, if it has a GNU hash table.
-    pub fn defined_names(self) -> impl Iterator<Item = u64> {
+    pub fn defined_names(self) -> impl Iterator<Item = u64> + Clone {
         let table = self.table(GNU_HASH).and_then(|table| GnuHash::read(self.memory, table));
         table.zip(self.symbols()).into_iter().flat_map(|(table, symbols)| {
             let indices = (0..table.bucket_count).flat_map(move |bucket| table.bucket(bucket));
@@ -126,6 +127,22 @@ impl<'a, M: Memory> Dynamic<'a, M> {
                 symbols.get(info >> 32).is_some_and(|symbol| self.is_text_at(symbol.name, name))
             })?;
             Some(word(index as u64, 0)?.wrapping_add(self.bias))
+        })
+    }
+
+    /// The address of each word that the loader fills from a symbol.
+    pub fn bound_words(self) -> impl Iterator<Item = u64> {
+        // The relocations that only add the bias come first, and are most of a large library's.
+        let skipped = [0, self.value(RELATIVE_COUNT).unwrap_or(0)];
+        RELOCATIONS.into_iter().zip(skipped).flat_map(move |((start, bytes), skipped)| {
+            let (start, bytes) = self.table(start).zip(self.value(bytes)).unwrap_or_default();
+            let word =
+                move |index, offset| self.memory.at(start, index * RELOCATION_BYTES + offset);
+            let entries = (skipped..bytes / RELOCATION_BYTES)
+                .map_while(move |index| word(index, 0).zip(word(index, 8)));
+            entries
+                .filter(|(_, info)| info >> 32 != 0)
+                .map(move |(place, _)| place.wrapping_add(self.bias))
         })
     }
 
@@ -151,6 +168,14 @@ struct Symbols<'a, M> {
     table: u64,
     strings: u64,
 }
+
+impl<M> Clone for Symbols<'_, M> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<M> Copy for Symbols<'_, M> {}
 
 impl<M: Memory> Symbols<'_, M> {
     fn get(&self, index: u64) -> Option<Symbol> {
@@ -205,7 +230,7 @@ impl<'a, M: Memory> GnuHash<'a, M> {
     }
 
     /// The index of each symbol in a bucket, with its hash, whose lowest bit marks the last.
-    fn bucket(self, bucket: u64) -> impl Iterator<Item = (u64, u32)> {
+    fn bucket(self, bucket: u64) -> impl Iterator<Item = (u64, u32)> + Clone {
         let word = move |index: u64| self.memory.u32_at(self.buckets, 4 * index);
         let with_hash = move |symbol: u64| {
             Some((symbol, word(self.bucket_count + symbol.checked_sub(self.first_symbol)?)?))
@@ -217,7 +242,7 @@ impl<'a, M: Memory> GnuHash<'a, M> {
     }
 
     /// The indices of the symbols whose hash is that of `name`.
-    fn candidates(self, name: &str) -> Option<impl Iterator<Item = u64> + use<'a, M>> {
+    fn candidates(self, name: &str) -> Option<impl Iterator<Item = u64> + Clone + use<'a, M>> {
         let hash = name
             .bytes()
             .fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
@@ -237,7 +262,7 @@ fn system_v_candidates<'a, M: Memory>(
     memory: &'a M,
     table: u64,
     name: &str,
-) -> Option<impl Iterator<Item = u64> + use<'a, M>> {
+) -> Option<impl Iterator<Item = u64> + Clone + use<'a, M>> {
     let hash = name.bytes().fold(0u32, |hash, byte| {
         let hash = (hash << 4).wrapping_add(byte.into());
         (hash ^ hash >> 24 & 0xf0) & 0x0fff_ffff

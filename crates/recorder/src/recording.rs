@@ -11,7 +11,7 @@ use std::time::Duration;
 use softstep_profile::file::event::{Event, Notice, Totals};
 use softstep_spool::{Batch, Reader, RecordEntry};
 
-use crate::events::{EventBuilder, PendingSample, Progress};
+use crate::events::{EventBuilder, PendingSample, Progress, lifetime};
 use crate::sinks::journal::Journal;
 use crate::sinks::scopes::Done;
 use crate::sinks::{FileSink, Sink, Sinks};
@@ -196,7 +196,7 @@ impl<'a> Recording<'a> {
         if is_upkeep_due {
             self.last.upkeep_ns = now_ns;
             let tree = &mut self.builder.tree;
-            self.reader.free_lanes_of_the_dead(spool, |image| tree.is_known_dead(image));
+            self.reader.free_room_of_the_dead(spool, |image| tree.is_known_dead(image));
             tree.forget(now_ns, &mut self.builder.events);
             self.builder.symbolize_if_full();
         }
@@ -239,7 +239,7 @@ impl<'a> Recording<'a> {
         sources.attach_where_needed(batch, builder);
 
         let mut records = batch.records.iter().filter(|_| *is_live).peekable();
-        for entry in batch.samples.iter().map(Some).chain([None]) {
+        for entry in batch.all_samples().map(Some).chain([None]) {
             let until_ns = entry.map_or(u64::MAX, |sample| sample.author.time_ns);
             while let Some(record) = records.next_if(|record| record.author.time_ns <= until_ns) {
                 sources.observer.iter_mut().for_each(|it| it.note_record(record, builder));
@@ -247,9 +247,15 @@ impl<'a> Recording<'a> {
             }
             if let Some(entry) = entry {
                 let sample = PendingSample::of(batch, entry, builder.origin);
-                sources.observer.iter_mut().for_each(|it| it.note_sample(entry, sample.frames));
+                if let Some(observer) = sources.observer.as_mut().filter(|_| sample.block.is_none())
+                {
+                    observer.note_sample(entry, sample.frames);
+                }
                 sinks.each().for_each(|sink| sink.add_sample(&sample, builder));
             }
+        }
+        for &free in &batch.frees {
+            sinks.each().for_each(|sink| sink.add_free(lifetime(free, builder.origin), builder));
         }
         sources.observer.iter_mut().for_each(|observer| observer.drop_ended(builder));
 
@@ -356,7 +362,8 @@ impl<'a> Recording<'a> {
             dropped_samples: control.dropped_samples.load(Relaxed),
             dropped_ns: control.dropped_ns.load(Relaxed),
             dropped_records: control.dropped_records.load(Relaxed).saturating_add(self.malformed),
-            dropped_bytes: None,
+            dropped_bytes: Some(control.allocations.dropped_bytes.load(Relaxed))
+                .filter(|&bytes| bytes != 0),
         };
         if std::mem::replace(&mut self.totals, totals) != totals {
             self.builder.events.push(Event::Totals(totals));

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use softstep_profile::file::event::State;
+use softstep_profile::file::event::{Event, State};
 use softstep_profile::file::{self, Stored, StoredRecording};
 use softstep_spool::{Batch, Reader};
 
-use crate::events::{EventBuilder, PendingSample};
+use crate::events::{EventBuilder, PendingSample, lifetime};
 use crate::recording::Recording;
-use crate::sinks::FileSink;
 use crate::sinks::journal::Journal;
+use crate::sinks::{FileSink, has_memory};
 use crate::spool_folder::{Owner, SpoolFolder};
 use crate::time::Origin;
 use crate::{Threads, sys};
@@ -85,18 +85,25 @@ fn recover_spool(folder: &SpoolFolder, owner: &Owner, path: &Path, stored: &mut 
         let (mut batch, spool) = (Batch::default(), folder.spool());
         Reader::new(spool, stored.next_sequence).read(spool, &mut batch);
         builder.add_records(&mut batch, control);
+        if !has_memory(control) {
+            batch.allocations.clear();
+            batch.frees.clear();
+        }
         let samples =
-            batch.samples.iter().map(|entry| PendingSample::of(&batch, entry, owner.origin));
+            batch.all_samples().map(|entry| PendingSample::of(&batch, entry, owner.origin));
         samples
             .filter(|it| is_wall || it.state == State::Running)
             .for_each(|it| builder.add_sample(&it));
+        builder
+            .events
+            .extend(batch.frees.iter().map(|&it| Event::Lifetime(lifetime(it, owner.origin))));
         builder.tree.settle_launches(u64::MAX, &mut builder.events);
         builder.name(&|_| {});
         return builder.events.into_iter().for_each(|event| stored.push(event));
     };
     let mut journal = Journal::new(file, stored.id, stored.next_sequence);
     journal.keep_events();
-    let file = FileSink::new(journal, is_wall.then(|| control.period_ns.load(Relaxed)));
+    let file = FileSink::new(journal, control);
     let mut recording =
         Recording::new(folder, builder, Some(file), stored.next_sequence).for_recovery();
     let is_stopped = control.finished.load(Relaxed) != 0 || control.options().outside_only;

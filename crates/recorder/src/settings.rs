@@ -21,6 +21,8 @@ pub struct Settings {
     pub rate_hz: u32,
     /// What to measure.
     pub mode: Mode,
+    /// To sample allocations too: the longest mean interval between samples, in bytes.
+    pub memory_interval: Option<u64>,
     /// The clock, or `None` for the best that there is.
     pub clock: Option<Clock>,
     /// What takes the samples.

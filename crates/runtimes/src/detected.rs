@@ -85,6 +85,11 @@ impl Runtimes {
         self.generation.load(Acquire)
     }
 
+    /// The modules of those that are in the table.
+    pub fn modules(&self) -> impl Iterator<Item = Module> {
+        self.held().filter_map(|held| Some(*held.0.get()?.module()))
+    }
+
     /// Looks for a runtime in a module that a walk has met. False if it should be asked again.
     #[cold]
     pub fn detect(&self, module: &Module, memory: &impl Memory, process: &dyn Process) -> bool {

@@ -1,4 +1,4 @@
-//! The calls into the agent's table. All of this crate's `unsafe` is here.
+//! The calls into the agent's table.
 
 #![allow(unsafe_code)]
 
@@ -6,7 +6,9 @@ use std::ffi::{CStr, CString, c_int};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Mutex, PoisonError};
 
 use softstep_abi::table::{self, Finder, MAX_LABEL_BYTES, ScopeOptions, Table};
 use softstep_recorder::Server;
@@ -20,31 +22,63 @@ fn c_path(path: &Path) -> io::Result<CString> {
     Ok(CString::new(path.as_os_str().as_bytes())?)
 }
 
-/// The agent that is in the process already, or else the one that this crate carries.
-fn table() -> io::Result<&'static Table> {
-    static TABLE: OnceLock<&'static Table> = OnceLock::new();
-    if let Some(table) = TABLE.get() {
-        return Ok(table);
-    }
-    // SAFETY: the names are C strings; the library is softstep's own and is never unloaded; and
-    // that symbol has this signature in every version.
+/// Null until the process has been searched, and dangling while it has no agent.
+static TABLE: AtomicPtr<Table> = AtomicPtr::new(std::ptr::null_mut());
+
+/// The table of a library's agent, or with `RTLD_DEFAULT` of any in the process. It takes no lock of its
+/// own and does not use Rust's allocator, which may be its caller.
+#[cold]
+fn find(library: *mut libc::c_void) -> Option<&'static Table> {
+    // SAFETY: the name is a C string, and that symbol has this signature in every version.
     let table = unsafe {
-        let mut finder = libc::dlsym(libc::RTLD_DEFAULT, table::SYMBOL.as_ptr());
-        if finder.is_null() {
-            let library =
-                libc::dlopen(c_path(&softstep_embed::agent_path()?)?.as_ptr(), libc::RTLD_NOW);
-            if library.is_null() {
-                let why = CStr::from_ptr(libc::dlerror()).to_string_lossy();
-                return Err(io::Error::other(format!("cannot load softstep's agent: {why}")));
-            }
-            finder = libc::dlsym(library, table::SYMBOL.as_ptr());
-        }
+        let finder = libc::dlsym(library, table::SYMBOL.as_ptr());
+        // The program must not find the message of a failure that was not its own.
+        libc::dlerror();
         std::mem::transmute::<*mut libc::c_void, Option<Finder>>(finder)
             .and_then(|find| find(table::VERSION))
     };
-    let table = table
-        .ok_or_else(|| io::Error::other("an older softstep is in this process; upgrade it"))?;
-    Ok(TABLE.get_or_init(|| table))
+    match table {
+        Some(table) => TABLE.store(std::ptr::from_ref(table).cast_mut(), Release),
+        None => {
+            _ = TABLE.compare_exchange(
+                std::ptr::null_mut(),
+                std::ptr::dangling_mut(),
+                Relaxed,
+                Relaxed,
+            )
+        }
+    }
+    table
+}
+
+/// The agent that the process started with, or that this crate has loaded since.
+#[inline]
+pub fn loaded() -> Option<&'static Table> {
+    match TABLE.load(Acquire) {
+        table if table.is_null() => find(libc::RTLD_DEFAULT),
+        table if table == std::ptr::dangling_mut() => None,
+        // SAFETY: it is a static of a library that is never unloaded.
+        table => Some(unsafe { &*table }),
+    }
+}
+
+/// The agent that is in the process already, or else the one that this crate carries.
+fn table() -> io::Result<&'static Table> {
+    if let Some(table) = loaded().or_else(|| find(libc::RTLD_DEFAULT)) {
+        return Ok(table);
+    }
+    // SAFETY: the path is a C string, and so is the loader's message after a failure.
+    let library = unsafe {
+        let library =
+            libc::dlopen(c_path(&softstep_embed::agent_path()?)?.as_ptr(), libc::RTLD_NOW);
+        if library.is_null() {
+            let why = CStr::from_ptr(libc::dlerror()).to_string_lossy();
+            return Err(io::Error::other(format!("cannot load softstep's agent: {why}")));
+        }
+        library
+    };
+    find(library)
+        .ok_or_else(|| io::Error::other("an older softstep is in this process; upgrade it"))
 }
 
 /// The same, with a recorder behind it.
@@ -75,6 +109,7 @@ pub fn open_scope(path: &Path, period_ns: u64, flags: u32) -> io::Result<u64> {
         separator: 0,
         filter: None,
         filter_argument: std::ptr::null_mut(),
+        memory_interval: 0,
     };
     // SAFETY: the path is a C string, and there is no filter.
     check(unsafe { (connected_table()?.open_scope)(&options, &mut scope) }).map(|()| scope)

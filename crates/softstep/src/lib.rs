@@ -21,10 +21,12 @@
 //! A profile that must outlive a kill of the process needs `softstep record` instead.
 
 mod agent;
+mod allocator;
 mod label;
 mod profile;
 mod scope;
 
+pub use allocator::SampledAllocator;
 pub use label::{Label, label};
 pub use profile::{Function, Profile};
 pub use scope::{Profiler, Scope, ThisThread, WholeProcess};

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::{fs, io};
 
-use softstep_abi::table::{THIS_THREAD, WALL};
+use softstep_abi::table::{MEMORY, THIS_THREAD, WALL};
 
 use crate::{Profile, agent};
 
@@ -58,7 +58,13 @@ impl Profiler {
     /// Measures wall time: waiting for a CPU and sleeping, as well as running.
     #[must_use]
     pub fn wall_time(self) -> Self {
-        Self { flags: WALL, ..self }
+        Self { flags: self.flags | WALL, ..self }
+    }
+
+    /// Samples allocations too. See [`Profile::allocations`].
+    #[must_use]
+    pub fn memory(self) -> Self {
+        Self { flags: self.flags | MEMORY, ..self }
     }
 
     /// Starts profiling every thread of the process.

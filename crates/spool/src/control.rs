@@ -66,6 +66,8 @@ pub struct Control {
     pub stores_served: AtomicU32,
     /// See [`Self::failure_of`].
     failed_scopes: [AtomicU64; 8],
+    /// What sampling allocations needs.
+    pub allocations: crate::Allocations,
     /// Which modules' files the recorder has opened.
     pub opening: crate::Opening,
 }

@@ -19,6 +19,9 @@ const CURSOR_WORDS: usize = size_of::<Cursors>() / 8;
 const LONGEST_LANE_WORDS: usize = 8 << 10;
 /// One lane in this many is for records.
 const GROUP: usize = 4;
+/// Each ring is followed by a part of the table of blocks, which is this many times shorter. So any
+/// start of the spool has some of the table.
+const RING_WORDS_PER_BLOCK_SLOT: usize = 8;
 
 const _: () = assert!(size_of::<Control>() <= CONTROL_WORDS * 8);
 
@@ -60,6 +63,11 @@ pub(crate) enum Class {
     Sample,
 }
 
+/// The words from the start of one ring to the start of the next.
+fn stride(lane_words: usize) -> usize {
+    lane_words + lane_words / RING_WORDS_PER_BLOCK_SLOT
+}
+
 /// A view of a spool's memory.
 #[derive(Clone, Copy)]
 pub struct Spool<'a> {
@@ -84,11 +92,12 @@ impl<'a> Spool<'a> {
             return None;
         }
         let rest_words = whole_bytes / 8 - CONTROL_WORDS;
-        let lane_words = LONGEST_LANE_WORDS.min(1 << (rest_words / GROUP - CURSOR_WORDS).ilog2());
-        let lanes = rest_words / (lane_words + CURSOR_WORDS);
+        let most_slots = (rest_words / GROUP - CURSOR_WORDS) / (RING_WORDS_PER_BLOCK_SLOT + 1);
+        let lane_words = LONGEST_LANE_WORDS.min(RING_WORDS_PER_BLOCK_SLOT << most_slots.ilog2());
+        let lanes = rest_words / (stride(lane_words) + CURSOR_WORDS);
         let (control, rest) = words.split_at_checked(CONTROL_WORDS)?;
         let (cursors, rings) = rest.split_at_checked(lanes * CURSOR_WORDS)?;
-        let usable = lanes.min(rings.len() >> lane_words.ilog2());
+        let usable = lanes.min(rings.len() / stride(lane_words));
         if usable < GROUP {
             return None;
         }
@@ -131,7 +140,39 @@ impl<'a> Spool<'a> {
         };
         Lane {
             cursors: &self.cursors[index],
-            ring: &self.rings[ring * self.lane_words..][..self.lane_words],
+            ring: &self.rings[ring * stride(self.lane_words)..][..self.lane_words],
         }
+    }
+
+    /// The room for samples in the whole spool.
+    pub(crate) fn sample_words(&self) -> u64 {
+        ((self.cursors.len() - self.cursors.len() / GROUP) * self.lane_words) as u64
+    }
+
+    fn block_slots_per_ring(&self) -> usize {
+        self.lane_words / RING_WORDS_PER_BLOCK_SLOT
+    }
+
+    /// How many slots of the table of blocks are mapped.
+    pub(crate) fn block_slot_count(&self) -> usize {
+        self.usable * self.block_slots_per_ring()
+    }
+
+    pub(crate) fn whole_block_slot_count(&self) -> usize {
+        self.cursors.len() * self.block_slots_per_ring()
+    }
+
+    pub(crate) fn block_slot(&self, index: usize) -> Option<&'a AtomicU64> {
+        let (ring, offset) =
+            (index / self.block_slots_per_ring(), index % self.block_slots_per_ring());
+        (ring < self.usable)
+            .then(|| &self.rings[ring * stride(self.lane_words) + self.lane_words + offset])
+    }
+
+    /// Those slots, in the order of their indices.
+    #[cfg(feature = "reader")]
+    pub(crate) fn block_slots(self) -> impl Iterator<Item = &'a AtomicU64> {
+        let parts = self.rings.chunks_exact(stride(self.lane_words)).take(self.usable);
+        parts.flat_map(move |part| &part[self.lane_words..])
     }
 }

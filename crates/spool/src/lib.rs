@@ -9,6 +9,7 @@
 
 #![cfg_attr(not(test), no_std)]
 
+mod blocks;
 mod control;
 mod counting;
 mod frame_list;
@@ -23,6 +24,7 @@ mod writer;
 #[cfg(feature = "reader")]
 extern crate alloc;
 
+pub use blocks::{Allocations, BLOCK_ID_BITS, Block, Free};
 pub use control::{Arguments, Control, Options};
 pub use counting::{Counting, PIECE_BYTES};
 pub use frame_list::{FrameList, ListedFrame, MAX_FRAMES};
@@ -30,6 +32,6 @@ pub use layout::{MAX_BYTES, MIN_BYTES, Spool};
 pub use opening::{Opening, is_transient};
 #[cfg(feature = "reader")]
 pub use reader::{Batch, Malformed, Reader, RecordEntry, SampleEntry};
-pub use record::{Format, Limit, MAX_TEXT_BYTES, Obstacle, Record, UNNAMED_NAMESPACE};
+pub use record::{Format, Limit, MAX_TEXT_BYTES, Obstacle, Record, UNNAMED_NAMESPACE, UnseenHeap};
 pub use sample::{End, Frame, MAX_MODULES, Measure, SampleHeader, StackBuffer, State, Tier};
 pub use writer::Author;

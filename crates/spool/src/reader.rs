@@ -5,10 +5,13 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
+use crate::blocks::FreeReader;
 use crate::layout::Class;
 use crate::record::Word;
 use crate::writer::PREFIX_WORDS;
-use crate::{Author, End, Frame, MAX_FRAMES, Measure, Record, SampleHeader, Spool, State};
+use crate::{
+    Author, Block, End, Frame, Free, MAX_FRAMES, Measure, Record, SampleHeader, Spool, State,
+};
 
 /// How often to look for a moment at which no record is being added.
 const SNAPSHOT_TRIES: usize = 64;
@@ -54,8 +57,12 @@ pub struct Batch {
     pub modules_asked: u32,
     /// The records, oldest first.
     pub records: Vec<RecordEntry>,
-    /// The samples, oldest first.
+    /// The samples of time, oldest first.
     pub samples: Vec<SampleEntry>,
+    /// The samples of allocations, oldest first.
+    pub allocations: Vec<SampleEntry>,
+    /// The frees, oldest first. Each block's sample is in this batch or an earlier one.
+    pub frees: Vec<Free>,
     /// How many entries, or runs of entries, made no sense.
     pub malformed: u64,
     /// What was wrong with the last of those.
@@ -67,6 +74,16 @@ impl Batch {
     /// The stack of one of this batch's samples, leaf first.
     pub fn stack(&self, sample: &SampleEntry) -> &[Frame] {
         &self.frames[sample.frames.clone()]
+    }
+
+    /// The samples of time and of allocations together, oldest first.
+    pub fn all_samples(&self) -> impl Iterator<Item = &SampleEntry> {
+        let [mut times, mut allocations] =
+            [&self.samples, &self.allocations].map(|it| it.iter().peekable());
+        core::iter::from_fn(move || {
+            let until_ns = times.peek().map_or(u64::MAX, |sample| sample.author.time_ns);
+            allocations.next_if(|it| it.author.time_ns <= until_ns).or_else(|| times.next())
+        })
     }
 
     fn add_record(&mut self, author: Author, body: &[u64]) -> Result<(), Malformed> {
@@ -84,7 +101,11 @@ impl Batch {
             body.split_first_chunk().ok_or(Malformed::Length)?;
         let end = End::from_word(shape & 0xff).ok_or(Malformed::Field)?;
         let refused = bool::from_word(shape >> 8 & 0xff).ok_or(Malformed::Field)?;
-        let measure = Measure::from_word(shape >> 16 & 0xff).ok_or(Malformed::Field)?;
+        let (measure, rest) = match (shape >> 16 & 0xff, rest) {
+            (0, _) => (Measure::Time, rest),
+            (1, &[id, size, ref rest @ ..]) => (Measure::Allocated(Block { id, size }), rest),
+            _ => return Err(Malformed::Field),
+        };
         let state = State::from_word(shape >> 32).ok_or(Malformed::Field)?;
         let parts = rest.split_at_checked((shape >> 24 & 0xff) as usize);
         // A stack that was too deep has a gap besides its frames.
@@ -95,7 +116,8 @@ impl Batch {
             self.frames.push(Frame::decode(word, modules).ok_or(Malformed::Field)?);
         }
         let header = SampleHeader { thread, measure, value, state, labels, refused, end };
-        self.samples.push(SampleEntry { author, header, frames: start..self.frames.len() });
+        let list = if measure == Measure::Time { &mut self.samples } else { &mut self.allocations };
+        list.push(SampleEntry { author, header, frames: start..self.frames.len() });
         Ok(())
     }
 
@@ -113,6 +135,9 @@ pub struct Reader {
     /// How far each lane has been read.
     positions: Vec<u64>,
     words: Vec<u64>,
+    frees: FreeReader,
+    /// What [`Allocations::words_written`](crate::Allocations) was when the last pass began.
+    allocation_words: u32,
 }
 
 impl Reader {
@@ -124,7 +149,12 @@ impl Reader {
             let cursors = spool.lane(index).cursors;
             if was_stored { &cursors.staged } else { &cursors.tail }.load(SeqCst)
         });
-        let reader = Self { positions: positions.collect(), words: Vec::new() };
+        let mut reader = Self {
+            positions: positions.collect(),
+            words: Vec::new(),
+            frees: FreeReader::default(),
+            allocation_words: spool.control().allocations.words_released.load(Relaxed),
+        };
         reader.release(spool);
         reader
     }
@@ -133,9 +163,15 @@ impl Reader {
     pub fn read(&mut self, spool: Spool, batch: &mut Batch) {
         batch.records.clear();
         batch.samples.clear();
+        batch.allocations.clear();
+        batch.frees.clear();
         batch.frames.clear();
         (batch.malformed, batch.last_malformed) = (0, None);
         batch.modules_asked = spool.control().opening.asked.load(SeqCst);
+
+        // Frees first, so that the samples of their blocks are in view too.
+        self.frees.read(spool, &mut batch.frees);
+        self.allocation_words = spool.control().allocations.words_written.load(Relaxed);
 
         let heads = |class| -> Vec<u64> {
             spool.lanes(class).map(|index| spool.lane(index).cursors.head.load(Acquire)).collect()
@@ -156,6 +192,8 @@ impl Reader {
         }
         batch.records.sort_by_key(|entry| entry.author.time_ns);
         batch.samples.sort_by_key(|entry| entry.author.time_ns);
+        batch.allocations.sort_by_key(|entry| entry.author.time_ns);
+        batch.frees.sort_by_key(|free| free.time_ns);
     }
 
     fn read_lane(
@@ -193,14 +231,15 @@ impl Reader {
 
     /// Whether so much has been read and not released that writers may soon lack room.
     pub fn holds_much(&self, spool: Spool) -> bool {
-        [Class::Record, Class::Sample].into_iter().any(|class| {
-            let lanes = spool.lanes(class);
-            let capacity = spool.lane(0).capacity() * lanes.len() as u64;
-            let held = lanes.map(|index| {
-                self.positions[index].wrapping_sub(spool.lane(index).cursors.tail.load(Relaxed))
-            });
-            held.fold(0, u64::saturating_add) > capacity / 8
-        })
+        self.frees.holds_much(spool)
+            || [Class::Record, Class::Sample].into_iter().any(|class| {
+                let lanes = spool.lanes(class);
+                let capacity = spool.lane(0).capacity() * lanes.len() as u64;
+                let held = lanes.map(|index| {
+                    self.positions[index].wrapping_sub(spool.lane(index).cursors.tail.load(Relaxed))
+                });
+                held.fold(0, u64::saturating_add) > capacity / 8
+            })
     }
 
     /// Notes in the spool that all that has been read is about to be stored as block `block`.
@@ -213,14 +252,18 @@ impl Reader {
     }
 
     /// Gives the room of all that has been read back to the writers.
-    pub fn release(&self, spool: Spool) {
+    pub fn release(&mut self, spool: Spool) {
+        self.frees.release(spool);
+        spool.control().allocations.words_released.store(self.allocation_words, Release);
         for (index, &position) in self.positions.iter().enumerate() {
             spool.lane(index).cursors.tail.store(position, Release);
         }
     }
 
-    /// Frees the lanes whose holders were killed in the middle of an entry.
-    pub fn free_lanes_of_the_dead(&self, spool: Spool, has_ended: impl Fn(u64) -> bool) {
+    /// Frees the lanes whose holders were killed in the middle of an entry, and the slots of the blocks
+    /// that have ended with their images.
+    pub fn free_room_of_the_dead(&self, spool: Spool, has_ended: impl Fn(u64) -> bool) {
+        FreeReader::release_those_of_the_dead(spool, &has_ended);
         for index in 0..self.positions.len() {
             let holder = &spool.lane(index).cursors.holder;
             let image = holder.load(Relaxed);

@@ -117,6 +117,24 @@ word_enum! {
 }
 
 word_enum! {
+    /// A heap whose allocations the agent cannot sample.
+    UnseenHeap {
+        /// An allocator is linked into the program.
+        StaticAllocator,
+        /// Go's collected heap.
+        Go,
+        /// PyPy's collected heap.
+        PyPy,
+        /// The heap of a JVM that gives no samples.
+        Java,
+        /// The objects of a Ruby that cannot be hooked.
+        Ruby,
+        /// The C library's heap, where calls of `malloc` cannot be redirected.
+        Malloc,
+    }
+}
+
+word_enum! {
     /// The format of a scope's file.
     Format {
         /// softstep's own.
@@ -155,7 +173,7 @@ macro_rules! records {
         impl Record {
             /// Passes the record's kind, and then its fields, to `write`.
             pub(crate) fn encode<T>(self, write: impl FnOnce(&[u64]) -> T) -> T {
-                let mut words = [0; 12];
+                let mut words = [0; 13];
                 let mut length = 0;
                 let mut push = |word| {
                     words[length] = word;
@@ -358,6 +376,8 @@ records! {
         thread: Option<u64>,
         /// The time that a sample is to stand for.
         period_ns: u64,
+        /// The longest mean interval between samples of allocations, or 0 if it takes none.
+        memory_interval: u64,
         /// Whether it measures wall time.
         wall: bool,
         /// Whether it leaves out the samples that the process's filter refuses.
@@ -454,6 +474,11 @@ records! {
         function: u64,
         /// The line of its definition, or 0.
         first_line: u32,
+    }
+    /// Allocations are wanted, and this image has a heap that has no samples.
+    UnseenHeap = 40 {
+        /// Which heap.
+        heap: UnseenHeap,
     }
     /// The text is a sentence for the user. Each is shown once, however many images say it.
     Notice = 27 {

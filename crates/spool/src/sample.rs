@@ -1,5 +1,6 @@
 //! The layout of a sample, and the buffer in which a handler gathers its stack.
 
+use crate::Block;
 use crate::frame_list::{FrameList, ListedFrame};
 use crate::record::{Word, word_enum};
 
@@ -65,12 +66,13 @@ word_enum! {
     }
 }
 
-word_enum! {
-    /// What a sample's value counts.
-    Measure {
-        /// Nanoseconds of a thread's time.
-        Time,
-    }
+/// What a sample's value counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure {
+    /// Nanoseconds of a thread's time.
+    Time,
+    /// Allocated bytes, for which this block was chosen to stand.
+    Allocated(Block),
 }
 
 /// What a thread was doing. Ticks find it running, and the wall observer measures the rest.

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::layout::{Class, Lane};
 use crate::record::Word;
-use crate::{MAX_TEXT_BYTES, Measure, Record, SampleHeader, Spool, StackBuffer};
+use crate::{Block, MAX_TEXT_BYTES, Measure, Record, SampleHeader, Spool, StackBuffer};
 
 /// Every entry starts with its length in words, its time and its image.
 pub(crate) const PREFIX_WORDS: usize = 3;
@@ -17,6 +17,14 @@ pub struct Author {
     pub image: u64,
     /// The time on `CLOCK_MONOTONIC`.
     pub time_ns: u64,
+}
+
+/// How much of a lane an entry may fill.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Room {
+    Whole,
+    /// Allocations leave a quarter, so that a flood of them costs no samples of time.
+    Most,
 }
 
 /// A lane that is held, with room for the entry that is being written.
@@ -59,17 +67,28 @@ impl Spool<'_> {
         stack: &StackBuffer,
     ) -> bool {
         let (modules, runs) = (stack.modules(), stack.runs());
+        let (measure, block): (u64, &[u64]) = match header.measure {
+            Measure::Time => (0, &[]),
+            Measure::Allocated(Block { id, size }) => (1, &[id, size]),
+        };
         let shape = header.state.to_word() << 32
             | (modules.len() as u64) << 24
-            | header.measure.to_word() << 16
+            | measure << 16
             | header.refused.to_word() << 8
             | header.end.to_word();
         let fields = [header.thread, header.value, header.labels, shape];
-        let words = fields.len() + modules.len() + runs.iter().map(|run| run.len()).sum::<usize>();
-        let Some(mut claim) = self.claim(Class::Sample, author, header.thread, words) else {
+        let frames = runs.iter().map(|run| run.len()).sum::<usize>();
+        let words = fields.len() + block.len() + modules.len() + frames;
+        let room = if block.is_empty() { Room::Whole } else { Room::Most };
+        let Some(mut claim) = self.claim(Class::Sample, room, author, header.thread, words) else {
             return false;
         };
+        if !block.is_empty() {
+            let written = &self.control().allocations.words_written;
+            written.fetch_add((PREFIX_WORDS + words) as u32, Relaxed);
+        }
         claim.put(&fields);
+        claim.put(block);
         claim.put(modules);
         runs.iter().for_each(|run| claim.put(run));
         claim.commit();
@@ -81,6 +100,7 @@ impl Spool<'_> {
         self.control().dropped_samples.fetch_add(1, Relaxed);
         let total = match measure {
             Measure::Time => &self.control().dropped_ns,
+            Measure::Allocated(_) => &self.control().allocations.dropped_bytes,
         };
         total.fetch_add(value, Relaxed);
     }
@@ -114,7 +134,7 @@ impl Spool<'_> {
         record.encode(|fields| {
             let words = fields.len() + 1 + length.div_ceil(8);
             // The first lane is beside the control page, so a brief process touches little else.
-            let Some(mut claim) = self.claim(Class::Record, author, 0, words) else {
+            let Some(mut claim) = self.claim(Class::Record, Room::Whole, author, 0, words) else {
                 return false;
             };
             claim.put(fields);
@@ -130,7 +150,14 @@ impl Spool<'_> {
 
     /// Holds the first lane with room. A writer always starts at the same one, `home`, so it
     /// keeps to pages and cache lines that it has touched before.
-    fn claim(&self, class: Class, author: Author, home: u64, words: usize) -> Option<Claim<'_>> {
+    fn claim(
+        &self,
+        class: Class,
+        room: Room,
+        author: Author,
+        home: u64,
+        words: usize,
+    ) -> Option<Claim<'_>> {
         let lanes = self.lanes(class);
         let first = lanes.start + home as usize % lanes.len();
         let length = (PREFIX_WORDS + words) as u64;
@@ -140,7 +167,8 @@ impl Spool<'_> {
             let head_with_room = || {
                 let head = cursors.head.load(Relaxed);
                 let used = head.wrapping_sub(cursors.tail.load(Acquire));
-                (used.saturating_add(length) <= lane.capacity()).then_some(head)
+                let reserve = if room == Room::Most && used != 0 { lane.capacity() / 4 } else { 0 };
+                (used.saturating_add(length) <= lane.capacity() - reserve).then_some(head)
             };
             head_with_room()?;
             cursors.holder.compare_exchange(0, author.image, Acquire, Relaxed).ok()?;

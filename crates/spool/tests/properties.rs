@@ -243,7 +243,7 @@ proptest! {
             reader.holds_much(spool);
             reader.stage(spool, round);
             reader.release(spool);
-            reader.free_lanes_of_the_dead(spool, |_| true);
+            reader.free_room_of_the_dead(spool, |_| true);
         }
         // Once the scribbling stops, the spool works again.
         prop_assert!(write(spool, 1, 4) && write(spool, 1, 5));
@@ -332,9 +332,9 @@ fn a_writer_that_dies_in_an_entry_leaves_none_of_it_and_its_lane_is_freed() {
     thread::scope(|scope| scope.spawn(|| spool.write_record(author, record, text)).join())
         .unwrap_err();
 
-    reader.free_lanes_of_the_dead(spool, |image| image != 7);
+    reader.free_room_of_the_dead(spool, |image| image != 7);
     assert!(!write(spool, 1, 4), "the smallest spool has one lane for records");
-    reader.free_lanes_of_the_dead(spool, |image| image == 7);
+    reader.free_room_of_the_dead(spool, |image| image == 7);
     assert!(write(spool, 1, 8));
     assert_eq!(serials(&read(&mut reader, spool)), [8]);
 }

@@ -20,6 +20,14 @@ pub struct Origin<'a> {
     pub time_ns: u64,
 }
 
+/// What became of a sample.
+pub struct Captured {
+    /// The time that it bears.
+    pub time_ns: u64,
+    /// Whether the spool had room for it.
+    pub is_stored: bool,
+}
+
 /// The means to take samples. It exists only while a thread runs on its private stack with signals
 /// blocked, so one sample never interrupts another.
 pub struct Sampler<'a> {
@@ -52,7 +60,7 @@ impl Sampler<'_> {
         }
     }
 
-    /// Writes one sample that stands for `value` of a measure, and gives the time that it bears.
+    /// Writes one sample that stands for `value` of a measure.
     ///
     /// # Safety
     /// The origin's registers must be those of a frame that is live on the calling thread's stack.
@@ -63,7 +71,7 @@ impl Sampler<'_> {
         origin: &Origin,
         measure: Measure,
         value: u64,
-    ) -> u64 {
+    ) -> Captured {
         let Self { thread, blocked, ref mut stack } = *self;
         // A sample must not be older than the record that names its thread.
         let time_ns = if thread.announce() { sys::time::now_ns() } else { origin.time_ns };
@@ -79,8 +87,10 @@ impl Sampler<'_> {
         // SAFETY: a `Sampler` exists only on the private stack, and is borrowed for the whole walk.
         let end = unsafe { walk(&interrupted, &thread.runtimes, &thread.name, stack) };
         let labels = thread.labels.announce(thread.slot);
-        let refused = match measure {
-            Measure::Time => !scopes::count_sample(value),
+        let (refused, time_ns) = match measure {
+            Measure::Time => (!scopes::count_sample(value), time_ns),
+            // The walk is no part of the block's life.
+            Measure::Allocated(_) => (false, sys::time::now_ns()),
         };
         let header = SampleHeader {
             thread: thread.slot.id(),
@@ -91,8 +101,8 @@ impl Sampler<'_> {
             refused,
             end,
         };
-        spool.write_sample(link::author(time_ns), header, stack);
+        let is_stored = spool.write_sample(link::author(time_ns), header, stack);
         module_files::unmap_finished(spool.control());
-        time_ns
+        Captured { time_ns, is_stored }
     }
 }

@@ -110,6 +110,16 @@ impl Thread {
         self.alternate_stack.install(&self.clocks);
     }
 
+    /// Makes this the calling thread's state for one sample, under the id of its last such sample or 0.
+    /// Signals must stay blocked until it is released. It gets no clock and no alternate stack.
+    pub fn lend(&'static self, id: u64) {
+        self.slot.clocks.ticks_disabled.store(true, core::sync::atomic::Ordering::SeqCst);
+        self.take_identity();
+        self.slot.resume_id(id);
+        // SAFETY: the variable is this thread's own.
+        unsafe { *arch::thread_slot() = core::ptr::from_ref(self).cast() };
+    }
+
     /// Frees the state, and takes it from the calling thread if that has it.
     ///
     /// # Safety

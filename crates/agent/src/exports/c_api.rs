@@ -2,12 +2,13 @@
 
 use core::ffi::{c_char, c_int, c_uint};
 
-use softstep_abi::table::{ScopeOptions, THIS_THREAD, WALL};
+use softstep_abi::table::{MEMORY, ScopeOptions, THIS_THREAD, WALL};
 use softstep_spool::Format;
 
 use super::table::active;
 use crate::sys;
 
+const SCOPE_FLAGS: c_uint = THIS_THREAD | WALL | MEMORY;
 const PPROF: c_uint = 1 << 8;
 const FOLDED: c_uint = 1 << 9;
 const DEFAULT_RATE_HZ: c_uint = 1000;
@@ -21,7 +22,7 @@ fn c_status(error: c_int) -> c_int {
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn softstep_start(path: *const c_char, flags: c_uint, rate_hz: c_uint) -> u64 {
-    let format = match flags & !(THIS_THREAD | WALL) {
+    let format = match flags & !SCOPE_FLAGS {
         0 => Format::Softstep as u8,
         PPROF => Format::Pprof as u8,
         FOLDED => Format::Folded as u8,
@@ -30,11 +31,12 @@ unsafe extern "C" fn softstep_start(path: *const c_char, flags: c_uint, rate_hz:
     let options = ScopeOptions {
         path,
         period_ns: 1_000_000_000 / u64::from(if rate_hz == 0 { DEFAULT_RATE_HZ } else { rate_hz }),
-        flags: flags & (THIS_THREAD | WALL),
+        flags: flags & SCOPE_FLAGS,
         format,
         separator: 0,
         filter: None,
         filter_argument: core::ptr::null_mut(),
+        memory_interval: 0,
     };
     let mut scope = 0;
     // SAFETY: the header asks for a C string.

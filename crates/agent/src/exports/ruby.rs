@@ -152,6 +152,7 @@ unsafe extern "C" fn open_scope(
             separator: 0,
             filter: None,
             filter_argument: core::ptr::null_mut(),
+            memory_interval: 0,
         };
         // SAFETY: the path is a C string, and there is no filter.
         let scope = unsafe { scopes::open(&options, c"") }?;

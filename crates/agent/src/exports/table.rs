@@ -3,13 +3,14 @@
 //! A process may hold several copies of the agent, such as the one that `record` preloads and the
 //! one that the program links to. One is active, and the others pass every call on.
 
-use core::ffi::{CStr, c_char, c_int};
+use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use softstep_abi::table::{MAX_LABEL_BYTES, ScopeOptions, Table, VERSION};
 
 use super::ruby;
 use crate::capture::Thread;
+use crate::events::allocations;
 use crate::lifecycle::{scopes, start};
 use crate::scopes::inheritance;
 use crate::sys::{self, Errno};
@@ -33,6 +34,9 @@ static OWN: Table = Table {
     stop_scope,
     dump_scope,
     choose_thread: scopes::choose_thread,
+    samples_allocations: &allocations::HAS_STARTED,
+    allocate,
+    free,
 };
 static ACTIVE: AtomicPtr<Table> = AtomicPtr::new((&raw const OWN).cast_mut());
 
@@ -129,6 +133,22 @@ unsafe extern "C" fn get_label(key: *const c_char, value: &mut [u8; MAX_LABEL_BY
 extern "C" fn claim_name(hash: u64, scope: &mut u64) -> c_int {
     *scope = inheritance::scope_across_exec();
     if inheritance::claim_name(hash) { libc::EEXIST } else { 0 }
+}
+
+unsafe extern "C" fn allocate(
+    old: *mut u8,
+    size: usize,
+    allocate: unsafe extern "C" fn(*mut c_void) -> *mut u8,
+    argument: *mut c_void,
+) -> *mut u8 {
+    // SAFETY: the table's contract.
+    unsafe {
+        allocations::reallocate(old as usize, size, || allocate(argument) as usize) as *mut u8
+    }
+}
+
+extern "C" fn free(block: *mut u8) {
+    allocations::freed(block as usize);
 }
 
 extern "C" fn sampled_ns() -> u64 {

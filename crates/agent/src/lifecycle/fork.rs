@@ -3,6 +3,7 @@
 
 use super::{pgo, threads, unseen_threads};
 use crate::capture::Thread;
+use crate::events::allocations;
 use crate::scopes::inheritance;
 use crate::sys::gate;
 use crate::sys::signal::Blocked;
@@ -33,6 +34,7 @@ pub unsafe fn after_fork(image: Option<u64>) {
     // SAFETY: as the caller promises.
     unsafe { pgo::after_fork(blocked.as_ref()) };
     inheritance::after_fork();
+    allocations::after_fork();
     if let Some(mut blocked) = blocked {
         threads::after_fork(&mut blocked);
         unseen_threads::after_fork(&blocked);

@@ -68,5 +68,8 @@ unsafe fn start_with_program() -> sys::Result<()> {
     let size = sys::limit(libc::RLIMIT_STACK).min(LARGEST_MAIN_STACK);
     let stack = StackExtent { low: first.saturating_sub(size), high: first, first };
     threads::begin(Thread::claim()?, &mut blocked, stack);
+    if events::allocations::is_wanted() {
+        events::allocations::start();
+    }
     Ok(())
 }

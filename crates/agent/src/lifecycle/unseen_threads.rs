@@ -17,7 +17,7 @@ use crate::capture::Thread;
 use crate::link::{self, Urgency};
 use crate::loader::{self, next};
 use crate::signals::tick_action;
-use crate::slots::{self, MAX_THREADS, Slot};
+use crate::slots::{self, MAX_THREADS, OWN_NAME, Slot};
 use crate::sys::file::{self, Descriptor};
 use crate::sys::signal::Blocked;
 use crate::sys::{self, Errno, call, text};
@@ -26,9 +26,6 @@ use crate::{clock, scopes};
 const SHORTEST_PAUSE_NS: u64 = 5_000_000;
 /// The watcher works for the elapsed time divided by this, at most.
 const WORK_DIVISOR: u64 = 100;
-/// The name of the watcher, and of the threads of a recorder that runs inside the process.
-const OWN_NAME: &core::ffi::CStr = c"softstep";
-
 static IS_WATCHING: AtomicBool = AtomicBool::new(false);
 
 /// Gives the calling thread state. The caller must hold the set-up lock.

@@ -18,7 +18,7 @@ use crate::sys::{self, Errno, call, mapping};
 /// Under a limit on address space, only the start of the spool is mapped: the limit divided by this,
 /// or else the least that holds lanes.
 const ADDRESS_SPACE_DIVISOR: u64 = 64;
-const LEAST_BYTES: usize = 260 << 10;
+const LEAST_BYTES: usize = 292 << 10;
 
 /// A forked child inherits the mapping, and so all of this.
 struct Mapping {

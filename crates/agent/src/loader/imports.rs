@@ -2,10 +2,7 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering::Release};
 
-use softstep_arch::page;
-use softstep_elf::Segment;
-
-use super::object::Object;
+use super::object::{Object, read_only_pages};
 use crate::sys::{self, mapping};
 
 /// The word, in its global offset table, through which a library calls one function.
@@ -20,12 +17,7 @@ impl Import {
     /// `None` if the object does not import that function.
     pub fn find(object: &Object<'static>, name: &str) -> Option<Self> {
         let slot = object.entry.symbols().import_slot(name)? as usize;
-        // The loader rounds both ends down to a page.
-        let page =
-            |address: u64| address.wrapping_add(object.bias()) as usize & !(page::bytes() - 1);
-        let is_read_only = object.segment(Segment::READ_ONLY_AFTER_RELOCATION).is_some_and(|it| {
-            (page(it.address)..page(it.address + it.memory_bytes)).contains(&slot)
-        });
+        let is_read_only = read_only_pages(object.bias(), object.table).contains(&slot);
         Some(Self { slot, is_read_only })
     }
 

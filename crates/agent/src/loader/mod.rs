@@ -1,7 +1,7 @@
 //! What the dynamic loader has loaded, read from its lists without its lock, and what it gave the
 //! program at start-up.
 //!
-//! `dlsym` and `dl_iterate_phdr` lock, allocate and disturb `dlerror`, so the agent uses neither.
+//! `dlsym` and `dl_iterate_phdr` lock, allocate and disturb `dlerror`, so no sample uses either.
 //!
 //! A *permanent* object is one that was loaded at start-up. Any other may be unloaded by another
 //! thread at any moment, so it is read only through checked loads, or under an `unsafe` promise.
@@ -13,6 +13,7 @@ mod list;
 mod next;
 mod object;
 mod rebinding;
+mod redirection;
 mod strings;
 
 pub use environment::{
@@ -26,4 +27,5 @@ pub(crate) use next::next;
 pub use next::{Symbol, is_next_in_libc, missing};
 pub use object::{Object, program};
 pub use rebinding::rebind_libc;
+pub use redirection::{Redirection, redirect_everywhere};
 pub use strings::{Array, Strings};

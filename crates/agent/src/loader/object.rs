@@ -1,7 +1,9 @@
 //! One ELF file as it lies in memory.
 
 use core::ops::Range;
+use core::sync::atomic::AtomicUsize;
 
+use softstep_arch::page;
 use softstep_elf::{self as elf, Header, Note, Segment};
 
 use super::list::{LinkMap, permanent};
@@ -22,6 +24,14 @@ pub struct Object<'a> {
 unsafe fn bytes<'a>(address: u64, length: usize) -> &'a [u8] {
     // SAFETY: as the caller promises.
     unsafe { core::slice::from_raw_parts(address as *const u8, length) }
+}
+
+/// The pages that the loader makes read-only in an object with these program headers.
+pub(super) fn read_only_pages(bias: u64, headers: &[u8]) -> Range<usize> {
+    // The loader rounds both ends down to a page.
+    let page = |address: u64| address.wrapping_add(bias) as usize & !(page::bytes() - 1);
+    let segment = elf::segments(headers).find(|it| it.kind == Segment::READ_ONLY_AFTER_RELOCATION);
+    segment.map_or(0..0, |it| page(it.address)..page(it.address + it.memory_bytes))
 }
 
 pub fn program() -> Option<Object<'static>> {
@@ -59,7 +69,7 @@ impl<'a> Object<'a> {
             let parsed = Header::parse(read(header, elf::HEADER_BYTES)?)?;
             let (offset, length) = (parsed.segments_offset, parsed.segments_bytes);
             // Tools that edit a library may move the table to where it is not mapped alongside.
-            let in_first_page = offset + length as u64 <= softstep_arch::page::MIN_BYTES as u64;
+            let in_first_page = offset + length as u64 <= page::MIN_BYTES as u64;
             if !in_first_page && !Reader::default().can_read(header + offset, length) {
                 return None;
             }
@@ -81,11 +91,10 @@ impl<'a> Object<'a> {
         self.is_permanent.then(|| unsafe { core::mem::transmute::<Self, Object<'static>>(self) })
     }
 
-    /// Whether both ends of a range lie in one segment that is neither written nor run.
-    pub(super) fn holds_only_constants(&self, range: Range<u64>) -> bool {
+    /// The segment in which both ends of a range lie.
+    pub(super) fn segment_with(&self, range: Range<u64>) -> Option<Segment> {
         let ends = [range.start, range.end].map(|address| address.wrapping_sub(self.bias()));
-        let holds = |segment: &Segment| ends.iter().all(|&end| segment.locate(end).is_some());
-        elf::segments(self.table).find(holds).is_some_and(|it| !it.writable && !it.executable)
+        elf::segments(self.table).find(|it| ends.iter().all(|&end| it.locate(end).is_some()))
     }
 
     pub fn bias(&self) -> u64 {
@@ -111,6 +120,21 @@ impl<'a> Object<'a> {
             let length = segment.file_bytes - segment.locate(file_address)?;
             // SAFETY: the loader mapped this segment readable.
             Some(unsafe { bytes(file_address.wrapping_add(self.bias()), length as usize) })
+        })
+    }
+
+    /// The words of its initialised variables that stay writable.
+    pub fn variables(&self) -> impl Iterator<Item = &'a [AtomicUsize]> {
+        let (bias, read_only) = (self.bias(), read_only_pages(self.bias(), self.table));
+        let segments =
+            elf::segments(self.table).filter(|it| it.kind == Segment::LOAD && it.writable);
+        segments.map(move |segment| {
+            let start = segment.address.wrapping_add(bias) as usize;
+            let end = start + segment.file_bytes as usize;
+            let start =
+                if read_only.contains(&start) { read_only.end } else { start.next_multiple_of(8) };
+            // SAFETY: the loader mapped these aligned words, and any bits are valid for them.
+            unsafe { core::slice::from_raw_parts(start as *const _, end.saturating_sub(start) / 8) }
         })
     }
 

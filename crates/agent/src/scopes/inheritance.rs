@@ -54,13 +54,14 @@ pub fn is_anything_inherited() -> bool {
     PROCESS.claimed_name.load(Relaxed) != 0 || across_exec().is_some()
 }
 
-/// What it would inherit, as the value of a variable: three words in hexadecimal, or nothing.
-pub fn to_text(buffer: &mut [[u8; 16]; 3]) -> &[u8] {
+/// What it would inherit, as the value of a variable: four words in hexadecimal, or nothing.
+pub fn to_text(buffer: &mut [[u8; 16]; 4]) -> &[u8] {
     let scope = across_exec().unwrap_or_default();
     let words = [
         scope.id,
         scope.period_ns << 8 | u64::from(scope.flags),
         PROCESS.claimed_name.load(Relaxed),
+        scope.memory_interval,
     ];
     for (word, digits) in words.into_iter().zip(buffer.iter_mut()) {
         word_to_text(word, digits);
@@ -70,11 +71,12 @@ pub fn to_text(buffer: &mut [[u8; 16]; 3]) -> &[u8] {
 
 /// At the start of a program that was handed such a value.
 pub fn inherit(text: &[u8]) {
-    let [id, rate, name] = text.as_chunks::<16>().0 else { return };
-    let [id, rate, name] = [id, rate, name].map(|digits| word_from_text(digits).unwrap_or(0));
+    let [id, rate, name, memory] = text.as_chunks::<16>().0 else { return };
+    let [id, rate, name, memory_interval] =
+        [id, rate, name, memory].map(|digits| word_from_text(digits).unwrap_or(0));
     PROCESS.claimed_name.store(name, Relaxed);
     if id != 0 {
-        let scope = Scope { id, period_ns: rate >> 8, flags: rate as u8 as u32 };
+        let scope = Scope { id, period_ns: rate >> 8, memory_interval, flags: rate as u8 as u32 };
         PROCESS.open[0].set(scope);
         refresh_process();
         join(scope, None);

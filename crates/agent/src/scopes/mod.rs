@@ -15,6 +15,6 @@ pub use observer::{is_any_observed, is_observed, start_observing};
 pub use samples::sample_counter;
 pub use samples::{count_sample, sampled_ns};
 pub use table::{
-    Place, SET_UP, Scope, ThreadScopes, covers_process, find_in_process, has_any,
+    Place, SET_UP, Scope, ThreadScopes, covers_process, find_in_process, has_any, memory_interval,
     process_period_ns, refresh_process, shortest,
 };

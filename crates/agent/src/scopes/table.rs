@@ -15,6 +15,8 @@ pub(super) struct ProcessScopes {
     pub open: [SharedScope; MAX_SCOPES],
     /// The shortest period among those, or 0.
     period_ns: AtomicU64,
+    /// The shortest interval between allocations among those, or 0.
+    memory_interval: AtomicU64,
     /// Whether any of those measures wall time.
     pub is_wall: AtomicBool,
     /// The flags of all scopes that single threads have had.
@@ -28,10 +30,12 @@ pub(super) static PROCESS: ProcessScopes = ProcessScopes {
         SharedScope {
             id: AtomicU64::new(0),
             period_ns: AtomicU64::new(0),
+            memory_interval: AtomicU64::new(0),
             flags: AtomicU32::new(0),
         }
     }; MAX_SCOPES],
     period_ns: AtomicU64::new(0),
+    memory_interval: AtomicU64::new(0),
     is_wall: AtomicBool::new(false),
     thread_flags: AtomicU32::new(0),
     claimed_name: AtomicU64::new(0),
@@ -42,6 +46,8 @@ pub(super) static PROCESS: ProcessScopes = ProcessScopes {
 pub struct Scope {
     pub id: u64,
     pub period_ns: u64,
+    /// The bytes between samples of allocations, or 0 for none.
+    pub memory_interval: u64,
     pub flags: u32,
 }
 
@@ -49,6 +55,7 @@ pub struct Scope {
 pub(super) struct SharedScope {
     id: AtomicU64,
     period_ns: AtomicU64,
+    memory_interval: AtomicU64,
     flags: AtomicU32,
 }
 
@@ -63,12 +70,14 @@ impl Place for SharedScope {
         Scope {
             id: self.id.load(Relaxed),
             period_ns: self.period_ns.load(Relaxed),
+            memory_interval: self.memory_interval.load(Relaxed),
             flags: self.flags.load(Relaxed),
         }
     }
 
     fn set(&self, scope: Scope) {
         self.period_ns.store(scope.period_ns, Relaxed);
+        self.memory_interval.store(scope.memory_interval, Relaxed);
         self.flags.store(scope.flags, Relaxed);
         self.id.store(scope.id, Relaxed);
     }
@@ -88,11 +97,14 @@ fn find(places: &[impl Place], id: u64) -> Option<&dyn Place> {
     places.iter().find(|place| place.get().id == id).map(|place| place as &dyn Place)
 }
 
-/// The shortest period of some scopes, and all their flags.
-fn sum_up(places: &[impl Place]) -> (u64, u32) {
-    let scopes = places.iter().map(Place::get);
-    let flags = scopes.clone().fold(0, |flags, scope| flags | scope.flags);
-    (shortest(scopes.map(|scope| scope.period_ns)), flags)
+/// The shortest period and interval of some scopes, and all their flags.
+fn sum_up(places: &[impl Place]) -> Scope {
+    places.iter().map(Place::get).fold(Scope::default(), |all, scope| Scope {
+        id: 0,
+        period_ns: shortest([all.period_ns, scope.period_ns]),
+        memory_interval: shortest([all.memory_interval, scope.memory_interval]),
+        flags: all.flags | scope.flags,
+    })
 }
 
 /// The least of some periods, where 0 stands for none.
@@ -108,7 +120,8 @@ pub fn find_in_process(id: u64) -> Option<&'static dyn Place> {
 
 /// Makes a change to the process's scopes take effect.
 pub fn refresh_process() {
-    let (period_ns, flags) = sum_up(&PROCESS.open);
+    let Scope { period_ns, memory_interval, flags, .. } = sum_up(&PROCESS.open);
+    PROCESS.memory_interval.store(memory_interval, SeqCst);
     PROCESS.is_wall.store(flags & WALL != 0, SeqCst);
     PROCESS.period_ns.store(period_ns, SeqCst);
 }
@@ -117,6 +130,11 @@ pub fn refresh_process() {
 #[inline]
 pub fn process_period_ns() -> u64 {
     PROCESS.period_ns.load(SeqCst)
+}
+
+/// The interval between allocations that they ask of every thread, or 0.
+pub fn memory_interval() -> u64 {
+    PROCESS.memory_interval.load(Relaxed)
 }
 
 #[inline]
@@ -134,6 +152,7 @@ pub fn has_any() -> bool {
 pub struct ThreadScopes {
     pub(super) open: [Cell<Scope>; MAX_SCOPES],
     pub(super) is_wall: Cell<bool>,
+    memory_interval: Cell<u64>,
 }
 
 impl ThreadScopes {
@@ -142,10 +161,16 @@ impl ThreadScopes {
         find(&self.open, id)
     }
 
+    /// The interval between allocations that they ask for, or 0.
+    pub fn memory_interval(&self) -> u64 {
+        self.memory_interval.get()
+    }
+
     /// Makes a change to them take effect, and gives the period that they now ask for, or 0.
     #[must_use]
     pub fn refresh(&self) -> u64 {
-        let (period_ns, flags) = sum_up(&self.open);
+        let Scope { period_ns, memory_interval, flags, .. } = sum_up(&self.open);
+        self.memory_interval.set(memory_interval);
         PROCESS.thread_flags.fetch_or(flags, Relaxed);
         self.is_wall.set(flags & WALL != 0);
         period_ns

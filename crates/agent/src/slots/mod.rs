@@ -7,7 +7,7 @@ mod scratch;
 mod stacks;
 mod table;
 
-pub use name::{ThreadName, note_renaming};
+pub use name::{OWN_NAME, ThreadName, has_own_name, note_renaming};
 pub use scratch::ExecScratch;
 pub use stacks::{PrivateStack, StackExtent};
 pub use table::{

@@ -15,6 +15,14 @@ pub fn note_renaming() {
     RENAMINGS.fetch_add(1, Relaxed);
 }
 
+/// The name of the agent's own threads, and of those of a recorder that runs inside the process.
+pub const OWN_NAME: &core::ffi::CStr = c"softstep";
+
+/// Whether the calling thread is one of those, and so is not to be sampled.
+pub fn has_own_name() -> bool {
+    sys::thread_name().starts_with(OWN_NAME.to_bytes_with_nul())
+}
+
 /// What the recorder has been told about one thread.
 #[derive(Default)]
 pub struct ThreadName {

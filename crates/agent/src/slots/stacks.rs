@@ -90,6 +90,11 @@ impl PrivateStack {
         is_done
     }
 
+    /// Whether the thread is inside an attempt.
+    pub fn is_in_use(&self) -> bool {
+        self.escape.get() != 0
+    }
+
     /// Ends the innermost attempt at once, if the thread is inside one.
     pub fn abandon_attempt(&self) {
         if let escape @ 1.. = self.escape.get() {
@@ -109,7 +114,7 @@ impl PrivateStack {
     }
 
     fn is_in_attempt(&self, context: &Context) -> bool {
-        self.escape.get() != 0 && self.holds(context.registers().sp())
+        self.is_in_use() && self.holds(context.registers().sp())
     }
 
     /// Whether a fault during a tick was delivered on an alternate stack that is not the agent's. Its

@@ -145,6 +145,11 @@ impl Slot {
         self.id.load(Relaxed)
     }
 
+    /// Goes on with the id that the thread has had in another slot, unless that is 0.
+    pub fn resume_id(&self, id: u64) {
+        self.id.store(id, Relaxed);
+    }
+
     /// The kernel's id for the thread, or 0 until that is known.
     #[inline]
     pub fn tid(&self) -> u32 {

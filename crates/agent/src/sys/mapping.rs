@@ -34,17 +34,41 @@ pub unsafe fn unmap(address: usize, bytes: usize) -> Result<()> {
 /// # Safety
 /// Those pages must be mapped read-only, and nothing else may change their protection meanwhile.
 pub unsafe fn while_writable<T>(range: Range<usize>, write: impl FnOnce() -> T) -> Result<T> {
+    let calls = [Call::MakeWritable, Call::MakeReadOnly];
+    // SAFETY: as the caller promises.
+    unsafe { with_write_access(calls, libc::PROT_READ, range, write) }
+}
+
+/// The same for pages that may be run, and can be throughout.
+///
+/// # Safety
+/// Those pages must be mapped to be read and run, and nothing else may change that meanwhile.
+pub unsafe fn while_code_is_writable<T>(
+    range: Range<usize>,
+    write: impl FnOnce() -> T,
+) -> Result<T> {
+    let calls = [Call::MakeCodeWritable, Call::MakeCodeReadOnly];
+    // SAFETY: as the caller promises.
+    unsafe { with_write_access(calls, libc::PROT_READ | libc::PROT_EXEC, range, write) }
+}
+
+/// # Safety
+/// The pages must have that protection, and the calls be those that add write access and take it away.
+unsafe fn with_write_access<T>(
+    [add, remove]: [Call; 2],
+    protection: i32,
+    range: Range<usize>,
+    write: impl FnOnce() -> T,
+) -> Result<T> {
     let start = range.start & !(page::bytes() - 1);
+    let arguments = |protection: i32| [start, range.end - start, protection as usize];
     // Held throughout, so that no sandbox comes between the two calls.
-    let _permit = Permit::new(Call::MakeWritable.bit() | Call::MakeReadOnly.bit())?;
-    // SAFETY: the pages stay readable, and get back the protection that the caller says they have.
+    let _permit = Permit::new(add.bit() | remove.bit())?;
+    // SAFETY: the pages lose no access, and get back the protection that the caller says they have.
     unsafe {
-        call!(MakeWritable, start, range.end - start, READ_WRITE)?;
+        gate::call_permitted(add, arguments(protection | libc::PROT_WRITE))?;
         let result = write();
-        let _ = gate::call_permitted(
-            Call::MakeReadOnly,
-            [start, range.end - start, libc::PROT_READ as usize],
-        );
+        let _ = gate::call_permitted(remove, arguments(protection));
         Ok(result)
     }
 }

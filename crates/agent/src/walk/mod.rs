@@ -16,4 +16,4 @@ pub use native::RULES;
 #[cfg(feature = "async-profiler")]
 pub use process::set_flag;
 pub use process::{define_function, warn};
-pub use runtimes::walk;
+pub use runtimes::{runtime_modules, runtimes_found, walk};

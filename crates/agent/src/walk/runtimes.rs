@@ -23,6 +23,16 @@ static RUNTIMES: Runtimes = Runtimes::new();
 static MERGED_STACKS: [AtomicPtr<MergedStack>; MAX_THREADS] =
     [const { AtomicPtr::new(core::ptr::null_mut()) }; _];
 
+/// How many runtimes walks have ever found.
+pub fn runtimes_found() -> u32 {
+    RUNTIMES.generation()
+}
+
+/// The modules of those runtimes. Some may have been unloaded.
+pub fn runtime_modules() -> impl Iterator<Item = Module> {
+    RUNTIMES.modules()
+}
+
 /// Fills an empty buffer with the thread's frames, and says why there are no more. A panic or a fault
 /// costs only the rest of the stack.
 ///

@@ -136,6 +136,8 @@ calls! {
     Wait = libc::SYS_wait4,
     MakeWritable = libc::SYS_mprotect [2: READ_WRITE],
     MakeReadOnly = libc::SYS_mprotect [2: libc::PROT_READ],
+    MakeCodeWritable = libc::SYS_mprotect [2: READ_WRITE | libc::PROT_EXEC],
+    MakeCodeReadOnly = libc::SYS_mprotect [2: libc::PROT_READ | libc::PROT_EXEC],
 }
 
 /// In a set of refusals, the time-stamp counter, which the vDSO's clocks read.
@@ -152,6 +154,7 @@ const GROUPS: &[&[Call]] = {
         &[Users, Groups],
         &[QueueToThread, KillThread],
         &[MakeWritable, MakeReadOnly],
+        &[MakeCodeWritable, MakeCodeReadOnly],
         &[MapOwn, MapOver],
         &[Helper, CopyingHelper],
         &[HelperProcess, Wait],

@@ -2,8 +2,8 @@
 
 use softstep_naming::{Modules as _, Namer, Progress};
 use softstep_profile::file::StoredRecording;
-use softstep_profile::file::event::Event;
-use softstep_spool::{Batch, Control, Limit, Record, RecordEntry, State};
+use softstep_profile::file::event::{self, Event};
+use softstep_spool::{Batch, Control, Limit, Record, RecordEntry, State, UnseenHeap};
 use softstep_symbols::Binary;
 
 use super::fingerprints::Fingerprints;
@@ -90,8 +90,12 @@ impl EventBuilder {
         let last = [
             batch.records.last().map(|last| last.author),
             batch.samples.last().map(|last| last.author),
+            batch.allocations.last().map(|last| last.author),
         ];
-        let times = last.into_iter().flatten().map(|author| self.origin.since(author.time_ns));
+        let times = last.into_iter().flatten().map(|author| author.time_ns);
+        let times = times
+            .chain(batch.frees.last().map(|last| last.time_ns))
+            .map(|time_ns| self.origin.since(time_ns));
         self.latest_ns = times.fold(self.latest_ns, u64::max);
     }
 
@@ -127,6 +131,9 @@ impl EventBuilder {
             }
             Record::Notice { warning } => {
                 self.notices.emit(warning, &record.text, &mut self.events)
+            }
+            Record::UnseenHeap { heap } => {
+                self.events.push(Event::UnseenHeap { image, heap: stored_heap(heap) })
             }
             Record::Limited { limit: Limit::NoPreciseClock } => {
                 self.overcount.check_image(record.author.image)
@@ -179,5 +186,16 @@ impl EventBuilder {
             let built = self.modules.with_binary(module, Binary::modified).flatten();
             self.fingerprints.add(&file, built, None, &mut self.events);
         }
+    }
+}
+
+pub fn stored_heap(heap: UnseenHeap) -> event::UnseenHeap {
+    match heap {
+        UnseenHeap::StaticAllocator => event::UnseenHeap::StaticAllocator,
+        UnseenHeap::Go => event::UnseenHeap::Go,
+        UnseenHeap::PyPy => event::UnseenHeap::PyPy,
+        UnseenHeap::Java => event::UnseenHeap::Java,
+        UnseenHeap::Ruby => event::UnseenHeap::Ruby,
+        UnseenHeap::Malloc => event::UnseenHeap::Malloc,
     }
 }

@@ -20,10 +20,10 @@ mod tests;
 mod threads;
 mod tree;
 
-pub use builder::EventBuilder;
+pub use builder::{EventBuilder, stored_heap};
 pub use modules::Modules;
 pub use names::name;
-pub use pending_sample::PendingSample;
+pub use pending_sample::{PendingSample, lifetime};
 pub use softstep_naming::{Namer, Progress};
 pub use stacks::{Stacks, Unnamed};
 pub use tree::{AttachReason, AttachRequest, Tree, is_for_outside};

@@ -1,18 +1,21 @@
 //! A sample before it is stored.
 
-use softstep_profile::file::event::{Marker, Sample, State};
-use softstep_spool::{self as spool, Batch, End, Frame, SampleEntry};
+use softstep_profile::file::event::{Lifetime, Marker, Measure, Sample, State};
+use softstep_spool::{self as spool, Batch, Block, End, Frame, Free, SampleEntry};
 
 use crate::time::Origin;
 
-/// Some of one thread's time, spent under one stack.
+/// Some of one thread's time, or of the bytes that it allocated, under one stack.
 #[derive(Clone, Copy)]
 pub struct PendingSample<'a> {
     pub image: u64,
     pub thread: u64,
     /// When it ended.
     pub time_ns: u64,
-    pub weight_ns: u64,
+    /// Nanoseconds, or bytes if it has a block.
+    pub value: u64,
+    /// For an allocation, the block that was sampled.
+    pub block: Option<Block>,
     pub state: State,
     pub labels: u64,
     /// Whether its process's filter refused it.
@@ -46,7 +49,11 @@ impl<'a> PendingSample<'a> {
             image: record.author.image,
             thread: header.thread,
             time_ns: origin.since(record.author.time_ns),
-            weight_ns: header.value,
+            value: header.value,
+            block: match header.measure {
+                spool::Measure::Time => None,
+                spool::Measure::Allocated(block) => Some(block),
+            },
             state: match header.state {
                 spool::State::Running | spool::State::InKernel => State::Running,
                 spool::State::Queued => State::Queued,
@@ -66,7 +73,14 @@ impl<'a> PendingSample<'a> {
     }
 
     pub fn to_sample(self, stack: u64) -> Sample {
-        let Self { time_ns, thread, weight_ns, state, labels, .. } = self;
-        Sample { time_ns, thread, value: weight_ns, state, labels, stack, ..Sample::default() }
+        let Self { time_ns, thread, value, state, labels, block, .. } = self;
+        let measure = if block.is_some() { Measure::ALLOCATED_ID } else { 0 };
+        let Block { id, size } = block.unwrap_or_default();
+        Sample { measure, time_ns, thread, value, state, labels, stack, task: 0, id, size }
     }
+}
+
+/// What a free says in a recording that began at `origin`.
+pub fn lifetime(free: Free, origin: Origin) -> Lifetime {
+    Lifetime { allocation: free.id, freed_ns: Some(origin.since(free.time_ns)) }
 }

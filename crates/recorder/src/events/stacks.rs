@@ -134,13 +134,15 @@ impl Stacks {
             self.forget();
         }
         let mut stack = 0;
-        if let Some(marker) = root.or(frames.is_empty().then_some(Marker::Unobserved)) {
+        if let Some(marker) = root {
             let location = self.location(Place::Marker(marker), code.tree, events);
             stack = self.call(stack, location, events);
         }
         for (depth, frame) in frames.iter().enumerate().rev() {
             let location = match *frame {
-                Frame::Native { module, .. } if depth > 0 && code.modules.is_agent(module) => {
+                Frame::Native { module, .. }
+                    if (depth > 0 || sample.block.is_some()) && code.modules.is_agent(module) =>
+                {
                     continue;
                 }
                 Frame::Native { module, address } => {
@@ -152,6 +154,10 @@ impl Stacks {
                 }
                 Frame::Gap => self.location(Place::Marker(Marker::Gap), code.tree, events),
             };
+            stack = self.call(stack, location, events);
+        }
+        if stack == 0 {
+            let location = self.location(Place::Marker(Marker::Unobserved), code.tree, events);
             stack = self.call(stack, location, events);
         }
         stack

@@ -137,7 +137,7 @@ impl<'a> Collector<'a> {
         self.forget_ended_keepers();
         self.pass();
         // A keeper writes in the name of its image, after that has ended.
-        self.reader.free_lanes_of_the_dead(self.folder.spool(), |image| {
+        self.reader.free_room_of_the_dead(self.folder.spool(), |image| {
             self.census.tree.is_known_dead(image) && self.keepers.iter().all(|it| it.image != image)
         });
     }

@@ -100,6 +100,7 @@ impl<'a> Run<'a> {
         let control = folder.spool().control();
         machine.describe_to(control);
         control.period_ns.store(settings.period_ns(), Relaxed);
+        control.allocations.interval.store(settings.memory_interval.unwrap_or(0), Relaxed);
         control.open(Options {
             first_process_only: !settings.children,
             main_thread_only: matches!(settings.threads, Threads::Main),
@@ -201,10 +202,7 @@ impl<'a> Run<'a> {
     }
 
     fn file_sink(&self, journal: Journal) -> FileSink {
-        FileSink::new(
-            journal,
-            (self.settings.mode == Mode::Wall).then(|| self.settings.period_ns()),
-        )
+        FileSink::new(journal, self.folder.spool().control())
     }
 
     /// Calls `start`, and only if that succeeds replaces the file with a new recording.
@@ -232,6 +230,7 @@ impl<'a> Run<'a> {
             architecture: Some(Begin::OWN_ARCHITECTURE),
         }));
         builder.events.push(Event::Measure(Measure::time(settings.mode, settings.period_ns())));
+        builder.events.extend(settings.memory_interval.map(Measure::allocated).map(Event::Measure));
         let mut recording = Recording::new(&self.folder, builder, Some(self.file_sink(journal)), 0);
 
         let path = settings.output.display();

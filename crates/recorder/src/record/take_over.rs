@@ -172,7 +172,7 @@ impl Run<'_> {
         let samples = || {
             let unstored =
                 batch.samples.iter().map(|it| PendingSample::of(&batch, it, origin).to_sample(0));
-            stored.samples.iter().chain(unstored)
+            stored.samples.of_measure(0).chain(unstored)
         };
         let mut positions = FxHashMap::<u64, Position>::default();
         // In wall mode a thread is first named when it starts.

@@ -1,21 +1,25 @@
-//! The calling thread's registers, and its one thread-local variable.
+//! The calling thread's registers, and its thread-local variables.
 
 use core::arch::{asm, global_asm};
 use core::ffi::c_void;
 
-// One pointer of initial-exec TLS. `thread_local!` would go through `__tls_get_addr`, which can
-// allocate.
+/// The length of [`thread_words`].
+pub const THREAD_WORDS: usize = 4;
+
+// One pointer and a few words of initial-exec TLS. `thread_local!` would go through `__tls_get_addr`,
+// which can allocate.
 global_asm!(
     ".pushsection .tbss,\"awT\",@nobits",
     ".balign 8",
     ".globl softstep_thread",
     ".hidden softstep_thread",
-    "softstep_thread: .zero 8",
+    "softstep_thread: .zero 8 + 8 * {words}",
     ".popsection",
+    words = const THREAD_WORDS,
 );
 
 /// The calling thread's word of TLS.
-#[inline]
+#[inline(always)]
 pub fn thread_slot() -> *mut *const c_void {
     let slot;
     // SAFETY: adds the linker's offset for the symbol above to the thread pointer; reads only.
@@ -28,6 +32,12 @@ pub fn thread_slot() -> *mut *const c_void {
         );
     }
     slot
+}
+
+/// The calling thread's other words of TLS.
+#[inline(always)]
+pub fn thread_words() -> *mut [u64; THREAD_WORDS] {
+    thread_slot().wrapping_add(1).cast()
 }
 
 /// The thread pointer. `softstep_arch::thread` says what lies around it.
@@ -51,7 +61,6 @@ pub fn stack_pointer() -> u64 {
 pub const SIGNAL_RETURN_CODE: u64 = 0x0f00_0000_0fc0_c748;
 
 /// The registers that a walk from the calling function needs.
-#[cfg(feature = "gperftools")]
 #[inline(always)]
 pub fn own_registers() -> softstep_unwind::Registers {
     let mut values = [0u64; 17];

@@ -95,6 +95,10 @@ pub fn prepare() {
     }
 }
 
+pub fn is_loaded() -> bool {
+    pypy().is_some()
+}
+
 /// Does nothing unless this is PyPy, which must then have called out of Python code to get here.
 pub extern "C" fn listen() {
     if !LISTENER.has_tried.swap(true, Relaxed)

@@ -4,4 +4,4 @@
 mod handler;
 mod listener;
 
-pub use listener::{listen, prepare};
+pub use listener::{is_loaded, listen, prepare};

@@ -78,6 +78,7 @@ impl Scope {
                 separator: 0,
                 filter: None,
                 filter_argument: core::ptr::null_mut(),
+                memory_interval: 0,
             };
             let mut id = 0;
             // SAFETY: the path and the style are C strings, and there is no filter.

@@ -79,6 +79,7 @@ impl Profiler {
             separator: b'_',
             filter: options.filter_in_thread,
             filter_argument: options.filter_in_thread_arg,
+            memory_interval: 0,
         };
         let mut scope = 0;
         // SAFETY: the path is a C string, and the caller vouches for the filter.

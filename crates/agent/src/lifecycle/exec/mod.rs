@@ -96,7 +96,7 @@ unsafe fn plan(target: Target, variables: Strings, scratch: &Scratch) -> Option<
 /// # Safety
 /// Nothing else may use `scratch` while the result is in use.
 unsafe fn edit(variables: Strings, follow: Option<Kind>, scratch: &Scratch) -> Option<Array> {
-    let (mut refused, mut inherited) = ([0; 16], [[0; 16]; 3]);
+    let (mut refused, mut inherited) = ([0; 16], [[0; 16]; 4]);
     let wanted = Wanted {
         agent: target::agent_path().to_bytes(),
         spool: follow.map(|_| link::spool_path().to_bytes()),

@@ -6,7 +6,8 @@ use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use softstep_abi::table::{
-    ACROSS_EXEC, ACROSS_FORK, CHOSEN_THREADS, NO_FILE, RESUME, ScopeOptions, THIS_THREAD, WALL,
+    ACROSS_EXEC, ACROSS_FORK, CHOSEN_THREADS, DEFAULT_MEMORY_INTERVAL, MEMORY, NO_FILE, RESUME,
+    ScopeOptions, THIS_THREAD, WALL,
 };
 use softstep_launch::search::MAX_PATH;
 use softstep_spool::{Format, Record};
@@ -14,6 +15,7 @@ use softstep_spool::{Format, Record};
 use super::activation::{self, check_allowed};
 use super::{recorder, unseen_threads};
 use crate::capture::Thread;
+use crate::events::allocations;
 use crate::link::{self, Urgency};
 use crate::scopes::{self, Place, SET_UP, Scope, filter, refresh_process};
 use crate::sys::signal::Blocked;
@@ -73,7 +75,23 @@ pub fn caller() -> Result<&'static Thread> {
 /// # Safety
 /// The options' path must be null or a C string, and their filter fit for a signal handler.
 pub unsafe fn open(options: &ScopeOptions, style: &CStr) -> Result<u64> {
+    // SAFETY: as the caller promises.
+    let id = unsafe { announce(options, style) }?;
+    if options.flags & MEMORY != 0 {
+        allocations::start();
+    }
+    Ok(id)
+}
+
+/// # Safety
+/// As for [`open`].
+unsafe fn announce(options: &ScopeOptions, style: &CStr) -> Result<u64> {
     let ScopeOptions { period_ns, flags, filter, .. } = *options;
+    let memory_interval = match flags & MEMORY {
+        0 => 0,
+        _ if options.memory_interval == 0 => DEFAULT_MEMORY_INTERVAL,
+        _ => options.memory_interval,
+    };
     let is_for_thread = flags & THIS_THREAD != 0;
     let is_valid = period_ns != 0
         && !options.path.is_null()
@@ -100,6 +118,7 @@ pub unsafe fn open(options: &ScopeOptions, style: &CStr) -> Result<u64> {
         scope: id,
         thread: own.map(|thread| thread.slot.id()),
         period_ns,
+        memory_interval,
         wall: flags & WALL != 0,
         filtered: filter.is_some(),
         format,
@@ -121,7 +140,7 @@ pub unsafe fn open(options: &ScopeOptions, style: &CStr) -> Result<u64> {
         filter::remove(id);
         return Err(Errno(libc::ENOBUFS));
     }
-    place.set(Scope { id, period_ns, flags });
+    place.set(Scope { id, period_ns, memory_interval, flags });
     if flags & WALL != 0 {
         link::allow_observer(control);
     }

@@ -146,7 +146,9 @@ impl Tree {
                 _ => {}
             }
         }
-        for sample in stored.samples.iter().filter(|sample| sample.state == event::State::Running) {
+        for sample in
+            stored.samples.of_measure(0).filter(|sample| sample.state == event::State::Running)
+        {
             self.count_sample(*thread_images.get(&sample.thread).unwrap_or(&0), sample.value);
         }
     }

@@ -2,14 +2,19 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_profile::file::StoredRecording;
-use softstep_profile::file::event::{self, Begin, Event, Measure, Resident, Sample, State};
+use softstep_profile::file::event::{
+    self, Begin, Event, Lifetime, Measure, Resident, Sample, State,
+};
 
+use super::blocks::{Blocks, LiveBlock};
 use crate::events::{EventBuilder, Modules, PendingSample, Stacks, Unnamed, functions};
 use crate::procfs;
 use crate::spool_folder::random_id;
 
 /// Past this many samples, or at once for a format that has no times, like samples are merged.
 const MAX_TIMED_SAMPLES: u64 = 1 << 20;
+/// The count of allocations in a merged sample is then within 2%.
+const SIZE_BITS: u32 = 7;
 
 /// A profile that lacks only its names, and what it takes to find those.
 pub struct Draft {
@@ -25,9 +30,10 @@ pub struct Collection {
     stacks: Stacks,
     /// The ids of the images, threads and label sets that it has described.
     described: FxHashSet<u64>,
-    /// The samples that are merged, and where among them each thread, state, label set and stack is.
+    /// The samples that are merged, and where among them each thread, state, label set, stack and size is.
     merged: Vec<Sample>,
-    places: FxHashMap<(u64, State, u64, u64), usize>,
+    places: FxHashMap<(u64, State, u64, u64, u64), usize>,
+    pub blocks: Blocks,
 }
 
 impl Collection {
@@ -43,10 +49,11 @@ impl Collection {
             described: FxHashSet::default(),
             merged: Vec::new(),
             places: FxHashMap::default(),
+            blocks: Blocks::default(),
         }
     }
 
-    fn push(&mut self, mut event: Event) {
+    pub fn push(&mut self, mut event: Event) {
         let (start, end) = match &mut event {
             Event::Process(event::Process { start_ns, end_ns, parent, cpu_ns, .. }) => {
                 (*parent, *cpu_ns) = (None, None);
@@ -89,10 +96,46 @@ impl Collection {
             time_ns: sample.time_ns.saturating_sub(self.start_ns),
             ..sample.to_sample(stack)
         };
-        if self.keeps_times && self.recording.samples.len() < MAX_TIMED_SAMPLES {
-            return self.recording.samples.push(sample);
+        let is_stored = self.keeps_times && self.recording.samples.len() < MAX_TIMED_SAMPLES;
+        if is_stored {
+            self.recording.samples.push(sample);
         }
-        let key = (sample.thread, sample.state, sample.labels, stack);
+        if sample.id != 0 {
+            self.blocks.add(LiveBlock { sample, is_stored });
+        } else if !is_stored {
+            self.merge(sample);
+        }
+    }
+
+    /// Notes the end of a block, if it has that block's sample.
+    pub fn free(&mut self, lifetime: Lifetime) {
+        match self.blocks.remove(lifetime.allocation) {
+            Some(LiveBlock { is_stored: true, .. }) => {
+                let freed_ns = lifetime.freed_ns.map(|ns| ns.saturating_sub(self.start_ns));
+                self.recording.lifetimes.push(Lifetime { freed_ns, ..lifetime });
+            }
+            // With no id, a sample counts as allocated and never as live.
+            Some(LiveBlock { sample, .. }) => self.merge(Sample { id: 0, ..sample }),
+            None => {}
+        }
+    }
+
+    /// The same for a free after the scope has stopped, which counts from [`Self::resume`] on.
+    pub fn defer_free(&mut self, lifetime: Lifetime) {
+        if self.blocks.has(lifetime.allocation) {
+            self.blocks.later_frees.push(lifetime);
+        }
+    }
+
+    pub fn resume(&mut self) {
+        std::mem::take(&mut self.blocks.later_frees).into_iter().for_each(|it| self.free(it));
+    }
+
+    fn merge(&mut self, sample: Sample) {
+        // Sizes that agree in their first bits are alike, or each size would have a sample.
+        let spare_bits = (sample.size >> SIZE_BITS).checked_ilog2().map_or(0, |bits| bits + 1);
+        let size = sample.size >> spare_bits << spare_bits;
+        let key = (sample.thread, sample.state, sample.labels, sample.stack, size);
         let place = *self.places.entry(key).or_insert(self.merged.len());
         match self.merged.get_mut(place) {
             Some(like) => {
@@ -111,7 +154,7 @@ impl Collection {
     /// The profile so far.
     pub fn draft(&self, end_ns: u64, builder: &EventBuilder) -> Draft {
         let mut recording = self.recording.clone();
-        recording.samples.extend(self.merged.iter().copied());
+        recording.samples.extend(self.merged.iter().copied().chain(self.blocks.unstored()));
         Self::update_peak(&mut recording, builder);
         let unnamed = self.stacks.unnamed().clone();
         let modules = builder.modules.subset(unnamed.native.keys().copied());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use softstep_profile::file::event::State;
+use softstep_profile::file::event::{Lifetime, State};
 
 use super::chosen_threads::ChosenThreads;
 use super::collection::Collection;
@@ -62,7 +62,10 @@ impl Member {
         let (scope, close_ns) = (&self.scope, self.close_ns.unwrap_or(u64::MAX));
         let is_its_own = self.thread.is_none_or(|thread| thread == sample.thread)
             && (scope.across_exec || self.image == sample.image);
-        if !is_its_own || scope.filtered && sample.refused {
+        if !is_its_own
+            || scope.filtered && sample.refused
+            || sample.block.is_some() && scope.memory_interval == 0
+        {
             return;
         }
         let mut overlap_ns = |start_ns: u64, end_ns: u64| {
@@ -73,17 +76,24 @@ impl Member {
                     .map_or(0, |thread| chosen.overlap_ns(thread.tid, time)),
             }
         };
-        // A tick is an instant that stands for time. A wait has a length, and may be cut.
+        // A tick or an allocation is an instant that stands for more. A wait has a length, and may be cut.
         let time_ns = sample.time_ns.min(close_ns);
-        let weight_ns = match sample.state {
+        let value = match sample.state {
             State::Running => {
-                sample.weight_ns * overlap_ns(sample.time_ns, sample.time_ns.saturating_add(1))
+                sample.value * overlap_ns(sample.time_ns, sample.time_ns.saturating_add(1))
             }
             _ if !scope.wall => 0,
-            _ => overlap_ns(sample.time_ns.saturating_sub(sample.weight_ns), time_ns),
+            _ => overlap_ns(sample.time_ns.saturating_sub(sample.value), time_ns),
         };
-        if weight_ns > 0 {
-            self.collection.add(&PendingSample { time_ns, weight_ns, ..*sample }, builder);
+        if value > 0 {
+            self.collection.add(&PendingSample { time_ns, value, ..*sample }, builder);
+        }
+    }
+
+    pub fn offer_free(&mut self, lifetime: Lifetime) {
+        match lifetime.freed_ns > self.close_ns && self.close_ns.is_some() {
+            true => self.collection.defer_free(lifetime),
+            false => self.collection.free(lifetime),
         }
     }
 

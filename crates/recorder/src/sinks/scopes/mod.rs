@@ -1,6 +1,7 @@
 //! The profiles that programs ask for themselves. Each is the part of one process's samples that
 //! lies between two marks, so any number may overlap, and `record` keeps its own beside them.
 
+mod blocks;
 mod chosen_threads;
 mod collection;
 mod destination;
@@ -17,12 +18,12 @@ use collection::Collection;
 use destination::Destination;
 use member::{Due, Dump, Member};
 use rustc_hash::FxHashMap;
-use softstep_profile::file::event::{Begin, Measure, Mode, Resident};
+use softstep_profile::file::event::{Begin, Event, Lifetime, Measure, Mode, Resident};
 use softstep_spool::{Format, Record, RecordEntry};
 pub use writer::{Done, Writer};
 
 use super::sink::Sink;
-use crate::events::{EventBuilder, PendingSample};
+use crate::events::{EventBuilder, PendingSample, stored_heap};
 use crate::procfs;
 
 /// So many of the scopes that children may join are remembered after their openers have left them.
@@ -38,6 +39,8 @@ struct Scope {
     format: Format,
     style: String,
     period_ns: u64,
+    /// 0 if it takes no allocations.
+    memory_interval: u64,
     wall: bool,
     filtered: bool,
     separator: u8,
@@ -75,6 +78,7 @@ impl Scopes {
             scope: id,
             thread,
             period_ns,
+            memory_interval,
             wall,
             filtered,
             format,
@@ -95,6 +99,7 @@ impl Scopes {
             format,
             style,
             period_ns: period_ns.max(1),
+            memory_interval,
             wall,
             filtered,
             separator,
@@ -111,8 +116,13 @@ impl Scopes {
             return;
         };
         let mut chosen_threads = None;
-        if let Some(stopped) = stopped.filter(|it| resumes && it.scope.wall == wall) {
+        if let Some(stopped) = stopped.filter(|it| {
+            resumes
+                && it.scope.wall == wall
+                && (it.scope.memory_interval == 0) == (memory_interval == 0)
+        }) {
             (member.collection, chosen_threads) = (stopped.collection, stopped.chosen_threads);
+            member.collection.resume();
         }
         member.chosen_threads = chooses_threads.then(|| chosen_threads.unwrap_or_default());
     }
@@ -158,6 +168,9 @@ impl Scopes {
             open_ns,
             scope.needs_times(),
         );
+        if scope.memory_interval != 0 {
+            collection.push(Event::Measure(Measure::allocated(scope.memory_interval)));
+        }
         collection.describe_image(image, builder);
         // The recording has a row only when the size changes, which may be long after this.
         if let Some(size) = builder.tree.visible_pid(image).and_then(procfs::resident_size) {
@@ -331,6 +344,9 @@ impl Sink for Scopes {
                     }
                 }
             }
+            Record::UnseenHeap { heap } => open.for_each(|member| {
+                member.collection.push(Event::UnseenHeap { image, heap: stored_heap(heap) })
+            }),
             Record::Exiting { .. } => open.for_each(|member| member.close(time_ns)),
             _ => {}
         }
@@ -344,6 +360,13 @@ impl Sink for Scopes {
         let process = builder.tree.process_record(sample.image).map_or(0, |process| process.id);
         for member in self.members.get_mut(&process).into_iter().flatten() {
             member.offer(sample, builder);
+        }
+    }
+
+    fn add_free(&mut self, lifetime: Lifetime, _: &mut EventBuilder) {
+        for member in self.members.values_mut().flatten().filter(|it| it.scope.memory_interval != 0)
+        {
+            member.offer_free(lifetime);
         }
     }
 

@@ -1,0 +1,124 @@
+//! Writes the sample of one block, and later reports its free.
+
+use softstep_spool::{BLOCK_ID_BITS, Block, Measure, Record, Spool};
+
+use super::countdown::Countdown;
+use super::{cpython, interval, poisson};
+use crate::capture::{Origin, Sampler, Thread};
+use crate::link::{self, Urgency};
+use crate::sys::signal::Blocked;
+use crate::{arch, slots, sys};
+
+/// A [`Held`] keeps its weight in this unit, which is exact enough for choosing intervals.
+const WEIGHT_UNIT: u64 = 1 << 10;
+
+/// A block whose sample has been written, and whose free has not. It is the block's id, and above
+/// that its weight.
+#[derive(Clone, Copy)]
+pub struct Held(u64);
+
+impl Held {
+    /// It is never 0.
+    pub fn to_word(self) -> u64 {
+        self.0
+    }
+
+    pub fn from_word(word: u64) -> Self {
+        Self(word)
+    }
+
+    fn new(id: u64, weight: u64) -> Self {
+        Self((weight / WEIGHT_UNIT).min(u64::MAX >> BLOCK_ID_BITS) << BLOCK_ID_BITS | id)
+    }
+
+    fn weight(self) -> u64 {
+        (self.0 >> BLOCK_ID_BITS) * WEIGHT_UNIT
+    }
+
+    /// Reports that the block has been freed. That cannot fail, and has no effect in a forked child.
+    pub fn release(self) {
+        if let Some(spool) = link::spool() {
+            let id = self.0 & ((1 << BLOCK_ID_BITS) - 1);
+            spool.free_block(link::author(sys::time::now_ns()), id);
+            interval::note_released(self.weight());
+        }
+    }
+}
+
+/// Writes a sample, with the calling thread's stack, for a block that was chosen at this mean interval.
+#[allow(dead_code)]
+pub fn sample(size: u64, interval: u64) -> Option<Held> {
+    sample_weighted(size, poisson::weight(size, interval))
+}
+
+/// The same for a block that stands for `weight` bytes.
+#[inline(never)]
+pub(super) fn sample_weighted(size: u64, weight: u64) -> Option<Held> {
+    let spool = link::spool().filter(|_| interval::is_wanted())?;
+    let origin =
+        Origin { registers: arch::own_registers(), context: None, time_ns: sys::time::now_ns() };
+    let (errno, backlog) = (sys::errno(), spool.allocation_backlog());
+    let held = with_thread(|thread, blocked| {
+        interval::note_allocated(weight, origin.time_ns);
+        // SAFETY: the state is the calling thread's, and this frame is live until the end.
+        unsafe { write(thread, blocked, spool, &origin, Block { id: 0, size }, weight) }
+    });
+    if spool.allocation_backlog() > backlog {
+        link::notify(Urgency::Now);
+    }
+    sys::set_errno(errno);
+    held
+}
+
+/// Runs `work` with signals blocked, and with the calling thread's state outside its private stack. A
+/// thread that has none, because it is ending or has yet to be found, is lent some.
+fn with_thread<T>(work: impl FnOnce(&Thread, &Blocked) -> Option<T>) -> Option<T> {
+    let blocked = Blocked::all()?;
+    if let Some(thread) = Thread::current() {
+        let is_free = !thread.private_stack.is_in_use() && thread.slot.is_caller();
+        return is_free.then(|| work(thread, &blocked))?;
+    }
+    if !link::is_caller() || slots::has_own_name() {
+        return None;
+    }
+    let (thread, id) = (Thread::claim().ok()?, &Countdown::own().stateless_id);
+    thread.lend(id.get());
+    let result = work(thread, &blocked);
+    id.set(thread.slot.id());
+    link::emit(Record::ThreadEnded { thread: id.get() });
+    // SAFETY: it has had neither a clock nor an alternate stack, and nothing refers to it any more.
+    unsafe { thread.release() };
+    result
+}
+
+/// # Safety
+/// As for [`Sampler::run`] and [`Sampler::capture`].
+unsafe fn write(
+    thread: &Thread,
+    blocked: &Blocked,
+    spool: Spool,
+    origin: &Origin,
+    block: Block,
+    weight: u64,
+) -> Option<Held> {
+    let image = link::author(0).image;
+    let Some(id) = spool.claim_block(image) else {
+        spool.count_dropped_sample(Measure::Allocated(block), weight);
+        return None;
+    };
+    let (measure, mut is_stored) = (Measure::Allocated(Block { id, ..block }), false);
+    // SAFETY: as the caller promises.
+    unsafe {
+        Sampler::run(thread, blocked, measure, |sampler| {
+            is_stored = sampler.capture(spool, origin, measure, weight).is_stored;
+            cpython::keep_wrapped(&thread.private_stack);
+        });
+    }
+    if !is_stored {
+        spool.abandon_block(image, id);
+        return None;
+    }
+    let held = Held::new(id, weight);
+    interval::note_held(held.weight());
+    Some(held)
+}
