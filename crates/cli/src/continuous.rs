@@ -83,7 +83,7 @@ impl Pusher {
             started.inspect_err(|error| terminal::warning(&format!("cannot push: {error}"))).ok()
         });
         if let Some(queue) = queue {
-            queue.add(self.sender.slice(profile, profile.samples(), span_ns));
+            queue.add(self.sender.interval(profile, span_ns));
         }
     }
 

@@ -81,6 +81,11 @@ pub struct Input {
 }
 
 impl InputArgs {
+    /// Whether the user has chosen a measure.
+    pub fn names_measure(&self) -> bool {
+        self.filter.measure().is_some()
+    }
+
     /// Loads and filters the profile, and prints its warnings.
     pub fn load(&self) -> anyhow::Result<Input> {
         self.load_showing(Frames::All)
@@ -123,7 +128,9 @@ impl Input {
     pub fn print_total(&self, page: &mut Page<'_>) -> io::Result<()> {
         let (profile, total) = (&self.profile, self.profile.total());
         page.line(format!("Total: {}", profile.amount()))?;
-        let Some(all) = self.unfiltered_total else { return Ok(()) };
+        // For `live` and `peak` a range of time changes the question, and leaves nothing out.
+        let is_news = |&all: &u64| all != total || profile.heap_measure().is_none();
+        let Some(all) = self.unfiltered_total.filter(is_news) else { return Ok(()) };
         let (share, all) = (percent(total, all), profile.unit().text(all));
         page.line(format!("The filters keep {share} of {all}"))
     }

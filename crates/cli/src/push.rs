@@ -81,8 +81,17 @@ impl StoreArgs {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let (sender, store) = args.store.open(&args.to)?;
     let profile = args.input.load()?.profile;
-    input::check_is_time(&profile, "push")?;
-    let requests = sender.requests(&profile);
+    let (mut requests, mut sent) = (Vec::new(), Vec::new());
+    if profile.heap_measure().is_none() {
+        input::check_is_time(&profile, "push")?;
+        requests = sender.time_requests(&profile);
+        sent.push(format!("{} of samples", time(profile.total())));
+    }
+    if profile.heap_measure().is_some() || profile.has_heap() && !args.input.names_measure() {
+        requests.extend(sender.heap_requests(&profile));
+        requests.sort_by_key(|request| request.span_ns.start);
+        sent.push("the heap".into());
+    }
     profile.check_unchanged()?;
     if requests.is_empty() {
         bail!("there are no samples to send");
@@ -106,9 +115,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             Vec::from_iter(ranges).join(", ")
         );
     }
-    let (sampled, requests) = (time(profile.total()), count(requests.len(), "request"));
+    let (sent, requests) = (sent.join(" and "), count(requests.len(), "request"));
     terminal::to_stderr(|page| {
-        page.line(format!("softstep: sent {sampled} of samples to {} in {requests}", store.name))
+        page.line(format!("softstep: sent {sent} to {} in {requests}", store.name))
     });
     Ok(())
 }

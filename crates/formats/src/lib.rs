@@ -9,6 +9,7 @@ pub mod firefox;
 pub mod folded;
 mod format;
 pub mod gperftools;
+mod heap;
 pub mod html;
 mod import;
 pub mod jfr;
@@ -36,6 +37,7 @@ use softstep_profile::file::{self, Stored};
 use softstep_profile::model::MAX_STACK_DEPTH;
 
 pub use format::Format;
+pub use heap::{HeapSums, HeapValues};
 pub use part::Part;
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";

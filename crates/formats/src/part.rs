@@ -4,6 +4,8 @@ use softstep_profile::Profile;
 use softstep_profile::analysis::merge_samples;
 use softstep_profile::model::Sample;
 
+use crate::heap::HeapValues;
+
 /// Pyroscope refuses a whole profile for one label value that is longer.
 const MAX_VALUE_BYTES: usize = 2048;
 
@@ -14,6 +16,8 @@ pub struct Part<'a> {
     pub profile: &'a Profile,
     /// The samples.
     pub samples: &'a [Sample],
+    /// If it is a heap profile, the values of each sample.
+    pub heap: Option<&'a [HeapValues]>,
     /// When the period began, in nanoseconds since 1970.
     pub unix_time_ns: u64,
     /// How long it lasted.
@@ -32,7 +36,13 @@ impl<'a> Part<'a> {
     /// The whole of a profile's time.
     pub fn whole(profile: &'a Profile, samples: &'a [Sample]) -> Self {
         let (unix_time_ns, duration_ns) = (profile.unix_time_ns, profile.duration_ns());
-        Self { profile, samples, unix_time_ns, duration_ns }
+        Self { profile, samples, heap: None, unix_time_ns, duration_ns }
+    }
+
+    /// The bytes between two samples of allocations that were asked for; at least 1.
+    pub(crate) fn allocation_interval(&self) -> u64 {
+        let recordings = self.profile.recordings.values();
+        recordings.filter_map(|it| it.allocation_interval).min().unwrap_or(1).max(1)
     }
 
     /// A sample's labels for a store, each key once. A store keeps a series for each distinct set,
@@ -56,7 +66,7 @@ impl<'a> Part<'a> {
         if !image.command.is_empty() {
             add(program_key, image.program());
         }
-        if self.profile.is_wall() {
+        if self.profile.is_wall() && self.heap.is_none() {
             add("state", self.profile.states[sample.state].word());
         }
         for (key, value) in &self.profile.label_sets[sample.labels] {

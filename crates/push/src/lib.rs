@@ -4,6 +4,7 @@
 //! delivering on a thread of its own, for a recorder that must never wait.
 
 mod backlog;
+mod heap;
 mod protocol;
 mod queue;
 mod sender;

@@ -51,9 +51,13 @@ impl Protocol {
                 otlp::request(part, &labels(&[("service.name", service)]), id.into_bytes())
             }
             Self::Pyroscope => {
-                let is_cpu = !part.profile.is_wall();
+                let name = match part.heap {
+                    Some(_) => "memory",
+                    None if part.profile.is_wall() => "wall",
+                    None => "process_cpu",
+                };
                 let labels = labels(&[
-                    ("__name__", if is_cpu { "process_cpu" } else { "wall" }),
+                    ("__name__", name),
                     ("service_name", service),
                     ("otel.scope.name", "softstep"),
                     ("otel.scope.version", env!("CARGO_PKG_VERSION")),

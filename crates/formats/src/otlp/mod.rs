@@ -11,6 +11,7 @@ use softstep_profile::Profile;
 use softstep_profile::model::{Interner, LocationId, ModuleId, Place};
 
 use crate::Part;
+use crate::heap::{self, HeapValues};
 use crate::periods::PeriodCounter;
 
 /// Encodes an `ExportProfilesServiceRequest`. The resource's attributes say who sent it.
@@ -19,8 +20,8 @@ pub fn request(part: &Part<'_>, resource: &[(String, String)], id: [u8; 16]) -> 
     let mut tables = Tables::default();
     let mut locations = FxHashMap::default();
     let mut contexts = FxHashMap::default();
-    let mut sums: BTreeMap<(i32, Vec<i32>), u64> = BTreeMap::new();
-    for sample in part.samples {
+    let mut sums: BTreeMap<(i32, Vec<i32>), HeapValues> = BTreeMap::new();
+    for (index, sample) in part.samples.iter().enumerate() {
         let frames = profile.locations_of(sample.stack);
         let frames =
             frames.map(|id| *locations.entry(id).or_insert_with(|| tables.location(profile, id)));
@@ -30,41 +31,61 @@ pub fn request(part: &Part<'_>, resource: &[(String, String)], id: [u8; 16]) -> 
             let labels = part.labels(sample, "process.executable.name");
             labels.iter().map(|(key, value)| tables.attribute(key, value)).collect()
         });
-        *sums.entry((tables.stacks.index(stack), attributes.clone())).or_default() += sample.value;
+        let sums = sums.entry((tables.stacks.index(stack), attributes.clone())).or_default();
+        let values = part.heap.map_or(std::slice::from_ref(&sample.value), |heap| &heap[index]);
+        sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
     }
 
-    // Pyroscope files a profile as `process_cpu` only if it counts samples.
-    let time = tables.value_type(profile.mode().word(), "nanoseconds");
-    let period_ns = profile.measure.period.max(1);
-    let (sample_type, unit_ns) = match profile.is_wall() {
-        false => (tables.value_type("samples", "count"), period_ns),
-        true => (time, 1),
-    };
-    let mut counter = PeriodCounter::new(unit_ns);
-    let samples = sums.into_iter().filter_map(|((stack, attributes), ns)| {
-        let count @ 1.. = counter.count(ns) else { return None };
-        Some(proto::Sample { stack, attributes, values: vec![count.cast_signed()] })
+    let (period_type, period, columns) = columns(part);
+    let period_type = tables.value_type(period_type);
+    let profiles = columns.into_iter().enumerate().map(|(column, (sample_type, unit))| {
+        let mut counter = PeriodCounter::new(unit);
+        let samples = sums.iter().filter_map(|((stack, attributes), values)| {
+            let count @ 1.. = counter.count(values[column]) else { return None };
+            let (stack, attributes) = (*stack, attributes.clone());
+            Some(proto::Sample { stack, attributes, values: vec![count.cast_signed()] })
+        });
+        proto::Profile {
+            sample_type: Some(tables.value_type(sample_type)),
+            samples: samples.collect(),
+            time_unix_nano: part.unix_time_ns,
+            duration_nano: part.duration_ns,
+            period_type: Some(period_type),
+            period: period.try_into().unwrap_or(i64::MAX),
+            id: (u128::from_be_bytes(id) ^ column as u128).to_be_bytes().into(),
+        }
     });
     let scope = proto::ScopeProfiles {
         scope: Some(proto::Scope {
             name: "softstep".into(),
             version: env!("CARGO_PKG_VERSION").into(),
         }),
-        profiles: vec![proto::Profile {
-            sample_type: Some(sample_type),
-            samples: samples.collect(),
-            time_unix_nano: part.unix_time_ns,
-            duration_nano: part.duration_ns,
-            period_type: Some(time),
-            period: period_ns.try_into().unwrap_or(i64::MAX),
-            id: id.into(),
-        }],
+        profiles: profiles.collect(),
     };
     let attributes =
         resource.iter().map(|(key, value)| proto::KeyValue { key: key.clone(), value: any(value) });
     let resource = Some(proto::Resource { attributes: attributes.collect() });
     let resources = vec![proto::ResourceProfiles { resource, scopes: vec![scope] }];
     proto::Request { resources, dictionary: Some(tables.finish()) }.encode_to_vec()
+}
+
+/// A name and a unit.
+type ValueType = (&'static str, &'static str);
+
+/// The period with its type, and for each of a sample's values its type and what one of that is.
+/// OTLP has one type in a profile, so each value makes a profile.
+fn columns(part: &Part<'_>) -> (ValueType, u64, Vec<(ValueType, u64)>) {
+    let profile = part.profile;
+    let time = (if profile.is_wall() { "wall" } else { "cpu" }, "nanoseconds");
+    let period_ns = profile.measure.period.max(1);
+    let types = match (part.heap, profile.heap_measure()) {
+        (Some(_), _) => heap::TYPES.into(),
+        (None, Some(measure)) => vec![heap::type_of(measure)],
+        (None, None) if profile.is_wall() => return (time, period_ns, vec![(time, 1)]),
+        // Pyroscope files a profile as `process_cpu` only if it counts samples.
+        (None, None) => return (time, period_ns, vec![(("samples", "count"), period_ns)]),
+    };
+    (heap::PERIOD_TYPE, part.allocation_interval(), types.into_iter().map(|it| (it, 1)).collect())
 }
 
 fn any(text: &str) -> Option<proto::AnyValue> {
@@ -107,7 +128,7 @@ impl Tables {
         self.strings.index(text.into())
     }
 
-    fn value_type(&mut self, kind: &str, unit: &str) -> proto::ValueType {
+    fn value_type(&mut self, (kind, unit): ValueType) -> proto::ValueType {
         proto::ValueType { kind: self.text(kind), unit: self.text(unit) }
     }
 

@@ -20,6 +20,9 @@ mod key {
     pub const STATE: &str = "state";
     pub const SYSCALL: &str = "syscall";
 
+    /// The size of a heap profile's blocks. Its value is a number, and no user's is.
+    pub const BYTES: &str = "bytes";
+
     /// Goes before a user's key that would otherwise be taken for one of these.
     pub const USER_PREFIX: &str = "label.";
 

@@ -267,7 +267,7 @@ impl Source {
         for label in labels {
             let name = self.text(label.key)?;
             let value = match label.text {
-                0 if !is_ours => label.number.to_string(),
+                0 if !is_ours || label.number != 0 => label.number.to_string(),
                 text => self.text(text)?,
             };
             match name.as_str() {

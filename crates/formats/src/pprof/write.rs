@@ -8,23 +8,42 @@ use prost::Message;
 use prost::bytes::Bytes;
 use rustc_hash::FxHashMap;
 use softstep_profile::Profile;
-use softstep_profile::model::{Id, Interner, LocationId, Measure, Place, Sample, Table, Unit};
+use softstep_profile::model::{
+    HeapMeasure, Id, Interner, LocationId, Measure, Place, Sample, Table, Unit,
+};
 
 use super::main_binary::{self, MainBinary};
 use super::{SIGNATURE, key, proto};
 use crate::Part;
+use crate::heap::{self, HeapSums, HeapValues};
 use crate::periods::PeriodCounter;
 
-/// Writes gzipped pprof, with two values for each sample: periods and nanoseconds. Any other
-/// measure is one value, in its own unit.
+/// Writes gzipped pprof, with two values for each sample: periods and nanoseconds. A measure
+/// of the heap gives a heap profile, and any other is one value, in its own unit.
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let samples = Part::merged_samples(profile);
+    let (samples, heap) = match profile.heap_measure().map(|it| heap_samples(profile, it)) {
+        Some((samples, values)) => (samples, Some(values)),
+        None => (Part::merged_samples(profile), None),
+    };
+    let part = Part { heap: heap.as_deref(), ..Part::whole(profile, &samples) };
     let mut gzip = GzEncoder::new(out, Compression::fast());
-    gzip.write_all(&encode(&Part::whole(profile, &samples), Reader::Person))?;
+    gzip.write_all(&encode(&part, Reader::Person))?;
     gzip.finish().map(drop)
 }
 
-/// Plain pprof for a profile store, with nanoseconds alone and few labels.
+/// What is in use is what was live at the peak for that measure, and otherwise at the end.
+fn heap_samples(profile: &Profile, shown: HeapMeasure) -> (Vec<Sample>, Vec<HeapValues>) {
+    let in_use = if shown == HeapMeasure::Peak { shown } else { HeapMeasure::Live };
+    let mut sums = HeapSums::default();
+    for block in profile.blocks() {
+        let Sample { stack, thread, labels, size, time_ns, .. } = block.sample;
+        let key = (stack, thread, profile.threads[thread].name_index_at(time_ns), labels, size);
+        sums.add(key, &block, [HeapMeasure::Allocated, in_use].map(|it| profile.weigh(&block, it)));
+    }
+    sums.finish()
+}
+
+/// Plain pprof for a profile store, with few labels, and for time with nanoseconds alone.
 pub fn for_store(part: &Part<'_>) -> Vec<u8> {
     encode(part, Reader::Store)
 }
@@ -39,34 +58,47 @@ fn encode(part: &Part<'_>, reader: Reader) -> Vec<u8> {
     let profile = part.profile;
     let mut strings = Strings::default();
     strings.index("");
-    let (kind, unit) = match &profile.measure {
-        time @ Measure { mode: Some(mode), .. } if time.is_time() => (mode.word(), "nanoseconds"),
-        Measure { name, unit: Unit::Samples, .. } => (name.as_str(), "count"),
-        Measure { name, unit, .. } => (name.as_str(), unit.word()),
+    let (main, mut types) = (main_type(profile), Vec::new());
+    let (period_type, period) = if part.heap.is_some() {
+        types.extend(heap::TYPES);
+        (heap::PERIOD_TYPE, part.allocation_interval())
+    } else {
+        types.extend(counts_periods(profile, reader).then_some(("samples", "count")));
+        types.push(main);
+        (main, profile.measure.period / profile.unit().scale())
     };
-    let value = proto::ValueType { kind: strings.index(kind), unit: strings.index(unit) };
+    let mut value_type =
+        |(kind, unit)| proto::ValueType { kind: strings.index(kind), unit: strings.index(unit) };
     let mut message = proto::Profile {
         time_nanos: signed(part.unix_time_ns),
         duration_nanos: signed(part.duration_ns),
-        period: signed(profile.measure.period / profile.unit().scale()),
-        period_type: Some(value.clone()),
+        period: signed(period),
+        period_type: Some(value_type(period_type)),
+        sample_types: types.into_iter().map(value_type).collect(),
         ..proto::Profile::default()
     };
-    if counts_periods(profile, reader) {
-        let (kind, unit) = (strings.index("samples"), strings.index("count"));
-        message.sample_types.push(proto::ValueType { kind, unit });
-    }
     if reader == Reader::Person {
-        message.default_sample_type = value.kind;
+        message.default_sample_type = strings.index(main.0);
         message.comments.push(strings.index(SIGNATURE));
     }
-    message.sample_types.push(value);
     let mut used = profile.locations.map(|_| false);
     message.samples = samples(part, reader, &mut used, &mut strings);
     add_code(profile, &used, &mut message, &mut strings);
     add_mappings(part, &used, &mut message, &mut strings);
     message.strings = strings.list;
     message.encode_to_vec()
+}
+
+/// The name and the unit of the type that holds the profile's measure.
+fn main_type(profile: &Profile) -> (&str, &str) {
+    if let Some(measure) = profile.heap_measure() {
+        return heap::type_of(measure);
+    }
+    match &profile.measure {
+        time @ Measure { mode: Some(mode), .. } if time.is_time() => (mode.word(), "nanoseconds"),
+        Measure { name, unit: Unit::Samples, .. } => (name.as_str(), "count"),
+        Measure { name, unit, .. } => (name.as_str(), unit.word()),
+    }
 }
 
 fn counts_periods(profile: &Profile, reader: Reader) -> bool {
@@ -110,7 +142,9 @@ fn samples(
     let mut contexts = FxHashMap::default();
     let mut label_lists = Interner::<u32, Vec<proto::Label>>::default();
     let mut rows = Vec::with_capacity(part.samples.len());
-    for sample in part.samples {
+    let bytes_key =
+        (part.heap.is_some() && reader == Reader::Person).then(|| strings.index(key::BYTES));
+    for (index, sample) in part.samples.iter().enumerate() {
         let name = profile.threads[sample.thread].name_index_at(sample.time_ns);
         let context = (sample.thread, name, sample.state, sample.labels);
         let list = *contexts.entry(context).or_insert_with(|| {
@@ -125,7 +159,7 @@ fn samples(
             };
             label_lists.intern(pairs.iter().map(label).collect())
         });
-        rows.push((sample.stack, list, sample.value));
+        rows.push((sample.stack, (list, bytes_key.map(|key| (key, sample.size))), index));
     }
     rows.sort_unstable();
 
@@ -140,13 +174,22 @@ fn samples(
             message.location_ids.push(pprof_id(location));
         }
         for same_labels in same_stack.chunk_by(|a, b| a.1 == b.1) {
-            let value = same_labels.iter().map(|row| row.2).sum();
+            let indices = same_labels.iter().map(|row| row.2);
             message.values.clear();
-            if counts_periods(profile, reader) {
-                message.values.push(signed(counter.count(value)));
+            if let Some(heap) = part.heap {
+                let sum = |column: usize| indices.clone().map(|index| heap[index][column]).sum();
+                message.values.extend((0..heap::TYPES.len()).map(sum).map(signed));
+            } else {
+                let value = indices.map(|index| part.samples[index].value).sum();
+                if counts_periods(profile, reader) {
+                    message.values.push(signed(counter.count(value)));
+                }
+                message.values.push(signed(units.count(value)));
             }
-            message.values.push(signed(units.count(value)));
-            message.labels.clone_from(&label_lists.table()[same_labels[0].1]);
+            let (list, size) = same_labels[0].1;
+            message.labels.clone_from(&label_lists.table()[list]);
+            let size = size.map(|(key, size)| proto::Label { key, text: 0, number: signed(size) });
+            message.labels.extend(size);
             encoded.push(message.encode_to_vec().into());
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::event::{Event, Language, Place, Sample, Stack};
+use super::event::{Event, Language, Lifetime, Measure, Place, Sample, Stack, UnseenHeap};
 use super::stored::StoredRecording;
 
 /// The kind of thing that an event defines, and its id.
@@ -25,23 +25,40 @@ enum Key {
     Task(u64),
 }
 
-/// The latest definition of everything, and the samples that have not been taken yet.
+/// The latest definition of everything, the samples that have not been taken yet, and the blocks
+/// that were live when the last ones were.
 #[derive(Default)]
 pub struct Catalog {
     definitions: BTreeMap<Key, Event>,
     stacks: FxHashMap<u64, Stack>,
     /// Each thread's latest stack. The next sample of a sleeping thread may use it, at any later time.
     last_stacks: FxHashMap<u64, u64>,
+    unseen_heaps: FxHashMap<u64, Vec<UnseenHeap>>,
     samples: Vec<Sample>,
+    lifetimes: Vec<Lifetime>,
+    /// By id.
+    carried: BTreeMap<u64, Sample>,
 }
 
 impl Catalog {
     /// Takes note of the recording's next event.
     pub fn add(&mut self, event: Event) {
         let key = match event {
+            Event::Sample(sample) if sample.measure == Measure::CARRIED_ID => {
+                self.carried.insert(sample.id, sample);
+                return;
+            }
             Event::Sample(sample) => {
-                self.last_stacks.insert(sample.thread, sample.stack);
+                if sample.measure != Measure::ALLOCATED_ID {
+                    self.last_stacks.insert(sample.thread, sample.stack);
+                }
                 return self.samples.push(sample);
+            }
+            Event::Lifetime(lifetime) => return self.lifetimes.push(lifetime),
+            Event::UnseenHeap { image, heap } => {
+                let heaps = self.unseen_heaps.entry(image).or_default();
+                heaps.retain(|&known| known != heap);
+                return heaps.push(heap);
             }
             Event::Stack(stack) => {
                 self.stacks.insert(stack.id, stack);
@@ -60,11 +77,9 @@ impl Catalog {
             Event::Labels { id, .. } => Key::Labels(id),
             Event::Measure(ref measure) => Key::Measure(measure.id),
             Event::Task(ref task) => Key::Task(task.id),
-            Event::Lifetime(_)
-            | Event::Wait(_)
+            Event::Wait(_)
             | Event::Resident(_)
             | Event::Unsampled { .. }
-            | Event::UnseenHeap { .. }
             | Event::Fingerprint(_)
             | Event::Totals(_)
             | Event::Notice(_)
@@ -78,20 +93,72 @@ impl Catalog {
         self.definitions.len() + self.stacks.len()
     }
 
-    /// The samples since the last call, with all that they refer to, as a finished recording.
+    /// The samples and frees since the last call, and the blocks that were live then, with all that
+    /// they refer to, as a finished recording.
     pub fn take_samples(&mut self, end_ns: u64) -> StoredRecording {
-        let samples = std::mem::take(&mut self.samples);
-        let owners = FxHashSet::from_iter(samples.iter().map(|s| (s.thread, s.labels, s.task)));
-        let roots = owners.iter().flat_map(|&(thread, labels, task)| {
-            [Key::Thread(thread), Key::Labels(labels), Key::Task(task)]
-        });
-        let mut recording = self.gather(roots.collect(), samples.iter().map(|s| s.stack));
+        let mut samples = self.carried_in_order();
+        samples.append(&mut self.samples);
+        let lifetimes = std::mem::take(&mut self.lifetimes);
+        let mut roots = owners(&samples);
+        roots.extend(self.carry(&samples, &lifetimes));
+        let mut recording = self.gather(roots, samples.iter().map(|s| s.stack));
         recording.samples.extend(samples);
+        recording.lifetimes.extend(lifetimes);
         recording.push(Event::End { time_ns: end_ns });
         recording
     }
 
-    /// Forgets all that later events cannot refer to, and returns the rest, to open a new file.
+    fn carried_in_order(&self) -> Vec<Sample> {
+        let mut carried = Vec::from_iter(self.carried.values().copied());
+        carried.sort_by_key(|sample| sample.time_ns);
+        carried
+    }
+
+    /// Keeps the blocks among these samples that are still live. Returns the images whose start has
+    /// freed any of the others.
+    fn carry(&mut self, samples: &[Sample], lifetimes: &[Lifetime]) -> BTreeSet<Key> {
+        let images = self.definitions.range(Key::Image(0)..=Key::Image(u64::MAX));
+        let mut images = Vec::from_iter(images.filter_map(|(_, event)| match event {
+            Event::Image(image) => Some((image.process, image.start_ns, image.id)),
+            _ => None,
+        }));
+        images.sort_unstable();
+        let execs = images.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+        let successors = FxHashMap::from_iter(execs.map(|pair| (pair[0].2, pair[1].2)));
+        let freed = lifetimes.iter().filter(|lifetime| lifetime.freed_ns.is_some());
+        let freed = FxHashSet::from_iter(freed.map(|lifetime| lifetime.allocation));
+
+        let (mut live, mut freeing_images) = (BTreeMap::new(), BTreeSet::new());
+        for block in samples.iter().filter_map(Sample::carried) {
+            let Some(image) = self.image_of(block.thread) else { continue };
+            if let Some(&successor) = successors.get(&image) {
+                freeing_images.insert(Key::Image(successor));
+            } else if !freed.contains(&block.id) && self.is_running(image) {
+                live.insert(block.id, block);
+            }
+        }
+        self.carried = live;
+        freeing_images
+    }
+
+    fn image_of(&self, thread: u64) -> Option<u64> {
+        match self.definitions.get(&Key::Thread(thread)) {
+            Some(Event::Thread(thread)) => Some(thread.image),
+            _ => None,
+        }
+    }
+
+    /// Whether an image's process has not ended.
+    fn is_running(&self, image: u64) -> bool {
+        let Some(Event::Image(image)) = self.definitions.get(&Key::Image(image)) else {
+            return false;
+        };
+        let process = self.definitions.get(&Key::Process(image.process));
+        matches!(process, Some(Event::Process(process)) if process.end_ns.is_none())
+    }
+
+    /// Forgets all that later events cannot refer to, and returns the rest, to open a new file. That
+    /// includes the blocks that were live when samples were last taken.
     ///
     /// The writer promises to define anew any stack, and any location of machine code, that it
     /// uses again; only each thread's last stack is kept for it. Processes that ended before
@@ -120,12 +187,14 @@ impl Catalog {
             _ => false,
         };
         let roots = self.definitions.iter().filter(|(_, event)| is_kept(event));
-        let roots = roots.map(|(&key, _)| key).collect();
+        let carried = self.carried_in_order();
+        let roots = roots.map(|(&key, _)| key).chain(owners(&carried)).collect();
         self.last_stacks.retain(|&thread, _| alive(thread));
-        let StoredRecording { mut events, stacks, .. } =
-            self.gather(roots, self.last_stacks.values().copied());
+        let leaves = self.last_stacks.values().copied().chain(carried.iter().map(|s| s.stack));
+        let StoredRecording { mut events, stacks, .. } = self.gather(roots, leaves);
         events.extend(stacks.iter().map(Event::Stack));
-        (self.definitions, self.stacks) = Default::default();
+        events.extend(carried.into_iter().map(Event::Sample));
+        (self.definitions, self.stacks, self.unseen_heaps) = Default::default();
         events.iter().for_each(|event| self.add(event.clone()));
         events
     }
@@ -171,6 +240,20 @@ impl Catalog {
             }
         }
         recording.events.extend(keys.iter().map(|key| self.definitions[key].clone()));
+        for &key in keys.range(Key::Image(0)..=Key::Image(u64::MAX)) {
+            let Key::Image(image) = key else { continue };
+            let heaps = self.unseen_heaps.get(&image).into_iter().flatten();
+            recording.events.extend(heaps.map(|&heap| Event::UnseenHeap { image, heap }));
+        }
         recording
     }
+}
+
+/// The threads, label sets and tasks of these samples.
+fn owners(samples: &[Sample]) -> Vec<Key> {
+    let owners = FxHashSet::from_iter(samples.iter().map(|s| (s.thread, s.labels, s.task)));
+    let keys = owners.into_iter().flat_map(|(thread, labels, task)| {
+        [Key::Thread(thread), Key::Labels(labels), Key::Task(task)]
+    });
+    keys.collect()
 }

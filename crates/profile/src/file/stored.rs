@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use rustc_hash::FxHashSet;
+
 use super::block::Unreadable;
 use super::event::{Begin, Event, Lifetime, Measure, Mode, Resident, Sample, Stack, Unit, Wait};
 use super::packed::Rows;
@@ -64,6 +66,20 @@ impl StoredRecording {
             .chain(self.lifetimes.iter().map(Event::Lifetime))
             .chain(self.waits.iter().map(Event::Wait))
             .chain(self.resident.iter().map(Event::Resident))
+    }
+
+    /// The sampled blocks that have no free, as a later file would repeat them.
+    pub fn unfreed_blocks(&self) -> impl Iterator<Item = Sample> {
+        let freed = self.lifetimes.iter().filter(|lifetime| lifetime.freed_ns.is_some());
+        let freed = FxHashSet::from_iter(freed.map(|lifetime| lifetime.allocation));
+        let blocks = self.allocations().filter_map(|sample| sample.carried());
+        blocks.filter(move |block| !freed.contains(&block.id))
+    }
+
+    /// The blocks that it carries from an earlier file, and then those that it saw allocated.
+    pub fn allocations(&self) -> impl Iterator<Item = Sample> {
+        let measures = [Measure::CARRIED_ID, Measure::ALLOCATED_ID];
+        measures.into_iter().flat_map(|measure| self.samples.of_measure(measure))
     }
 
     /// Why each block of rows was skipped that has been skipped so far.

@@ -137,11 +137,10 @@ impl Loader {
 
     /// Makes the first pass over the allocations and frees, which finds the unreadable blocks.
     fn check_heap(&mut self, source: &mut Source, processes: &mut Processes) {
-        let (mut room, mut ids) = (MAX_TOTAL - self.heap_total, std::mem::take(&mut source.ids));
-        for stored in source.allocations() {
-            self.heap_total += self.resolve(&stored, &mut room, &mut ids, processes).value;
+        let mut room = MAX_TOTAL - self.heap_total;
+        for stored in source.rows.allocations() {
+            self.heap_total += self.resolve(&stored, &mut room, &mut source.ids, processes).value;
         }
-        source.ids = ids;
         source.rows.lifetimes.iter().for_each(drop);
     }
 

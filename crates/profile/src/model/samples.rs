@@ -223,14 +223,6 @@ pub struct Source {
     pub known_failures: usize,
 }
 
-impl Source {
-    /// The blocks that it carries from before its start, and then those that it saw allocated.
-    pub fn allocations(&self) -> impl Iterator<Item = event::Sample> {
-        let measures = [event::Measure::CARRIED_ID, event::Measure::ALLOCATED_ID];
-        measures.into_iter().flat_map(|measure| self.rows.samples.of_measure(measure))
-    }
-}
-
 pub type Step = Arc<dyn Fn(Sample) -> Option<Sample> + Send + Sync>;
 
 /// The samples of all recordings, and the filters that they pass through.

@@ -111,7 +111,8 @@ impl Run<'_> {
         let mut journal = Journal::new(file, stored.id, stored.next_sequence);
         if self.settings.continuous.is_some() {
             let stacks = stored.stacks.iter().map(Event::Stack);
-            journal.keep_events_after(stored.events.iter().cloned().chain(stacks).collect());
+            let rows = stacks.chain(stored.unfreed_blocks().map(Event::Sample));
+            journal.keep_events_after(stored.events.iter().cloned().chain(rows).collect());
         }
         let builder =
             EventBuilder::resume(self.owner.origin, self.settings.threads.clone(), &stored);

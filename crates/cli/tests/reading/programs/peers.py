@@ -80,7 +80,9 @@ def read_otlp(path: Path) -> dict[str, Any]:
         return found
 
     [resource] = request.resource_profiles
-    [profile] = resource.scope_profiles[0].profiles
+    profiles = resource.scope_profiles[0].profiles
+    assert len({profile.profile_id for profile in profiles}) == len(profiles)
+    profile = profiles[0]
     assert len(profile.profile_id) == 16
     kinds = [profile.sample_type, profile.period_type]
     types = [strings[index] for kind in kinds for index in (kind.type_strindex, kind.unit_strindex)]
@@ -88,6 +90,7 @@ def read_otlp(path: Path) -> dict[str, Any]:
     return {
         "resource": {pair.key: pair.value.string_value for pair in resource.resource.attributes},
         "type": ":".join(types),
+        "totals": {strings[p.sample_type.type_strindex]: sum(sum(s.values) for s in p.samples) for p in profiles},
         "period": profile.period,
         "time_ns": profile.time_unix_nano,
         "duration_ns": profile.duration_nano,

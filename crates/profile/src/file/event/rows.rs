@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::measure::Measure;
 use crate::arch;
 use crate::word::Word;
 
@@ -39,6 +40,14 @@ pub struct Sample {
     pub id: u64,
     /// For an allocation, the size of the block that was sampled; otherwise 0.
     pub size: u64,
+}
+
+impl Sample {
+    /// The sample with which a later file repeats this one, if it is of a block whose free is tracked.
+    pub fn carried(&self) -> Option<Self> {
+        let is_block = matches!(self.measure, Measure::ALLOCATED_ID | Measure::CARRIED_ID);
+        (is_block && self.id != 0).then_some(Self { measure: Measure::CARRIED_ID, ..*self })
+    }
 }
 
 /// How long a sampled allocation lived.

@@ -49,7 +49,7 @@ impl Allocations {
     pub fn changes(&self) -> impl Iterator<Item = Change> {
         let Source { rows, ids, .. } = &*self.source;
         let mut room = self.room;
-        let blocks = self.source.allocations().filter_map(move |stored| {
+        let blocks = rows.allocations().filter_map(move |stored| {
             Some(self.block(ids.sample(&stored, &mut room)?, stored.measure == Measure::CARRIED_ID))
         });
         let frees = rows.lifetimes.iter().filter_map(|lifetime| {
