@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use softstep_profile::Profile;
 use softstep_profile::analysis::{Coverage, Gap};
 use softstep_profile::load::list_measures;
-use softstep_profile::model::{Ending, ImageId, Unfollowed, Unsampled};
+use softstep_profile::model::{Ending, ImageId, Unfollowed, Unsampled, UnseenHeap};
 
-use crate::units::{count, percent, time};
+use crate::units::{count, percent, size, time};
 
 /// Cut stacks and unnamed code are mentioned once they are one part in this many of the total.
 const NOTABLE_RATIO: u64 = 100;
@@ -28,7 +28,15 @@ pub fn warnings(profile: &Profile, coverage: &Coverage<'_>) -> Vec<String> {
     texts.extend(stored.map(|notice| notice.text.clone()));
 
     let totals = coverage.totals;
-    if totals.dropped_samples > 0 || totals.dropped_ns > 0 {
+    if let Some(bytes @ 1..) = totals.dropped_bytes {
+        texts.push(format!(
+            "{} ({}, and {} of allocations) found no room and had to be dropped, so every measure \
+             may read low; free some space, or raise --memory-interval",
+            count(totals.dropped_samples as usize, "sample"),
+            time(totals.dropped_ns),
+            size(bytes)
+        ));
+    } else if totals.dropped_samples > 0 || totals.dropped_ns > 0 {
         texts.push(format!(
             "{} ({}) found no room and had to be dropped; free some space, or lower --rate",
             count(totals.dropped_samples as usize, "sample"),
@@ -92,7 +100,7 @@ fn no_samples(profile: &Profile, coverage: &Coverage<'_>) -> String {
         ),
         None => String::new(),
     };
-    format!("NO SAMPLES in this profile{why}")
+    format!("NO SAMPLES {}in this profile{why}", if profile.has_heap() { "of time " } else { "" })
 }
 
 /// What was not followed, cut or left unnamed, each with its remedy.
@@ -100,8 +108,35 @@ pub fn notes(profile: &Profile, coverage: &Coverage<'_>) -> Vec<String> {
     let mut notes =
         [unfollowed(profile, coverage), outside(profile, coverage), poor_stacks(profile, coverage)]
             .concat();
+    if profile.heap_measure().is_some() {
+        notes.extend(unseen_heaps(profile));
+    }
     notes.extend(other_measures(profile));
     notes
+}
+
+/// The programs with a heap that has no samples though memory was asked for, by reason.
+pub fn unseen_heaps(profile: &Profile) -> Vec<String> {
+    let mut groups: Vec<(Option<UnseenHeap>, Vec<ImageId>)> = Vec::new();
+    for (id, image) in profile.images.iter() {
+        let recording = &profile.recordings[profile.processes[image.process].recording];
+        let is_unfollowed = image.unfollowed.is_some_and(|why| why != Unfollowed::NotAsked);
+        let has_no_agent =
+            recording.allocation_interval.is_some() && (image.is_outside || is_unfollowed);
+        let heaps = image.unseen_heaps.iter().copied().map(Some);
+        for heap in heaps.chain(has_no_agent.then_some(None)) {
+            match groups.iter_mut().find(|group| group.0 == heap) {
+                Some((_, images)) => images.push(id),
+                None => groups.push((heap, vec![id])),
+            }
+        }
+    }
+    let sentence = |(heap, images): &(Option<UnseenHeap>, Vec<ImageId>)| {
+        let why = heap
+            .map_or("only the agent samples allocations, and it could not", UnseenHeap::sentence);
+        format!("heap not seen: {}: {why}", programs(profile, images))
+    };
+    groups.iter().map(sentence).collect()
 }
 
 /// What else the profile could show.

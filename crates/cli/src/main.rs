@@ -13,6 +13,7 @@ mod input;
 mod json;
 mod library;
 mod manual;
+mod memory;
 mod merge;
 mod output;
 mod pair;

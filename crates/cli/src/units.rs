@@ -59,6 +59,11 @@ pub fn time(ns: u64) -> String {
     }
 }
 
+/// A size in a sentence.
+pub fn size(bytes: u64) -> String {
+    Unit::Bytes.text(bytes)
+}
+
 pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }

@@ -5,7 +5,7 @@ use std::io;
 use serde_json::{Value, json};
 use softstep_profile::Profile;
 use softstep_profile::analysis::{CallTree, Cost, Reason, ThreadGroup};
-use softstep_profile::model::{ImageId, State, ThreadId};
+use softstep_profile::model::{HeapMeasure, ImageId, State, ThreadId};
 
 use super::contents::{Output, Request, Rows};
 use crate::input::Input;
@@ -18,7 +18,7 @@ pub fn document(
     notes: &[String],
 ) -> io::Result<Value> {
     let (profile, unit) = (&input.profile, input.profile.unit());
-    let document = json!({
+    let mut document = json!({
         "measure": profile.measure.name,
         "unit": unit.word(),
         "total": amount(unit, profile.total()),
@@ -26,6 +26,13 @@ pub fn document(
         "warnings": input.warnings,
         "notes": notes,
     });
+    if let Some(error) = profile.standard_error() {
+        document["standard_error"] = (error.round() as u64).into();
+    }
+    if profile.heap_measure() == Some(HeapMeasure::Peak) {
+        let window_ns = profile.peak_ns();
+        document["peak_ns"] = json!([window_ns.start, window_ns.end]);
+    }
     let mut json = Json { document, profile, limit: limit.unwrap_or(usize::MAX) };
     request.write(profile, &mut json)?;
     Ok(json.document)

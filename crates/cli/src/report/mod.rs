@@ -47,7 +47,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let input = args.input.load_showing(Frames::Program)?;
+    let mut input = args.input.load_showing(Frames::Program)?;
+    let heading = if args.json { Vec::new() } else { text::heading(&mut input) };
     let subject = match (args.tree, &args.callers, &args.callees, &args.by) {
         (true, ..) => Subject::Tree,
         (_, Some(function), ..) => Subject::Callers(function),
@@ -57,15 +58,14 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     };
     let request = Request { subject, sort: args.sort };
     let limit = args.limit.map(|rows| if rows == 0 { usize::MAX } else { rows });
-    let coverage = Coverage::of(&input.profile);
-    let notes = caveats::notes(&input.profile, &coverage);
+    let notes = caveats::notes(&input.profile, &Coverage::of(&input.profile));
     if args.json {
         let document = json::document(&input, &request, limit, &notes)?;
         input.check_unchanged()?;
         return crate::json::print(&document);
     }
     terminal::to_stdout(|page| {
-        text::print(page, &input, &coverage, &request, limit)?;
+        text::print(page, &input, &heading, &request, limit)?;
         input.check_unchanged()?;
         if !notes.is_empty() {
             page.line("")?;

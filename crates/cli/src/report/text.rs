@@ -9,25 +9,44 @@ use softstep_profile::names::shorten;
 
 use super::contents::{Output, Request, Rows};
 use super::{threads, tree};
-use crate::caveats;
 use crate::input::Input;
 use crate::terminal::Page;
 use crate::units::{CELL_WIDTH, amount_and_share, cost_columns, cost_heading, milliseconds};
+use crate::{caveats, memory};
 
 const DEFAULT_ROWS: usize = 30;
+
+/// The lines under the total.
+pub(super) fn heading(input: &mut Input) -> Vec<String> {
+    let (profile, is_filtered) = (&mut input.profile, input.unfiltered_total.is_some());
+    if let Some(account) = memory::account(profile, is_filtered) {
+        return vec![format!("Coverage: {account}")];
+    }
+    if is_filtered {
+        return Vec::new();
+    }
+    let mut parts = Vec::from_iter(caveats::cpu_account(&Coverage::of(profile)));
+    let mut heap = None;
+    if profile.has_heap() {
+        heap = Some(memory::overview(profile, is_filtered));
+        profile.show_heap(None);
+    } else {
+        parts.extend(memory::resident(profile, is_filtered));
+    }
+    let coverage = (!parts.is_empty()).then(|| format!("Coverage: {}", parts.join("; ")));
+    coverage.into_iter().chain(heap).collect()
+}
 
 pub(super) fn print(
     page: &mut Page<'_>,
     input: &Input,
-    coverage: &Coverage<'_>,
+    heading: &[String],
     request: &Request<'_>,
     limit: Option<usize>,
 ) -> io::Result<()> {
     let profile = &input.profile;
     input.print_total(page)?;
-    if let (None, Some(account)) = (input.unfiltered_total, caveats::cpu_account(coverage)) {
-        page.line(format!("Coverage: {account}"))?;
-    }
+    heading.iter().try_for_each(|line| page.line(line))?;
     if profile.is_empty() {
         return Ok(());
     }

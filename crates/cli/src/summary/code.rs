@@ -4,14 +4,14 @@ use std::io;
 use std::path::Path;
 
 use softstep_profile::Profile;
-use softstep_profile::analysis::{FlatProfile, OwnCode, Site, hot_path};
+use softstep_profile::analysis::{FlatProfile, OwnCode, OwnCost, Site, hot_path};
 use softstep_profile::model::{Function, Language, StackId, Table};
 use softstep_profile::names::{FunctionNames, NameId, shorten};
 use softstep_profile::origin::is_start;
 
 use crate::call_path::{self, Call};
 use crate::terminal::Page;
-use crate::units::percent;
+use crate::units::{percent, size};
 
 const OWN_ROWS: usize = 4;
 const LEAF_ROWS: usize = 5;
@@ -106,23 +106,53 @@ impl<'a> Code<'a> {
     }
 
     pub fn own_functions(&self, page: &mut Page<'_>) -> io::Result<()> {
-        let mut functions = OwnCode::functions(&self.sites, OWN_ROWS);
-        functions.retain(|it| it.value >= self.whole / NOTABLE_RATIO);
+        let functions = self.notable_functions(OWN_ROWS);
         if !functions.is_empty() {
             page.line(
                 "Your functions, each with the libraries that it calls, and its heaviest line:",
             )?;
         }
         for function in functions {
-            let room = page.room(10);
-            let mut text = shorten(&self.site_text(function.site), room).into_owned();
-            if let Some(callee) = function.site.callee {
-                let room = page.room(text.chars().count() + 22).min(60);
-                text += &format!(", mostly in {}", shorten(&self.function(callee).name, room));
-            }
+            let text = self.own_text(page, function.site, 10);
             page.line(format!("  {:>6}  {text}", percent(function.value, self.whole)))?;
         }
         Ok(())
+    }
+
+    fn notable_functions(&self, limit: usize) -> Vec<OwnCost> {
+        let mut functions = OwnCode::functions(&self.sites, limit);
+        functions.retain(|it| it.value >= self.whole / NOTABLE_RATIO);
+        functions
+    }
+
+    /// One of the user's functions, for a row that has so many columns before it.
+    fn own_text(&self, page: &Page<'_>, site: Site, indent: usize) -> String {
+        let mut text = shorten(&self.site_text(site), page.room(indent)).into_owned();
+        if let Some(callee) = site.callee {
+            let room = page.room(indent + text.chars().count() + 12).min(60);
+            text += &format!(", mostly in {}", shorten(&self.function(callee).name, room));
+        }
+        text
+    }
+
+    /// The functions that hold the most bytes: the user's own, and the leaves of other stacks.
+    pub fn holders(&self, page: &mut Page<'_>, limit: usize) -> io::Result<()> {
+        const INDENT: usize = 22;
+        let own = self.notable_functions(limit).into_iter();
+        let mut rows =
+            Vec::from_iter(own.map(|it| (it.value, self.own_text(page, it.site, INDENT))));
+        let others = (self.values.iter())
+            .map(|(stack, &value)| if self.own.site_of(stack).is_none() { value } else { 0 })
+            .collect();
+        let flat = FlatProfile::new(self.profile, &self.names, &others);
+        let leaves = flat.costs().into_iter().take(limit);
+        let room = page.room(INDENT).min(100);
+        rows.extend(leaves.map(|cost| (cost.self_value, shorten(cost.name, room).into_owned())));
+        rows.retain(|&(bytes, _)| bytes > 0 && bytes >= self.whole / NOTABLE_RATIO);
+        rows.sort_by_key(|&(bytes, _)| std::cmp::Reverse(bytes));
+        rows.iter().take(limit).try_for_each(|&(bytes, ref text)| {
+            page.line(format!("  {:>6}  {:>10}  {text}", percent(bytes, self.whole), size(bytes)))
+        })
     }
 
     pub fn leaves(&self, page: &mut Page<'_>) -> io::Result<()> {

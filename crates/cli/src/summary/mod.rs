@@ -1,6 +1,7 @@
 //! The few lines that `record` prints when it ends.
 
 mod code;
+mod heap;
 mod programs;
 mod waits;
 
@@ -12,19 +13,18 @@ use softstep_profile::analysis::{Coverage, Relevance, WallTime};
 use softstep_profile::file::DEFAULT_FILE;
 use softstep_profile::frames::Frames;
 
-use crate::caveats;
 use crate::terminal::{self, Page};
 use crate::units::{count, quoted, time};
+use crate::{caveats, memory};
 use code::Code;
 
 /// Prints the summary of the profile at `path` to standard error.
 pub fn print(mut profile: Profile, path: &Path) {
     Frames::Program.apply(&mut profile);
-    terminal::to_stderr(|page| write(page, &profile, path));
+    terminal::to_stderr(|page| write(page, &mut profile, path));
 }
 
-fn write(page: &mut Page<'_>, profile: &Profile, path: &Path) -> io::Result<()> {
-    let coverage = Coverage::of(profile);
+fn write(page: &mut Page<'_>, profile: &mut Profile, path: &Path) -> io::Result<()> {
     page.line(format!(
         "softstep: recorded {} and {} in {} to {}",
         count(profile.processes.len(), "process"),
@@ -32,10 +32,18 @@ fn write(page: &mut Page<'_>, profile: &Profile, path: &Path) -> io::Result<()> 
         time(profile.duration_ns()),
         path.display()
     ))?;
-    let account = caveats::cpu_account(&coverage);
-    let account = account.unwrap_or_else(|| format!("sampled {}", time(coverage.sampled)));
-    page.line(format!("softstep: {account}"))?;
+    let account = caveats::cpu_account(&Coverage::of(profile));
+    let account = account.unwrap_or_else(|| format!("sampled {}", time(profile.total())));
+    if profile.has_heap() {
+        page.line(format!("softstep: {account}"))?;
+        heap::print(page, profile)?;
+        profile.show_heap(None);
+    } else {
+        let resident = memory::resident(profile, false).map(|text| format!("; {text}"));
+        page.line(format!("softstep: {account}{}", resident.unwrap_or_default()))?;
+    }
 
+    let coverage = Coverage::of(profile);
     if profile.is_wall() {
         wall_time(page, profile)?;
     } else {
@@ -52,7 +60,11 @@ fn write(page: &mut Page<'_>, profile: &Profile, path: &Path) -> io::Result<()> 
         page.line(format!("warning: {text}"))?;
     }
 
-    let command = if profile.is_empty() { "info" } else { "report" };
+    let command = match (profile.has_heap(), profile.is_empty()) {
+        (true, _) => "report --measure peak",
+        (false, false) => "report",
+        (false, true) => "info",
+    };
     let file = if path == DEFAULT_FILE { String::new() } else { quoted(&path.to_string_lossy()) };
     page.line(format!("softstep: next, try: softstep {command} {file}"))
 }

@@ -1,6 +1,13 @@
 //! The measures of a recording with memory, in every command.
 
-use crate::script::{self, MIB};
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use softstep_profile::file::event::{Ending, Event, Mode, Totals, Unfollowed, UnseenHeap};
+
+use crate::script::{self, MIB, Script};
+use crate::store::{PYTHON, Store, decode};
 use crate::support::*;
 
 fn scratch() -> Scratch {
@@ -12,7 +19,7 @@ fn scratch() -> Scratch {
 /// The functions that have a self value, each with that in this unit.
 fn leaves(scratch: &Scratch, options: &str, unit: u64) -> String {
     let text = scratch.softstep(&format!("report leaky --json --measure {options}")).text();
-    let report: serde_json::Value = serde_json::from_str(&text).unwrap();
+    let report: Value = serde_json::from_str(&text).unwrap();
     let rows = report["functions"].as_array().unwrap().iter().filter(|row| row["self"] != 0);
     let rows = rows.map(|row| {
         format!("{} {}", row["name"].as_str().unwrap(), row["self"].as_f64().unwrap() / unit as f64)
@@ -65,4 +72,168 @@ fn an_empty_heap_is_an_answer_and_a_filter_that_matches_nothing_is_not() {
     assert_has_rows(&freed.rows(), &["Total: 0 B live"]);
     let mistyped = scratch.softstep("report leaky --measure live --function nothing");
     assert_eq!(mistyped.stderr, "warning: no sample matches --function\n");
+}
+
+/// The self value and the total of each function, as `go tool pprof` finds them.
+fn go_s_costs(scratch: &Scratch, arguments: &str) -> BTreeMap<String, [u64; 2]> {
+    let command = format!("tool pprof -top -unit=B -nodefraction=0 {arguments}");
+    let rows = scratch.run(Command::new("go").args(command.split(' '))).rows();
+    let rows = rows.iter().skip_while(|row| !row.starts_with("flat")).skip(1).map(|row| {
+        let cells = Vec::from_iter(row.splitn(6, ' '));
+        (cells[5].into(), [0, 3].map(|at| cells[at].trim_end_matches('B').parse().unwrap()))
+    });
+    rows.collect()
+}
+
+fn our_costs(scratch: &Scratch, arguments: &str) -> BTreeMap<String, [u64; 2]> {
+    let text = scratch.softstep(&format!("report --json --frames all {arguments}")).text();
+    let report: Value = serde_json::from_str(&text).unwrap();
+    let rows = report["functions"].as_array().unwrap().iter().map(|row| {
+        let costs = ["self", "total"].map(|key| row[key].as_u64().unwrap());
+        (row["name"].as_str().unwrap().into(), costs)
+    });
+    rows.collect()
+}
+
+#[test]
+fn go_s_pprof_agrees_with_the_report_on_every_type() {
+    if lacks(&["go"]) {
+        return;
+    }
+    let scratch = scratch();
+    for (exported, flag, measure) in [
+        ("allocated --to 4.05s", "-inuse_space", "live --to 4.05s"),
+        ("live", "-alloc_space", "allocated"),
+        ("allocations", "-flat", "allocations"),
+        ("peak", "-flat", "peak"),
+    ] {
+        scratch.softstep(&format!("export leaky -o out.pb.gz --measure {exported}")).text();
+        let ours = our_costs(&scratch, &format!("leaky --measure {measure}"));
+        assert!(ours.len() > 3);
+        assert_eq!(go_s_costs(&scratch, &format!("{flag} out.pb.gz")), ours, "{exported}");
+    }
+    let small = go_s_costs(&scratch, "-alloc_objects -tagfocus=bytes=1kB out.pb.gz");
+    assert_eq!((small["parse"], small["main"]), ([2048, 2048], [0, 2048]));
+    assert_eq!(our_costs(&scratch, "out.pb.gz"), our_costs(&scratch, "leaky --measure peak"));
+}
+
+#[test]
+fn each_export_holds_a_measure_or_refuses_it() {
+    let scratch = scratch();
+    let export = |format: &str| {
+        scratch.softstep(&format!("export leaky --measure live -f {format} -o out-{format}"))
+    };
+    export("speedscope").text();
+    assert_eq!(our_costs(&scratch, "out-speedscope"), our_costs(&scratch, "leaky --measure live"));
+    export("svg").text();
+    let svg = String::from_utf8(scratch.read("out-svg")).unwrap();
+    assert!(svg.contains("load (4,194,304 bytes, 3.23%)"), "{svg}");
+    export("firefox").fails_with("takes only CPU or wall time");
+}
+
+#[test]
+fn a_store_gets_each_slice_s_allocations_and_all_that_is_in_use_at_its_end() {
+    if lacks(&[PYTHON, "go"]) {
+        return;
+    }
+    let (scratch, store) = (scratch(), Store::new(&[]));
+    scratch.softstep(&format!("push leaky --to {} --protocol otlp", store.url)).text();
+    let requests = decode(&scratch, "otlp", &store.take());
+    let heap = |objects: u64, allocated: u64, blocks: u64, in_use: u64| {
+        json!({
+            "alloc_objects": objects,
+            "alloc_space": allocated * MIB,
+            "inuse_objects": blocks,
+            "inuse_space": in_use * MIB,
+        })
+    };
+    let wanted = [
+        json!({"samples": 100}),
+        heap(2056, 272, 6, 54),
+        heap(5, 50, 10, 100),
+        heap(2, 20, 12, 120),
+    ];
+    assert_eq!(Vec::from_iter(requests.iter().map(|request| request["totals"].clone())), wanted);
+
+    let range = "--from 12s --until 16s";
+    scratch.softstep(&format!("push leaky --to {} --measure live {range}", store.url)).text();
+    let [request] = &decode(&scratch, "pyroscope", &store.take())[..] else { panic!() };
+    assert_eq!(request["labels"]["__name__"], "memory");
+    assert_eq!(request["types"][4], json!(["space", "bytes"]));
+    assert_eq!(go_s_costs(&scratch, "-alloc_space request-0.pprof")["main"], [0, 20 * MIB]);
+    assert_eq!(go_s_costs(&scratch, "-inuse_space request-0.pprof")["main"], [0, 80 * MIB]);
+}
+
+#[test]
+fn the_heading_gives_the_error_and_the_time_of_the_peak() {
+    let scratch = scratch();
+    let rows = |options: &str| scratch.softstep(&format!("report leaky{options}")).rows();
+    let heap = "Heap: 244.0 MiB ± 0 B at its peak; 342.0 MiB ± 2.8 MiB allocated in all";
+    assert_has_rows(&rows(""), &["Total: 100.0 ms of CPU time", heap]);
+    let wanted = [
+        "Total: 244.0 MiB live at the peak",
+        "Coverage: sampling error ± 0 B; the heap was highest at 7.500 s",
+        "200.0 MiB 82.0% 200.0 MiB 82.0% resize",
+    ];
+    assert_has_rows(&rows(" --measure peak"), &wanted);
+}
+
+#[test]
+fn what_has_no_samples_is_named() {
+    let mut script = Script::new("sh", Mode::Cpu);
+    script.process(1, 0, "redis", (0, 10), Ending::Exited(0));
+    script.allocate(1, (1, None), "main", (MIB, MIB));
+    script.push(Event::UnseenHeap { image: 1, heap: UnseenHeap::StaticAllocator });
+    script.image(2, 1, "busybox", 5, Some(Unfollowed::Static));
+    let totals = Totals { dropped_samples: 4, dropped_bytes: Some(2 * MIB), ..Totals::default() };
+    script.push(Event::Totals(totals));
+    let scratch = Scratch::new();
+    scratch.write("in", script.finish());
+    let run = scratch.softstep("report in --measure allocated");
+    assert!(run.stderr.contains("4 samples (0 ms, and 2.0 MiB of allocations)"), "{run:?}");
+    let text = run.text();
+    assert!(text.contains("heap not seen: redis: its allocator is linked into it; link"), "{text}");
+    assert!(text.contains("heap not seen: busybox: only the agent"), "{text}");
+}
+
+#[test]
+fn diff_judges_each_function_by_its_own_noise() {
+    let scratch = Scratch::new();
+    for (name, buffer_mib, small_samples) in
+        [("old", 50, 100), ("more", 50, 116), ("larger", 58, 100)]
+    {
+        let mut script = Script::new(name, Mode::Cpu);
+        script.process(1, 0, "app", (0, 1000), Ending::Exited(0));
+        script.allocate(1, (1, None), "main;buffer", (buffer_mib * MIB, buffer_mib * MIB));
+        (0..small_samples)
+            .for_each(|ms| script.allocate(1, (2 + ms, None), "main;nodes", (MIB / 2, 64)));
+        scratch.write(name, script.finish());
+    }
+    for by in ["--fail-above 5%", "--fail-above 2% --shares"] {
+        let more = scratch.softstep(&format!("diff old more --measure peak {by}"));
+        assert!(more.code == Some(0) && more.stderr.contains("noise"), "{more:?}");
+    }
+    let larger = scratch.softstep("diff old larger --measure peak --fail-above 5%");
+    assert!(larger.code == Some(1) && larger.stderr.contains("buffer"), "{larger:?}");
+}
+
+#[test]
+fn annotate_charges_a_block_to_the_line_that_asked_for_it() {
+    let scratch = scratch();
+    scratch.write("cache.cpp", "\n".repeat(6) + "all.push_back(new Entry);\n");
+    let text = scratch.softstep("annotate remember leaky --measure live").rows().join("\n");
+    let row = text.lines().find(|row| row.ends_with("all.push_back(new Entry);"));
+    assert_eq!(row.map(|row| row.matches("120.0 MiB").count()), Some(2), "{text}");
+}
+
+#[test]
+fn merged_recordings_keep_their_own_frees_and_peak_together() {
+    let scratch = scratch();
+    let mut script = Script::new("other", Mode::Cpu);
+    script.process(1, 0, "other", (0, 30_000), Ending::Exited(0));
+    script.allocate(1, (20_000, Some(22_000)), "main;sort", (150 * MIB, 150 * MIB));
+    scratch.write("other", script.finish());
+    scratch.softstep("merge -o leaky leaky other").text();
+    assert_eq!(leaves(&scratch, "peak", MIB), "sort 150, remember 110");
+    assert_eq!(leaves(&scratch, "live", MIB), "remember 120, load 4");
 }

@@ -84,15 +84,30 @@ impl Difference {
         let [old_total, new_total] = totals.map(|total| total as f64);
         let effective_samples = profiles.map(effective_samples);
         let [old_samples, new_samples] = effective_samples;
-        let shift = |values: [u64; 2]| {
+        let is_of_heap = profiles.iter().all(|profile| profile.heap_measure().is_some());
+        let known =
+            is_of_heap.then(|| [0, 1].map(|side| Variances::of(profiles[side], &names[side])));
+        let shift = |values: [u64; 2], variance_in: &dyn Fn(&Variances) -> f64| {
             let (old, new) = (values[0] as f64 / old_total, values[1] as f64 / new_total);
-            let (growth, variance) = match by {
+            let (growth, variance) = match (by, &known) {
+                (Comparison::Amounts, Some([before, after])) => (
+                    new * new_total / old_total - old,
+                    (variance_in(before) + variance_in(after)) / (old_total * old_total),
+                ),
+                (Comparison::Shares, Some([before, after])) => {
+                    let of_share = |share: f64, side: &Variances, total: f64| {
+                        let inside = variance_in(side);
+                        let outside = (side.whole - inside).max(0.0);
+                        (inside * (1.0 - share).powi(2) + outside * share.powi(2)) / (total * total)
+                    };
+                    (new - old, of_share(old, before, old_total) + of_share(new, after, new_total))
+                }
                 // The number of samples in a function varies as that of any rare events does.
-                Comparison::Amounts => {
+                (Comparison::Amounts, None) => {
                     let scale = new_total / old_total;
                     (new * scale - old, old / old_samples + new * scale * scale / new_samples)
                 }
-                Comparison::Shares => {
+                (Comparison::Shares, None) => {
                     let pooled =
                         (old * old_samples + new * new_samples) / (old_samples + new_samples);
                     let spread = (pooled * (1.0 - pooled)).max(0.0);
@@ -103,13 +118,40 @@ impl Difference {
         };
         let mut changes = Vec::from_iter(values.into_iter().map(|(name, [own, total])| Change {
             name: name.into(),
-            own: shift(own),
-            total: shift(total),
+            own: shift(own, &|side| side.of_function(name)[0]),
+            total: shift(total, &|side| side.of_function(name)[1]),
         }));
         let by = |a: Shift, b: Shift| b.growth.abs().total_cmp(&a.growth.abs());
         changes
             .sort_by(|a, b| by(a.own, b.own).then(by(a.total, b.total)).then(a.name.cmp(&b.name)));
-        Self { whole: shift(totals), changes, effective_samples }
+        Self { whole: shift(totals, &|side| side.whole), changes, effective_samples }
+    }
+}
+
+/// The variances of a measure of the heap. They do not follow from the sums, as those of time do:
+/// one large block is known exactly, and the same bytes in small blocks are not.
+struct Variances {
+    whole: f64,
+    /// Of each function's self value and total.
+    functions: FxHashMap<String, [f64; 2]>,
+}
+
+impl Variances {
+    fn of(profile: &Profile, names: &FunctionNames) -> Self {
+        let mut by_stack = profile.stacks.map(|_| 0.0);
+        profile.samples().for_each(|sample| by_stack[sample.stack] += sample.variance());
+        let whole: f64 = by_stack.values().sum();
+        // A flat profile sums integers.
+        let unit = (whole * f64::EPSILON).max(1.0);
+        let by_stack = by_stack.map(|variance| (variance / unit) as u64);
+        let flat = FlatProfile::new(profile, names, &by_stack);
+        let functions = (flat.costs().into_iter())
+            .map(|it| (it.name.into(), [it.self_value, it.total].map(|sum| sum as f64 * unit)));
+        Self { whole, functions: functions.collect() }
+    }
+
+    fn of_function(&self, name: &str) -> [f64; 2] {
+        self.functions.get(name).copied().unwrap_or_default()
     }
 }
 
@@ -118,6 +160,9 @@ impl Difference {
 /// A tick is one observation, however long it stands for. A wait was measured, and an imported
 /// sample is a sum, so those count once for each period.
 pub fn effective_samples(profile: &Profile) -> f64 {
+    if let Some(error) = profile.standard_error() {
+        return (profile.total() as f64 / error.max(1.0)).powi(2).max(1.0);
+    }
     let (mut sum, mut squares) = (0.0, 0.0);
     for sample in profile.samples() {
         let recording = profile.recording_of(&sample);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::file::event::{Ending, Marker, Unfollowed, Unsampled};
+use crate::file::event::{Ending, Marker, Unfollowed, Unsampled, UnseenHeap};
 
 impl Marker {
     /// How it reads in a stack.
@@ -104,6 +104,27 @@ impl Unfollowed {
                 "the agent never reported from it; it may have ended while it was being loaded"
             }
             Self::Other(_) => "this softstep does not know the reason; upgrade it",
+        }
+    }
+}
+
+impl UnseenHeap {
+    /// What is missing, with the remedy if there is one.
+    pub fn sentence(self) -> &'static str {
+        match self {
+            Self::StaticAllocator => {
+                "its allocator is linked into it; link that dynamically, or in Rust wrap it in \
+                 softstep::SampledAllocator"
+            }
+            Self::Go => "Go's objects are not sampled; `report` reads Go's own heap profiles",
+            Self::PyPy => "PyPy's objects are not sampled, only what it takes from malloc",
+            Self::Java => {
+                "Java's objects are not sampled; use Java 11 or later, and no other agent that \
+                 samples allocations"
+            }
+            Self::Ruby => "this Ruby's objects are not sampled, only what it takes from malloc",
+            Self::Malloc => "the system forbids redirecting its calls of malloc",
+            Self::Other(_) => "it has a heap that only a newer softstep can name",
         }
     }
 }
