@@ -1,7 +1,7 @@
 // Starts the page, and shows each panel the scene whenever the view changes.
 
 import { withSharedFunctions } from "#model/comparison.js";
-import { unpack } from "#model/profile.js";
+import { measuresOf, unpack } from "#model/profile.js";
 import { sceneMaker } from "#model/scene.js";
 import { Details } from "#panels/details.js";
 import { FunctionTable } from "#panels/functions.js";
@@ -18,15 +18,18 @@ import { fittedText } from "#ui/fit.js";
 import { weightText } from "#ui/format.js";
 import { hideTip } from "#ui/tip.js";
 
-/** @import { Contents } from "#model/scene.js" */
+/**
+ * @import { Profile } from "#model/profile.js"
+ * @import { Contents } from "#model/scene.js"
+ */
 
 /** @returns {Promise<Contents>} */
 async function readContents() {
   const later = await unpack(byId("profile").textContent);
   const terms = JSON.parse(byId("comparison").textContent);
-  if (!terms) return { profile: later };
+  if (!terms) return { profile: later, measures: measuresOf(later) };
   const [before, profile] = withSharedFunctions(await unpack(byId("baseline").textContent), later);
-  return { profile, baseline: { profile: before, terms } };
+  return { profile, measures: measuresOf(profile), baseline: { profile: before, terms } };
 }
 
 /**
@@ -37,13 +40,23 @@ function preparePage({ profile, baseline }) {
   const profiles = baseline ? [profile, baseline.profile] : [profile];
   const states = profiles.flatMap(({ contexts }) => contexts.map(({ state }) => state));
   addMissingColours([...profile.kinds, ...states]);
-  const letters = Math.max(...profiles.map((side) => weightText(side.total, side).length));
-  document.body.style.setProperty("--amount-letters", String(letters));
   document.body.classList.toggle("comparing", Boolean(baseline));
   document.body.classList.add("ready");
   const title = byId("title");
   title.title = title.textContent;
   title.replaceChildren(fittedText(title.title));
+}
+
+/**
+ * Makes the columns of amounts as wide as the longest can be.
+ * @param {Profile[]} profiles
+ */
+function fitAmounts(profiles) {
+  const longest = profiles.map((side) =>
+    side.unit === "bytes" ? "1000.0 MiB" : weightText(side.total, side),
+  );
+  const letters = Math.max(...longest.map(({ length }) => length));
+  document.body.style.setProperty("--amount-letters", String(letters));
 }
 
 /** @param {Contents} contents */
@@ -70,6 +83,8 @@ function start(contents) {
   function draw() {
     const scene = sceneOf(store.view);
     document.documentElement.dataset.theme = scene.view.theme;
+    const { baseline } = contents;
+    fitAmounts([scene.selection.profile, ...(baseline ? [baseline.profile] : [])]);
     hideTip();
     for (const panel of panels) panel.show(scene);
   }

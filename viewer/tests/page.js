@@ -5,6 +5,7 @@ import "./page/comparison.js";
 import "./page/flame-chart.js";
 import "./page/flame-graph.js";
 import "./page/history.js";
+import "./page/memory.js";
 import "./page/search.js";
 import "./page/source.js";
 import "./page/tables.js";

@@ -23,7 +23,9 @@ impl Merger {
                 Event::Notice(Notice { warning: true, text: format!("before merging, {damage}") })
             }));
         }
-        let fullness = |r: &StoredRecording| (r.samples.len(), r.is_finished(), r.events.len());
+        let fullness = |r: &StoredRecording| {
+            (r.samples.len(), r.lifetimes.len(), r.is_finished(), r.events.len())
+        };
         let mut repeats = 0;
         for recording in stored.recordings {
             match self.position_of.entry(recording.id) {

@@ -2,6 +2,9 @@
 
 import { lazy } from "#model/cache.js";
 import { distances, indices, json, numbers, readSections } from "#model/columns.js";
+import { HEAP_UNITS, unpackBlocks, weigh } from "#model/heap.js";
+
+/** @import { HeapFacts } from "#model/heap.js" */
 
 /**
  * @typedef {object} Image One program in one process.
@@ -19,10 +22,12 @@ import { distances, indices, json, numbers, readSections } from "#model/columns.
  * @property {number} end
  * @property {string} ending Empty if it was not seen to end.
  * @property {boolean} failed
+ * @property {[ms: number, bytes: number][]} resident Each size holds until the next.
  * @property {Image[]} images
  *
  * @typedef {object} Facts
  * @property {number} duration
+ * @property {string} measure
  * @property {string} unit Of the weights, which are in millions of it, or in whole samples.
  * @property {string[]} names Of functions.
  * @property {string[]} kinds Of functions: a language, or "unnamed", "marker" or "program".
@@ -30,6 +35,7 @@ import { distances, indices, json, numbers, readSections } from "#model/columns.
  * @property {Process[]} processes
  * @property {{process: number, tid: number, name: string, samples: number}[]} threads
  * @property {{state: string, labels: [string, string][]}[]} contexts
+ * @property {HeapFacts | null} heap
  * @property {{lines: number, calls: number, sites: number, samples: number}} lengths
  *
  * @typedef {object} Excerpt What one function has in one file.
@@ -79,12 +85,16 @@ export async function unpack(base64) {
     firstSample[id + 1] = end;
     timed ||= us > 0;
   });
+  const blocks = facts.heap && unpackBlocks(facts.heap, columns.slice(11));
   return {
     ...facts,
+    blocks,
+    /** Whether the samples are the blocks. */
+    isOfHeap: false,
     samples,
     firstSample,
     contextTotal,
-    timed,
+    timed: timed || Boolean(blocks) || facts.processes.some(({ resident }) => resident.length > 0),
     total: contextTotal.reduce((sum, weight) => sum + weight, 0),
     /** A sample of time covers the time before it. Any other is an instant. */
     hasLengths: facts.unit === "nanoseconds",
@@ -102,4 +112,28 @@ export async function unpack(base64) {
     /** @type {() => Sources | null} */
     sources: lazy(() => json(source)),
   };
+}
+
+/**
+ * The profile in each of its measures. They share their functions, calls and threads.
+ * @param {Profile} profile
+ * @returns {Map<string, () => Profile>}
+ */
+export function measuresOf(profile) {
+  const { heap, blocks } = profile;
+  const measures = new Map([[profile.measure, () => profile]]);
+  if (!heap || !blocks) return measures;
+  for (const [measure, unit] of Object.entries(HEAP_UNITS)) {
+    const derive = () => {
+      const { weightOf } = weigh(heap, blocks, measure, []);
+      const weight = blocks.value.map((_, at) => weightOf(at));
+      const { context, site, first: firstSample } = blocks;
+      const samples = { time: blocks.time.map((ns) => ns / 1e6), weight, context, site };
+      const total = weight.reduce((sum, own) => sum + own, 0);
+      const kind = { measure, unit, isOfHeap: true, hasLengths: false };
+      return { ...profile, ...kind, samples, firstSample, total };
+    };
+    measures.set(measure, lazy(derive));
+  }
+  return measures;
 }

@@ -19,6 +19,7 @@ import { select } from "#model/selection.js";
 /**
  * @typedef {object} Contents What the page holds.
  * @property {Profile} profile In a comparison, the later one.
+ * @property {Map<string, () => Profile>} measures The same in each measure that the page has.
  * @property {{profile: Profile, terms: Terms}} [baseline] The earlier one.
  *
  * @typedef {object} Scene What every panel draws from. A part that has not changed is the same object.
@@ -30,16 +31,13 @@ import { select } from "#model/selection.js";
  * @property {boolean} isEmpty Whether a profile has no sample that passes the filters.
  */
 
-/**
- * @param {Profile} profile
- * @returns {(view: View) => Selection}
- */
-function selector(profile) {
+/** @returns {(profile: Profile, view: View) => Selection} */
+function selector() {
   const treeOf = keepingLast(callTree);
   const isNew = changeDetector();
   /** @type {Selection} */
   let selection;
-  return (view) => {
+  return (profile, view) => {
     const tree = treeOf(profile, view.frames);
     if (isNew(tree, view.processes, view.threads, view.range, view.states, view.labels)) {
       selection = select(profile, tree, view);
@@ -52,14 +50,14 @@ function selector(profile) {
  * @param {Contents} contents
  * @returns {(view: View) => Scene}
  */
-export function sceneMaker({ profile, baseline }) {
-  const selectAfter = selector(profile);
-  const selectBefore = baseline && selector(baseline.profile);
+export function sceneMaker({ profile, measures, baseline }) {
+  const [selectAfter, selectBefore] = [selector(), selector()];
   const comparisonOf = keepingLast(compare);
   const rootOf = keepingLast(rootFrame);
   const searchOf = keepingLast(searchNames);
   return (view) => {
-    const [selection, before] = [selectAfter(view), selectBefore?.(view)];
+    const selection = selectAfter(measures.get(view.measure)?.() ?? profile, view);
+    const before = baseline && selectBefore(baseline.profile, view);
     const comparison =
       baseline && before && comparisonOf(before, selection, baseline.terms, view.by === "shares");
     return {

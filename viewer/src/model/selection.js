@@ -1,5 +1,7 @@
 // Sums over the samples that pass the filters.
 
+import { weigh } from "#model/heap.js";
+
 /**
  * @import { CallTree } from "#model/calls.js"
  * @import { Profile } from "#model/profile.js"
@@ -43,6 +45,25 @@ function passingWeight(profile, passes, [from, to]) {
 }
 
 /**
+ * The same function for any measure, and for `peak` its window. As in `report`, that depends on the
+ * processes and the range, and other filters only leave blocks out.
+ * @param {Profile} profile
+ * @param {boolean[]} passes
+ * @param {Filters} filters
+ * @returns {{weightOf: (sample: number) => number, peak?: number[]}}
+ */
+function weighing(profile, passes, { processes, range }) {
+  const { heap, blocks, measure, threads } = profile;
+  if (!profile.isOfHeap || !heap || !blocks) {
+    return { weightOf: passingWeight(profile, passes, range) };
+  }
+  const chosen = new Set(processes);
+  const isChosen = chosen.size > 0 ? threads.map(({ process }) => chosen.has(process)) : undefined;
+  const { weightOf, peak } = weigh(heap, blocks, measure, range, isChosen);
+  return { weightOf: (at) => (passes[blocks.context[at]] ? weightOf(at) : 0), peak };
+}
+
+/**
  * @param {Profile} profile
  * @param {CallTree} tree
  * @param {Filters} filters
@@ -51,11 +72,11 @@ export function select(profile, tree, filters) {
   const { firstSample } = profile;
   const { site } = profile.samples;
   const passes = passingContexts(profile, filters);
-  const weightOf = passingWeight(profile, passes, filters.range);
+  const { weightOf, peak } = weighing(profile, passes, filters);
   const [processes, threads] = [new Set(filters.processes), new Set(filters.threads)];
+  const isEverything = processes.size + threads.size === 0;
   const isSelected = profile.threads.map(
-    ({ process }, thread) =>
-      processes.size + threads.size === 0 || processes.has(process) || threads.has(thread),
+    ({ process }, thread) => isEverything || processes.has(process) || threads.has(thread),
   );
   const siteSelf = new Float64Array(tree.leafOf.length);
   // The timeline shows every thread's total, whether it is selected or not.
@@ -77,6 +98,8 @@ export function select(profile, tree, filters) {
     tree,
     passes,
     weightOf,
+    peak,
+    isEverything,
     isSelected,
     total,
     threadTotal,

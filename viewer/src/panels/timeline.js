@@ -3,6 +3,7 @@
 import { changeDetector, isSame } from "#model/cache.js";
 import { ProcessTree } from "#model/processes.js";
 import { STATES } from "#model/profile.js";
+import { MemoryTrack } from "#panels/memory-track.js";
 import { RangeBoxes } from "#panels/range-boxes.js";
 import { describeRow } from "#panels/timeline-labels.js";
 import { toggled } from "#state/view.js";
@@ -29,9 +30,10 @@ export class Timeline {
   #profile;
   #store;
   #tree;
+  #memory;
   #toggles;
   #rangeBoxes;
-  #ruler = new Ruler(byId("ticks"), byId("rows"));
+  #ruler = new Ruler(byId("ticks"), byId("lanes"));
   #systemIsDark = matchMedia("(prefers-color-scheme: dark)");
   /** @type {Map<Element, Row>} */
   #rows = new Map();
@@ -49,10 +51,14 @@ export class Timeline {
     this.#profile = profile;
     this.#store = store;
     this.#tree = new ProcessTree(profile);
+    this.#memory = new MemoryTrack(profile);
     this.#rangeBoxes = new RangeBoxes(profile.duration, store);
     this.#toggles = new Toggles(store);
     if (profile.processes.length > 1 || profile.threads.length > 1) {
-      const titles = { start: "By start", total: profile.hasLengths ? "By time" : "By total" };
+      const titles = {
+        start: "By start",
+        total: profile.hasLengths && !profile.heap ? "By time" : "By total",
+      };
       this.#toggles.addChoice(byId("process-order"), "processOrder", titles);
     }
     byId("timeline").hidden = false;
@@ -83,13 +89,21 @@ export class Timeline {
     const { unfolded, span, states, labels, processOrder } = view;
     this.#toggles.show();
     this.#rangeBoxes.show();
+    byId("state-legend").hidden = selection.profile.isOfHeap;
     byId("fold-timeline").ariaExpanded = String(!view.hideTimeline);
     byId("magnify").textContent = span.length && !this.#canMagnify() ? "Whole run" : "Magnify";
     inputById("magnify").disabled = !span.length && !this.#canMagnify();
 
-    const order = [processOrder, processOrder === "total" && view.range];
+    if (selection.profile !== this.#profile) {
+      this.#profile = selection.profile;
+      this.#tree = new ProcessTree(this.#profile);
+    }
+
+    const order = [this.#tree, processOrder, processOrder === "total" && view.range];
     const look = [view.theme, this.#systemIsDark.matches, innerWidth];
     if (this.#isNewLayout(unfolded, span, states, labels, order, look)) this.#build(scene);
+    const [start = 0, end = this.#profile.duration] = span;
+    this.#memory.show(scene, { start, end }, look);
     if (this.#isNewOrder(processOrder)) byId("lanes").scrollTop = 0;
     if (this.#isNewSelection(selection, this.#rows)) this.#showSelection(scene);
   }

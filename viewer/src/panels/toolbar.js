@@ -1,4 +1,4 @@
-// The filters by state, frames and label, and the line that says how much they leave.
+// The measure, the filters by state, frames and label, and the line that says how much they leave.
 
 import { changeDetector } from "#model/cache.js";
 import { isRuntime } from "#model/calls.js";
@@ -8,7 +8,7 @@ import { cutMiddle } from "#model/shorten.js";
 import { toggled } from "#state/view.js";
 import { withSwatch } from "#ui/colours.js";
 import { byId, element } from "#ui/dom.js";
-import { percentText, rangeText, shiftText, titleOf, weightText } from "#ui/format.js";
+import { percentText, rangeText, shiftText, timeText, titleOf, weightText } from "#ui/format.js";
 import { onSingleClick } from "#ui/lists.js";
 import { Toggles } from "#ui/toggles.js";
 
@@ -35,11 +35,16 @@ export class Toolbar {
    * @param {Contents} contents
    * @param {Store} store
    */
-  constructor({ profile, baseline }, store) {
+  constructor({ profile, measures, baseline }, store) {
     this.#store = store;
     this.#toggles = new Toggles(store);
     byId("reset").addEventListener("click", () => store.reset());
     const profiles = baseline ? [profile, baseline.profile] : [profile];
+
+    if (measures.size > 1) {
+      const titles = Object.fromEntries([...measures.keys()].map((name) => [name, titleOf(name)]));
+      this.#toggles.addChoice(byId("measures"), "measure", titles, { zoom: [], states: [] });
+    }
 
     const present = profiles.flatMap(({ contexts }) => contexts.map(({ state }) => state));
     const states = [...new Set([...STATES, ...present])].filter((word) => present.includes(word));
@@ -69,6 +74,7 @@ export class Toolbar {
     const { view, selection, comparison } = scene;
     this.#toggles.show();
     if (!this.#isNewSelection(selection, comparison)) return;
+    byId("states").hidden = selection.profile.isOfHeap;
     for (const [key, menu] of this.#menus) {
       menu.value = view.labels.find((label) => label.startsWith(`${key}=`)) ?? "";
     }
@@ -101,7 +107,7 @@ export class Toolbar {
 }
 
 /** @param {Scene} scene */
-function statusText({ view, selection: { profile, total }, comparison, isEmpty }) {
+function statusText({ view, selection: { profile, total, peak }, comparison, isEmpty }) {
   const shown = weightText(total, profile);
   if (comparison) {
     const { before, byShares } = comparison;
@@ -111,6 +117,15 @@ function statusText({ view, selection: { profile, total }, comparison, isEmpty }
     return `${totals}: ${shiftText(shift)}, with noise of ${percentText(shift.noise, 1)}`;
   }
   const filters = [view.processes, view.threads, view.range, view.states, view.labels];
+  if (peak && total > 0) {
+    const [from, to] = peak;
+    const isBrief = to - from <= to / 100;
+    return `Showing ${shown}, ${isBrief ? `at ${timeText(from)}` : `the mean of ${rangeText(from, to)}`}`;
+  }
+  // What is live at one time is no part of what is live at another.
+  if (profile.isOfHeap && profile.measure === "live" && view.range.length > 0) {
+    return `Showing ${shown} that outlived the range`;
+  }
   if (filters.every((list) => list.length === 0)) return `Showing all ${shown}`;
   const all = weightText(profile.total, profile);
   return `Showing ${shown} of ${all} (${percentText(total, profile.total)})`;

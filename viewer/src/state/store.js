@@ -55,7 +55,8 @@ export class Store {
   }
 
   reset() {
-    this.update({ ...defaultView(this.#contents), ...layoutOf(this.view), tab: this.view.tab });
+    const { measure, tab } = this.view;
+    this.update({ ...defaultView(this.#contents), ...layoutOf(this.view), measure, tab });
   }
 
   /** @param {"pushState" | "replaceState"} method */

@@ -12,8 +12,9 @@ export function tabsOf({ baseline }) {
 }
 
 /** @param {Contents} contents */
-export function defaultView({ baseline }) {
+export function defaultView({ profile, baseline }) {
   return {
+    measure: profile.heap?.shown ?? profile.measure,
     tab: "graph",
     search: "",
     inverted: false,
@@ -111,6 +112,7 @@ export function fromFragment(fragment, contents) {
   };
   const contexts = [...profile.contexts, ...(baseline?.profile.contexts ?? [])];
   const view = {
+    measure: oneOf("measure", [defaultView(contents).measure, ...contents.measures.keys()]),
     tab: oneOf("tab", tabsOf(contents)),
     search: fields.get("search") ?? "",
     inverted: fields.get("inverted") === "true",

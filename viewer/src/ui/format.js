@@ -45,8 +45,17 @@ export function rangeText(from, to) {
 export function weightText(weight, { unit }) {
   if (unit === "nanoseconds") return timeText(weight);
   if (unit === "samples") return countText(weight, "sample");
+  if (unit === "bytes") return sizeText(weight * 1e6);
   const count = GROUPED.format(Math.round(weight * 1e6));
-  return unit === "count" ? count : `${count} ${unit === "bytes" ? "B" : unit}`;
+  return unit === "count" ? count : `${count} ${unit}`;
+}
+
+/** @param {number} bytes */
+export function sizeText(bytes) {
+  if (bytes < 1023.5) return `${Math.round(bytes)} B`;
+  let [size, prefix] = [bytes / 1024, 0];
+  for (; size >= 1023.95; prefix++) size /= 1024;
+  return `${size.toFixed(1)} ${"KMGTPE"[prefix]}iB`;
 }
 
 /**

@@ -18,17 +18,31 @@ import { STATES } from "#model/profile.js";
 
 const MARGIN = 2;
 /** In CSS pixels. Narrower columns would show the ticks of the clock, not the load. */
-const COLUMN_WIDTH = 2;
+export const COLUMN_WIDTH = 2;
 
 /** The theme's colours, in a form that a canvas takes. */
 export function trackColours() {
   const probe = document.body.appendChild(document.createElement("i"));
-  const pairs = [...STATES, "life", "text", "quiet", "bad", "caution", "panel"].map((word) => {
+  const others = ["life", "heap", "resident", "text", "quiet", "bad", "caution", "panel"];
+  const pairs = [...STATES, ...others].map((word) => {
     probe.style.color = `var(--${word})`;
     return [word, getComputedStyle(probe).color];
   });
   probe.remove();
   return Object.fromEntries(pairs);
+}
+
+/**
+ * Clears a canvas, and gives a pen that draws on it in CSS pixels, unless it has no room.
+ * @param {HTMLCanvasElement} canvas
+ */
+export function fittedPen(canvas) {
+  const { clientWidth: width, clientHeight: height } = canvas;
+  canvas.width = Math.round(width * devicePixelRatio);
+  canvas.height = Math.round(height * devicePixelRatio);
+  const pen = width > 0 ? canvas.getContext("2d") : null;
+  pen?.scale(devicePixelRatio, devicePixelRatio);
+  return pen;
 }
 
 /**
@@ -71,11 +85,8 @@ function loads({ profile, start, end, passes }, row, columns) {
  */
 export function paintTrack(canvas, row, settings) {
   const { clientWidth: width, clientHeight: height } = canvas;
-  canvas.width = Math.round(width * devicePixelRatio);
-  canvas.height = Math.round(height * devicePixelRatio);
-  const pen = canvas.getContext("2d");
-  if (!pen || width === 0) return;
-  pen.scale(devicePixelRatio, devicePixelRatio);
+  const pen = fittedPen(canvas);
+  if (!pen) return;
   const { colours } = settings;
   const tall = height - 2 * MARGIN;
   /** @param {number} ms */

@@ -72,6 +72,7 @@ fn document(input: &Input) -> Value {
         "cut_stacks": Value::from_iter(cut),
         "dropped_samples": coverage.totals.dropped_samples,
         "dropped_ns": coverage.totals.dropped_ns,
+        "dropped_bytes": coverage.totals.dropped_bytes,
         "dropped_records": coverage.totals.dropped_records,
         "gaps": Value::from_iter(coverage.gaps.iter().map(gap)),
         "notices": Value::from_iter(notices),
@@ -139,7 +140,8 @@ fn image(image: &Image) -> Value {
         "start_ns": image.start_ns,
         "forked": image.forked,
         "unfollowed": image.unfollowed.map(unfollowed),
-        "outside": image.is_outside,
+        "unseen_heaps": Value::from_iter(image.unseen_heaps.iter().map(|heap| heap.word())),
+            "outside": image.is_outside,
         "outside_because": image.outside_because.map(unfollowed),
     })
 }

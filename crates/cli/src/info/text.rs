@@ -23,7 +23,7 @@ pub fn write(page: &mut Page<'_>, input: &Input, limit: usize) -> io::Result<()>
     let sampled = coverage.sampled;
     let samples = count(profile.sums().all.samples as usize, "sample");
     let is_time = profile.measure.is_time();
-    let amount = |value| if is_time { time(value) } else { profile.measure.amount(value) };
+    let amount = |value| if is_time { time(value) } else { profile.amount_of(value) };
     let samples = if is_time { format!(" in {samples}") } else { String::new() };
     field(page, "Sampled", &(amount(sampled) + &samples))?;
     if let Some(all) = input.unfiltered_total {

@@ -38,6 +38,9 @@ fn write(page: &mut Page<'_>, profile: &mut Profile, path: &Path) -> io::Result<
         page.line(format!("softstep: {account}"))?;
         heap::print(page, profile)?;
         profile.show_heap(None);
+        if !profile.is_empty() {
+            page.line("Where the time went:")?;
+        }
     } else {
         let resident = memory::resident(profile, false).map(|text| format!("; {text}"));
         page.line(format!("softstep: {account}{}", resident.unwrap_or_default()))?;

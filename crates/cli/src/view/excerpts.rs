@@ -68,7 +68,7 @@ impl Excerpts {
 
 /// Recursion counts many times here, which is good enough for an order.
 fn heaviest_first(profile: &Profile) -> Vec<((FunctionId, FileId), Sampled)> {
-    let totals = profile.with_callees(profile.sums().by_stack.clone());
+    let totals = profile.with_callees(profile.by_stack_in_any_measure());
     let mut by_location = profile.locations.map(|_| 0u64);
     for (id, stack) in profile.stacks.iter() {
         by_location[stack.location] = by_location[stack.location].saturating_add(totals[id]);

@@ -7,9 +7,9 @@ use softstep_formats::html::{Page, Remarks};
 use softstep_profile::analysis::{Comparison, Coverage};
 
 use super::excerpts::Excerpts;
-use crate::caveats;
 use crate::input::{self, Input};
 use crate::units::{count, percent, time};
+use crate::{caveats, memory};
 
 const SEPARATOR: &str = " · ";
 
@@ -22,13 +22,18 @@ pub fn write_page(input: &Input, source: Option<&Excerpts>, out: &mut dyn Write)
         facts.push(count(profile.processes.len(), "process"));
         facts.push(count(profile.thread_count(), "thread"));
     }
-    facts.extend(amounts(input, &coverage).into_iter().chain(source_fact(source)));
+    facts.extend(amounts(input, &coverage));
+    facts.extend(memory::resident(profile, input.unfiltered_total.is_some()));
+    facts.extend(source_fact(source));
     let mut notes = caveats::poor_stacks(profile, &coverage);
-    notes.extend(caveats::remarks(&coverage).chain(caveats::other_measures(profile)));
+    notes.extend(caveats::remarks(&coverage));
+    // A page with a heap holds every measure.
+    notes.extend(caveats::other_measures(profile).filter(|_| !profile.has_heap()));
     let remarks = Remarks {
         summary: facts.join(SEPARATOR),
         warnings: input.warnings.clone(),
-        unfollowed: caveats::unfollowed(profile, &coverage),
+        unfollowed: [caveats::unfollowed(profile, &coverage), caveats::unseen_heaps(profile)]
+            .concat(),
         notes,
     };
     let source = source.map(Excerpts::as_slice);
@@ -73,7 +78,8 @@ fn amounts(input: &Input, coverage: &Coverage<'_>) -> Vec<String> {
     };
     let sampled = time(coverage.sampled);
     let amount = if !profile.measure.is_time() {
-        Some(profile.amount())
+        let error = memory::error(profile).map(|error| format!(" ({error})"));
+        Some(profile.amount() + &error.unwrap_or_default())
     } else if profile.is_wall() {
         Some(format!("{sampled} of wall time, summed over threads"))
     } else {

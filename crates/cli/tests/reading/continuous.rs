@@ -25,7 +25,7 @@ pub fn with_program() -> Scratch {
 }
 
 /// Joins `p`, `p.1` and on into `all`.
-fn merge_rotated_files(scratch: &Scratch) {
+pub fn merge_rotated_files(scratch: &Scratch) {
     let rotated = (1..).map(|n| format!("p.{n}")).take_while(|name| scratch.path(name).exists());
     let files = Vec::from_iter(rotated).join(" ");
     assert!(!files.is_empty());

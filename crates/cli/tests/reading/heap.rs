@@ -6,6 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use softstep_profile::file::event::{Ending, Event, Mode, Totals, Unfollowed, UnseenHeap};
 
+use crate::continuous::merge_rotated_files;
 use crate::script::{self, MIB, Script};
 use crate::store::{PYTHON, Store, decode};
 use crate::support::*;
@@ -16,11 +17,16 @@ fn scratch() -> Scratch {
     scratch
 }
 
-/// The functions that have a self value, each with that in this unit.
+/// The functions that have a self value of at least this unit, each with that.
 fn leaves(scratch: &Scratch, options: &str, unit: u64) -> String {
-    let text = scratch.softstep(&format!("report leaky --json --measure {options}")).text();
+    leaves_of(scratch, &format!("leaky --measure {options}"), unit)
+}
+
+fn leaves_of(scratch: &Scratch, arguments: &str, unit: u64) -> String {
+    let text = scratch.softstep(&format!("report --json {arguments}")).text();
     let report: Value = serde_json::from_str(&text).unwrap();
-    let rows = report["functions"].as_array().unwrap().iter().filter(|row| row["self"] != 0);
+    let rows = report["functions"].as_array().unwrap().iter();
+    let rows = rows.filter(|row| row["self"].as_u64() >= Some(unit));
     let rows = rows.map(|row| {
         format!("{} {}", row["name"].as_str().unwrap(), row["self"].as_f64().unwrap() / unit as f64)
     });
@@ -236,4 +242,56 @@ fn merged_recordings_keep_their_own_frees_and_peak_together() {
     scratch.softstep("merge -o leaky leaky other").text();
     assert_eq!(leaves(&scratch, "peak", MIB), "sort 150, remember 110");
     assert_eq!(leaves(&scratch, "live", MIB), "remember 120, load 4");
+}
+
+fn with_program() -> Scratch {
+    let scratch = Scratch::new();
+    let source = in_repository("crates/cli/tests/reading/programs/hold.c");
+    scratch.run(Command::new("cc").args(["-g", "-o", "hold"]).arg(source)).text();
+    scratch
+}
+
+#[test]
+fn live_blocks_outlast_intervals_and_rotations_and_are_allocated_once() {
+    if lacks(&[PYTHON, "cc"]) {
+        return;
+    }
+    let (scratch, store) = (with_program(), Store::new(&[]));
+    let flags = "--memory --protocol otlp --every 100ms --rotate-size 0 --keep 1000";
+    scratch.softstep(&format!("record -q -o p --push {} {flags} -- ./hold 4", store.url)).text();
+
+    let requests = decode(&scratch, "otlp", &store.received());
+    let mib = |key: &str| {
+        Vec::from_iter(requests.iter().filter_map(|it| Some(it["totals"][key].as_u64()? / MIB)))
+    };
+    assert_eq!(mib("alloc_space").iter().sum::<u64>(), 112);
+    let mut in_use = mib("inuse_space");
+    in_use.dedup();
+    assert!(in_use.ends_with(&[96, 64, 80]), "{in_use:?}");
+
+    merge_rotated_files(&scratch);
+    for (arguments, wanted) in [
+        ("all --measure allocated", "early 64, passing 32, late 16"),
+        ("all --measure live", "early 64, late 16"),
+        ("all --measure peak", "early 64, passing 32"),
+        ("p.2 --measure allocated --function early", ""),
+        ("p.2 --measure live --function early", "early 64"),
+    ] {
+        assert_eq!(leaves_of(&scratch, arguments, MIB), wanted, "{arguments}");
+    }
+}
+
+#[test]
+fn the_summary_names_what_held_the_peak_and_what_was_left() {
+    if lacks(&["cc"]) {
+        return;
+    }
+    let scratch = with_program();
+    let summary = scratch.softstep("record --memory -- ./hold").stderr;
+    let lines = Vec::from_iter(summary.lines().skip(2));
+    assert!(lines[0].starts_with("Heap: 96.") && lines[0].contains("peak RSS"), "{summary}");
+    assert!(lines[2].ends_with("64.0 MiB  early (hold.c:11)"), "{summary}");
+    assert!(lines[3].ends_with("32.0 MiB  passing (hold.c:12)"), "{summary}");
+    assert!(lines[4].starts_with("Never freed: 80."), "{summary}");
+    assert!(lines[6].ends_with("16.0 MiB  late (hold.c:13)"), "{summary}");
 }

@@ -152,6 +152,10 @@ impl Script {
         }
     }
 
+    pub fn resident(&mut self, process: u64, at_ms: u64, mib: u64) {
+        self.push(Event::Resident(Resident { process, time_ns: at_ms * MS, bytes: mib * MIB }));
+    }
+
     pub fn stack(&mut self, frames: &[&str]) -> u64 {
         let mut caller = None;
         for frame in frames {
@@ -271,6 +275,9 @@ pub fn leaky() -> Vec<u8> {
     script.process(2, 1, "sh", (5000, 9500), Ending::Exited(0));
     script.image(3, 2, "convert", 6000, None);
     script.run(1, (0, 100), "main;serve", &[]);
+    [(1, 0, 90), (2, 7000, 210), (1, 10_000, 170)]
+        .into_iter()
+        .for_each(|(process, at_ms, mib)| script.resident(process, at_ms, mib));
     let exactly = |mib| (mib * MIB, mib * MIB);
     for at_ms in (500..24_000).step_by(500) {
         let (thread, freed_ms, stack, bytes) = match at_ms {

@@ -1,44 +1,56 @@
 //! The profile as `viewer/src/model/profile.js` unpacks it: gzip around sections, each after its
 //! length in four bytes. Two are JSON, the facts and the source, and the rest are the long columns.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use prost::encoding::encode_varint;
 use serde_json::{Value, json};
 use softstep_profile::Profile;
 use softstep_profile::analysis::NodeId;
-use softstep_profile::model::{Ending, Id, Interner, LabelSetId, Process, StateId, Thread};
+use softstep_profile::model::{
+    Block, Ending, HeapMeasure, Id, Interner, LabelSetId, Process, StateId, Thread,
+};
 use softstep_profile::names::FunctionNames;
 use softstep_profile::printable::printable;
 
+use super::column::Column;
+use super::heap;
 use super::source::{self, Excerpt};
 use super::trees::{Roots, Trees};
 
-/// Varints.
-#[derive(Default)]
-struct Column(Vec<u8>);
-
-impl Column {
-    fn push(&mut self, value: u64) {
-        encode_varint(value, &mut self.0);
+/// A profile by itself. One with a heap goes in with all its measures.
+pub fn pack_alone(profile: &Profile, source: Option<&[Excerpt]>) -> io::Result<Vec<u8>> {
+    let (shown, mut profile) = (profile.heap_measure(), Cow::Borrowed(profile));
+    if shown.is_some() {
+        profile.to_mut().show_heap(None);
     }
-
-    fn of(values: impl Iterator<Item = usize>) -> Self {
-        let mut column = Self::default();
-        values.for_each(|value| column.push(value as u64));
-        column
-    }
+    let names = FunctionNames::in_any_measure(&profile);
+    let blocks = profile.has_heap().then(|| heap::blocks(&profile));
+    pack(&profile, &names, Roots::Programs, source, blocks.as_deref().map(|it| (it, shown)))
 }
 
-pub fn pack(
+/// One of two profiles that are compared, in the measure that it shows.
+pub fn pack_side(
+    profile: &Profile,
+    names: &FunctionNames,
+    source: Option<&[Excerpt]>,
+) -> io::Result<Vec<u8>> {
+    // Under roots of their own, two builds with different names would have no stack in common.
+    pack(profile, names, Roots::Functions, source, None)
+}
+
+/// `heap` has the blocks, and the measure of them that the page starts with, if any.
+fn pack(
     profile: &Profile,
     names: &FunctionNames,
     roots: Roots,
     source: Option<&[Excerpt]>,
+    heap: Option<(&[Block], Option<HeapMeasure>)>,
 ) -> io::Result<Vec<u8>> {
-    let mut trees = Trees::of(profile, names, roots);
+    let allocations = heap.iter().flat_map(|(blocks, _)| *blocks).map(|block| block.sample);
+    let mut trees = Trees::of(profile, profile.samples().chain(allocations), names, roots);
     let source = source.map(|all| source::by_function(all, profile, names, &mut trees));
     let mut contexts = Interner::<u32, (StateId, LabelSetId)>::default();
     let mut counts = profile.threads.map(|_| 0);
@@ -59,20 +71,32 @@ pub fn pack(
         sample_sites.push(site.index() as u64);
     }
 
+    let (heap, heap_columns) = (heap.map(|(blocks, shown)| {
+        heap::pack(profile, blocks, shown, |sample| {
+            let site = trees.site_of(sample)?.index() as u64;
+            Some([contexts.intern((sample.state, sample.labels)).into(), site])
+        })
+    }))
+    .unzip();
+    let mut resident = profile.processes.map(|_| Vec::new());
+    profile.resident().for_each(|it| resident[it.process].push((ms(it.time_ns), it.bytes)));
+
     let functions = trees.functions.table().values();
     let (lines, calls, sites) = (trees.lines.table(), trees.calls.table(), &trees.sites);
     let facts = serde_json::to_vec(&json!({
         "duration": ms(profile.duration_ns()),
+        "measure": printable(&profile.measure.name),
         "unit": profile.unit().word(),
         "names": Vec::from_iter(functions.clone().map(|&(name, _)| printable(name))),
         "kinds": Vec::from_iter(functions.map(|&(_, kind)| kind)),
         "files": Vec::from_iter(trees.files.table().values().map(|file| printable(file))),
-        "processes": Vec::from_iter(profile.processes.values().map(|p| process(profile, p))),
+        "processes": Vec::from_iter(profile.processes.iter().map(|(id, p)| process(profile, p, &resident[id]))),
         "threads": Vec::from_iter(profile.threads.iter().map(|(id, t)| thread(profile, t, counts[id]))),
         "contexts": Vec::from_iter(contexts.table().values().map(|&(state, labels)| json!({
             "state": profile.states[state].word(),
             "labels": profile.label_sets[labels],
         }))),
+        "heap": heap,
         "lengths": {
             "lines": lines.len(),
             "calls": calls.len(),
@@ -99,7 +123,8 @@ pub fn pack(
     ];
 
     let mut gzip = GzEncoder::new(Vec::new(), Compression::new(3));
-    for section in [facts, serde_json::to_vec(&source)?].into_iter().chain(columns.map(|it| it.0)) {
+    let columns = columns.into_iter().chain(heap_columns.into_iter().flatten()).map(|it| it.0);
+    for section in [facts, serde_json::to_vec(&source)?].into_iter().chain(columns) {
         let length = u32::try_from(section.len())
             .map_err(|_| io::Error::other("the profile is too large for a page; filter it"))?;
         gzip.write_all(&length.to_le_bytes())?;
@@ -112,7 +137,7 @@ fn ms(ns: u64) -> f64 {
     ns as f64 / 1e6
 }
 
-fn process(profile: &Profile, process: &Process) -> Value {
+fn process(profile: &Profile, process: &Process, resident: &[(f64, u64)]) -> Value {
     let images = process.images.iter().map(|&id| {
         let image = &profile.images[id];
         json!({
@@ -135,6 +160,7 @@ fn process(profile: &Profile, process: &Process) -> Value {
             (None, None) => String::new(),
         },
         "failed": process.ending.is_some_and(|ending| ending != Ending::Exited(0)),
+        "resident": resident,
         "images": Vec::from_iter(images),
     })
 }

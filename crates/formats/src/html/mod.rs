@@ -1,7 +1,9 @@
 //! The viewer, with one profile or two inside it, as a page that needs nothing else.
 
 mod assets;
+mod column;
 mod data;
+mod heap;
 mod markup;
 mod source;
 mod trees;
@@ -18,7 +20,6 @@ use softstep_profile::names::FunctionNames;
 
 pub use markup::Remarks;
 pub use source::Excerpt;
-use trees::Roots;
 
 /// What a page shows.
 pub struct Page<'a> {
@@ -73,15 +74,12 @@ impl Page<'_> {
     /// The baseline, which is empty if there is none, and the profile.
     fn packed_profiles(&self) -> io::Result<(Vec<u8>, Vec<u8>)> {
         let Some((baseline, _)) = self.baseline else {
-            let names = FunctionNames::of(self.profile);
-            let packed = data::pack(self.profile, &names, Roots::Programs, self.source)?;
-            return Ok((Vec::new(), packed));
+            return Ok((Vec::new(), data::pack_alone(self.profile, self.source)?));
         };
-        // Under roots of their own, two builds with different names would have no stack in common.
         let [old_names, new_names] = FunctionNames::for_comparison([baseline, self.profile]);
         Ok((
-            data::pack(baseline, &old_names, Roots::Functions, None)?,
-            data::pack(self.profile, &new_names, Roots::Functions, self.source)?,
+            data::pack_side(baseline, &old_names, None)?,
+            data::pack_side(self.profile, &new_names, self.source)?,
         ))
     }
 

@@ -48,13 +48,18 @@ pub struct Trees<'a> {
 }
 
 impl<'a> Trees<'a> {
-    pub fn of(profile: &'a Profile, names: &'a FunctionNames, roots: Roots) -> Self {
+    /// The trees of these samples of a profile.
+    pub fn of(
+        profile: &'a Profile,
+        samples: impl Iterator<Item = Sample>,
+        names: &'a FunctionNames,
+        roots: Roots,
+    ) -> Self {
         let mut programs = profile.threads.map(|thread| {
             let image = &profile.images[thread.image];
             (roots == Roots::Programs && !image.command.is_empty()).then(|| image.program())
         });
-        let mut pairs =
-            FxHashSet::from_iter(profile.samples().map(|s| (programs[s.thread], s.stack)));
+        let mut pairs = FxHashSet::from_iter(samples.map(|s| (programs[s.thread], s.stack)));
         let stacks = FxHashSet::from_iter(pairs.iter().map(|&(_, stack)| (None, stack)));
         if pairs.len() - stacks.len() > stacks.len().max(REPEATS_ALLOWED) {
             (programs, pairs) = (programs.map(|_| None), stacks);

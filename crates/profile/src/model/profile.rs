@@ -286,6 +286,18 @@ impl Profile {
         self.heap.peak_ns().clone()
     }
 
+    /// The sum of each stack, and at least 1 if it has samples of time or of the heap that are not
+    /// shown now.
+    pub fn by_stack_in_any_measure(&self) -> Table<StackId, u64> {
+        let mut sums = self.sums.by_stack.clone();
+        if self.has_heap() {
+            for sample in self.stream.samples().chain(self.blocks().map(|block| block.sample)) {
+                sums[sample.stack] = sums[sample.stack].max(1);
+            }
+        }
+        sums
+    }
+
     /// How many frees were recorded, whatever the filters.
     pub fn free_count(&self) -> u64 {
         self.heap.free_count()
@@ -305,7 +317,11 @@ impl Profile {
 
     /// The total with what it is of, such as `12.0 ms of CPU time`.
     pub fn amount(&self) -> String {
-        let total = self.total();
-        self.heap_measure().map_or_else(|| self.measure.amount(total), |it| it.amount(total))
+        self.amount_of(self.total())
+    }
+
+    /// The same for a part of the total.
+    pub fn amount_of(&self, value: u64) -> String {
+        self.heap_measure().map_or_else(|| self.measure.amount(value), |it| it.amount(value))
     }
 }

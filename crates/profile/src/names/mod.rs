@@ -17,7 +17,7 @@ use namesakes::Namesake;
 use rustc_hash::FxHashMap;
 pub use short::shorten;
 
-use crate::model::{FunctionId, Id, Interner, LocationId, Profile, Table};
+use crate::model::{FunctionId, Id, Interner, LocationId, Profile, StackId, Table};
 use crate::table::id;
 
 id! {
@@ -36,14 +36,20 @@ pub struct FunctionNames {
 impl FunctionNames {
     /// For the functions that have samples. Any other keeps its plain name.
     pub fn of(profile: &Profile) -> Self {
-        let [names] = name_all([profile], false);
+        let [names] = name_all([profile], [&profile.sums().by_stack], false);
+        names
+    }
+
+    /// For the functions that have samples of time or of the heap, whichever is shown.
+    pub fn in_any_measure(profile: &Profile) -> Self {
+        let [names] = name_all([profile], [&profile.by_stack_in_any_measure()], false);
         names
     }
 
     /// For two profiles, so that a function has the same name in both, although it may have been
     /// built in another folder, have moved within its file, or have no namesake in one of them.
     pub fn for_comparison(profiles: [&Profile; 2]) -> [Self; 2] {
-        name_all(profiles, true)
+        name_all(profiles, profiles.map(|profile| &profile.sums().by_stack), true)
     }
 
     /// The names.
@@ -100,9 +106,14 @@ impl Index<NameId> for FunctionNames {
 /// A function of the profile with this index.
 type Member = (usize, FunctionId);
 
-fn name_all<const N: usize>(profiles: [&Profile; N], is_stable: bool) -> [FunctionNames; N] {
-    let mut suffixes =
-        profiles.map(|profile| sampled_functions(profile).map(|it| it.then(String::new)));
+fn name_all<const N: usize>(
+    profiles: [&Profile; N],
+    values: [&Table<StackId, u64>; N],
+    is_stable: bool,
+) -> [FunctionNames; N] {
+    let mut suffixes: [_; N] = std::array::from_fn(|side| {
+        sampled_functions(profiles[side], values[side]).map(|it| it.then(String::new))
+    });
     let mut by_name = FxHashMap::<&str, Vec<Member>>::default();
     for (side, profile) in profiles.iter().enumerate() {
         for (id, function) in
@@ -156,8 +167,8 @@ fn distinct<'a>(
 }
 
 /// Whether each function is in a stack that has samples.
-fn sampled_functions(profile: &Profile) -> Table<FunctionId, bool> {
-    let mut stacks = profile.sums().by_stack.map(|&value| value > 0);
+fn sampled_functions(profile: &Profile, values: &Table<StackId, u64>) -> Table<FunctionId, bool> {
+    let mut stacks = values.map(|&value| value > 0);
     let mut locations = profile.locations.map(|_| false);
     for (id, stack) in profile.stacks.iter().rev() {
         if stacks[id] {

@@ -7,6 +7,9 @@ use std::fs::File;
 use std::process::Command;
 use std::time::SystemTime;
 
+use serde_json::{Value, json};
+use softstep_profile::model::Unit;
+
 use crate::script::{self, HOSTILE_NAMES};
 use crate::support::*;
 
@@ -28,6 +31,7 @@ fn run_in_browser(browser: &str, tests: &str) {
     write_exports(&scratch);
     write_pages_with_source(&scratch);
     write_comparison(&scratch);
+    write_heaps(&scratch);
     let mut node = Command::new("node");
     scratch.run(node.arg(in_repository(tests)).env("VIEWER_BROWSER", browser)).text();
 }
@@ -68,4 +72,27 @@ fn write_comparison(scratch: &Scratch) {
     scratch.softstep("view old new --no-open -o changes.html").text();
     scratch.write("diff-Amounts.txt", scratch.softstep("diff old new").text());
     scratch.write("diff-Shares.txt", scratch.softstep("diff old new --shares").text());
+}
+
+/// Also writes what `report` finds in some ranges, beside the views that should show the same.
+fn write_heaps(scratch: &Scratch) {
+    scratch.write("leaky", script::leaky());
+    scratch.softstep("view leaky --no-open -o leaky.html").text();
+    scratch.write("noisy", profiles::noisy());
+    scratch.softstep("export noisy --measure peak -o noisy.html").text();
+    let ranges = [(1, 2900), (2500, 5900), (6050, 6070), (6100, 9500)];
+    let cases = ["allocated", "live", "peak"].into_iter().flat_map(|it| ranges.map(|ms| (it, ms)));
+    let reports = cases.map(|(measure, (from, to))| {
+        let options = format!("--measure {measure} --from {from}ms --to {to}ms");
+        let text = scratch.softstep(&format!("report noisy --json {options}")).text();
+        let report: Value = serde_json::from_str(&text).unwrap();
+        let rows = report["functions"].as_array().unwrap().iter().filter(|row| row["self"] != 0);
+        let rows = rows.map(|row| {
+            let size = Unit::Bytes.text(row["self"].as_u64().unwrap());
+            format!("{} {size}", row["name"].as_str().unwrap())
+        });
+        let fragment = format!("#measure={measure}&range={from}_{to}");
+        json!({"fragment": fragment, "rows": Vec::from_iter(rows)})
+    });
+    scratch.write("noisy.json", Value::from_iter(reports).to_string());
 }

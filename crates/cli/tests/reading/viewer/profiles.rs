@@ -2,7 +2,7 @@
 
 use softstep_profile::file::event::*;
 
-use crate::script::Script;
+use crate::script::{MIB, Script};
 
 /// The file of `shop`'s Python frames. No function that has samples holds the secret.
 pub const SHOP_PY: &str = "\
@@ -35,6 +35,7 @@ pub fn build() -> Vec<u8> {
     }
 
     script.process(5, 1, "java Shop", (1500, 6000), Ending::Exited(0));
+    script.resident(5, 1500, 80);
     let mut serve = |span, stack: &str| {
         script.run(5, span, &format!("start;accept;route;dispatch;{stack}"), &[]);
     };
@@ -71,6 +72,23 @@ pub fn overlapping() -> Vec<u8> {
     script.wait(1, (0, 100), "main;sleep", State::blocked_in("nanosleep"));
     script.run(1, (90, 140), "main;work", &[]);
     script.run(1, (150, 200), "main;work", &[]);
+    script.finish()
+}
+
+/// Ten seconds of a sampled heap: churn throughout, a leak, and a spike at 6 s.
+pub fn noisy() -> Vec<u8> {
+    let mut script = Script::new("app", Mode::Cpu);
+    script.process(1, 0, "app", (0, 10_000), Ending::Exited(0));
+    let mut random = fastrand::Rng::with_seed(1);
+    for at_ms in 1..10_000 {
+        let (freed_ms, stack, bytes) = match random.u8(..100) {
+            _ if (6000..6090).contains(&at_ms) => (Some(6100), "main;spike", (MIB, MIB / 4)),
+            0..20 => (Some(at_ms + random.u64(1..60)), "main;churn", (MIB / 2, 64)),
+            20 if at_ms > 3000 => (None, "main;leak", (130_001, 512)),
+            _ => continue,
+        };
+        script.allocate(1, (at_ms, freed_ms), stack, bytes);
+    }
     script.finish()
 }
 
