@@ -37,7 +37,8 @@ pub struct FilterArgs {
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
     label: Vec<(String, String)>,
     /// Show all frames, all but a runtime's plumbing, only those of interpreters and JIT compilers, or
-    /// only native ones [default: program for report, annotate and view, and otherwise all]
+    /// only native ones [default: program for report, annotate, view and a diff of the heap, and
+    /// otherwise all]
     #[arg(long, value_name = "all|program|runtime|native", value_parser = parse_frames)]
     frames: Option<Frames>,
 }

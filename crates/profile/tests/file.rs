@@ -16,6 +16,7 @@ use softstep_profile::file::event::*;
 use softstep_profile::file::{self, Catalog, Encoder, StoredRecording};
 use softstep_profile::frames::Frames;
 use softstep_profile::merge::Merger;
+use softstep_profile::model::HeapMeasure;
 use softstep_profile::names::FunctionNames;
 
 const MAGIC: &[u8] = b"\x89softstep\x1a";
@@ -146,6 +147,21 @@ proptest! {
         let stored = file::read(&[torn, &blocks(1, &own).join(torn), torn].concat()).unwrap();
         prop_assert_eq!(stored.recordings, [recording(1, &own)]);
         prop_assert!(!stored.damage.is_empty());
+    }
+
+    #[test]
+    fn any_events_make_a_heap_that_holds_no_more_than_was_allocated(batches in batches()) {
+        let mut stored = recording(1, &batches);
+        stored.push(Event::Measure(Measure::allocated(0)));
+        let samples = stored.samples.iter().zip([0, 1, 3, u64::MAX].into_iter().cycle());
+        let samples = samples.map(|(it, size)| Sample { measure: Measure::ALLOCATED_ID, size, ..it });
+        stored.samples = samples.collect();
+        let mut profile = Profile::from_stored(stored.into());
+        let [allocated, others @ ..] = HeapMeasure::ALL.map(|measure| {
+            profile.show_heap(Some(measure));
+            profile.total()
+        });
+        prop_assert!(others.iter().all(|&total| total <= allocated));
     }
 
     #[test]

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use softstep_profile::Profile;
-use softstep_profile::file::StoredRecording;
 use softstep_profile::file::event::*;
+use softstep_profile::file::{Catalog, StoredRecording};
 use softstep_profile::filter::Filter;
 use softstep_profile::frames::Frames;
 use softstep_profile::model::HeapMeasure::{self, Allocated, Allocations, Live, Peak};
@@ -67,42 +67,48 @@ impl Simulation {
         self.samples.sort_by_cached_key(|sample| sample.time_ns + jitter());
         self.lifetimes.sort_by_cached_key(|lifetime| lifetime.freed_ns.unwrap() + jitter());
         let mut recording = StoredRecording::new(1);
-        let command = vec!["app".into()];
-        recording.extend([
-            Event::Begin(Begin::default()),
-            Event::Measure(Measure::default()),
-            Event::Measure(Measure::allocated(self.interval)),
-            Event::Process(Process {
-                id: 1,
-                pid: 1,
-                namespace: 0,
-                parent: None,
-                parent_pid: 0,
-                start_ns: 0,
-                end_ns: Some(END_NS),
-                ending: Some(Ending::Killed(9)),
-                cpu_ns: None,
-                peak_resident_bytes: None,
-            }),
-            Event::Image(Image {
-                id: 1,
-                process: 1,
-                start_ns: 0,
-                forked: false,
-                command,
-                unfollowed: None,
-            }),
-            Event::Thread(Thread { id: 1, image: 1, tid: 1 }),
-            Event::Location { id: 1, place: Place::Generated { image: 1, address: 1 } },
-            Event::Stack(Stack { id: 1, caller: None, location: 1 }),
-            Event::End { time_ns: END_NS },
-        ]);
+        recording.extend(opening());
+        recording.extend([process(Some(END_NS)), Event::End { time_ns: END_NS }]);
         recording.samples.extend(self.samples);
         recording.lifetimes.extend(self.lifetimes);
         let profile = Profile::with_measure(recording.into(), measure.measure());
         assert_eq!(profile.warnings, [""; 0]);
         profile
     }
+}
+
+/// A running process with the ids 1 for its image, its thread and a stack.
+fn opening() -> [Event; 8] {
+    [
+        Event::Begin(Begin::default()),
+        Event::Measure(Measure::default()),
+        Event::Measure(Measure::allocated(512 * KIB)),
+        process(None),
+        image(1, 0),
+        Event::Thread(Thread { id: 1, image: 1, tid: 1 }),
+        Event::Location { id: 1, place: Place::Generated { image: 1, address: 1 } },
+        Event::Stack(Stack { id: 1, caller: None, location: 1 }),
+    ]
+}
+
+fn process(end_ns: Option<u64>) -> Event {
+    Event::Process(Process {
+        id: 1,
+        pid: 1,
+        namespace: 0,
+        parent: None,
+        parent_pid: 0,
+        start_ns: 0,
+        end_ns,
+        ending: end_ns.map(|_| Ending::Killed(9)),
+        cpu_ns: None,
+        peak_resident_bytes: None,
+    })
+}
+
+fn image(id: u64, start_ns: u64) -> Event {
+    let command = vec!["app".into()];
+    Event::Image(Image { id, process: 1, start_ns, forked: false, command, unfollowed: None })
 }
 
 /// The peak over the true one for each seed.
@@ -220,5 +226,39 @@ fn live_agrees_with_a_plain_count_for_any_range_though_frees_are_repeated() {
         let filter = Filter { from_ns: Some(from_ns), to_ns: Some(to_ns), ..Filter::default() };
         assert_eq!(filter.apply(&mut profile, Frames::All), None);
         assert_eq!(profile.total(), wanted);
+    }
+}
+
+#[test]
+fn a_catalog_carries_a_block_until_its_free_an_exec_or_the_end_of_its_process() {
+    let block = |id, thread, value| {
+        let sample = Sample { measure: Measure::ALLOCATED_ID, stack: 1, ..Sample::default() };
+        Event::Sample(Sample { id, time_ns: id * 10, thread, value, size: value, ..sample })
+    };
+    let free = Event::Lifetime(Lifetime { allocation: 2, freed_ns: Some(25) });
+    let thread = Event::Thread(Thread { id: 2, image: 2, tid: 1 });
+    let unseen = Event::UnseenHeap { image: 1, heap: UnseenHeap::Go };
+    let mut catalog = Catalog::default();
+    opening().into_iter().chain([unseen]).for_each(|event| catalog.add(event));
+    // Each interval's events, what it allocated and left live, and how many blocks it hands on.
+    for (events, wanted, carried) in [
+        (vec![block(1, 1, 100), block(2, 1, 20), block(0, 1, 3)], [123, 120], 2),
+        (vec![free], [0, 100], 1),
+        (vec![image(2, 30), thread, block(4, 2, 7)], [7, 7], 1),
+        (vec![process(Some(50))], [0, 7], 0),
+    ] {
+        events.into_iter().for_each(|event| catalog.add(event));
+        let mut profile = Profile::from_stored(catalog.take_samples(100).into());
+        assert!(profile.is_empty() && profile.warnings.is_empty(), "{profile:?}");
+        let has_first = profile.images.values().any(|image| image.start_ns == 0);
+        let unseen = profile.images.values().flat_map(|image| &image.unseen_heaps);
+        assert_eq!(unseen.count(), usize::from(has_first));
+        let totals = [Allocated, Live].map(|measure| {
+            profile.show_heap(Some(measure));
+            profile.total()
+        });
+        let kept = catalog.forget(0, |_| true, |_| false);
+        let blocks = kept.iter().filter(|event| matches!(event, Event::Sample(_)));
+        assert_eq!((totals, blocks.count()), (wanted, carried));
     }
 }

@@ -12,6 +12,7 @@ use softstep_formats::{Format, svg};
 use softstep_profile::Profile;
 use softstep_profile::analysis::{Comparison, Difference};
 use softstep_profile::frames::Frames;
+use softstep_profile::model::HeapMeasure;
 
 use crate::filter_args::FilterArgs;
 use crate::input::{self, PeriodArgs};
@@ -90,7 +91,10 @@ fn compare(args: &Args) -> anyhow::Result<Option<String>> {
     let page = args.html.as_ref().map(|path| Target::check(path, Format::Html, &paths, None));
     let (graph, page) = (graph.transpose()?, page.transpose()?);
     let by = if args.shares { Comparison::Shares } else { Comparison::Amounts };
-    let inputs = pair::load(paths, &args.period, &args.filter, Frames::All, by)?;
+    // With every frame, nearly all of the heap would be the allocator's own.
+    let is_of_heap = args.filter.measure().and_then(HeapMeasure::named).is_some();
+    let frames = if is_of_heap { Frames::Program } else { Frames::All };
+    let inputs = pair::load(paths, &args.period, &args.filter, frames, by)?;
     let [before, after] = inputs.each_ref().map(|input| &input.profile);
     let difference = Difference::of(before, after, by);
     before.check_unchanged().and(after.check_unchanged())?;

@@ -38,7 +38,7 @@ fn write(page: &mut Page<'_>, profile: &mut Profile, path: &Path) -> io::Result<
         page.line(format!("softstep: {account}"))?;
         heap::print(page, profile)?;
         profile.show_heap(None);
-        if !profile.is_empty() {
+        if !profile.is_empty() && !profile.is_wall() {
             page.line("Where the time went:")?;
         }
     } else {

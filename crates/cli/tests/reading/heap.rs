@@ -210,7 +210,12 @@ fn diff_judges_each_function_by_its_own_noise() {
     {
         let mut script = Script::new(name, Mode::Cpu);
         script.process(1, 0, "app", (0, 1000), Ending::Exited(0));
-        script.allocate(1, (1, None), "main;buffer", (buffer_mib * MIB, buffer_mib * MIB));
+        script.allocate(
+            1,
+            (1, None),
+            "main;buffer;operator new",
+            (buffer_mib * MIB, buffer_mib * MIB),
+        );
         (0..small_samples)
             .for_each(|ms| script.allocate(1, (2 + ms, None), "main;nodes", (MIB / 2, 64)));
         scratch.write(name, script.finish());
@@ -221,6 +226,7 @@ fn diff_judges_each_function_by_its_own_noise() {
     }
     let larger = scratch.softstep("diff old larger --measure peak --fail-above 5%");
     assert!(larger.code == Some(1) && larger.stderr.contains("buffer"), "{larger:?}");
+    assert!(!larger.stdout.contains("operator new"), "{larger:?}");
 }
 
 #[test]
