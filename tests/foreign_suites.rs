@@ -4,11 +4,12 @@
 use crate::support::*;
 
 /// Checks that `verdict` makes the same of the command unprofiled and recorded, and gives the profile.
-fn compare(command: &[&str], verdict: impl Fn(&Finished) -> Vec<String>) -> Profile {
+fn compare(has_memory: bool, command: &[&str], verdict: impl Fn(&Finished) -> Vec<String>) -> Profile {
     let folder = Folder::new();
     let bare = ["env", "-i", "PATH=/usr/bin:/bin", "HOME=/nonexistent"];
     let plain = folder.run(&Folder::as_ordinary_user(&[&bare, command].concat()));
-    let recorded = folder.start_recording(Setup::Ordinary, &["--quiet"], command).wait();
+    let flags: &[&str] = if has_memory { &["--quiet", "--memory"] } else { &["--quiet"] };
+let recorded = folder.start_recording(Setup::Ordinary, flags, command).wait();
     assert!(!verdict(&plain).is_empty(), "{plain:?}");
     assert_eq!(
         (recorded.status, verdict(&recorded)),
@@ -16,6 +17,10 @@ fn compare(command: &[&str], verdict: impl Fn(&Finished) -> Vec<String>) -> Prof
         "{command:?}\n{}",
         recorded.stderr
     );
+    if has_memory {
+        let allocated = Profile::filtered(&folder, "out.softstep", &["--measure", "allocated"]);
+        assert!(allocated.ms_where(|_| true) > 0.0, "{command:?} has no allocations");
+    }
     folder.profile()
 }
 
@@ -26,6 +31,11 @@ fn sampled_and_used_ms(profile: &Profile) -> (f64, f64) {
 
 #[test]
 fn cpython() {
+    if full_size() { check_cpython(false); }
+    check_cpython(true);
+}
+
+fn check_cpython(has_memory: bool) {
     need!(installed("/usr/lib/python3.11/test/test_os.py"));
     let modules = ["test_signal", "test_subprocess", "test_os", "test_threading", "test_posix"];
     let quick = [
@@ -37,7 +47,7 @@ fn cpython() {
         "test_pthread_sigmask",
     ];
     let filters = if full_size() { Vec::new() } else { quick.map(|name| ["-m", name]).concat() };
-    let profile = compare(
+    let profile = compare(has_memory,
         &[&["/usr/bin/python3.11", "-m", "test", "-v"][..], &modules, &filters].concat(),
         |run| {
             let starts = ["FAIL:", "ERROR:", "FAILED", "OK", "Ran "];
@@ -59,7 +69,9 @@ fn stress_ng() {
     let all = "fork vfork pthread signal sigq sigsuspend exec spawn wait zombie session daemon clone context \
                longjmp sigabrt sigchld sigfd sigfpe sigio signest sigpending sigpipe sigrt sigsegv sigtrap";
     let (mut all_sampled, mut all_used) = (0.0, 0.0);
-    for stressor in all.split_whitespace().take(sized(8, usize::MAX)) {
+    let runs = all.split_whitespace().take(sized(8, usize::MAX)).enumerate();
+let runs = runs.flat_map(|(index, name)| [false, true].map(|has_memory| (index, name, has_memory)));
+for (_, stressor, has_memory) in runs.filter(|&(index, _, has_memory)| full_size() || has_memory == index.is_multiple_of(2)) {
         let [workers, limit] = ["", "-ops"].map(|suffix| format!("--{stressor}{suffix}"));
         let command = [
             "stress-ng",
@@ -71,7 +83,7 @@ fn stress_ng() {
             "--timeout",
             "5",
         ];
-        let profile = compare(&command, |run| {
+        let profile = compare(has_memory, &command, |run| {
             let words = run.stdout.split_whitespace().chain(run.stderr.split_whitespace());
             words
                 .filter(|word| ["successful", "unsuccessful", "fail:", "error:"].contains(word))

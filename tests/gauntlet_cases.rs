@@ -1,4 +1,5 @@
-//! Each case of the gauntlet, on each clock and in each mode. It must be passed by sampling, not by giving up.
+//! Each case of the gauntlet, on each clock, in each mode, and with and without `--memory`.
+//! It must be passed by sampling, not by giving up.
 
 use std::fs;
 
@@ -55,7 +56,7 @@ const EXCEPTIONS: &[&str] = &["sigurg_ignored"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Wrapper {
-    Record { clock: &'static str, mode: &'static str },
+    Record { clock: &'static str, mode: &'static str, memory: bool },
     Gperftools { realtime: bool },
     Outside,
 }
@@ -63,22 +64,22 @@ enum Wrapper {
 /// Every wrapper at full size. Otherwise a hash of the case's name chooses, so that adding a case
 /// changes nothing for the others.
 fn wrappers(case: &str, is_full_size: bool) -> Vec<Wrapper> {
-    let record = |clock, mode| Wrapper::Record { clock, mode };
-    // FNV-1a, since the standard library's hash may change. Its low bits are poorly mixed.
+        // FNV-1a, since the standard library's hash may change. Its low bits are poorly mixed.
     let hash = case
         .bytes()
         .fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
     let turn = hash >> 16;
-    let all = [
-        (record("perf", "cpu"), turn % 4 == 0),
-        (record("timer", "cpu"), turn % 4 == 1),
-        (record("perf", "wall"), turn % 4 == 2),
-        (record("timer", "wall"), turn % 4 == 3),
+    let has_memory = case.starts_with("malloc") || (turn / 4).is_multiple_of(2);
+    let kinds = [("perf", "cpu"), ("timer", "cpu"), ("perf", "wall"), ("timer", "wall")];
+    let recordings = (0..).zip(kinds).flat_map(|(index, (clock, mode))| {
+        [false, true].map(|memory| (Wrapper::Record { clock, mode, memory }, turn % 4 == index && memory == has_memory))
+    });
+    let others = [
         (Wrapper::Gperftools { realtime: false }, turn % 15 == 0),
         (Wrapper::Gperftools { realtime: true }, turn % 15 == 5),
         (Wrapper::Outside, turn % 15 == 10),
     ];
-    all.into_iter()
+    recordings.chain(others)
         .filter(|(_, is_due)| *is_due || is_full_size)
         .map(|(wrapper, _)| wrapper)
         .collect()
@@ -95,9 +96,11 @@ fn check_under(case: &str, wrapper: Wrapper) {
     let output = folder.path("out.softstep").display().to_string();
     let words = match wrapper {
         // Some cases are run more than once.
-        Wrapper::Record { clock, mode } => format!(
-            "{SOFTSTEP} record --append --wait-all --clock {clock} --mode {mode} -o {output} --"
-        ),
+        Wrapper::Record { clock, mode, memory } => {
+let memory = if memory { "--memory" } else { "" };
+format!(
+            "{SOFTSTEP} record --append --wait-all --clock {clock} --mode {mode} {memory} -o {output} --"
+        )}
         Wrapper::Outside => format!("{SOFTSTEP} record --append --engine outside -o {output} --"),
         Wrapper::Gperftools { realtime } => {
             let realtime = if realtime { "CPUPROFILE_REALTIME=1" } else { "" };
@@ -121,7 +124,10 @@ fn check_under(case: &str, wrapper: Wrapper) {
         need!(Err(format!("what the case lacks: {why}")));
     }
     match wrapper {
-        Wrapper::Record { .. } => check_from_inside(case, wrapper, &running_time(&folder)),
+        Wrapper::Record { memory, .. } => {
+check_from_inside(case, wrapper, &running_time(&folder));
+if memory && case.starts_with("malloc") { check_allocations(&folder); }
+}
         Wrapper::Outside => check_from_outside(case, &running_time(&folder)),
         Wrapper::Gperftools { .. } => check_gperftools(case, wrapper, &folder, &run),
     }
@@ -145,6 +151,14 @@ fn check_from_inside(case: &str, wrapper: Wrapper, profile: &Profile) {
         let is_stated = profile.gap(cause).0 > 0.0 || profile.unfollowed().contains(&cause);
         assert!(is_stated, "{found}, and {cause} is not among {}", profile.info["gaps"]);
     }
+}
+
+/// These cases allocate megabytes, and free nearly all of that.
+fn check_allocations(folder: &Folder) {
+    let [allocated, live] = ["allocated", "live"].map(|name| Profile::filtered(folder, "out.softstep", &["--measure", name]));
+    let [all, left] = [&allocated, &live].map(|profile| profile.ms_where(|_| true));
+    assert!(all > 4e6 && left < all / 20.0, "{left} of {all} bytes are live");
+    allocated.assert_stacks_are_whole();
 }
 
 fn check_from_outside(case: &str, profile: &Profile) {
@@ -182,7 +196,7 @@ fn count_gperftools(file: &[u8]) -> u64 {
 fn check(case: &str) {
     need!(installed("python3"));
     if EXCEPTIONS.contains(&case) {
-        return check_under(case, Wrapper::Record { clock: "timer", mode: "cpu" });
+        return check_under(case, Wrapper::Record { clock: "timer", mode: "cpu", memory: false });
     }
     for _ in 0..sized(1, 10) {
         for wrapper in wrappers(case, full_size()) {
@@ -212,7 +226,8 @@ cases! {
     daemonize deepbind descriptor_race dlmopen dlopen_origin dlopen_storm drop_uid exec_empty_env
     exec_fails exec_family exec_scripts exec_static fault_actions fork_big fork_raw fork_storm
     fork_without_hooks handler_jumps handler_masks huge_arguments io_uring_wait jit low_limits
-    main_thread_exits malloc_threads masked_waits mlockall no_eintr old_kernel_clone old_kernel_fork
+    main_thread_exits malloc_around_fork malloc_at_thread_exit malloc_in_dlopen malloc_in_handlers
+    malloc_threads masked_waits mlockall no_eintr old_kernel_clone old_kernel_fork
     onstack_without_stack own_handlers own_timers pid_namespace pivot_root private_tmp
     ptrace_debugger registers reset_signals rlimit_as rlimit_memlock rlimit_nproc rlimit_sigpending
     rlimit_stack seccomp_exec_allow seccomp_exec_deny seccomp_no_sigreturn seccomp_prctl seccomp_raw

@@ -19,7 +19,8 @@ enum {
     SOFTSTEP_THIS_THREAD = 1,
     /* Measure wall time: waiting for a CPU and sleeping, as well as running. */
     SOFTSTEP_WALL = 2,
-    /* Sample allocations too. A pprof or folded file then holds those, and no time. */
+    /* Sample allocations too. A pprof file then holds those and no time, and a folded file the
+     * bytes that are still live. */
     SOFTSTEP_MEMORY = 128,
     /* At most one of these two; without them the file is in softstep's own format. */
     SOFTSTEP_PPROF = 1 << 8,

@@ -98,7 +98,9 @@ impl Library {
                 Ok(folder.path().into())
             }
             Self::Gperftools => {
-                put_all(bindings!("gperftools": "gperftools/profiler.h"))?;
+                put_all(
+                    bindings!("gperftools": "gperftools/profiler.h", "gperftools/heap-profiler.h"),
+                )?;
                 let library = dir.put(GPERFTOOLS_NAME, &with_recorder(GPERFTOOLS, &recorder)?)?;
                 // For `-lprofiler`.
                 match std::os::unix::fs::symlink(GPERFTOOLS_NAME, dir.path().join("libprofiler.so"))

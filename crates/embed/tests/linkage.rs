@@ -30,7 +30,8 @@ const ASYNC_PROFILER: &str = "
 const GPERFTOOLS: &str = "
     ProfilerDisable ProfilerEnable ProfilerFlush ProfilerGetCurrentState ProfilerGetStackTrace
     ProfilerRegisterThread ProfilerStart ProfilerStartWithOptions ProfilerStop
-    ProfilingIsEnabledForAllThreads";
+    ProfilingIsEnabledForAllThreads
+    GetHeapProfile HeapProfilerDump HeapProfilerStart HeapProfilerStop IsHeapProfilerRunning";
 /// The last two are weak: musl has one, and glibc the other.
 const IMPORTS: &str = "__errno_location environ getauxval _dl_debug_addr _r_debug";
 const OLDEST_GLIBC: [u32; 2] = [2, 17];

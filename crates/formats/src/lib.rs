@@ -142,6 +142,8 @@ fn read_plain(bytes: &[u8], period_ns: Option<u64>) -> Result<Stored, Error> {
         vmprof::read(bytes)
     } else if gperftools::recognises(bytes) {
         gperftools::read(bytes)
+    } else if gperftools::recognises_heap(bytes) {
+        gperftools::read_heap(bytes)
     } else if jfr::recognises(bytes) {
         jfr::read(bytes)
     } else if stackprof::is_marshal(bytes) {

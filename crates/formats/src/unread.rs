@@ -89,8 +89,6 @@ fn explain_by_marks(bytes: &[u8], start: &str) -> Option<&'static str> {
     Some(if has_line("# callgrind format") || has_line("events:") && has_line("fn=") {
         "this is a Callgrind file, which has calls but no stacks; open it in KCachegrind, or \
          export it from speedscope"
-    } else if first.starts_with("heap profile:") || first.starts_with("heap_v2/") {
-        "this is a heap profile in pprof's old text; convert it with `pprof -proto`"
     } else if first.starts_with("v8-version,") {
         "this is the log of `node --prof`; record with `node --cpu-prof` for a .cpuprofile"
     } else if has_line("# Overhead") || has_line("# Children") {

@@ -239,11 +239,18 @@ impl<'a> Recording<'a> {
         sources.attach_where_needed(batch, builder);
 
         let mut records = batch.records.iter().filter(|_| *is_live).peekable();
+        let mut frees = batch.frees.iter().peekable();
         for entry in batch.all_samples().map(Some).chain([None]) {
             let until_ns = entry.map_or(u64::MAX, |sample| sample.author.time_ns);
             while let Some(record) = records.next_if(|record| record.author.time_ns <= until_ns) {
                 sources.observer.iter_mut().for_each(|it| it.note_record(record, builder));
                 sinks.each().for_each(|sink| sink.add_record(record, builder));
+            }
+            while let Some(&free) = frees.next_if(|free| entry.is_none() || free.time_ns < until_ns)
+            {
+                sinks
+                    .each()
+                    .for_each(|sink| sink.add_free(lifetime(free, builder.origin), builder));
             }
             if let Some(entry) = entry {
                 let sample = PendingSample::of(batch, entry, builder.origin);
@@ -253,9 +260,6 @@ impl<'a> Recording<'a> {
                 }
                 sinks.each().for_each(|sink| sink.add_sample(&sample, builder));
             }
-        }
-        for &free in &batch.frees {
-            sinks.each().for_each(|sink| sink.add_free(lifetime(free, builder.origin), builder));
         }
         sources.observer.iter_mut().for_each(|observer| observer.drop_ended(builder));
 

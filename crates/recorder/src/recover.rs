@@ -12,8 +12,8 @@ use softstep_spool::{Batch, Reader};
 
 use crate::events::{EventBuilder, PendingSample, lifetime};
 use crate::recording::Recording;
+use crate::sinks::FileSink;
 use crate::sinks::journal::Journal;
-use crate::sinks::{FileSink, has_memory};
 use crate::spool_folder::{Owner, SpoolFolder};
 use crate::time::Origin;
 use crate::{Threads, sys};
@@ -78,6 +78,7 @@ fn open_original(path: &Path, owner: &Owner) -> Option<File> {
 
 fn recover_spool(folder: &SpoolFolder, owner: &Owner, path: &Path, stored: &mut StoredRecording) {
     let mut builder = EventBuilder::resume(owner.origin, owner.threads.clone(), stored);
+    builder.skip_stored(stored, folder.spool());
     let control = folder.spool().control();
     let is_wall = control.options().wall;
     let Some(file) = open_original(path, owner) else {
@@ -85,7 +86,7 @@ fn recover_spool(folder: &SpoolFolder, owner: &Owner, path: &Path, stored: &mut 
         let (mut batch, spool) = (Batch::default(), folder.spool());
         Reader::new(spool, stored.next_sequence).read(spool, &mut batch);
         builder.add_records(&mut batch, control);
-        if !has_memory(control) {
+        if !control.allocations.is_recorded() {
             batch.allocations.clear();
             batch.frees.clear();
         }

@@ -28,5 +28,5 @@ mod scope;
 
 pub use allocator::SampledAllocator;
 pub use label::{Label, label};
-pub use profile::{Function, Profile};
+pub use profile::{Allocations, Function, Profile};
 pub use scope::{Profiler, Scope, ThisThread, WholeProcess};

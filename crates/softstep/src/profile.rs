@@ -1,5 +1,7 @@
 //! A finished profile.
 
+use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
@@ -9,6 +11,7 @@ use softstep_formats::{folded, pprof, svg};
 use softstep_profile::analysis::FlatProfile;
 use softstep_profile::file::{Stored, event::Event};
 use softstep_profile::merge::Merger;
+use softstep_profile::model::HeapMeasure;
 
 /// Samples with named stacks.
 #[derive(Clone)]
@@ -26,6 +29,18 @@ pub struct Function {
     pub own_time: Duration,
     /// The time in it and in all that it called.
     pub total_time: Duration,
+}
+
+/// The memory that one function allocated, with all that it called. The figures are estimates.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Allocations {
+    /// As in [`Function::name`].
+    pub function: String,
+    /// All the bytes, whether they were freed or not.
+    pub allocated_bytes: u64,
+    /// The bytes that had not been freed at the end.
+    pub live_bytes: u64,
 }
 
 impl Profile {
@@ -66,6 +81,32 @@ impl Profile {
         costs.collect()
     }
 
+    /// Every function that allocated, the one with the most live bytes first. It is empty unless
+    /// [`Profiler::memory`](crate::Profiler::memory) was asked for.
+    pub fn allocations(&self) -> Vec<Allocations> {
+        let [allocated, live] = [HeapMeasure::Allocated, HeapMeasure::Live].map(|measure| {
+            let model = self.heap(measure);
+            let flat = FlatProfile::of(&model);
+            HashMap::<_, _>::from_iter(
+                flat.costs().into_iter().map(|it| (it.name.to_string(), it.total)),
+            )
+        });
+        let mut rows = Vec::from_iter(allocated.into_iter().map(|(function, allocated_bytes)| {
+            let live_bytes = live.get(&function).copied().unwrap_or(0);
+            Allocations { function, allocated_bytes, live_bytes }
+        }));
+        rows.sort_by_cached_key(|it| {
+            (Reverse((it.live_bytes, it.allocated_bytes)), it.function.clone())
+        });
+        rows
+    }
+
+    fn heap(&self, measure: HeapMeasure) -> softstep_profile::Profile {
+        let mut model = self.model();
+        model.show_heap(Some(measure));
+        model
+    }
+
     /// Only the samples that have this label.
     #[must_use]
     pub fn with_label(&self, key: &str, value: &str) -> Self {
@@ -102,6 +143,14 @@ impl Profile {
     /// If `out` fails.
     pub fn write_pprof(&self, mut out: impl Write) -> io::Result<()> {
         pprof::write(&self.model(), &mut out)
+    }
+
+    /// Writes the allocations as gzipped pprof, with the four usual sample types.
+    ///
+    /// # Errors
+    /// If `out` fails.
+    pub fn write_memory_pprof(&self, mut out: impl Write) -> io::Result<()> {
+        pprof::write(&self.heap(HeapMeasure::Live), &mut out)
     }
 
     /// Writes folded stacks, in which one count is one period.

@@ -47,6 +47,13 @@ pub struct Allocations {
     taken_slots: AtomicU32,
 }
 
+impl Allocations {
+    /// Whether the recording itself, and not only a scope, samples allocations.
+    pub fn is_recorded(&self) -> bool {
+        self.interval.load(Relaxed) != 0
+    }
+}
+
 /// A sampled block.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Block {

@@ -159,6 +159,11 @@ impl Reader {
         reader
     }
 
+    /// Whether the last reader had begun to store blocks, and the file lacks the last of them.
+    pub fn was_storing(spool: Spool, stored_blocks: u64) -> bool {
+        spool.control().staged_block.load(SeqCst) > stored_blocks
+    }
+
     /// Replaces the contents of `batch` with every entry that has not been read yet.
     pub fn read(&mut self, spool: Spool, batch: &mut Batch) {
         batch.records.clear();

@@ -157,6 +157,8 @@ word_enum! {
         VmprofLines,
         /// The same, with both.
         VmprofNativeLines,
+        /// The numbered files of gperftools' heap profiler. The style says when the next is due.
+        GperftoolsHeap,
     }
 }
 

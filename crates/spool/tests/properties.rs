@@ -8,7 +8,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use softstep_spool::{
-    Author, Batch, End, Frame, MAX_FRAMES, MAX_MODULES, MAX_TEXT_BYTES, MIN_BYTES, Malformed,
+    Author, Batch, Block, End, Frame, Free, MAX_FRAMES, MAX_MODULES, MAX_TEXT_BYTES, MIN_BYTES, Malformed,
     Measure, Reader, Record, SampleHeader, Spool, StackBuffer, State,
 };
 
@@ -365,4 +365,53 @@ fn a_damaged_entry_is_skipped_with_its_reason() {
             (0, 1, Some(reason))
         );
     }
+}
+
+/// Writes a sample of a block, and gives its id if there was room.
+fn allocate(spool: Spool, image: u64) -> Option<u64> {
+    let id = spool.claim_block(image)?;
+    let header = SampleHeader { measure: Measure::Allocated(Block { id, size: 7 }), ..header(image, 100) };
+    let is_stored = spool.write_sample(Author { image, time_ns: 1 }, header, &buffer(stack_for(5)));
+    if !is_stored {
+        spool.abandon_block(image, id);
+    }
+    is_stored.then_some(id)
+}
+
+#[test]
+fn a_free_needs_no_room_and_outlives_the_reader_that_saw_it() {
+    let memory = memory(64 << 10);
+    let spool = Spool::over(&memory).unwrap();
+    let mut reader = Reader::new(spool, 0);
+    let ids = Vec::from_iter(iter::from_fn(|| allocate(spool, 9)));
+    assert!(spool.allocation_back_off() > 0);
+    assert!(write(spool, 9, 1), "allocations have left no room for time");
+
+    // This is past the time at which the stored bits wrap.
+    let time_ns = (1 << 53) + 64;
+    ids.iter().for_each(|&id| spool.free_block(Author { image: 8, time_ns }, id));
+    assert_eq!(read(&mut reader, spool).frees, [], "another image has freed them");
+    ids.iter().for_each(|&id| spool.free_block(Author { image: 9, time_ns }, id));
+    let frees = Vec::from_iter(ids.iter().map(|&id| Free { id, time_ns: time_ns + 32 }));
+    assert_eq!(read(&mut reader, spool).frees, frees);
+    assert_eq!(read(&mut reader, spool).frees, []);
+
+    let mut successor = Reader::new(spool, 0);
+    let batch = read(&mut successor, spool);
+    assert_eq!((batch.allocations.len(), batch.frees), (ids.len(), frees));
+    successor.release(spool);
+    assert_eq!((read(&mut successor, spool).frees, spool.allocation_back_off()), (Vec::new(), 0));
+}
+
+#[test]
+fn the_slots_of_an_ended_image_are_used_again_under_new_ids() {
+    let memory = memory(MIN_BYTES);
+    let spool = Spool::over(&memory).unwrap();
+    let claim_all = |image| Vec::from_iter(iter::from_fn(|| spool.claim_block(image)));
+    let (first, reader) = (claim_all(7), Reader::new(spool, 0));
+    reader.free_room_of_the_dead(spool, |image| image != 7);
+    assert_eq!(claim_all(8), []);
+    reader.free_room_of_the_dead(spool, |image| image == 7);
+    let second = claim_all(8);
+    assert!(second.len() == first.len() && second.iter().all(|id| !first.contains(id)));
 }

@@ -5,6 +5,7 @@
 //! Paths and files come from the profiled programs, so none of them is trusted.
 
 mod advice;
+mod allocators;
 mod arch;
 mod binary;
 mod debug_files;

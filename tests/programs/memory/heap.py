@@ -1,44 +1,31 @@
 """The phases of heap.c, with objects that are too small to reach malloc."""
 
+import gc
 import os
 import signal
 import sys
 import threading
+from itertools import repeat
 
 MIB = 1 << 20
 SIZE = 256
-# A tuple has a header for the collector, which getsizeof counts.
+# getsizeof counts the header that the collector needs.
 ITEMS = (SIZE - sys.getsizeof(())) // 8
 assert sys.getsizeof((None,) * ITEMS) == SIZE
 
 
 def chain(total):
-    """Tuples that each hold many more, so that no list is needed, and none is freed by deep recursion."""
-    nodes = [None] * ITEMS
-    levels = [[] for _ in range(8)]
-    made = 0
-    while made < total // SIZE:
-        levels[0].append(tuple(nodes))
-        made += 1
-        if len(levels[0]) == ITEMS:
-            made += fold(levels)
-    return levels
-
-
-def fold(levels):
-    count = 0
-    while len(levels[count]) == ITEMS:
-        levels[count + 1].append(tuple(levels[count]))
-        levels[count].clear()
-        count += 1
-    return count
+    """A list that holds the only reference to a chain of tuples."""
+    first = [None]
+    for _ in repeat(None, total // SIZE):
+        first[0] = (first[0],) * ITEMS
+    return first
 
 
 def churn():
-    nodes = [None] * ITEMS
-    for _ in [None] * 1024:
-        for _ in [None] * (256 * MIB // SIZE // 1024):
-            tuple(nodes)
+    one = (None,)
+    for _ in repeat(None, 256 * MIB // SIZE):
+        one * ITEMS
 
 
 def leak():
@@ -58,11 +45,11 @@ def leak_in_child():
 
 
 def main():
+    gc.disable()
     churn()
     leaked = leak()
 
-    handed = hand_over()
-    thread = threading.Thread(target=handed.clear)
+    thread = threading.Thread(target=hand_over().clear)
     thread.start()
     thread.join()
 

@@ -6,6 +6,8 @@ mod c_api;
 mod constructor;
 #[cfg(feature = "gperftools")]
 mod gperftools;
+#[cfg(any(feature = "async-profiler", feature = "gperftools"))]
+mod reply;
 mod ruby;
 mod table;
 mod wrappers;

@@ -1,12 +1,15 @@
 //! The legacy format of gperftools' CPU profiler: a header, counted stacks of plain addresses, a
 //! trailer, and the text of `/proc/self/maps`. It has no names, and describes one address space.
+//! The heap profiler has a text format of the same kind.
 
+mod heap;
 mod read;
 mod write;
 
 use std::fs::{self, File};
 use std::io::Read;
 
+pub use heap::{read_heap, recognises_heap, write_heap};
 pub use read::{read, recognises};
 use softstep_elf::{self as elf, Header, Segment};
 pub use write::{why_unfit, write};

@@ -84,7 +84,7 @@ struct Mapping {
 }
 
 #[derive(Default)]
-struct AddressSpace {
+pub(super) struct AddressSpace {
     /// By start.
     mappings: BTreeMap<u64, Mapping>,
     modules: FxHashMap<String, (u64, Layout)>,
@@ -92,7 +92,7 @@ struct AddressSpace {
 }
 
 impl AddressSpace {
-    fn parse(maps: &[u8]) -> Self {
+    pub fn parse(maps: &[u8]) -> Self {
         let parse = |line: &str| {
             let mut fields = line.trim().splitn(6, ' ');
             let ((start, end), access, offset) =
@@ -113,7 +113,7 @@ impl AddressSpace {
         }
     }
 
-    fn location(&mut self, address: u64, import: &mut Import) -> u64 {
+    pub fn location(&mut self, address: u64, import: &mut Import) -> u64 {
         if let Some(&id) = self.locations.get(&address) {
             return id;
         }

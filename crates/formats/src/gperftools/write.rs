@@ -41,15 +41,14 @@ pub fn why_unfit(profile: &Profile) -> Option<String> {
 /// Writes the samples of a profile as if they were one process's.
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let period_us = (profile.measure.period / 1000).max(1);
-    let placed = place_modules(profile);
-    let biases = BTreeMap::from_iter(placed.iter().map(|(module, _, bias)| (*module, *bias)));
+    let placement = Placement::of(profile);
     let mut counter = PeriodCounter::new(period_us * 1000);
     let mut records: Vec<(u64, Vec<u64>)> = Vec::new();
     for (stack, &weight_ns) in
         profile.sums().by_stack.iter().filter(|(_, weight_ns)| **weight_ns > 0)
     {
         if let count @ 1.. = counter.count(weight_ns) {
-            records.push((count, addresses(profile, stack, &biases)));
+            records.push((count, placement.addresses(stack)));
         }
     }
     keep_callers(&mut records);
@@ -62,7 +61,31 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         put(addresses)?;
     }
     put(&[0, 1, 0])?;
-    write_maps(profile, &placed, out)
+    placement.write_maps(out)
+}
+
+/// Where a profile's modules are said to lie.
+pub(super) struct Placement<'a> {
+    profile: &'a Profile,
+    placed: Vec<(ModuleId, Layout, u64)>,
+    biases: BTreeMap<ModuleId, u64>,
+}
+
+impl<'a> Placement<'a> {
+    pub fn of(profile: &'a Profile) -> Self {
+        let placed = place_modules(profile);
+        let biases = BTreeMap::from_iter(placed.iter().map(|(module, _, bias)| (*module, *bias)));
+        Self { profile, placed, biases }
+    }
+
+    /// There is at least one.
+    pub fn addresses(&self, stack: StackId) -> Vec<u64> {
+        addresses(self.profile, stack, &self.biases)
+    }
+
+    pub fn write_maps(&self, out: &mut dyn Write) -> io::Result<()> {
+        write_maps(self.profile, &self.placed, out)
+    }
 }
 
 /// The interrupted address, and then return addresses.

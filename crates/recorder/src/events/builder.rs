@@ -2,8 +2,8 @@
 
 use softstep_naming::{Modules as _, Namer, Progress};
 use softstep_profile::file::StoredRecording;
-use softstep_profile::file::event::{self, Event};
-use softstep_spool::{Batch, Control, Limit, Record, RecordEntry, State, UnseenHeap};
+use softstep_profile::file::event::Event;
+use softstep_spool::{Batch, Control, Limit, Record, RecordEntry, Spool, State};
 use softstep_symbols::Binary;
 
 use super::fingerprints::Fingerprints;
@@ -16,7 +16,9 @@ use super::overcount::Overcount;
 use super::pending_sample::PendingSample;
 use super::stacks::{Code, Stacks};
 use super::threads::ThreadTable;
+use super::torn_store::TornStore;
 use super::tree::Tree;
+use super::unseen_heaps::{StaticAllocators, unseen_heap};
 use crate::Threads;
 use crate::time::Origin;
 
@@ -32,6 +34,8 @@ pub struct EventBuilder {
     fingerprints: Fingerprints,
     notices: Notices,
     overcount: Overcount,
+    static_allocators: StaticAllocators,
+    torn_store: TornStore,
     /// The time of the latest record.
     pub latest_ns: u64,
     /// The events that have been built and not yet taken.
@@ -52,6 +56,8 @@ impl EventBuilder {
             fingerprints: Fingerprints::default(),
             notices: Notices::default(),
             overcount: Overcount::default(),
+            static_allocators: StaticAllocators::default(),
+            torn_store: TornStore::default(),
             latest_ns: 0,
             events: Vec::new(),
         }
@@ -69,6 +75,11 @@ impl EventBuilder {
         builder
     }
 
+    /// Makes sure that no sample in a dead recorder's spool is added to its file a second time.
+    pub fn skip_stored(&mut self, stored: &StoredRecording, spool: Spool) {
+        self.torn_store = TornStore::find(stored, spool, self.origin);
+    }
+
     /// Takes in a batch's records, and corrects the weights of its samples, which are to follow.
     pub fn add_records(&mut self, batch: &mut Batch, control: &Control) {
         self.threads.forget_ended(&self.tree);
@@ -82,6 +93,15 @@ impl EventBuilder {
             self.modules.add(record, pid, &mut self.events);
         }
         self.modules.publish(&control.opening, batch.modules_asked);
+        for record in batch.records.iter().filter(|_| control.allocations.is_recorded()) {
+            if let Record::Module { key, .. } = record.body {
+                self.events.extend(self.static_allocators.check(
+                    record.author.image,
+                    key,
+                    &self.modules,
+                ));
+            }
+        }
         self.overcount.correct(&mut batch.samples, &self.threads, &self.tree, control);
         for tick in batch.samples.iter().filter(|sample| sample.header.state == State::Running) {
             self.tree.count_sample(tick.author.image, tick.header.value);
@@ -132,9 +152,7 @@ impl EventBuilder {
             Record::Notice { warning } => {
                 self.notices.emit(warning, &record.text, &mut self.events)
             }
-            Record::UnseenHeap { heap } => {
-                self.events.push(Event::UnseenHeap { image, heap: stored_heap(heap) })
-            }
+            Record::UnseenHeap { heap } => self.events.push(unseen_heap(image, heap)),
             Record::Limited { limit: Limit::NoPreciseClock } => {
                 self.overcount.check_image(record.author.image)
             }
@@ -148,7 +166,9 @@ impl EventBuilder {
 
     /// Adds a sample to the profile, if its thread is one that the user wants.
     pub fn add_sample(&mut self, sample: &PendingSample) {
-        if self.threads.admit(sample.thread, sample.time_ns, &mut self.events) {
+        if !self.torn_store.has(sample)
+            && self.threads.admit(sample.thread, sample.time_ns, &mut self.events)
+        {
             let code =
                 Code { modules: &self.modules, functions: &self.functions, tree: &self.tree };
             let stack = self.stacks.intern(sample, code, &mut self.events);
@@ -186,16 +206,5 @@ impl EventBuilder {
             let built = self.modules.with_binary(module, Binary::modified).flatten();
             self.fingerprints.add(&file, built, None, &mut self.events);
         }
-    }
-}
-
-pub fn stored_heap(heap: UnseenHeap) -> event::UnseenHeap {
-    match heap {
-        UnseenHeap::StaticAllocator => event::UnseenHeap::StaticAllocator,
-        UnseenHeap::Go => event::UnseenHeap::Go,
-        UnseenHeap::PyPy => event::UnseenHeap::PyPy,
-        UnseenHeap::Java => event::UnseenHeap::Java,
-        UnseenHeap::Ruby => event::UnseenHeap::Ruby,
-        UnseenHeap::Malloc => event::UnseenHeap::Malloc,
     }
 }

@@ -18,12 +18,15 @@ mod stacks;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod torn_store;
 mod tree;
+mod unseen_heaps;
 
-pub use builder::{EventBuilder, stored_heap};
+pub use builder::EventBuilder;
 pub use modules::Modules;
 pub use names::name;
 pub use pending_sample::{PendingSample, lifetime};
 pub use softstep_naming::{Namer, Progress};
 pub use stacks::{Stacks, Unnamed};
 pub use tree::{AttachReason, AttachRequest, Tree, is_for_outside};
+pub use unseen_heaps::unseen_heap;

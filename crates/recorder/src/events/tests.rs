@@ -282,3 +282,22 @@ fn a_notice_is_given_once_however_many_images_give_it() {
     }
     assert_eq!(all!(fixture.read(), Event::Notice(notice) => &notice.text[..]), ["one", "two"]);
 }
+
+#[test]
+fn a_store_that_a_kill_cut_short_repeats_no_sample() {
+    let mut fixture = Fixture::new(Threads::All);
+    fixture.tick(&[native(1, 0x10)]);
+    fixture.tick(&[native(1, 0x20)]);
+    let mut stored = StoredRecording::new(1);
+    stored.extend(fixture.read().iter().cloned());
+    // The file has the blocks up to 2, and the last of this store is 3.
+    stored.next_sequence = 3;
+    fixture.reader.stage(Spool::over(&fixture.memory).unwrap(), 3);
+    fixture.tick(&[native(1, 0x30)]);
+
+    let spool = Spool::over(&fixture.memory).unwrap();
+    fixture.builder = EventBuilder::resume(Origin::default(), Threads::All, &stored);
+    fixture.builder.skip_stored(&stored, spool);
+    fixture.reader = Reader::new(spool, stored.next_sequence);
+    assert_eq!(stacks(fixture.read()), [[at(1, 0x30)]]);
+}

@@ -114,8 +114,9 @@ impl Run<'_> {
             let rows = stacks.chain(stored.unfreed_blocks().map(Event::Sample));
             journal.keep_events_after(stored.events.iter().cloned().chain(rows).collect());
         }
-        let builder =
+        let mut builder =
             EventBuilder::resume(self.owner.origin, self.settings.threads.clone(), &stored);
+        builder.skip_stored(&stored, self.folder.spool());
         let mut recording = Recording::new(
             &self.folder,
             builder,

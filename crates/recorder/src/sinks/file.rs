@@ -25,13 +25,13 @@ impl FileSink {
     /// A file for what the control page asks of the whole tree.
     pub fn new(journal: Journal, control: &Control) -> Self {
         let wall_period_ns = control.options().wall.then(|| control.period_ns.load(Relaxed));
-        Self { journal, wall_period_ns, has_memory: has_memory(control), failure: None }
+        Self {
+            journal,
+            wall_period_ns,
+            has_memory: control.allocations.is_recorded(),
+            failure: None,
+        }
     }
-}
-
-/// Whether the recording itself, and not only a scope, samples allocations.
-pub fn has_memory(control: &Control) -> bool {
-    control.allocations.interval.load(Relaxed) != 0
 }
 
 impl Sink for FileSink {

@@ -5,7 +5,7 @@ pub mod journal;
 pub mod scopes;
 mod sink;
 
-pub use file::{FileSink, has_memory};
+pub use file::FileSink;
 use scopes::Scopes;
 pub use sink::Sink;
 

@@ -3,9 +3,9 @@
 use core::ffi::CStr;
 use core::ops::{Deref, DerefMut};
 
-use crate::sys::file::{self, Descriptor, Inherit};
+use crate::exports::reply;
 use crate::sys::signal::Blocked;
-use crate::sys::{self, Errno, mapping};
+use crate::sys::{self, file, mapping};
 
 /// What comes before the first NUL, or nothing if there is none.
 pub fn c_text(bytes: &[u8]) -> &CStr {
@@ -32,19 +32,10 @@ impl Bytes {
         joined
     }
 
-    pub fn of_file(path: &CStr, blocked: &Blocked) -> sys::Result<Self> {
+    /// The contents of a file, which is then removed.
+    pub fn take_file(path: &CStr, blocked: &Blocked) -> sys::Result<Self> {
         let mut bytes = Self::zeroed(file::status(path)?.st_size as usize)?;
-        file::unobserved(blocked, Inherit::Nothing, || {
-            let file = Descriptor::open_to_read(libc::AT_FDCWD, path)?;
-            let mut offset = 0;
-            while offset < bytes.len() {
-                match file::read_at(file.number(), offset as u64, &mut bytes[offset..]).len() {
-                    0 => return Err(Errno(libc::EIO)),
-                    length => offset += length,
-                }
-            }
-            Ok(())
-        })?;
+        reply::take_file(path, &mut bytes, blocked)?;
         Ok(bytes)
     }
 }

@@ -2,10 +2,11 @@
 
 use core::ffi::CStr;
 
-use softstep_launch::search::{MAX_PATH, join};
+use softstep_launch::search::MAX_PATH;
 
 use super::calendar;
 use super::failure::{Failure, Kind, Result};
+use crate::exports::reply;
 use crate::loader::variable;
 use crate::sys::{self, Errno, text};
 
@@ -22,11 +23,7 @@ fn braced<'a>(rest: &mut &'a str) -> Option<&'a str> {
 
 /// A new path, for a profile that the shim reads back.
 pub fn temporary(path: &mut [u8; MAX_PATH]) -> Result<&CStr> {
-    let folder = variable(b"TMPDIR").filter(|folder| !folder.is_empty()).unwrap_or(b"/tmp");
-    let pid = sys::pid().unwrap_or(0).to_le_bytes();
-    let unique = sys::hash(&[&sys::time::now_ns().to_le_bytes(), &pid]);
-    join(path, &[folder, b"/softstep-text-", text::hexadecimal(unique, &mut [0; 20])])
-        .ok_or_else(|| too_long(folder))
+    reply::temporary_path(path).ok_or_else(|| too_long(b"TMPDIR"))
 }
 
 /// The path of the file with this number in a loop.

@@ -11,7 +11,6 @@ use super::bytes::Bytes;
 use super::failure::{Failure, Kind, Result};
 use super::{file_name, log};
 use crate::exports::table::active;
-use crate::loader::next;
 use crate::sys::signal::Blocked;
 use crate::sys::{self, Errno, file};
 
@@ -153,9 +152,6 @@ impl Scope {
         let mut buffer = [0; MAX_PATH];
         let path = file_name::temporary(&mut buffer)?;
         self.write(command, path)?;
-        let bytes = Bytes::of_file(path, blocked).map_err(|error| Failure::file(path, error));
-        // SAFETY: libc's own function, with a C string.
-        unsafe { next!(unlink: fn(*const core::ffi::c_char) -> c_int)(path.as_ptr()) };
-        bytes
+        Bytes::take_file(path, blocked).map_err(|error| Failure::file(path, error))
     }
 }

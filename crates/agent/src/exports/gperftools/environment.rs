@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use softstep_launch::search::{MAX_PATH, join};
 
-use super::{NO_OPTIONS, with_profiler};
+use super::{NO_OPTIONS, heap, with_profiler};
 use crate::arch;
 use crate::exports::table::active;
 use crate::loader::{next, variable};
@@ -43,7 +43,7 @@ pub fn is_realtime() -> bool {
     SETTINGS.is_realtime.load(Relaxed)
 }
 
-fn number(name: &[u8]) -> Option<u64> {
+pub fn number(name: &[u8]) -> Option<u64> {
     core::str::from_utf8(variable(name)?.trim_ascii()).ok()?.parse().ok()
 }
 
@@ -68,14 +68,24 @@ pub fn start_from_environment() {
         .frequency_hz
         .store(frequency_hz.unwrap_or(DEFAULT_FREQUENCY_HZ).min(MAX_FREQUENCY_HZ), Relaxed);
     SETTINGS.is_realtime.store(variable(b"CPUPROFILE_REALTIME").is_some(), Relaxed);
-    let Some(path) = variable(b"CPUPROFILE").filter(|path| !path.is_empty()) else { return };
-    if sys::real_and_effective(Call::Users).is_some_and(|(real, effective)| real != effective) {
+    let [path, heap_prefix] =
+        [&b"CPUPROFILE"[..], b"HEAPPROFILE"].map(|name| variable(name).unwrap_or_default());
+    if path.is_empty() && heap_prefix.is_empty()
+        || sys::real_and_effective(Call::Users).is_some_and(|(real, effective)| real != effective)
+    {
         return;
     }
     let ([kind, rank], needs_pid) = rank_suffix();
-    let mut inherited = 0;
-    let is_child =
-        (active().claim_name)(sys::hash(&[path, kind, rank]).max(1), &mut inherited) != 0;
+    // A tcmalloc in an ancestor sets the first byte's high bit, to say that the name is taken.
+    let mut buffer = [0; MAX_PATH];
+    let heap_prefix = match heap_prefix.split_first() {
+        Some((first, rest)) if core::str::from_utf8(heap_prefix).is_err() => {
+            join(&mut buffer, &[&[first & 0x7f], rest]).unwrap_or_default().to_bytes()
+        }
+        _ => heap_prefix,
+    };
+    let (claim, mut inherited) = (sys::hash(&[path, heap_prefix, kind, rank]).max(1), 0);
+    let is_child = (active().claim_name)(claim, &mut inherited) != 0;
     let asks_for_pid = variable(b"CPUPROFILE_USE_PID")
         .and_then(<[u8]>::first)
         .is_some_and(|first| b"tTyY1".contains(first));
@@ -84,7 +94,19 @@ pub fn start_from_environment() {
         true => [b"_", text::decimal(pid.into(), &mut digits)],
         false => [b"", b""],
     };
-    let parts = [path, kind, rank, separator, own];
+    if !heap_prefix.is_empty() {
+        heap::start_from_environment(heap_prefix, [kind, rank, separator, own]);
+    }
+    if !path.is_empty() {
+        start_cpu_profiler(
+            [path, kind, rank, separator, own],
+            if is_child { inherited } else { 0 },
+        );
+    }
+}
+
+/// The file's name is in parts. `inherited` is the scope that this program has from its parent, or 0.
+fn start_cpu_profiler(parts: [&[u8]; 5], inherited: u64) {
     // It is empty if it did not fit.
     let fill = |buffer: &mut [u8; MAX_PATH]| {
         if join(buffer, &parts).is_none() {
@@ -92,25 +114,27 @@ pub fn start_from_environment() {
         }
     };
     let Some(name) = BASE_NAME.text_or_fill(fill).filter(|name| !name.is_empty()) else { return };
-    SETTINGS.base_pid.store(pid, Relaxed);
+    SETTINGS.base_pid.store(sys::pid().unwrap_or(0), Relaxed);
     let has_switch = variable(b"CPUPROFILESIGNAL").is_some();
     with_profiler(|profiler| {
-        if is_child && inherited != 0 {
+        if inherited != 0 {
             profiler.note_start(inherited, name);
         } else if !has_switch {
             // SAFETY: there is no filter.
             unsafe { profiler.start(name, &NO_OPTIONS) };
         }
     });
-    if let Some(signal @ 1..=64) = number(b"CPUPROFILESIGNAL") {
-        install_switch(signal as c_int);
-    }
+    handle_signal(b"CPUPROFILESIGNAL", toggle);
 }
 
-/// Takes a signal that has no handler. The recorder is started now, since a handler should be brief.
-fn install_switch(signal: c_int) {
+/// Takes the signal that a variable names, if that has no handler. The recorder is started now, since a
+/// handler should be brief.
+pub fn handle_signal(name: &[u8], handler: extern "C" fn(c_int)) {
+    let Some(signal @ 1..=64) = number(name).and_then(|it| c_int::try_from(it).ok()) else {
+        return;
+    };
     let set_action = next!(sigaction: fn(c_int, Option<&libc::sigaction>, Option<&mut libc::sigaction>) -> c_int);
-    let switch = Action { handler: toggle as *const () as usize, flags: libc::SA_RESTART, mask: 0 };
+    let switch = Action { handler: handler as usize, flags: libc::SA_RESTART, mask: 0 };
     let mut before = Action::default().to_libc();
     // SAFETY: libc's own function, with a handler that is fit for any signal; null asks for any
     // recorder.

@@ -1,9 +1,10 @@
-//! gperftools' CPU profiler, as a shim over the table of functions.
+//! gperftools' CPU profiler, and in [`heap`] its heap profiler, as a shim over the table of functions.
 //!
 //! It is built into a copy of the agent, because a library that it depended on would come after
 //! libc and interpose nothing.
 
 mod environment;
+mod heap;
 mod stack_trace;
 
 use core::ffi::{CStr, c_char, c_int, c_void};
@@ -125,6 +126,8 @@ macro_rules! export {
         $function
     )*};
 }
+
+use export;
 
 export! {
     unsafe extern "C" fn ProfilerStart(name: *const c_char) -> c_int {

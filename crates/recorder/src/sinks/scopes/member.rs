@@ -6,6 +6,7 @@ use softstep_profile::file::event::{Lifetime, State};
 
 use super::chosen_threads::ChosenThreads;
 use super::collection::Collection;
+use super::heap_series::HeapSeries;
 use super::writer::{Done, Job, Writer};
 use super::{Claim, Scope};
 use crate::events::{EventBuilder, PendingSample};
@@ -31,6 +32,8 @@ pub struct Member {
     pub thread: Option<u64>,
     pub chosen_threads: Option<ChosenThreads>,
     pub suffix: String,
+    /// For the format whose own files are numbered.
+    pub heap_series: Option<HeapSeries>,
     pub open_ns: u64,
     pub close_ns: Option<u64>,
     /// Whether it stays after it is closed, to be dumped or resumed.
@@ -97,28 +100,54 @@ impl Member {
         }
     }
 
+    /// Has the next of its numbered files written, if that has come due by this time.
+    pub fn write_if_due(&mut self, time_ns: u64, writer: &mut Writer, builder: &EventBuilder) {
+        let is_due = |series: &HeapSeries| series.is_due(&self.collection.blocks, time_ns);
+        if self.close_ns.is_none() && self.heap_series.as_ref().is_some_and(is_due) {
+            self.write_own(time_ns, writer, builder);
+        }
+    }
+
     /// Has every file that is wanted written.
     pub fn write(&mut self, writer: &mut Writer, builder: &EventBuilder) {
         self.due = Due::Nothing;
-        let own = std::mem::take(&mut self.wants_own_file)
-            .then(|| (self.scope.destination.clone(), self.suffix.clone(), None));
-        let dumps =
-            self.dumps.drain(..).map(|dump| (dump.destination, String::new(), Some(dump.style)));
         let end_ns = self.close_ns.unwrap_or(builder.origin.elapsed_ns());
-        for (destination, suffix, dump_style) in own.into_iter().chain(dumps) {
-            match destination {
-                Ok(Some(destination)) => writer.write(Job {
-                    scope: self.scope.id,
-                    draft: self.collection.draft(end_ns, builder),
-                    format: self.scope.format,
-                    destination,
-                    suffix,
-                    style: self.scope.style.clone(),
-                    dump_style,
-                }),
-                Ok(None) => {}
-                Err(()) => writer.report(Done::Failed { scope: self.scope.id }),
-            }
+        if std::mem::take(&mut self.wants_own_file) {
+            self.write_own(end_ns, writer, builder);
+        }
+        for Dump { destination, style } in std::mem::take(&mut self.dumps) {
+            self.write_to(destination, String::new(), Some(style), end_ns, writer, builder);
+        }
+    }
+
+    fn write_own(&mut self, end_ns: u64, writer: &mut Writer, builder: &EventBuilder) {
+        let number =
+            self.heap_series.as_mut().map(|it| it.next_suffix(&self.collection.blocks, end_ns));
+        let suffix = self.suffix.clone() + &number.unwrap_or_default();
+        self.write_to(self.scope.destination.clone(), suffix, None, end_ns, writer, builder);
+    }
+
+    fn write_to(
+        &self,
+        destination: Claim,
+        suffix: String,
+        dump_style: Option<String>,
+        end_ns: u64,
+        writer: &mut Writer,
+        builder: &EventBuilder,
+    ) {
+        match destination {
+            Ok(Some(destination)) => writer.write(Job {
+                scope: self.scope.id,
+                draft: self.collection.draft(end_ns, builder),
+                format: self.scope.format,
+                destination,
+                suffix,
+                style: self.scope.style.clone(),
+                dump_style,
+            }),
+            Ok(None) => {}
+            Err(()) => writer.report(Done::Failed { scope: self.scope.id }),
         }
     }
 }

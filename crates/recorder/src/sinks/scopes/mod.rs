@@ -5,6 +5,7 @@ mod blocks;
 mod chosen_threads;
 mod collection;
 mod destination;
+mod heap_series;
 mod member;
 mod writer;
 
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use collection::Collection;
 use destination::Destination;
+use heap_series::HeapSeries;
 use member::{Due, Dump, Member};
 use rustc_hash::FxHashMap;
 use softstep_profile::file::event::{Begin, Event, Lifetime, Measure, Mode, Resident};
@@ -23,7 +25,7 @@ use softstep_spool::{Format, Record, RecordEntry};
 pub use writer::{Done, Writer};
 
 use super::sink::Sink;
-use crate::events::{EventBuilder, PendingSample, stored_heap};
+use crate::events::{EventBuilder, PendingSample, unseen_heap};
 use crate::procfs;
 
 /// So many of the scopes that children may join are remembered after their openers have left them.
@@ -187,6 +189,8 @@ impl Scopes {
             false => format!("{}{}", separator?, process.pid),
         };
         let member = Member {
+            heap_series: (scope.format == Format::GperftoolsHeap)
+                .then(|| HeapSeries::new(&scope.style, open_ns)),
             scope,
             image,
             thread,
@@ -344,9 +348,9 @@ impl Sink for Scopes {
                     }
                 }
             }
-            Record::UnseenHeap { heap } => open.for_each(|member| {
-                member.collection.push(Event::UnseenHeap { image, heap: stored_heap(heap) })
-            }),
+            Record::UnseenHeap { heap } => {
+                open.for_each(|member| member.collection.push(unseen_heap(image, heap)))
+            }
             Record::Exiting { .. } => open.for_each(|member| member.close(time_ns)),
             _ => {}
         }
@@ -360,13 +364,15 @@ impl Sink for Scopes {
         let process = builder.tree.process_record(sample.image).map_or(0, |process| process.id);
         for member in self.members.get_mut(&process).into_iter().flatten() {
             member.offer(sample, builder);
+            member.write_if_due(sample.time_ns, &mut self.writer, builder);
         }
     }
 
-    fn add_free(&mut self, lifetime: Lifetime, _: &mut EventBuilder) {
+    fn add_free(&mut self, lifetime: Lifetime, builder: &mut EventBuilder) {
         for member in self.members.values_mut().flatten().filter(|it| it.scope.memory_interval != 0)
         {
             member.offer_free(lifetime);
+            member.write_if_due(lifetime.freed_ns.unwrap_or(0), &mut self.writer, builder);
         }
     }
 

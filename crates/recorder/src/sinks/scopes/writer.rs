@@ -9,6 +9,7 @@ use softstep_formats::{async_profiler, folded, gperftools, pprof, stackprof, vmp
 use softstep_profile::Profile;
 use softstep_profile::frames::Frames;
 use softstep_profile::merge::Merger;
+use softstep_profile::model::HeapMeasure;
 use softstep_spool::Format;
 
 use super::collection::Draft;
@@ -56,7 +57,7 @@ impl Job {
         let Draft { mut recording, unnamed, modules } = self.draft;
         let dump_style = self.dump_style.as_deref();
         let needs_names = match self.format {
-            Format::Gperftools | Format::Stackprof => false,
+            Format::Gperftools | Format::GperftoolsHeap | Format::Stackprof => false,
             Format::AsyncProfiler => async_profiler::needs_names(dump_style.unwrap_or(&self.style)),
             _ => true,
         };
@@ -70,6 +71,9 @@ impl Job {
                 Format::Pprof => pprof::write,
                 Format::Folded => folded::write,
                 Format::Gperftools => gperftools::write,
+                Format::GperftoolsHeap => {
+                    return gperftools::write_heap(Profile::from_stored(recording.into()), out);
+                }
                 Format::AsyncProfiler => {
                     return async_profiler::write(
                         Profile::from_stored(recording.into()),
@@ -103,7 +107,11 @@ impl Job {
                     return file.write(out);
                 }
             };
-            write_profile(&Profile::from_stored(recording.into()), out)
+            let mut profile = Profile::from_stored(recording.into());
+            if profile.has_heap() {
+                profile.show_heap(Some(HeapMeasure::Live));
+            }
+            write_profile(&profile, out)
         };
         // A drop-in replaces whatever is there, as the tool that it stands for does.
         let checked = match self.format {
