@@ -4,12 +4,16 @@
 use crate::support::*;
 
 /// Checks that `verdict` makes the same of the command unprofiled and recorded, and gives the profile.
-fn compare(has_memory: bool, command: &[&str], verdict: impl Fn(&Finished) -> Vec<String>) -> Profile {
+fn compare(
+    has_memory: bool,
+    command: &[&str],
+    verdict: impl Fn(&Finished) -> Vec<String>,
+) -> Profile {
     let folder = Folder::new();
     let bare = ["env", "-i", "PATH=/usr/bin:/bin", "HOME=/nonexistent"];
     let plain = folder.run(&Folder::as_ordinary_user(&[&bare, command].concat()));
     let flags: &[&str] = if has_memory { &["--quiet", "--memory"] } else { &["--quiet"] };
-let recorded = folder.start_recording(Setup::Ordinary, flags, command).wait();
+    let recorded = folder.start_recording(Setup::Ordinary, flags, command).wait();
     assert!(!verdict(&plain).is_empty(), "{plain:?}");
     assert_eq!(
         (recorded.status, verdict(&recorded)),
@@ -31,7 +35,9 @@ fn sampled_and_used_ms(profile: &Profile) -> (f64, f64) {
 
 #[test]
 fn cpython() {
-    if full_size() { check_cpython(false); }
+    if full_size() {
+        check_cpython(false);
+    }
     check_cpython(true);
 }
 
@@ -47,7 +53,8 @@ fn check_cpython(has_memory: bool) {
         "test_pthread_sigmask",
     ];
     let filters = if full_size() { Vec::new() } else { quick.map(|name| ["-m", name]).concat() };
-    let profile = compare(has_memory,
+    let profile = compare(
+        has_memory,
         &[&["/usr/bin/python3.11", "-m", "test", "-v"][..], &modules, &filters].concat(),
         |run| {
             let starts = ["FAIL:", "ERROR:", "FAILED", "OK", "Ran "];
@@ -70,8 +77,11 @@ fn stress_ng() {
                longjmp sigabrt sigchld sigfd sigfpe sigio signest sigpending sigpipe sigrt sigsegv sigtrap";
     let (mut all_sampled, mut all_used) = (0.0, 0.0);
     let runs = all.split_whitespace().take(sized(8, usize::MAX)).enumerate();
-let runs = runs.flat_map(|(index, name)| [false, true].map(|has_memory| (index, name, has_memory)));
-for (_, stressor, has_memory) in runs.filter(|&(index, _, has_memory)| full_size() || has_memory == index.is_multiple_of(2)) {
+    let runs =
+        runs.flat_map(|(index, name)| [false, true].map(|has_memory| (index, name, has_memory)));
+    for (_, stressor, has_memory) in
+        runs.filter(|&(index, _, has_memory)| full_size() || has_memory == index.is_multiple_of(2))
+    {
         let [workers, limit] = ["", "-ops"].map(|suffix| format!("--{stressor}{suffix}"));
         let command = [
             "stress-ng",

@@ -64,7 +64,7 @@ enum Wrapper {
 /// Every wrapper at full size. Otherwise a hash of the case's name chooses, so that adding a case
 /// changes nothing for the others.
 fn wrappers(case: &str, is_full_size: bool) -> Vec<Wrapper> {
-        // FNV-1a, since the standard library's hash may change. Its low bits are poorly mixed.
+    // FNV-1a, since the standard library's hash may change. Its low bits are poorly mixed.
     let hash = case
         .bytes()
         .fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
@@ -72,14 +72,17 @@ fn wrappers(case: &str, is_full_size: bool) -> Vec<Wrapper> {
     let has_memory = case.starts_with("malloc") || (turn / 4).is_multiple_of(2);
     let kinds = [("perf", "cpu"), ("timer", "cpu"), ("perf", "wall"), ("timer", "wall")];
     let recordings = (0..).zip(kinds).flat_map(|(index, (clock, mode))| {
-        [false, true].map(|memory| (Wrapper::Record { clock, mode, memory }, turn % 4 == index && memory == has_memory))
+        [false, true].map(|memory| {
+            (Wrapper::Record { clock, mode, memory }, turn % 4 == index && memory == has_memory)
+        })
     });
     let others = [
         (Wrapper::Gperftools { realtime: false }, turn % 15 == 0),
         (Wrapper::Gperftools { realtime: true }, turn % 15 == 5),
         (Wrapper::Outside, turn % 15 == 10),
     ];
-    recordings.chain(others)
+    recordings
+        .chain(others)
         .filter(|(_, is_due)| *is_due || is_full_size)
         .map(|(wrapper, _)| wrapper)
         .collect()
@@ -97,10 +100,11 @@ fn check_under(case: &str, wrapper: Wrapper) {
     let words = match wrapper {
         // Some cases are run more than once.
         Wrapper::Record { clock, mode, memory } => {
-let memory = if memory { "--memory" } else { "" };
-format!(
-            "{SOFTSTEP} record --append --wait-all --clock {clock} --mode {mode} {memory} -o {output} --"
-        )}
+            let memory = if memory { "--memory" } else { "" };
+            format!(
+                "{SOFTSTEP} record --append --wait-all --clock {clock} --mode {mode} {memory} -o {output} --"
+            )
+        }
         Wrapper::Outside => format!("{SOFTSTEP} record --append --engine outside -o {output} --"),
         Wrapper::Gperftools { realtime } => {
             let realtime = if realtime { "CPUPROFILE_REALTIME=1" } else { "" };
@@ -125,9 +129,11 @@ format!(
     }
     match wrapper {
         Wrapper::Record { memory, .. } => {
-check_from_inside(case, wrapper, &running_time(&folder));
-if memory && case.starts_with("malloc") { check_allocations(&folder); }
-}
+            check_from_inside(case, wrapper, &running_time(&folder));
+            if memory && case.starts_with("malloc") {
+                check_allocations(&folder);
+            }
+        }
         Wrapper::Outside => check_from_outside(case, &running_time(&folder)),
         Wrapper::Gperftools { .. } => check_gperftools(case, wrapper, &folder, &run),
     }
@@ -155,7 +161,8 @@ fn check_from_inside(case: &str, wrapper: Wrapper, profile: &Profile) {
 
 /// These cases allocate megabytes, and free nearly all of that.
 fn check_allocations(folder: &Folder) {
-    let [allocated, live] = ["allocated", "live"].map(|name| Profile::filtered(folder, "out.softstep", &["--measure", name]));
+    let [allocated, live] = ["allocated", "live"]
+        .map(|name| Profile::filtered(folder, "out.softstep", &["--measure", name]));
     let [all, left] = [&allocated, &live].map(|profile| profile.ms_where(|_| true));
     assert!(all > 4e6 && left < all / 20.0, "{left} of {all} bytes are live");
     allocated.assert_stacks_are_whole();

@@ -6,14 +6,16 @@ const MIB: f64 = (1 << 20) as f64;
 const REAL: &str = "/usr/lib/x86_64-linux-gnu/libtcmalloc.so.4";
 
 fn run(folder: &Folder, preload: &str, variable: &str, arguments: &[&str]) -> Finished {
-    let words = ["env", &format!("LD_PRELOAD={preload}"), variable, &program("memory/heap_profiler")];
+    let words =
+        ["env", &format!("LD_PRELOAD={preload}"), variable, &program("memory/heap_profiler")];
     folder.run(&[&words, arguments].concat()).success()
 }
 
 /// The MiB in use under `kept` and allocated under `dropped`, by softstep's own reader.
 fn figures(folder: &Folder, file: &str) -> [f64; 2] {
     [("inuse_space", "kept"), ("alloc_space", "dropped")].map(|(measure, function)| {
-        (Profile::filtered(folder, file, &["--measure", measure]).ms_under(&[function]) / MIB).round()
+        (Profile::filtered(folder, file, &["--measure", measure]).ms_under(&[function]) / MIB)
+            .round()
     })
 }
 
@@ -33,8 +35,9 @@ fn the_variable_gives_numbered_files_like_those_of_the_real_library() {
 
     let binary = program("memory/heap_profiler");
     let readers = [&["google-pprof", "--text"][..], &["go", "tool", "pprof", "-top", "-unit=MB"]];
-    for (reader, (flag, function, mib)) in
-        readers.into_iter().zip([("--inuse_space", "kept", "240"), ("--alloc_space", "dropped", "40")])
+    for (reader, (flag, function, mib)) in readers
+        .into_iter()
+        .zip([("--inuse_space", "kept", "240"), ("--alloc_space", "dropped", "40")])
     {
         let text = folder.run(&[reader, &[flag, &binary, &files[2]]].concat()).success().stdout;
         let row = text.lines().find(|line| line.contains(&format!(" {function}")));
@@ -49,6 +52,9 @@ fn the_functions_start_dump_and_stop_also_beside_tcmalloc() {
         let folder = Folder::new();
         folder.write("text", run(&folder, &preload, "A=1", &["heap"]).stdout);
         assert_eq!(folder.files("heap"), ["heap.0001.heap"]);
-        assert_eq!([figures(&folder, "heap.0001.heap"), figures(&folder, "text")], [[80.0, 40.0], [96.0, 40.0]]);
+        assert_eq!(
+            [figures(&folder, "heap.0001.heap"), figures(&folder, "text")],
+            [[80.0, 40.0], [96.0, 40.0]]
+        );
     }
 }

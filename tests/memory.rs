@@ -3,9 +3,10 @@
 use std::thread;
 use std::time::Duration;
 
+use rustix::io::Errno;
 use rustix::process::Signal;
 
-use crate::python::{SYSTEM, pythons};
+use crate::python::{SYSTEM, cpythons};
 use crate::support::*;
 
 const MIB: f64 = (1 << 20) as f64;
@@ -65,7 +66,7 @@ fn check_both_endings(folder: &Folder, command: &[&str], size: Option<f64>) {
     check_phases(folder, Setup::Plain, command, size);
     std::fs::remove_file(folder.path("out.softstep")).unwrap();
     let killed = [command, &["kill"]].concat();
-    check_phases(folder, Setup::OrdinaryRefused(libc::EPERM), &killed, size);
+    check_phases(folder, Setup::OrdinaryRefused(Errno::PERM.raw_os_error()), &killed, size);
 }
 
 #[test]
@@ -76,7 +77,11 @@ fn c() {
 #[test]
 fn a_fixed_program_over_a_library_whose_symbols_lie_among_its_code() {
     let library = program_with("memory/forwarder", "gcc -shared -fPIC -Wl,-z,noseparate-code");
-    let command = ["env", &format!("LD_PRELOAD={library}"), &program_with("memory/heap", "gcc -no-pie -fno-pie")];
+    let command = [
+        "env",
+        &format!("LD_PRELOAD={library}"),
+        &program_with("memory/heap", "gcc -no-pie -fno-pie"),
+    ];
     check_phases(&Folder::new(), Setup::Plain, &command, None);
 }
 
@@ -85,7 +90,8 @@ fn cpp_over_jemalloc_and_tcmalloc() {
     need!(installed(JEMALLOC), installed(TCMALLOC));
     let folder = Folder::new();
     let linked = program_with("memory/heap", &format!("g++ -Wl,--no-as-needed {JEMALLOC} -x c++"));
-    let (plain, preload) = (program_with("memory/heap", "g++ -x c++"), format!("LD_PRELOAD={TCMALLOC}"));
+    let (plain, preload) =
+        (program_with("memory/heap", "g++ -x c++"), format!("LD_PRELOAD={TCMALLOC}"));
     check_phases(&folder, Setup::Plain, &["env", &preload, &plain], None);
     check_both_endings(&folder, &[&linked], None);
 }
@@ -124,7 +130,7 @@ fn python_objects_are_counted_once_under_any_allocator() {
         folder.record(&FINE, &[&["env", variable], command].concat()).success();
         check_objects(&format!("{variable} {command:?}"), &folder, "out.softstep", 15.0);
     };
-    for python in pythons() {
+    for python in cpythons() {
         for variable in ["PYTHONMALLOC=default", "PYTHONDEVMODE=1"] {
             check(variable, &[&python, &script, "plain"]);
         }
@@ -249,7 +255,8 @@ fn blocks_are_followed_across_a_kill_of_the_recorder() {
 fn the_recorder_s_memory_does_not_grow_with_the_length_of_the_run() {
     let folder = Folder::new();
     let flags = ["--memory", "--memory-interval", "16KiB", "--spool-size", "4194304"];
-    let recording = folder.start_recording(Setup::Plain, &flags, &[&program("memory/blocks"), "steady"]);
+    let recording =
+        folder.start_recording(Setup::Plain, &flags, &[&program("memory/blocks"), "steady"]);
     let [early, late] = ["early", "late"].map(|name| {
         recording.await_line(name);
         thread::sleep(Duration::from_millis(100));
@@ -267,7 +274,9 @@ fn without_the_option_malloc_is_not_wrapped() {
     let plain = folder.run(&[&blocks, "where"]).success().stdout;
     assert!(plain.starts_with("libc.so"), "{plain}");
     assert_eq!(folder.record(&[], &[&blocks, "where"]).success().stdout, plain);
-    assert!(folder.record(&["--memory"], &[&blocks, "where"]).success().stdout.starts_with("softstep"));
+    assert!(
+        folder.record(&["--memory"], &[&blocks, "where"]).success().stdout.starts_with("softstep")
+    );
 }
 
 #[test]
@@ -275,7 +284,8 @@ fn a_heap_that_cannot_be_seen_is_named() {
     let folder = Folder::new();
     let summary = |command: &[&str]| folder.record(&["--memory"], command).success().stderr;
     for flags in ["-rdynamic", "-DNAMED(name)=je_##name"] {
-        let own = program_with("memory/own_allocator", &format!("gcc -Wno-unused-parameter {flags}"));
+        let own =
+            program_with("memory/own_allocator", &format!("gcc -Wno-unused-parameter {flags}"));
         assert!(summary(&[&own]).contains("allocator"), "{flags}");
     }
     assert!(!summary(&[SOFTSTEP, "report"]).contains("linked in"));

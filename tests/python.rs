@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use crate::support::*;
 
 const FILE: &str = "out.softstep";
-const SYSTEM: &str = "/usr/bin/python3";
+pub const SYSTEM: &str = "/usr/bin/python3";
 const PYPY: &str = "/usr/bin/pypy3";
 const UNREADABLE: &str = "[unreadable Python frames]";
 

@@ -134,7 +134,6 @@ fn starts_as_export(start: &[u8]) -> bool {
     ];
     marks.iter().any(|(opening, mark)| text.starts_with(opening) && text.contains(mark))
         || gperftools::recognises(start)
-        
         || stackprof::is_dump(start)
         || is_llvm_text(&text)
 }

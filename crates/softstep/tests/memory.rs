@@ -17,7 +17,8 @@ struct Own;
 // SAFETY: each block goes back to where its size says that it came from.
 unsafe impl GlobalAlloc for Own {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let (access, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: as the caller promises. No test asks for more alignment than a page has.
         unsafe {
             match layout.size() {
@@ -69,10 +70,12 @@ fn each_block_is_counted_once_on_whichever_thread() {
         scope.stop().unwrap()
     });
     let rows = profile.allocations();
-    for (name, expected) in [("mapped_and_kept", [768, 768]), ("from_malloc_and_dropped", [768, 0])] {
+    for (name, expected) in [("mapped_and_kept", [768, 768]), ("from_malloc_and_dropped", [768, 0])]
+    {
         let row = rows.iter().find(|row| row.function.ends_with(name)).unwrap();
         let found = [row.allocated_bytes, row.live_bytes].map(|bytes| bytes as usize / MIB);
-        let is_near = |index: usize| found[index].abs_diff(expected[index]) <= expected[index] * 15 / 100;
+        let is_near =
+            |index: usize| found[index].abs_diff(expected[index]) <= expected[index] * 15 / 100;
         assert!(is_near(0) && is_near(1), "{name}: {found:?}");
     }
 }

@@ -8,8 +8,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use softstep_spool::{
-    Author, Batch, Block, End, Frame, Free, MAX_FRAMES, MAX_MODULES, MAX_TEXT_BYTES, MIN_BYTES, Malformed,
-    Measure, Reader, Record, SampleHeader, Spool, StackBuffer, State,
+    Author, Batch, Block, End, Frame, Free, MAX_FRAMES, MAX_MODULES, MAX_TEXT_BYTES, MIN_BYTES,
+    Malformed, Measure, Reader, Record, SampleHeader, Spool, StackBuffer, State,
 };
 
 fn memory(bytes: usize) -> Vec<AtomicU64> {
@@ -370,7 +370,8 @@ fn a_damaged_entry_is_skipped_with_its_reason() {
 /// Writes a sample of a block, and gives its id if there was room.
 fn allocate(spool: Spool, image: u64) -> Option<u64> {
     let id = spool.claim_block(image)?;
-    let header = SampleHeader { measure: Measure::Allocated(Block { id, size: 7 }), ..header(image, 100) };
+    let header =
+        SampleHeader { measure: Measure::Allocated(Block { id, size: 7 }), ..header(image, 100) };
     let is_stored = spool.write_sample(Author { image, time_ns: 1 }, header, &buffer(stack_for(5)));
     if !is_stored {
         spool.abandon_block(image, id);

@@ -1,8 +1,8 @@
 // Crash reporters and loggers allocate in signal handlers. That is safe while the interrupted code is
 // outside the allocator, on whichever stack the handler runs.
+// cflags: -Wl,--no-as-needed -lm
 #include "gauntlet.h"
 #include <fenv.h>
-// cflags: -lm
 
 static volatile int calls;
 

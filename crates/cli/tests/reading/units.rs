@@ -125,7 +125,6 @@ fn a_format_that_is_not_read_is_named_with_the_remedy() {
         ("# Overhead  Command\n  99.00%  app  [.] work\n", "perf report"),
         ("PK\x03\x04\0", "unzip"),
         ("PERFILE2h\0\0\0", "perf.data"),
-        ("heap profile: 1: 2 [3: 4] @ heap/1048576\n", "pprof -proto"),
     ] {
         scratch.write("in", text);
         scratch.softstep("report in").fails_with(words);

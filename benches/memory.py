@@ -1,0 +1,74 @@
+"""What sampling allocations costs, beside heaptrack, memray and jemalloc's profiler."""
+
+from ctypes.util import find_library
+
+from harness import COMPILE, FOLDER, PLAIN, Bench, Results, Words, middle, print_table, ratio
+
+PEERS = ["memray==1.21.0"]
+PAIRS = 40_000_000
+OBJECTS = 4_000_000
+#: Tools that trace every call get this much less work.
+TRACED_SHARE = 20
+TIME_ONLY = "softstep"
+MEMORY = "softstep --memory"
+
+
+def print_costs(title: str, results: Results, key: str, unit: str) -> None:
+    rows = [
+        [
+            name,
+            f"{middle(runs, key):.2f}",
+            f"{ratio(results, name, PLAIN, key):.2f}",
+            f"{ratio(results, name, TIME_ONLY, key):.2f}" if name == MEMORY else "",
+        ]
+        for name, runs in results.items()
+    ]
+    print_table([title, unit, "ratio", "beside time alone"], rows)
+
+
+def run(bench: Bench) -> None:
+    bench.run(["/usr/bin/python3", "-m", "venv", "venv"])
+    tools = bench.folder / "venv/bin"
+    bench.run([tools / "pip", "install", "--quiet", *PEERS])
+    record: Words = [bench.softstep, "record", "--quiet"]
+    own: dict[str, Words] = {
+        PLAIN: [],
+        "softstep --rate 1": [*record, "--rate", "1", "--"],
+        TIME_ONLY: [*record, "--"],
+        MEMORY: [*record, "--memory", "--"],
+    }
+    heaptrack: Words = ["heaptrack", "--output", "heaptrack"]
+    jemalloc: Words = ["env", f"LD_PRELOAD={find_library('jemalloc') or 'libjemalloc.so'}"]
+
+    def behind(prefixes: dict[str, Words], command: Words) -> dict[str, Words]:
+        return {name: [*prefix, *command] for name, prefix in prefixes.items()}
+
+    loop = bench.compile("malloc_loop")
+    contenders = behind(own, [loop, str(PAIRS)])
+    contenders["heaptrack"] = [*heaptrack, loop, str(PAIRS // TRACED_SHARE)]
+    print_costs("malloc loop", bench.interleave(contenders, bench.measure), "each_ns", "ns a pair")
+
+    over_jemalloc = own | {"jemalloc's profiler": ["env", "MALLOC_CONF=prof:true"]}
+    contenders = behind(over_jemalloc, [*jemalloc, loop, str(PAIRS)])
+    results = bench.interleave(contenders, bench.measure)
+    print_costs("the same over jemalloc", results, "each_ns", "ns a pair")
+
+    python, script = tools / "python", FOLDER / "programs/object_churn.py"
+    memray: Words = [python, "-m", "memray", "run", "--quiet", "--force", "-o", "memray.bin"]
+    tracers = {
+        "memray, blind to objects": memray,
+        "memray": [*memray, "--trace-python-allocators"],
+        "heaptrack": ["env", "PYTHONMALLOC=malloc", *heaptrack, python],
+    }
+    contenders = behind(own, [python, script, str(OBJECTS)])
+    contenders |= behind(tracers, [script, str(OBJECTS // TRACED_SHARE)])
+    results = bench.interleave(contenders, bench.measure)
+    print_costs("Python objects", results, "each_ns", "ns an object")
+
+    # The shell reports the compiler's own CPU time, without that of the recorder.
+    timed: Words = ["bash", "-c", 'TIMEFORMAT="user_s=%U system_s=%S"; { time "$@"; } 2>&1', "-"]
+    results = bench.interleave(behind(own, [*timed, *COMPILE]), bench.measure)
+    for figures in (figures for runs in results.values() for figures in runs):
+        figures["compiler_s"] = figures["user_s"] + figures["system_s"]
+    print_costs("compile", results, "compiler_s", "CPU s")
+    print_costs("the same with the recorder", results, "cpu_s", "CPU s")
