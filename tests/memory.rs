@@ -286,9 +286,9 @@ fn a_heap_that_cannot_be_seen_is_named() {
     for flags in ["-rdynamic", "-DNAMED(name)=je_##name"] {
         let own =
             program_with("memory/own_allocator", &format!("gcc -Wno-unused-parameter {flags}"));
-        assert!(summary(&[&own]).contains("allocator"), "{flags}");
+        assert!(summary(&[&own]).contains("allocator is linked"), "{flags}");
     }
-    assert!(!summary(&[SOFTSTEP, "report"]).contains("linked in"));
+    assert!(!summary(&[SOFTSTEP, "report"]).contains("not seen"));
     need!(installed("pypy3"));
     assert!(summary(&["pypy3", "-c", "pass"]).contains("PyPy"));
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, anyhow, bail};
+use softstep_formats::gperftools;
 use softstep_formats::stream;
 use softstep_profile::Profile;
 use softstep_profile::analysis::Coverage;
@@ -169,7 +170,7 @@ fn read_as_it_is(path: &Path, period_ns: Option<u64>) -> anyhow::Result<Stored> 
         bytes = stream::read_to_end(file).with_context(cannot_read)?;
     }
     let mut stored = softstep_formats::read_with_period(&bytes, period_ns).with_context(name)?;
-    if softstep_formats::gperftools::recognises(&bytes) {
+    if gperftools::recognises(&bytes) || gperftools::recognises_heap(&bytes) {
         let written =
             path.metadata().and_then(|it| it.modified()).unwrap_or_else(|_| SystemTime::now());
         stored.recordings.iter_mut().for_each(|it| softstep_naming::name_frames(it, written));

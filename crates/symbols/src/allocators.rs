@@ -10,7 +10,7 @@ const OVERLAP_BYTES: u64 = 64;
 
 // Each text is spelt backwards, or softstep would find them all in any program that has this code.
 /// From the messages of jemalloc, mimalloc and tcmalloc, which a stripped program has too.
-const ALLOCATORS: [&str; 3] = [">collamej<", " :collamim", "_COLLAMCT"];
+const ALLOCATORS: [&str; 3] = [">collamej<", " :collamim", "deliaf noitacolla :collamct"];
 /// From CPython, whose mimalloc is wrapped, and from the wrapper for Rust's allocators.
 const WRAPPED: [&str; 2] = ["COLLAMNOHTYP", "rotacolla delpmas petstfos"];
 

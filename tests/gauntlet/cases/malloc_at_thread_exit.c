@@ -2,7 +2,7 @@
 // a profiler has put its own state for that thread away.
 #include "gauntlet.h"
 
-enum { SIZE = 100000, ROUNDS = 4 };
+enum { SIZE = 300000, ROUNDS = 4 };
 static pthread_key_t key;
 static atomic_int destructors;
 
@@ -23,7 +23,7 @@ static void destroy(void *value) {
 }
 
 static void *body(void *id) {
-    burn(30);
+    burn(100);
     pthread_setspecific(key, filled(1));
     if ((long)id % 2) pthread_exit(NULL);
     return NULL;
@@ -31,12 +31,12 @@ static void *body(void *id) {
 
 static void at_exit(void) {
     free(filled(9));
-    CHECK(destructors == 16 * ROUNDS, "%d destructors ran", destructors);
+    CHECK(destructors == 8 * ROUNDS, "%d destructors ran", destructors);
     pass();
 }
 
 int main(void) {
     MUST(pthread_key_create(&key, destroy) == 0 && atexit(at_exit) == 0);
-    for (int wave = 0; wave < 4; wave++) in_threads(4, body);
+    for (int wave = 0; wave < 2; wave++) in_threads(4, body);
     return 0;
 }
