@@ -1,5 +1,6 @@
 //! The stand-in for async-profiler: its options, its Java API, and a start after the launch.
 
+use crate::memory_runtimes::JVM_FLAGS;
 use crate::support::java::*;
 use crate::support::*;
 
@@ -160,11 +161,11 @@ fn what_cannot_be_served_is_named_and_the_jvm_runs() {
     let picture = String::from_utf8(folder.read("b.svg")).unwrap();
     assert!(picture.contains("<svg") && picture.contains("Work.inMain"));
 
-    // CPU time must not pass for allocations.
-    assert!(run("start,event=alloc,file=c.folded").stderr.contains("event=alloc: "));
+    // CPU time must not pass for waits on locks.
+    assert!(run("start,event=lock,file=c.folded").stderr.contains("event=lock: "));
     assert_eq!(folder.read("c.folded"), b"");
     for file in ["d.html", "d.svg"] {
-        assert_eq!(run(&format!("start,event=alloc,loglevel=error,file={file}")).stderr, "");
+        assert_eq!(run(&format!("start,event=lock,loglevel=error,file={file}")).stderr, "");
         assert!(String::from_utf8(folder.read(file)).unwrap().contains("Nothing was recorded"));
     }
 
@@ -399,4 +400,75 @@ fn the_java_api_works_inside_a_recording() {
     folder.record(&[], &Vec::from_iter(command.iter().map(String::as_str))).success();
     collapsed(&folder, "a.folded").assert_ms(&["Work.inMain"], 200.0);
     folder.profile().assert_ms(&["Work.inThread"], 300.0);
+}
+
+const MIB: f64 = (1 << 20) as f64;
+
+/// Runs the program that has known allocations. Its least amount has an error of 2.6% at 32 KiB.
+fn run_heap(folder: &Folder, home: &str, options: &str) -> Finished {
+    let flag = agent_flag(options);
+    folder.run(&java_class(home, &[&JVM_FLAGS[..], &[&flag]].concat(), "Heap", &[])).success()
+}
+
+#[test]
+fn the_drop_in_samples_objects_live_ones_and_native_memory() {
+    need!(installed(DEBIAN));
+    let (folder, jdks) = (Folder::new(), jdks_from(11));
+    let mut homes = jdks.iter().cycle();
+    let mut run = |options: &str| {
+        let run = run_heap(&folder, homes.next().unwrap(), &format!("start,{options}"));
+        assert_eq!(run.stderr, "");
+        run.stdout
+    };
+    let under = |profile: &Profile, method| {
+        profile.ms_where(|stack| {
+            stack == ["Heap.main", method, "Heap.chain", "java.lang.Object[]_[i]"]
+        })
+    };
+    let counts = parsed(&run("event=alloc,interval=32k,collapsed"));
+    assert_near("samples", under(&counts, "Heap.churn"), 8192.0, 15.0);
+    assert!(counts.stacks.iter().all(|(stack, _)| stack.last().unwrap().ends_with("_[i]")));
+
+    let live = parsed(&run("alloc=32k,live,total,collapsed"));
+    assert_near("the leak", under(&live, "Heap.leak"), 48.0 * MIB, 15.0);
+    assert!(under(&live, "Heap.churn") + under(&live, "Heap.spike") < MIB);
+
+    let native = parsed(&run("nativemem=32k,total,collapsed"));
+    assert_near("buffers", native.ms_under(&["Heap.main", "Heap.direct"]), 64.0 * MIB, 15.0);
+    assert_eq!(native.ms_under(&["java.lang.Object[]_[i]"]), 0.0);
+
+    let text = run("alloc=32k,flat=1");
+    let top = Vec::from_iter(text.lines().last().unwrap().split_whitespace());
+    assert!(text.contains("bytes  percent") && top[3] == "java.lang.Object[]", "{text}");
+    assert_near("bytes", top[0].parse().unwrap(), 448.0 * MIB, 15.0);
+
+    run("alloc,file=a.html");
+    assert!(String::from_utf8(folder.read("a.html")).unwrap().contains("MiB allocated"));
+}
+
+#[test]
+fn a_jfr_file_holds_allocations_beside_time() {
+    need!(installed(DEBIAN));
+    let folder = Folder::new();
+    run_heap(&folder, DEBIAN, "start,event=cpu,interval=1ms,alloc=32k,nativemem,live,file=a.jfr");
+    assert!(Profile::read(&folder, "a.jfr").ms_under(&["Heap.main"]) > 0.0);
+    for (measure, method, mib) in
+        [("allocations", "Heap.churn", 256.0), ("native allocations", "Heap.direct", 64.0)]
+    {
+        let profile = Profile::filtered(&folder, "a.jfr", &["--measure", measure]);
+        assert_near(measure, profile.ms_under(&["Heap.main", method]), mib * MIB, 15.0);
+    }
+    let jfr = format!("{DEBIAN}/bin/jfr");
+    let print = [&jfr, "print", "--events", "profiler.LiveObject,profiler.Free", "a.jfr"];
+    let printed = folder.run(&print).success().stdout;
+    let live = |method| count_events(&printed, &["objectClass = java.lang.Object[]", method]);
+    assert_near("live objects", live("Heap.leak"), 1536.0, 15.0);
+    assert!(live("Heap.spike") < 30.0 && count_events(&printed, &["profiler.Free {"]) > 0.0);
+}
+
+#[test]
+fn java_8_is_told_that_it_has_no_objects_to_sample() {
+    let Some(home) = jdk(8) else { return };
+    let run = run_heap(&Folder::new(), &home, "start,event=alloc,collapsed");
+    assert!(run.stdout.is_empty() && run.stderr.contains("JDK 11 or later"), "{run:?}");
 }

@@ -19,6 +19,7 @@ mod gvisor;
 mod jvm;
 mod loss;
 mod memory;
+mod memory_runtimes;
 mod mixed_runtimes;
 mod names;
 mod outside;

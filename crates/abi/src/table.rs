@@ -42,6 +42,8 @@ pub const CHOSEN_THREADS: u32 = 32;
 pub const NO_FILE: u32 = 64;
 /// Sample allocations too. Since version 3.
 pub const MEMORY: u32 = 128;
+/// With [`MEMORY`]: only `sample_java_objects` is to feed it, so no allocator is wrapped for it.
+pub const JAVA_ONLY: u32 = 256;
 
 /// The longest mean interval between samples of allocations, unless another is asked for.
 pub const DEFAULT_MEMORY_INTERVAL: u64 = 512 << 10;
@@ -57,7 +59,7 @@ pub struct ScopeOptions {
     pub path: *const c_char,
     /// The time that one sample stands for.
     pub period_ns: u64,
-    /// Any of the flags from [`THIS_THREAD`] to [`MEMORY`].
+    /// Any of the flags from [`THIS_THREAD`] to [`JAVA_ONLY`].
     pub flags: u32,
     /// The index of one of the spool's `Format`s.
     pub format: u8,
@@ -130,4 +132,8 @@ pub struct Table {
     ) -> *mut u8,
     /// Such an allocator is about to free this block.
     pub free: extern "C" fn(block: *mut u8),
+    /// Samples the objects of this `JavaVM` while a scope of the process has [`MEMORY`], and reports the
+    /// frees that are known so far. Gives `ENOTSUP` if the JVM refuses. The caller must be native code on
+    /// one of the JVM's threads, or its `Agent_OnLoad`.
+    pub sample_java_objects: unsafe extern "C" fn(machine: *const c_void) -> c_int,
 }

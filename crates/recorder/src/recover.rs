@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use softstep_profile::file::event::{Event, State};
 use softstep_profile::file::{self, Stored, StoredRecording};
-use softstep_spool::{Batch, Reader};
+use softstep_spool::{Batch, Block, Measure, Reader};
 
 use crate::events::{EventBuilder, PendingSample, lifetime};
 use crate::recording::Recording;
@@ -86,6 +86,7 @@ fn recover_spool(folder: &SpoolFolder, owner: &Owner, path: &Path, stored: &mut 
         let (mut batch, spool) = (Batch::default(), folder.spool());
         Reader::new(spool, stored.next_sequence).read(spool, &mut batch);
         builder.add_records(&mut batch, control);
+        batch.allocations.retain(|it| it.header.measure != Measure::Allocated(Block::COUNTED));
         if !control.allocations.is_recorded() {
             batch.allocations.clear();
             batch.frees.clear();

@@ -25,6 +25,12 @@ impl Memos {
     pub const fn new() -> Self {
         Self { functions: Memo::new(), sites: Memo::new() }
     }
+
+    /// The id of the function that `key` stands for. `define` is called only if it has none yet.
+    #[inline]
+    pub fn function(&self, key: u64, define: impl FnOnce() -> Option<u64>) -> Option<u64> {
+        self.functions.get(key).or_else(|| define().inspect(|&id| self.functions.put(key, id)))
+    }
 }
 
 impl Default for Memos {

@@ -27,8 +27,7 @@ impl<'a> Names<'a> {
     /// The id of the function that `key` stands for. `define` is called only if it has none yet.
     #[inline]
     pub(crate) fn id(&self, key: u64, define: impl FnOnce() -> Option<u64>) -> Option<u64> {
-        let functions = &self.memos.functions;
-        functions.get(key).or_else(|| define().inspect(|&id| functions.put(key, id)))
+        self.memos.function(key, define)
     }
 
     /// As [`Process::define_function`].

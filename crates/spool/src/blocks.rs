@@ -63,6 +63,11 @@ pub struct Block {
     pub size: u64,
 }
 
+impl Block {
+    /// An object that is only counted, for a scope that has asked for that. Its sample's value is 1.
+    pub const COUNTED: Self = Self { id: 0, size: 0 };
+}
+
 /// The end of a sampled block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Free {

@@ -49,6 +49,8 @@ check "ignore_gc", StackProf.run(mode: :cpu, ignore_gc: true, &collect)[:gc_samp
 
 allocate(1)
 check "objects", total(StackProf.run(mode: :object) { allocate(1000) }, "Object#allocate"), 1000..1005
+many = StackProf.run(mode: :object) { Thread.new { allocate(200_000) }.join }
+check "more objects than the spool holds", total(many, "Object#allocate"), 200_000..200_005
 results = StackProf.run(mode: :object, interval: 10, raw: true) { [allocate(1000), GC.compact] }
 check "every tenth object", total(results, "Object#allocate"), 100..101
 results = StackProf.run(mode: :custom, raw: true) { 7.times { mark } }

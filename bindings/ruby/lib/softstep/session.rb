@@ -89,31 +89,6 @@ module Softstep
       def end_sampling; end
     end
 
-    # Every so many allocations, on any thread.
-    class Allocations < Session
-      def initialize(options)
-        raise Busy, "only one :object profile can run at a time" if RUNNING.keys.any?(Allocations)
-
-        super
-      end
-
-      private
-
-      def begin_sampling
-        Native.count_allocations(options.interval, options.raw ? true : false)
-      end
-
-      def end_sampling
-        nodes, times = Native.take_allocations
-        paths = [[]]
-        nodes.each_slice(3) { |frame, caller| paths << [*paths[caller], described(frame)] }
-        stacks = Hash.new { |known, link| known[link] = @tally.program_stack(paths[link]) }
-        return times.each_slice(2) { |link, ns| @tally.add(stacks[link], 1, [ns / 1000]) } if options.raw
-
-        nodes.each_slice(3).with_index(1) { |(_, _, count), link| @tally.add(stacks[link], count, []) if count > 0 }
-      end
-    end
-
     # CPU or wall time. The agent samples, and the recorder writes a dump into a private folder.
     class Timed < Session
       private
@@ -127,15 +102,24 @@ module Softstep
       end
 
       def open_scope
-        @scope = Native.open_scope(path, options.interval * 1000, options.mode == :wall, options.threads == :current)
+        @scope = Native.open_scope(path, *scope_options)
         @thread_ids = Native.thread_ids
       rescue SystemCallError
         Dir.rmdir(@folder)
         raise
       end
 
+      # The period in nanoseconds, whether it is of wall time and of this thread alone, and the style.
+      def scope_options
+        [options.interval * 1000, options.mode == :wall, own_thread?, ""]
+      end
+
+      def own_thread?
+        options.threads == :current
+      end
+
       def end_sampling
-        room = (now_us - @began_us).fdiv(options.interval).round if options.threads == :current
+        room = (now_us - @began_us).fdiv(options.interval).round if own_thread?
         close
         # The folder is this user's alone, so the file is the recorder's.
         @tally.add_dump(Marshal.load(File.binread(path)), room) # rubocop:disable Security/MarshalLoad
@@ -149,7 +133,7 @@ module Softstep
       end
 
       def close
-        return Native.close_scope(@scope) if options.threads == :all || thread == Thread.current
+        return Native.close_scope(@scope) if !own_thread? || thread == Thread.current
 
         Native.close_foreign_scope(@scope, *@thread_ids)
         thread.thread_variable_set(:softstep_abandoned, [*thread.thread_variable_get(:softstep_abandoned), @scope])
@@ -161,6 +145,41 @@ module Softstep
         Native.close_scope(scopes.pop) until scopes.empty?
       rescue Errno::EINVAL
         retry # it was the parent process's
+      end
+    end
+
+    # Every so many allocations, on any thread. They reach the dump as the samples of time do.
+    class Allocations < Timed
+      # A scope must have a period, though this one keeps no time.
+      PERIOD_NS = 1_000_000_000
+
+      def initialize(options)
+        raise Busy, "only one :object profile can run at a time" if RUNNING.keys.any?(Allocations)
+
+        super
+      end
+
+      private
+
+      def begin_sampling
+        super
+        Native.count_objects(options.interval)
+      rescue Errno::ENOTSUP
+        end_sampling if @began_us
+        raise
+      end
+
+      def scope_options
+        [PERIOD_NS, false, own_thread?, options.raw ? "raw objects" : "objects"]
+      end
+
+      def own_thread?
+        false
+      end
+
+      def end_sampling
+        Native.count_objects(0)
+        super
       end
     end
 

@@ -15,6 +15,8 @@ use values::{MILLISECOND, SECOND};
 pub const DEFAULT_CPU_NS: u64 = 10 * MILLISECOND;
 /// The same for wall time.
 pub const DEFAULT_WALL_NS: u64 = 50 * MILLISECOND;
+/// The same for the bytes between two samples of allocations.
+pub const DEFAULT_ALLOCATION_BYTES: u64 = 512 << 10;
 /// How many rows and stacks text has, unless told.
 const DEFAULT_TEXT: Output = Output::Text { flat: 200, traces: 200 };
 
@@ -54,8 +56,19 @@ pub enum Output {
 pub enum Event {
     Cpu,
     Wall,
+    /// Java objects.
+    Alloc,
+    /// Blocks from `malloc`.
+    NativeMemory,
     /// One that softstep does not have. The profile is empty, since time would pass for it.
     Unsupported,
+}
+
+impl Event {
+    /// Whether its samples are of allocations.
+    pub fn is_of_memory(self) -> bool {
+        matches!(self, Self::Alloc | Self::NativeMemory)
+    }
 }
 
 /// Which native frames to keep.
@@ -77,11 +90,16 @@ pub struct Options<'a> {
     action: Option<Action>,
     output: Option<Output>,
     event: Option<Event>,
-    /// Whether there is an option such as `alloc`, which stands for an event of its own.
+    /// Whether there is an option such as `lock`, which stands for an event of its own.
     has_unsupported_event: bool,
     interval_ns: Option<u64>,
     /// The value of `wall`, or 0 if it has none.
     wall_ns: Option<u64>,
+    /// The value of `interval`, read as bytes.
+    interval_bytes: Option<u64>,
+    /// The values of `alloc` and `nativemem`, each 0 if it has none.
+    alloc_bytes: Option<u64>,
+    nativemem_bytes: Option<u64>,
     filter: Option<&'a str>,
     pub file: Option<&'a str>,
     pub log: Option<&'a str>,
@@ -96,6 +114,8 @@ pub struct Options<'a> {
     pub native_frames: Option<NativeFrames>,
     pub threads: bool,
     pub total: bool,
+    pub live: bool,
+    pub nofree: bool,
     pub reverse: bool,
     pub simple: bool,
     pub sig: bool,
@@ -112,8 +132,12 @@ impl<'a> Options<'a> {
     /// These options of a dump, with what `start` settled about the samples themselves.
     pub fn with_recording_of(self, start: &Self) -> Self {
         Self {
-            event: Some(start.event()),
+            event: Some(start.event()).filter(|event| !event.is_of_memory()),
             wall_ns: None,
+            alloc_bytes: start.alloc_bytes.filter(|_| start.records(Event::Alloc)),
+            nativemem_bytes: start.nativemem_bytes.filter(|_| start.records(Event::NativeMemory)),
+            live: start.live,
+            nofree: start.nofree,
             threads: self.threads || start.threads,
             depth: self.depth.or(start.depth),
             native_frames: self.native_frames.or(start.native_frames),
@@ -126,15 +150,41 @@ impl<'a> Options<'a> {
         self.action.or(self.named_output().map(|_| Action::Dump))
     }
 
-    /// Wall time includes running time, and a JFR file tells the two apart, so it serves for both.
+    /// The event that any output shows. Wall time includes running time, and a JFR file tells the two
+    /// apart, so it serves for both.
     pub fn event(&self) -> Event {
         match (self.event, self.wall_ns) {
             (Some(Event::Cpu), Some(_)) if self.output() != Output::Jfr => Event::Cpu,
             (_, Some(_)) => Event::Wall,
+            (Some(event @ (Event::Cpu | Event::Wall)), None) => event,
+            _ if self.alloc_bytes.is_some() => Event::Alloc,
+            _ if self.nativemem_bytes.is_some() => Event::NativeMemory,
             (Some(event), None) => event,
             (None, None) if self.has_unsupported_event => Event::Unsupported,
             (None, None) => Event::Cpu,
         }
+    }
+
+    /// Whether it is that event, or a kind of allocation that a JFR file holds beside that.
+    pub fn records(&self, event: Event) -> bool {
+        self.event() == event || self.output() == Output::Jfr && self.bytes_of(event).is_some()
+    }
+
+    fn bytes_of(&self, event: Event) -> Option<u64> {
+        match event {
+            Event::Alloc => self.alloc_bytes,
+            Event::NativeMemory => self.nativemem_bytes,
+            _ => None,
+        }
+    }
+
+    /// The mean bytes between two samples of allocations, if any are recorded.
+    pub fn allocation_interval(&self) -> Option<u64> {
+        let unless_told = self.interval_bytes.filter(|_| self.event().is_of_memory());
+        let recorded =
+            [Event::Alloc, Event::NativeMemory].into_iter().filter(|&it| self.records(it));
+        let told = recorded.map(|event| self.bytes_of(event).filter(|&bytes| bytes > 0));
+        told.map(|bytes| bytes.or(unless_told).unwrap_or(DEFAULT_ALLOCATION_BYTES)).min()
     }
 
     /// Whether the file is to have CPU samples beside those of wall time.
@@ -149,9 +199,11 @@ impl<'a> Options<'a> {
         match (self.event(), self.event) {
             (Event::Cpu, _) => cpu_ns,
             (Event::Wall, Some(Event::Cpu)) => wall_ns.unwrap_or(cpu_ns).min(cpu_ns),
-            (Event::Wall, Some(Event::Unsupported)) => wall_ns.unwrap_or(DEFAULT_WALL_NS),
+            (Event::Wall, Some(Event::Alloc | Event::NativeMemory | Event::Unsupported)) => {
+                wall_ns.unwrap_or(DEFAULT_WALL_NS)
+            }
             (Event::Wall, _) => wall_ns.or(self.interval_ns).unwrap_or(DEFAULT_WALL_NS),
-            (Event::Unsupported, _) => SECOND,
+            (Event::Alloc | Event::NativeMemory | Event::Unsupported, _) => SECOND,
         }
     }
 

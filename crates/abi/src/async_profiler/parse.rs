@@ -2,8 +2,8 @@
 
 use super::{Action, Event, NativeFrames, Objection, Options, Output, values};
 
-const UNSUPPORTED_EVENT: &str =
-    "this event is not supported, and is not recorded; there are cpu, itimer, ctimer and wall";
+const UNSUPPORTED_EVENT: &str = "this event is not supported, and is not recorded; \
+    there are cpu, itimer, ctimer, wall, alloc and nativemem";
 const LONGEST_NAME: usize = 16;
 
 pub(super) fn split(option: &str) -> (&str, Option<&str>) {
@@ -33,8 +33,16 @@ impl<'a> Options<'a> {
     /// Each option that is unknown, or that does less here than it does in async-profiler.
     pub fn warnings(&self) -> impl Iterator<Item = Objection<'a>> {
         let own = |option| Some((option, Self::default().add(option).ok()??));
-        let second_event = self.named("wall").filter(|_| self.event() == Event::Cpu);
-        let why = "only a JFR file holds a second event, so CPU time alone is recorded";
+        let options = *self;
+        let is_left_out = move |option: &&str| {
+            let mut alone = Self::default();
+            let is_event =
+                alone.add(option).is_ok() && !split(option).0.eq_ignore_ascii_case("all");
+            let event = alone.event();
+            is_event && (event.is_of_memory() || alone.wall_ns.is_some()) && !options.records(event)
+        };
+        let second_event = self.text.split(',').filter(is_left_out);
+        let why = "only a JFR file holds a second event, so this one is not recorded";
         self.text.split(',').filter_map(own).chain(second_event.map(move |option| (option, why)))
     }
 
@@ -54,6 +62,14 @@ impl<'a> Options<'a> {
                 let event = match required(value)? {
                     "cpu" | "cpu-clock" | "itimer" | "ctimer" => Event::Cpu,
                     "wall" => Event::Wall,
+                    "alloc" => {
+                        self.alloc_bytes.get_or_insert(0);
+                        self.event.unwrap_or(Event::Alloc)
+                    }
+                    "nativemem" => {
+                        self.nativemem_bytes.get_or_insert(0);
+                        self.event.unwrap_or(Event::NativeMemory)
+                    }
                     _ => {
                         self.event.get_or_insert(Event::Unsupported);
                         return Ok(Some(UNSUPPORTED_EVENT));
@@ -66,15 +82,23 @@ impl<'a> Options<'a> {
             "all" => {
                 self.event.get_or_insert(Event::Cpu);
                 self.wall_ns.get_or_insert(0);
-                return Ok(Some("only time is recorded; the other events are not supported"));
+                self.alloc_bytes.get_or_insert(0);
+                self.nativemem_bytes.get_or_insert(0);
+                self.live = true;
+                return Ok(Some("only time and allocations are recorded; locks are not supported"));
             }
-            "alloc" | "nativemem" | "lock" | "nativelock" | "trace" => {
+            "alloc" => self.alloc_bytes = Some(value.map_or(Ok(0), values::bytes).unwrap_or(0)),
+            "nativemem" => {
+                self.nativemem_bytes = Some(value.map_or(Ok(0), values::bytes).unwrap_or(0))
+            }
+            "lock" | "nativelock" | "trace" => {
                 self.has_unsupported_event = true;
                 return Ok(Some(UNSUPPORTED_EVENT));
             }
             "interval" => {
                 let ns = Some(values::interval_ns(required(value)?)?).filter(|&ns| ns > 0);
                 self.interval_ns = Some(ns.ok_or("expected a time above 0")?);
+                self.interval_bytes = values::bytes(required(value)?).ok();
             }
             "timeout" => self.timeout = values::time(required(value)?)?,
             "loop" => self.repeat = values::time(required(value)?)?,
@@ -109,11 +133,11 @@ impl<'a> Options<'a> {
             // These are read when the file is written.
             "include" | "exclude" => {}
             // These tune the way in which async-profiler gets samples that softstep has anyway.
-            "" | "alluser" | "signal" | "clock" | "nobatch" | "fdtransfer" | "mcache"
+            "" | "tlab" | "alluser" | "signal" | "clock" | "nobatch" | "fdtransfer" | "mcache"
             | "memlimit" | "chunksize" | "chunktime" | "framebuf" | "safemode" => {}
-            "live" | "tlab" | "nofree" | "proc" | "ratelimit" | "sched" | "record-cpu"
-            | "target-cpu" | "begin" | "end" | "nostop" | "ttsp" | "allkernel" | "server"
-            | "minwidth" | "inverted" | "width" | "height" => {
+            "proc" | "ratelimit" | "sched" | "record-cpu" | "target-cpu" | "begin" | "end"
+            | "nostop" | "ttsp" | "allkernel" | "server" | "minwidth" | "inverted" | "width"
+            | "height" => {
                 return Ok(Some("this option is not supported, and has no effect"));
             }
             _ => return Ok(Some("this option is unknown, and has no effect")),
@@ -166,6 +190,8 @@ impl<'a> Options<'a> {
     fn add_switch(&mut self, name: &str) -> bool {
         let switch = match name {
             "samples" | "total" => &mut self.total,
+            "live" => &mut self.live,
+            "nofree" => &mut self.nofree,
             "quiet" => &mut self.quiet,
             "threads" => &mut self.threads,
             "reverse" => &mut self.reverse,

@@ -18,10 +18,34 @@ fn the_event_and_its_period_follow_the_options() {
         ("start,event=cpu,wall=1ms,file=a.html", Event::Cpu, 10 * MILLISECOND),
         ("start,event=alloc,event=cpu,event=lock", Event::Cpu, 10 * MILLISECOND),
         ("start,event=cache-misses,interval=1000", Event::Unsupported, SECOND),
-        ("start,alloc=512k", Event::Unsupported, SECOND),
+        ("start,lock=1ms", Event::Unsupported, SECOND),
     ] {
         assert_eq!((parse(text).event(), parse(text).period_ns()), (event, period_ns), "{text}");
     }
+}
+
+#[test]
+fn allocations_are_recorded_alone_or_in_a_jfr_file() {
+    for (text, alloc, nativemem, interval) in [
+        ("start,live", false, false, None),
+        ("event=alloc", true, false, Some(DEFAULT_ALLOCATION_BYTES)),
+        ("event=alloc,interval=2m", true, false, Some(2 << 20)),
+        ("nativemem=64k,lock", false, true, Some(64 << 10)),
+        ("alloc=1m,nativemem=1k", true, false, Some(1 << 20)),
+        ("event=cpu,alloc=1m", false, false, None),
+        ("event=cpu,interval=1m,alloc,file=a.jfr", true, false, Some(DEFAULT_ALLOCATION_BYTES)),
+        ("alloc=1m,nativemem=8k,file=a.jfr", true, true, Some(8 << 10)),
+    ] {
+        let options = parse(text);
+        let records = [Event::Alloc, Event::NativeMemory].map(|event| options.records(event));
+        assert_eq!(
+            (records, options.allocation_interval()),
+            ([alloc, nativemem], interval),
+            "{text}"
+        );
+    }
+    let dump = parse("collapsed").with_recording_of(&parse("start,nativemem,live"));
+    assert_eq!((dump.event(), dump.live), (Event::NativeMemory, true));
 }
 
 #[test]

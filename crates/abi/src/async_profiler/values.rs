@@ -45,6 +45,11 @@ pub fn interval_ns(text: &str) -> Result<u64, &'static str> {
     with_unit(text, 1, &units).ok_or("expected nanoseconds, or a time such as 10ms")
 }
 
+pub fn bytes(text: &str) -> Result<u64, &'static str> {
+    let units = [(b'b', 1), (b'k', 1 << 10), (b'm', 1 << 20), (b'g', 1 << 30)];
+    with_unit(text, 1, &units).ok_or("expected bytes, or a size such as 512k")
+}
+
 /// `None` for 0, which turns the option off.
 pub fn time(text: &str) -> Result<Option<Time>, &'static str> {
     if text.contains(':') {

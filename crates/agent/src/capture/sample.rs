@@ -1,6 +1,6 @@
 //! Walks a stack from given registers, and writes the sample.
 
-use softstep_spool::{Measure, SampleHeader, Spool, StackBuffer, State};
+use softstep_spool::{Frame, Measure, SampleHeader, Spool, StackBuffer, State};
 use softstep_unwind::Registers;
 
 use super::thread::Thread;
@@ -17,6 +17,8 @@ pub struct Origin<'a> {
     pub registers: Registers,
     /// The frame of the signal that caused the sample, if one did.
     pub context: Option<&'a Context>,
+    /// A frame to put beneath the innermost one, such as the class of a new object.
+    pub leaf: Option<Frame>,
     pub time_ns: u64,
 }
 
@@ -82,7 +84,8 @@ impl Sampler<'_> {
             OwnThread::new(&thread.modules, reader, extent, Some(blocked))
         };
         let (private_stack, context) = (&thread.private_stack, origin.context);
-        let interrupted = Interrupted { private_stack, registers, context, own: &own };
+        let interrupted =
+            Interrupted { private_stack, registers, context, leaf: origin.leaf, own: &own };
         stack.clear();
         // SAFETY: a `Sampler` exists only on the private stack, and is borrowed for the whole walk.
         let end = unsafe { walk(&interrupted, &thread.runtimes, &thread.name, stack) };

@@ -43,7 +43,8 @@ unsafe fn sample(sampler: &mut Sampler, tick: Tick, context: &Context) {
     }
     let mut throttle = clocks.throttle.get();
     if let Some(weight_ns) = throttle.admit(weight_ns) {
-        let origin = Origin { registers: context.registers(), context: Some(context), time_ns };
+        let origin =
+            Origin { registers: context.registers(), context: Some(context), leaf: None, time_ns };
         // SAFETY: the frame that a signal has interrupted is live.
         let began_ns = unsafe { sampler.capture(spool, &origin, Measure::Time, weight_ns) }.time_ns;
         throttle.spent(sys::time::now_ns().saturating_sub(began_ns));

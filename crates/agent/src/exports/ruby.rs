@@ -5,12 +5,13 @@
 use core::ffi::{CStr, c_int};
 
 use softstep_abi::table::{ScopeOptions, THIS_THREAD, WALL};
-use softstep_spool::{Format, Record};
+use softstep_spool::{Format, Record, UnseenHeap};
 
 use crate::capture::Thread;
+use crate::events::allocations::{self, unseen};
 use crate::events::ruby::api::{FALSE, TRUE, Value};
 use crate::events::ruby::vm::{Gvl, vm};
-use crate::events::ruby::{allocations, attach, gvl};
+use crate::events::ruby::{attach, gvl, objects};
 use crate::lifecycle::scopes;
 use crate::{link, loader, sys};
 
@@ -23,7 +24,11 @@ unsafe extern "C" fn ruby_options(count: c_int, arguments: usize) -> usize {
     let Some(real) = real.or_else(|| loader::symbol_in_unloadable(NAME)) else { return 0 };
     if link::is_active() && link::is_sampled() {
         // SAFETY: the caller of this function has the GVL.
-        unsafe { attach() };
+        match (unsafe { attach() }, allocations::is_wanted()) {
+            (Some(gvl), true) => objects::sample_bytes(gvl),
+            (None, true) => unseen::report(UnseenHeap::Ruby),
+            (_, false) => {}
+        }
     }
     // SAFETY: that symbol has this signature, and the arguments are the caller's own.
     unsafe {
@@ -38,15 +43,14 @@ unsafe extern "C" fn ruby_options(count: c_int, arguments: usize) -> usize {
 /// # Safety
 /// The caller must have the GVL.
 pub unsafe extern "C" fn bind() {
-    let methods: [(&CStr, *const (), c_int); 8] = [
-        (c"open_scope", open_scope as _, 4),
+    let methods: [(&CStr, *const (), c_int); 7] = [
+        (c"open_scope", open_scope as _, 5),
         (c"close_scope", close_scope as _, 1),
         (c"close_foreign_scope", close_foreign_scope as _, 3),
         (c"thread_ids", thread_ids as _, 0),
         (c"set_label", set_label as _, 2),
         (c"stack", stack as _, 0),
-        (c"count_allocations", count_allocations as _, 2),
-        (c"take_allocations", take_allocations as _, 0),
+        (c"count_objects", count_objects as _, 1),
     ];
     // SAFETY: as the caller promises, and each function takes so many arguments after its receiver.
     unsafe {
@@ -139,11 +143,15 @@ unsafe extern "C" fn open_scope(
     period_ns: Value,
     wall: Value,
     own: Value,
+    mut style: Value,
 ) -> Value {
     let body = |gvl: Gvl| {
         // SAFETY: these are the method's arguments, and Ruby checks each conversion.
-        let (period_ns, path) =
-            unsafe { ((gvl.api.rb_num2ull)(period_ns), (gvl.api.rb_string_value_cstr)(&mut path)) };
+        let (period_ns, path, style) = unsafe {
+            let [path, style] =
+                [&mut path, &mut style].map(|it| (gvl.api.rb_string_value_cstr)(it));
+            ((gvl.api.rb_num2ull)(period_ns), path, CStr::from_ptr(style))
+        };
         let options = ScopeOptions {
             period_ns,
             path,
@@ -155,7 +163,7 @@ unsafe extern "C" fn open_scope(
             memory_interval: 0,
         };
         // SAFETY: the path is a C string, and there is no filter.
-        let scope = unsafe { scopes::open(&options, c"") }?;
+        let scope = unsafe { scopes::open(&options, style) }?;
         gvl::mark_as_holding(gvl);
         Ok(integer(gvl, scope))
     };
@@ -241,35 +249,13 @@ unsafe extern "C" fn stack(_: Value) -> Value {
     unsafe { method(c"", body) }
 }
 
-unsafe extern "C" fn count_allocations(_: Value, interval: Value, keeps_times: Value) -> Value {
+/// Has one object in each so many sampled for the scope that counts them, or with 0 none.
+unsafe extern "C" fn count_objects(_: Value, interval: Value) -> Value {
     let body = |gvl: Gvl| {
-        // An active agent hears of forks.
-        scopes::caller()?;
         // SAFETY: this is the method's argument, and Ruby checks the conversion.
         let interval = unsafe { (gvl.api.rb_num2ull)(interval) };
-        allocations::start(gvl, interval, keeps_times == TRUE).map(|()| TRUE)
+        objects::count(gvl, interval, || _ = scopes::caller()).map(|()| TRUE)
     };
     // SAFETY: Ruby calls this as a method.
-    unsafe { method(CANNOT_START, body) }
-}
-
-/// Each node's frame, caller and count, and then each sample's node and time, as two flat arrays.
-unsafe extern "C" fn take_allocations(_: Value) -> Value {
-    let body = |gvl: Gvl| {
-        let (nodes, times) = (new_array(gvl), new_array(gvl));
-        let push = |list, numbers: [u64; 2]| {
-            // SAFETY: the arrays are on the native stack, and each number is added before the next is made.
-            unsafe { extend(gvl, list, numbers.into_iter().map(|it| integer(gvl, it))) };
-        };
-        let take_node = |node: allocations::Node| {
-            // SAFETY: the counter's handles are kept alive until it is cleared.
-            unsafe { extend(gvl, nodes, [frame(gvl, node.handle, node.line)]) };
-            push(nodes, [node.caller as u64, node.count]);
-        };
-        allocations::stop(gvl, take_node, |sample| push(times, sample));
-        // SAFETY: both arrays are still on the native stack.
-        Ok(unsafe { extend(gvl, new_array(gvl), [nodes, times]) })
-    };
-    // SAFETY: Ruby calls this as a method.
-    unsafe { method(c"", body) }
+    unsafe { method(c"softstep cannot count objects beside other Ractors", body) }
 }

@@ -37,6 +37,7 @@ static OWN: Table = Table {
     samples_allocations: &allocations::HAS_STARTED,
     allocate,
     free,
+    sample_java_objects,
 };
 static ACTIVE: AtomicPtr<Table> = AtomicPtr::new((&raw const OWN).cast_mut());
 
@@ -128,6 +129,11 @@ unsafe extern "C" fn get_label(key: *const c_char, value: &mut [u8; MAX_LABEL_BY
     // SAFETY: the table's contract.
     let found = Thread::current().zip(unsafe { optional(key) });
     found.map_or(libc::ENOENT, |(thread, key)| number(thread.labels.get(key.to_bytes(), value)))
+}
+
+unsafe extern "C" fn sample_java_objects(machine: *const core::ffi::c_void) -> c_int {
+    // SAFETY: the table's contract.
+    if unsafe { allocations::java::sample_objects(machine) } { 0 } else { libc::ENOTSUP }
 }
 
 extern "C" fn claim_name(hash: u64, scope: &mut u64) -> c_int {

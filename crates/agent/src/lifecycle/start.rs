@@ -70,6 +70,8 @@ unsafe fn start_with_program() -> sys::Result<()> {
     threads::begin(Thread::claim()?, &mut blocked, stack);
     if events::allocations::is_wanted() {
         events::allocations::start();
+        events::allocations::java::prepare();
+        events::ruby::prepare();
     }
     Ok(())
 }

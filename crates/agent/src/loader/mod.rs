@@ -27,5 +27,5 @@ pub(crate) use next::next;
 pub use next::{Symbol, is_next_in_libc, missing};
 pub use object::{Object, program};
 pub use rebinding::rebind_libc;
-pub use redirection::{Redirection, redirect_everywhere};
+pub use redirection::{Redirection, redefine, redirect_everywhere};
 pub use strings::{Array, Strings};

@@ -9,11 +9,12 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use softstep_elf::{self as elf, Dynamic, Segment};
 
+use super::find::object_at;
 use super::imports::Import;
 use super::list::{LinkMap, is_late};
 use super::next::next;
 use super::object::{Object, read_only_pages};
-use crate::sys::memory::Unchecked;
+use crate::sys::memory::{Reader, Unchecked};
 use crate::sys::{self, Errno, mapping};
 
 /// One function, and what is to be called in its place.
@@ -61,15 +62,21 @@ pub unsafe fn redirect_everywhere(
 /// Changes the symbol table of the object that defines these functions.
 ///
 /// # Safety
-/// As for [`redirect_everywhere`].
+/// As for [`redirect_everywhere`], and the object must stay loaded meanwhile.
 pub unsafe fn redefine(
     owner: &'static LinkMap,
     redirections: impl Iterator<Item = Redirection> + Clone,
 ) -> sys::Result<()> {
-    let object = Object::permanent(owner).ok_or(Errno(libc::EACCES))?;
+    let reader = Reader::default();
+    // SAFETY: as the caller promises.
+    let object =
+        Object::permanent(owner).or_else(|| unsafe { object_at(owner.dynamic(), &reader) });
+    let object = object.ok_or(Errno(libc::EACCES))?;
     for it in redirections.clone().filter(|it| it.spares_owner) {
         // A call that is bound lazily would find the replacement.
-        if let Some(import) = Import::find(&object, it.name) {
+        if let Some(import) =
+            Object::permanent(owner).and_then(|owner| Import::find(&owner, it.name))
+        {
             // SAFETY: that is the function which the object imports.
             unsafe { import.redirect(it.original) }?;
         }

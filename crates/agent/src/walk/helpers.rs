@@ -1,5 +1,6 @@
 //! The optional part of a runtime's support that runs inside it and calls its own functions.
 
+use softstep_spool::Frame;
 use softstep_unwind::{Memory, Registers};
 
 use super::native::OwnThread;
@@ -16,6 +17,8 @@ pub struct Interrupted<'a> {
     pub registers: &'a Registers,
     /// The frame of the signal that caused the sample, if one did.
     pub context: Option<&'a Context>,
+    /// A frame to put beneath the innermost one.
+    pub leaf: Option<Frame>,
     pub own: &'a OwnThread<'a>,
 }
 

@@ -15,5 +15,5 @@ pub use native::OwnThread;
 pub use native::RULES;
 #[cfg(feature = "async-profiler")]
 pub use process::set_flag;
-pub use process::{define_function, warn};
+pub use process::{define_function, named_frame, warn};
 pub use runtimes::{runtime_modules, runtimes_found, walk};

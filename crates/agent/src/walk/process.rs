@@ -7,7 +7,7 @@ use softstep_elf::{self as elf, Segment};
 use softstep_runtimes::{
     Flag, Getter, LastingAddress, Loading, Marks, Memos, Process, ProcessMemory,
 };
-use softstep_spool::Record;
+use softstep_spool::{Frame, Record};
 use softstep_unwind::{Memory, Module, Target};
 
 use super::helpers::{Interrupted, helpers};
@@ -22,6 +22,16 @@ pub fn define_function(function: u64, language: &str, first_line: u32, text: &[&
     let record = Record::Function { function, first_line };
     link::spool()
         .is_some_and(|spool| link::emit_at(spool, crate::sys::time::now_ns(), record, parts))
+}
+
+/// A frame that is known by its text alone. The recorder is told the text when it is first met.
+pub fn named_frame(language: &str, text: &[&[u8]]) -> Option<Frame> {
+    let define = || {
+        let function = link::control()?.new_id();
+        define_function(function, language, 0, text).then_some(function)
+    };
+    let function = MEMOS.function(crate::sys::hash(text), define)?;
+    Some(Frame::Runtime { function, line: 0, tier: None })
 }
 
 /// Tells the user why a runtime's frames are missing.

@@ -57,6 +57,7 @@ pub unsafe fn walk(
         RUNTIMES.detect_pending(process, process);
         loop {
             let generation = RUNTIMES.generation();
+            thread.leaf.inspect(|&leaf| stack.push(leaf));
             let end = match target.walk.begin(&target.context, thread.registers.pc()) {
                 Plan::Walk => target.walk_natively(thread.registers, stack),
                 // SAFETY: as the caller promises, and `merged` holds no earlier result.

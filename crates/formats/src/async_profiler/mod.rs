@@ -7,6 +7,7 @@ use std::io::{self, Write};
 
 use softstep_abi::async_profiler::{Event, Options, Output};
 use softstep_profile::Profile;
+use softstep_profile::model::{HeapMeasure, Sample};
 
 use crate::{Part, folded, html, jfr, otlp, svg};
 
@@ -28,6 +29,16 @@ pub fn write(
 ) -> io::Result<()> {
     let start = parse(start)?;
     let options = dump.map(parse).transpose()?.map_or(start, |dump| dump.with_recording_of(&start));
+    if profile.has_heap() {
+        style::choose_samples(&mut profile, &options);
+    }
+    if options.event().is_of_memory() && options.output() != Output::Jfr {
+        profile.show_heap(Some(if options.live {
+            HeapMeasure::Live
+        } else {
+            HeapMeasure::Allocated
+        }));
+    }
     if options.output() != Output::Metrics {
         style::apply(&mut profile, &options);
     }
@@ -36,11 +47,20 @@ pub fn write(
     }
     if options.total && options.output() == Output::Collapsed {
         profile.measure.period = 1;
+    } else if options.event().is_of_memory() && options.output() == Output::Collapsed {
+        profile.map_samples(|sample| Some(Sample { value: 1, ..sample }));
     }
     match options.output() {
         Output::Collapsed => folded::write(&profile, out),
-        Output::Jfr if start.has_both_events() => jfr::write_cpu_and_wall(&profile, out),
-        Output::Jfr => jfr::write(&profile, out),
+        Output::Jfr => {
+            let contents = jfr::Contents {
+                cpu_and_wall: start.has_both_events(),
+                allocations: true,
+                live_objects: options.live,
+                frees: !options.nofree,
+            };
+            jfr::write_contents(&profile, contents, out)
+        }
         // There is nothing to draw, but whoever asked for the file will look for it.
         Output::Svg if profile.is_empty() => writeln!(
             out,
@@ -50,7 +70,7 @@ pub fn write(
         Output::Svg => svg::write(&profile, out),
         Output::Text { flat, traces } => text::write(&profile, flat, traces, out),
         Output::Metrics => {
-            writeln!(out, "samples_total {}", text::samples(&profile, profile.total()))
+            writeln!(out, "samples_total {}", text::total_samples(&profile))
         }
         Output::Otlp => {
             let samples = Part::merged_samples(&profile);
@@ -69,6 +89,7 @@ fn summary(profile: &Profile, options: &Options) -> String {
     match options.event() {
         Event::Cpu => format!("{seconds:.3} s of CPU time"),
         Event::Wall => format!("{seconds:.3} s of wall time"),
+        Event::Alloc | Event::NativeMemory => profile.measure.amount(profile.total()),
         Event::Unsupported => "Nothing was recorded: softstep does not have this event".into(),
     }
 }

@@ -1,13 +1,13 @@
 //! Cuts, renames and filters stacks as the options ask.
 
 use rustc_hash::FxHashMap;
-use softstep_abi::async_profiler::{NativeFrames, Options, Output};
+use softstep_abi::async_profiler::{Event, NativeFrames, Options, Output};
 use softstep_profile::Profile;
 use softstep_profile::model::{
     Function, Interner, Language, Line, Location, Place, Stack, StackId, ThreadId, Tier,
 };
 
-use crate::jfr::Method;
+use crate::jfr::{Method, allocated_class};
 
 /// One frame of the original profile.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -41,8 +41,18 @@ fn java_name(method: Method, options: &Options) -> String {
     format!("{class}.{}{signature}", method.name)
 }
 
+/// The class of an object that was allocated. It always has dots, and a suffix tells it from a method.
+fn class_name(class: &str, options: &Options) -> String {
+    let class = if options.simple { class.rsplit('.').next().unwrap_or(class) } else { class };
+    let is_plain = options.dot || !matches!(options.output(), Output::Collapsed);
+    [class, if is_plain { "" } else { "_[i]" }].concat()
+}
+
 fn name(profile: &Profile, frame: Frame, options: &Options) -> String {
     let function = &profile.functions[frame.line.function];
+    if let Some(class) = allocated_class(function).filter(|_| options.output() != Output::Jfr) {
+        return class_name(class, options);
+    }
     match (Method::of(function), frame.place) {
         (Some(method), _) => {
             let suffix = match frame.line.tier.filter(|_| options.ann) {
@@ -69,17 +79,25 @@ fn frames(profile: &Profile, stack: StackId, options: &Options) -> (Vec<Frame>, 
     }));
     let is_java =
         |frame: &Frame| profile.functions[frame.line.function].language == Some(Language::JAVA);
+    let is_class =
+        |frame: &Frame| allocated_class(&profile.functions[frame.line.function]).is_some();
     if let Some(innermost) = frames.iter().position(is_java) {
         let mut outer = frames.split_off(innermost);
         if options.native_frames != Some(NativeFrames::All) {
             outer.retain(is_java);
+            // The stub through which an object is allocated differs from one compiler to the next.
+            let is_stub = |frame: &Frame| frame.line.tier == Some(Tier::Stub);
+            if is_class(&outer[0]) && outer.len() > 2 && is_stub(&outer[1]) {
+                outer.remove(1);
+            }
         }
         if options.native_frames == Some(NativeFrames::None) {
             frames.clear();
         }
         frames.extend(outer);
     }
-    let java = Vec::from_iter((0..frames.len()).filter(|&index| is_java(&frames[index])));
+    let is_method = |frame: &Frame| is_java(frame) && !is_class(frame);
+    let java = Vec::from_iter((0..frames.len()).filter(|&index| is_method(&frames[index])));
     let Some((limit, kept)) = options.depth.filter(|&(limit, _)| java.len() >= limit) else {
         return (frames, false);
     };
@@ -125,6 +143,19 @@ fn restyled(
     (is_included && !options.values_of("exclude").any(is_hit)).then_some(path)
 }
 
+/// Leaves out the kind of allocation that was not asked for, which another profile may have wanted, and
+/// the time of a profile that is of allocations alone.
+pub fn choose_samples(profile: &mut Profile, options: &Options) {
+    let is_wanted = profile.stacks.map(|stack| {
+        let leaf = &profile.functions[profile.locations[stack.location].lines[0].function];
+        options.records(allocated_class(leaf).map_or(Event::NativeMemory, |_| Event::Alloc))
+    });
+    let wants_time = !options.event().is_of_memory();
+    profile.map_samples(move |sample| {
+        Some(sample).filter(|it| if it.size == 0 { wants_time } else { is_wanted[it.stack] })
+    });
+}
+
 pub fn apply(profile: &mut Profile, options: &Options) {
     let mut functions = Interner::from(profile.functions.clone());
     let mut locations = Interner::from(profile.locations.clone());
@@ -141,7 +172,7 @@ pub fn apply(profile: &mut Profile, options: &Options) {
     };
     let shows_threads = options.threads && options.output() != Output::Jfr;
     let (mut names, mut shown) = (FxHashMap::default(), FxHashMap::default());
-    for sample in profile.samples() {
+    for sample in profile.samples().chain(profile.blocks().map(|block| block.sample)) {
         let key = (sample.stack, shows_threads.then_some(sample.thread));
         shown.entry(key).or_insert_with(|| {
             restyled(profile, key, options, &mut names)?.into_iter().fold(None, &mut add_frame)

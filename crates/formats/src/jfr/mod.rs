@@ -1,7 +1,9 @@
 //! The JDK's Flight Recorder format, which async-profiler writes too.
 
+mod allocations;
 mod chunk;
 mod cursor;
+mod pools;
 mod read;
 mod schema;
 mod series;
@@ -12,7 +14,8 @@ mod write;
 use softstep_profile::model::{Function, Language};
 
 pub use read::{read, recognises};
-pub use write::{write, write_cpu_and_wall};
+pub use write::write;
+pub(crate) use write::{Contents, write_contents};
 
 const MAGIC: &[u8] = b"FLR\0";
 const HEADER_BYTES: usize = 68;
@@ -51,4 +54,9 @@ impl<'a> Method<'a> {
         let (class, name) = path.rsplit_once('.')?;
         Some(Self { class, name, signature })
     }
+}
+
+/// If a frame stands for the class of an object that was allocated, that class as Java spells it.
+pub(crate) fn allocated_class(function: &Function) -> Option<&str> {
+    function.name.strip_prefix("new ").filter(|_| function.language == Some(Language::JAVA))
 }

@@ -29,6 +29,10 @@ pub enum Type {
     ClassLoader,
     Package,
     Symbol,
+    Allocation,
+    LiveObject,
+    Malloc,
+    Free,
 }
 
 /// How a field holds its value.
@@ -86,6 +90,55 @@ const TYPES: &[(Type, &str, Option<Attribute>, &[Field])] = {
                 ("stackTrace", StackTrace, ByKey),
                 ("state", ThreadState, ByKey),
                 ("samples", Int, Inline),
+            ],
+        ),
+        (
+            Allocation,
+            "jdk.ObjectAllocationInNewTLAB",
+            Some(["superType", "jdk.jfr.Event"]),
+            &[
+                ("startTime", Long, AsTicks),
+                ("eventThread", Thread, ByKey),
+                ("stackTrace", StackTrace, ByKey),
+                ("objectClass", Class, ByKey),
+                ("allocationSize", Long, Inline),
+                ("tlabSize", Long, Inline),
+            ],
+        ),
+        (
+            LiveObject,
+            "profiler.LiveObject",
+            Some(["superType", "jdk.jfr.Event"]),
+            &[
+                ("startTime", Long, AsTicks),
+                ("eventThread", Thread, ByKey),
+                ("stackTrace", StackTrace, ByKey),
+                ("objectClass", Class, ByKey),
+                ("allocationSize", Long, Inline),
+                ("allocationTime", Long, AsTicks),
+            ],
+        ),
+        (
+            Malloc,
+            "profiler.Malloc",
+            Some(["superType", "jdk.jfr.Event"]),
+            &[
+                ("startTime", Long, AsTicks),
+                ("eventThread", Thread, ByKey),
+                ("stackTrace", StackTrace, ByKey),
+                ("address", Long, Inline),
+                ("size", Long, Inline),
+            ],
+        ),
+        (
+            Free,
+            "profiler.Free",
+            Some(["superType", "jdk.jfr.Event"]),
+            &[
+                ("startTime", Long, AsTicks),
+                ("eventThread", Thread, ByKey),
+                ("stackTrace", StackTrace, ByKey),
+                ("address", Long, Inline),
             ],
         ),
         (

@@ -5,7 +5,7 @@ mod read;
 mod write;
 
 pub use read::{is_dump, is_marshal, read};
-pub use write::write;
+pub use write::{write, write_dump};
 
 /// The frame that stands for [`State::InterpreterLock`](softstep_profile::model::State).
 const GVL_WAIT: &str = "(waiting for the GVL)";

@@ -130,12 +130,17 @@ impl Frame<'_> {
 
 /// One sample is one period, and times count from the start of the profile.
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    write_dump(profile, true, out)
+}
+
+/// The same, with or without the time of each sample.
+pub fn write_dump(profile: &Profile, wants_times: bool, out: &mut dyn Write) -> io::Result<()> {
     let period_ns = profile.measure.period;
     let mut dump = Dump::default();
     // By their starts, since a wait's end may be seen only after the samples that follow it.
     let samples = profile
         .samples_sorted_by(|sample| (sample.time_ns.saturating_sub(sample.value), sample.time_ns));
-    let has_times = profile.total() / period_ns <= MAX_TIMED_SAMPLES;
+    let has_times = wants_times && profile.total() / period_ns <= MAX_TIMED_SAMPLES;
     // Each kind of time is rounded by itself, so that leaving one out does not change the other.
     let mut counters = [(); 2].map(|()| PeriodCounter::new(period_ns));
     let (mut runs, mut times_us) = (Vec::<(usize, u64)>::new(), Vec::new());

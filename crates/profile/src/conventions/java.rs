@@ -152,7 +152,13 @@ fn is_plumbing(function: &Function, file: Option<&str>) -> bool {
         "java.lang.invoke.Invokers$Holder.*",
     ]);
     let name = &function.name;
-    GENERATED.matches(name) || file.is_none() && !name.contains(['.', '[', '#', ':'])
+    GENERATED.matches(name)
+        || file.is_none() && !name.contains(['.', '[', '#', ':']) && !is_allocation(name)
+}
+
+/// Whether a frame stands for the class of an object that its caller has allocated.
+fn is_allocation(name: &str) -> bool {
+    name.starts_with("new ")
 }
 
 /// Nothing in a class says whose it is, so these are the packages of the JDK and of common libraries.
@@ -201,6 +207,10 @@ const LIBRARIES: Patterns = Patterns(&[
 
 /// The start of the package: `java.util`, `org.apache.commons`.
 fn library<'a>(function: &'a Function, _: Option<&'a str>) -> Option<&'a str> {
+    // The method that allocates is the user's code, whoever's the class is.
+    if is_allocation(&function.name) {
+        return Some("new");
+    }
     let name = Some(&function.name).filter(|name| LIBRARIES.matches(name))?;
     let parts = if Patterns(&["org.*", "com.*"]).matches(name) { 3 } else { 2 };
     let is_package = |part: &&str| part.starts_with(char::is_lowercase);

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
 use softstep_profile::file::event::{Event, Lifetime, State};
-use softstep_spool::Control;
+use softstep_spool::{Block, Control};
 
 use super::journal::Journal;
 use super::sink::Sink;
@@ -37,7 +37,7 @@ impl FileSink {
 impl Sink for FileSink {
     fn add_sample(&mut self, sample: &PendingSample, builder: &mut EventBuilder) {
         let is_wanted = match sample.block {
-            Some(_) => self.has_memory,
+            Some(block) => self.has_memory && block != Block::COUNTED,
             None => sample.state == State::Running || self.wall_period_ns.is_some(),
         };
         if is_wanted {

@@ -93,6 +93,22 @@ pub fn freed(address: usize) {
     held::take(address).map(Held::from_word).inspect(|held| held.release());
 }
 
+/// For a collector that has moved or freed blocks without a word. `locate` is given the address of
+/// each sampled block, and says where that is now, or `None` if it has ended.
+///
+/// It must give back as it is the address of any block that the calling thread does not own.
+pub fn relocate(locate: impl Fn(usize) -> Option<usize>) {
+    for old in held::addresses() {
+        let new = locate(old);
+        if let Some(word) = (new != Some(old)).then(|| held::take(old)).flatten() {
+            match new.inspect(|&new| freed(new)).and_then(held::insert) {
+                Some(entry) => entry.fill(word),
+                None => Held::from_word(word).release(),
+            }
+        }
+    }
+}
+
 /// For a block that [`passes`] has not counted.
 #[cold]
 #[inline(never)]
@@ -132,7 +148,7 @@ fn hold(address: usize, size: u64, weight: u64) {
         let measure = Measure::Allocated(Block::default());
         return link::spool().into_iter().for_each(|it| it.count_dropped_sample(measure, weight));
     };
-    match sample_weighted(size, weight) {
+    match sample_weighted(size, weight, None) {
         Some(held) => entry.fill(held.to_word()),
         None => _ = held::take(address),
     }

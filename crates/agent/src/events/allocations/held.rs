@@ -56,6 +56,10 @@ impl Table {
         let _ = self.count(address).fetch_update(Relaxed, Relaxed, change);
     }
 
+    fn used_buckets(&self) -> &[Bucket] {
+        &self.buckets[..buckets_before(LEVELS.min(self.levels.load(Relaxed).into()))]
+    }
+
     /// The entries in which an address may be, with their levels.
     fn entries(
         &self,
@@ -132,12 +136,19 @@ pub fn take(address: usize) -> Option<u64> {
     Some(value)
 }
 
+/// The blocks that are in the table. One that comes or goes meanwhile may be missed.
+pub fn addresses() -> impl Iterator<Item = usize> {
+    let buckets = table().into_iter().flat_map(Table::used_buckets);
+    let places = buckets.flat_map(|bucket| &bucket.addresses);
+    places.map(|place| place.load(Relaxed)).filter(|&address| address != 0)
+}
+
 /// Empties the table, and says whether there is one.
 pub fn after_fork() -> bool {
     let Some(table) = table() else { return false };
     if !IS_WIPED_ON_FORK.load(Relaxed) {
-        let used =
-            &table.buckets[..buckets_before(LEVELS.min(table.levels.swap(0, Relaxed).into()))];
+        let used = table.used_buckets();
+        table.levels.store(0, Relaxed);
         used.iter().flat_map(|bucket| &bucket.addresses).for_each(|place| place.store(0, Relaxed));
         table.filter.iter().for_each(|count| count.store(0, Relaxed));
     }

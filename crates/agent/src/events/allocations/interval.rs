@@ -37,11 +37,19 @@ static HEAP: Heap = Heap {
 
 /// The shortest interval that anything asks of the calling thread, or 0.
 fn asked() -> u64 {
+    asked_beside(Thread::current().map_or(0, |thread| thread.scopes.memory_interval()))
+}
+
+/// The same for what is asked of every thread.
+pub(super) fn asked_of_process() -> u64 {
+    asked_beside(0)
+}
+
+fn asked_beside(own: u64) -> u64 {
     let is_open = |control: &&softstep_spool::Control| control.finished.load(Relaxed) == 0;
     let Some(control) = link::control().filter(|it| link::is_sampled() && is_open(it)) else {
         return 0;
     };
-    let own = Thread::current().map_or(0, |thread| thread.scopes.memory_interval());
     scopes::shortest([control.allocations.interval.load(Relaxed), scopes::memory_interval(), own])
 }
 

@@ -9,18 +9,17 @@ mod cpython;
 mod flood;
 mod held;
 mod interval;
+pub mod java;
+mod jvmti;
 mod malloc;
 mod poisson;
 mod sample;
+pub mod unseen;
 mod wrappers;
 
-#[allow(unused_imports)]
-pub use countdown::{allocated, freed};
-#[allow(unused_imports)]
-pub use interval::{is_wanted, next_interval};
-#[allow(unused_imports)]
-pub use sample::{Held, sample};
-
+pub use countdown::{allocated, freed, relocate};
+pub use interval::is_wanted;
+pub use sample::count_object;
 pub use wrappers::reallocate;
 
 use core::sync::atomic::{AtomicBool, Ordering::Release};
@@ -57,6 +56,7 @@ pub fn after_fork() {
         interval::after_fork();
         flood::after_fork();
         cpython::after_fork();
+        unseen::after_fork();
         countdown::after_fork();
     }
 }

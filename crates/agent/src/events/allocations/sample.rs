@@ -1,9 +1,9 @@
 //! Writes the sample of one block, and later reports its free.
 
-use softstep_spool::{BLOCK_ID_BITS, Block, Measure, Record, Spool};
+use softstep_spool::{BLOCK_ID_BITS, Block, Frame, Measure, Record, Spool};
 
 use super::countdown::Countdown;
-use super::{cpython, interval, poisson};
+use super::{cpython, interval, unseen};
 use crate::capture::{Origin, Sampler, Thread};
 use crate::link::{self, Urgency};
 use crate::sys::signal::Blocked;
@@ -45,18 +45,17 @@ impl Held {
     }
 }
 
-/// Writes a sample, with the calling thread's stack, for a block that was chosen at this mean interval.
-#[allow(dead_code)]
-pub fn sample(size: u64, interval: u64) -> Option<Held> {
-    sample_weighted(size, poisson::weight(size, interval))
-}
-
-/// The same for a block that stands for `weight` bytes.
+/// Writes a sample, with the calling thread's stack above `leaf`, for a block that stands for `weight`
+/// bytes.
 #[inline(never)]
-pub(super) fn sample_weighted(size: u64, weight: u64) -> Option<Held> {
+pub(super) fn sample_weighted(size: u64, weight: u64, leaf: Option<Frame>) -> Option<Held> {
     let spool = link::spool().filter(|_| interval::is_wanted())?;
-    let origin =
-        Origin { registers: arch::own_registers(), context: None, time_ns: sys::time::now_ns() };
+    let origin = Origin {
+        registers: arch::own_registers(),
+        context: None,
+        leaf,
+        time_ns: sys::time::now_ns(),
+    };
     let (errno, backlog) = (sys::errno(), spool.allocation_backlog());
     let held = with_thread(|thread, blocked| {
         interval::note_allocated(weight, origin.time_ns);
@@ -68,6 +67,31 @@ pub(super) fn sample_weighted(size: u64, weight: u64) -> Option<Held> {
     }
     sys::set_errno(errno);
     held
+}
+
+/// Writes a sample that stands for one object, whatever its size. The program has asked for exact
+/// counts, so it waits for the recorder where it would otherwise outrun that.
+#[inline(never)]
+pub fn count_object() {
+    /// In sixteenths of the spool. It is less than what makes other samples back off.
+    const MAX_BACKLOG: u64 = 3;
+    let Some(spool) = link::spool() else { return };
+    let errno = sys::errno();
+    if spool.allocation_backlog() >= MAX_BACKLOG {
+        // If the recorder has gone, so has the profile.
+        let _ = link::await_outputs();
+    }
+    let (registers, time_ns) = (arch::own_registers(), sys::time::now_ns());
+    let origin = Origin { registers, context: None, leaf: None, time_ns };
+    let measure = Measure::Allocated(Block::COUNTED);
+    with_thread(|thread, blocked| {
+        // SAFETY: the state is the calling thread's, and this frame is live until the end.
+        unsafe {
+            Sampler::run(thread, blocked, measure, |it| _ = it.capture(spool, &origin, measure, 1))
+        };
+        Some(())
+    });
+    sys::set_errno(errno);
 }
 
 /// Runs `work` with signals blocked, and with the calling thread's state outside its private stack. A
@@ -112,6 +136,7 @@ unsafe fn write(
         Sampler::run(thread, blocked, measure, |sampler| {
             is_stored = sampler.capture(spool, origin, measure, weight).is_stored;
             cpython::keep_wrapped(&thread.private_stack);
+            unseen::check(&thread.private_stack);
         });
     }
     if !is_stored {

@@ -12,8 +12,10 @@ pub const TRUE: Value = 0x14;
 pub const CLASS: u64 = 0x02;
 pub const MODULE: u64 = 0x03;
 pub const STRING: u64 = 0x05;
+pub const DATA: u64 = 0x0c;
 pub const INTERNAL: u64 = 0x1a;
 pub const INCLUDED_MODULE: u64 = 0x1c;
+pub const MOVED: u64 = 0x1e;
 pub const TYPE_MASK: u64 = 0x1f;
 
 /// Kinds of internal object.
@@ -22,6 +24,8 @@ pub const METHOD: u64 = 6;
 pub const CODE: u64 = 7;
 
 pub type Callback = extern "C" fn(usize);
+/// It gets its data, and an `rb_trace_arg_t *`.
+pub type Hook = unsafe extern "C" fn(Value, usize);
 
 /// `rb_data_type_t`.
 #[repr(C)]
@@ -44,6 +48,8 @@ macro_rules! functions {
         pub struct Api {
             pub version: [c_int; 2],
             pub nil: Value,
+            /// `Ractor`. A class that C code defines is never moved.
+            pub ractor_class: Value,
             /// The id of `__attached__`, once it has been looked up.
             pub attached_id: usize,
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
@@ -59,6 +65,7 @@ macro_rules! functions {
                     Some(Self {
                         version,
                         nil: if version < [3, 2] { 8 } else { 4 },
+                        ractor_class: *(library.symbol("rb_cRactor")? as *const Value),
                         attached_id: 0,
                         $($name: core::mem::transmute(library.symbol(stringify!($name))?),)*
                         $($other: core::mem::transmute(library.symbol(stringify!($other)).unwrap_or(0)),)*
@@ -103,12 +110,14 @@ functions! {
         rb_define_module_under(Value, *const c_char) -> Value;
         rb_define_singleton_method(Value, *const c_char, *const (), c_int);
         rb_syserr_fail(c_int, *const c_char) -> !;
-        rb_tracepoint_new(Value, u32, extern "C" fn(Value, usize), usize) -> Value;
-        rb_tracepoint_enable(Value) -> Value;
-        rb_tracepoint_disable(Value) -> Value;
+        rb_add_event_hook2(Hook, u32, Value, u32);
+        rb_remove_event_hook(Hook) -> c_int;
+        rb_tracearg_object(usize) -> Value;
+        rb_class_inherited_p(Value, Value) -> Value;
     }
     sometimes {
         rb_class_attached_object(Value) -> Value;
+        rb_gc_obj_slot_size(Value) -> usize;
         rb_postponed_job_register_one(c_uint, Callback, usize) -> c_int;
         rb_postponed_job_preregister(c_uint, Callback, usize) -> c_uint;
         rb_postponed_job_trigger(c_uint);

@@ -1,13 +1,13 @@
 //! The helper that runs inside CRuby.
 //!
 //! A thread only ever reads its own Ruby [`stack`], into its [`snapshot`]: at a tick, and for the
-//! observer as it gives up the [`gvl`]. Functions get their [`names`] afterwards. For stackprof's
-//! object mode it also counts [`allocations`].
+//! observer as it gives up the [`gvl`]. Functions get their [`names`] afterwards. Where allocations
+//! are wanted it also hooks [`objects`].
 
-pub mod allocations;
 pub mod api;
 pub mod gvl;
 mod names;
+pub mod objects;
 mod snapshot;
 mod stack;
 pub mod vm;
@@ -20,10 +20,12 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 use api::{Api, DataType, word};
 use softstep_arch::thread::static_tls_word;
 use softstep_runtimes::ruby::{DETECT_SYMBOL, UNKNOWN};
+use softstep_spool::UnseenHeap;
 use softstep_unwind::Memory;
 use vm::{DATA_OFFSET, Gvl, RACTOR_OFFSET, Vm, vm};
 
 use crate::arch;
+use crate::events::allocations::unseen;
 use crate::loader::{self, LinkMap};
 use crate::sys::memory::Reader;
 use crate::sys::{self, mapping};
@@ -53,6 +55,13 @@ unsafe fn map_zeroed<T>() -> Option<&'static T> {
 
 fn library() -> Option<&'static LinkMap> {
     loader::permanent().find(|entry| entry.symbol(DETECT_SYMBOL).is_some())
+}
+
+/// Notes that the objects of a Ruby that the program is linked to will be sampled once it starts.
+pub fn prepare() {
+    if library().is_some_and(|library| !library.is_program()) {
+        unseen::expect(UnseenHeap::Ruby);
+    }
 }
 
 /// # Safety
@@ -180,7 +189,6 @@ extern "C" fn mark(_: usize) {
         // SAFETY: this is the collector's own call, and it checks each value.
         let keep = |handle| unsafe { (vm.api.rb_gc_mark_maybe)(handle) };
         vm.names.pending().for_each(keep);
-        allocations::each_handle(keep);
     }
 }
 
@@ -188,6 +196,8 @@ extern "C" fn compact(_: usize) {
     if let Some(vm) = vm() {
         // SAFETY: this is the collector's own call, and each handle was live when it began.
         vm.names.relocate(|handle| unsafe { (vm.api.rb_gc_location)(handle) });
+        // SAFETY: this is the collector's own call.
+        unsafe { objects::relocate(&vm.api) };
     }
 }
 

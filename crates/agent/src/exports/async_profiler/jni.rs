@@ -54,6 +54,10 @@ impl VirtualMachine {
         unsafe { *(*self.0).add(6) as u64 }
     }
 
+    pub fn as_pointer(self) -> *const c_void {
+        self.0.cast()
+    }
+
     pub fn env(self) -> Option<Env> {
         let mut env = Env(core::ptr::null());
         // SAFETY: `GetEnv` writes one pointer.

@@ -3,7 +3,7 @@
 use core::ffi::{CStr, c_int};
 
 use softstep_abi::async_profiler::{Event, Options, Output};
-use softstep_abi::table::{CHOSEN_THREADS, NO_FILE, RESUME, ScopeOptions, WALL};
+use softstep_abi::table::{CHOSEN_THREADS, JAVA_ONLY, MEMORY, NO_FILE, RESUME, ScopeOptions, WALL};
 use softstep_launch::search::MAX_PATH;
 use softstep_spool::Format;
 
@@ -67,6 +67,8 @@ impl Scope {
                 (NO_FILE, path.is_none()),
                 (WALL, options.event() == Event::Wall),
                 (RESUME, resumes),
+                (MEMORY, options.allocation_interval().is_some()),
+                (JAVA_ONLY, !options.records(Event::NativeMemory)),
                 (CHOSEN_THREADS, chosen.is_some() || options.event() == Event::Unsupported),
             ];
             let wanted = ScopeOptions {
@@ -77,7 +79,7 @@ impl Scope {
                 separator: 0,
                 filter: None,
                 filter_argument: core::ptr::null_mut(),
-                memory_interval: 0,
+                memory_interval: options.allocation_interval().unwrap_or(0),
             };
             let mut id = 0;
             // SAFETY: the path and the style are C strings, and there is no filter.

@@ -2,10 +2,10 @@
 
 use core::ffi::{CStr, c_int};
 use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use libc::pthread_t;
-use softstep_abi::async_profiler::{Action, Options, Output};
+use softstep_abi::async_profiler::{Action, Event, Options, Output};
 use softstep_abi::table::VERSION;
 use softstep_launch::search::{MAX_PATH, join};
 
@@ -13,7 +13,7 @@ use super::bytes::{Bytes, c_text};
 use super::failure::{Failure, Kind, Result};
 use super::log::{self, Log};
 use super::scope::{Command, Scope};
-use super::{calendar, file_name};
+use super::{calendar, file_name, hotspot};
 use crate::exports::table::active;
 use crate::lifecycle::unseen_threads;
 use crate::loader::next;
@@ -24,7 +24,8 @@ use crate::sys::{self, Errno, text};
 const MAX_COMMAND_BYTES: usize = 4000;
 /// The version of async-profiler whose interface this is. Callers choose their options by it.
 const INTERFACE_VERSION: &[u8] = b"4.5";
-const EVENTS: &[u8] = b"Basic events:\n  cpu\n  wall\n  itimer\n  ctimer\n";
+const EVENTS: &[u8] = b"Basic events:\n  cpu\n  wall\n  itimer\n  ctimer\n  alloc\n  nativemem\n";
+const NO_OBJECTS: &[u8] = b"alloc: no objects are recorded; that needs JDK 11 or later, and no other agent that samples them";
 
 /// Who gives a command.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,10 +61,15 @@ struct Unlocked {
     stops: AtomicU32,
     /// The latest scope, if it takes only chosen threads.
     filtered_scope: AtomicU64,
+    /// Whether the latest scope takes Java objects.
+    wants_objects: AtomicBool,
 }
 
-static UNLOCKED: Unlocked =
-    Unlocked { stops: AtomicU32::new(0), filtered_scope: AtomicU64::new(0) };
+static UNLOCKED: Unlocked = Unlocked {
+    stops: AtomicU32::new(0),
+    filtered_scope: AtomicU64::new(0),
+    wants_objects: AtomicBool::new(false),
+};
 
 fn stored(text: &[u8]) -> Command<'_> {
     let text = c_text(text);
@@ -75,6 +81,7 @@ impl Progress {
         let scope = Scope::open(start, number, resumes, log)?;
         let is_filtered = start.options.chosen_threads().is_some();
         UNLOCKED.filtered_scope.store(if is_filtered { scope.id } else { 0 }, SeqCst);
+        UNLOCKED.wants_objects.store(start.options.records(Event::Alloc), SeqCst);
         (self.scope, self.is_running) = (Some(scope), true);
         Ok(())
     }
@@ -271,7 +278,26 @@ extern "C" fn run_timer(stops: usize) -> usize {
 }
 
 /// Carries out a command. The reply is `None` if it has gone to a file.
+/// The JVM must have called the library on this thread.
 pub fn execute(text: &CStr, caller: Caller) -> Result<Option<Bytes>> {
+    // SAFETY: only the JVM's calls lead here, and the session's lock is not held at either use.
+    let refuses_objects =
+        || UNLOCKED.wants_objects.load(SeqCst) && !unsafe { hotspot::sample_objects() };
+    // A dump is to have the frees of the collections before it.
+    refuses_objects();
+    let result = execute_locked(text, caller);
+    if let Ok(Command { options, .. }) = Command::parse(text)
+        && matches!(options.action(), Some(Action::Start | Action::Resume))
+        && result.is_ok()
+        && refuses_objects()
+        && let Some(blocked) = Blocked::all()
+    {
+        Log { options: &options, blocked: &blocked }.warn(&[NO_OBJECTS]);
+    }
+    result
+}
+
+fn execute_locked(text: &CStr, caller: Caller) -> Result<Option<Bytes>> {
     let work = |session: &mut Session, blocked: &Blocked| {
         let command = match text.count_bytes() {
             ..=MAX_COMMAND_BYTES => Command::parse(text),

@@ -6,11 +6,14 @@
 use core::ffi::{CStr, c_char, c_int};
 
 use crate::arch::prepare_and_jump;
+use crate::events::allocations::{self, java};
 use crate::lifecycle::unseen_threads;
-use crate::loader::{self, Symbol};
+use crate::loader::{self, LinkMap, Symbol};
 use crate::signals::tick_action;
 use crate::sys::signal::Blocked;
 use crate::{link, slots};
+
+static DLOPEN: Symbol = Symbol::next("dlopen");
 
 fn is_needed() -> bool {
     tick_action::is_taken_over() && !loader::is_late() && link::is_caller()
@@ -28,7 +31,6 @@ fn real(symbol: &Symbol, name: &str) -> usize {
 /// # Safety
 /// As for `dlopen`.
 unsafe extern "C" fn before_dlopen(path: *const c_char, flags: c_int) -> usize {
-    static REAL: Symbol = Symbol::next("dlopen");
     // SAFETY: as the caller promises.
     let path = if path.is_null() { c"" } else { unsafe { CStr::from_ptr(path) } };
     let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
@@ -36,7 +38,23 @@ unsafe extern "C" fn before_dlopen(path: *const c_char, flags: c_int) -> usize {
     if (flags & libc::RTLD_DEEPBIND != 0 || is_libc) && is_needed() {
         loader::rebind_libc();
     }
-    real(&REAL, "dlopen")
+    // The caller makes no difference to a path that has a folder and no `$ORIGIN`.
+    let is_plain = name.len() < path.count_bytes() && !path.to_bytes().contains(&b'$');
+    if name == b"libjvm.so" && is_plain && allocations::is_wanted() {
+        return open_jvm as *const () as usize;
+    }
+    real(&DLOPEN, "dlopen")
+}
+
+/// # Safety
+/// As for `dlopen`.
+unsafe extern "C" fn open_jvm(path: *const c_char, flags: c_int) -> *const LinkMap {
+    type Open = unsafe extern "C" fn(*const c_char, c_int) -> *const LinkMap;
+    // SAFETY: that symbol has this signature, and the program is still waiting for the handle.
+    unsafe {
+        let open = core::mem::transmute::<usize, Open>(real(&DLOPEN, "dlopen"));
+        java::load_wrapped(|| open(path, flags))
+    }
 }
 
 /// Another namespace has a libc of its own, which is loaded and run within this one call.

@@ -6,8 +6,8 @@ use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use softstep_abi::table::{
-    ACROSS_EXEC, ACROSS_FORK, CHOSEN_THREADS, DEFAULT_MEMORY_INTERVAL, MEMORY, NO_FILE, RESUME,
-    ScopeOptions, THIS_THREAD, WALL,
+    ACROSS_EXEC, ACROSS_FORK, CHOSEN_THREADS, DEFAULT_MEMORY_INTERVAL, JAVA_ONLY, MEMORY, NO_FILE,
+    RESUME, ScopeOptions, THIS_THREAD, WALL,
 };
 use softstep_launch::search::MAX_PATH;
 use softstep_spool::{Format, Record};
@@ -77,7 +77,7 @@ pub fn caller() -> Result<&'static Thread> {
 pub unsafe fn open(options: &ScopeOptions, style: &CStr) -> Result<u64> {
     // SAFETY: as the caller promises.
     let id = unsafe { announce(options, style) }?;
-    if options.flags & MEMORY != 0 {
+    if options.flags & (MEMORY | JAVA_ONLY) == MEMORY {
         allocations::start();
     }
     Ok(id)

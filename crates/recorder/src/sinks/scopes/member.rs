@@ -65,10 +65,7 @@ impl Member {
         let (scope, close_ns) = (&self.scope, self.close_ns.unwrap_or(u64::MAX));
         let is_its_own = self.thread.is_none_or(|thread| thread == sample.thread)
             && (scope.across_exec || self.image == sample.image);
-        if !is_its_own
-            || scope.filtered && sample.refused
-            || sample.block.is_some() && scope.memory_interval == 0
-        {
+        if !is_its_own || scope.filtered && sample.refused || !scope.takes(sample.block) {
             return;
         }
         let mut overlap_ns = |start_ns: u64, end_ns: u64| {

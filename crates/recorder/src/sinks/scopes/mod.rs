@@ -20,8 +20,8 @@ use destination::Destination;
 use heap_series::HeapSeries;
 use member::{Due, Dump, Member};
 use rustc_hash::FxHashMap;
-use softstep_profile::file::event::{Begin, Event, Lifetime, Measure, Mode, Resident};
-use softstep_spool::{Format, Record, RecordEntry};
+use softstep_profile::file::event::{Begin, Event, Lifetime, Measure, Mode, Resident, Unit};
+use softstep_spool::{Block, Format, Record, RecordEntry};
 pub use writer::{Done, Writer};
 
 use super::sink::Sink;
@@ -52,9 +52,31 @@ struct Scope {
 }
 
 impl Scope {
+    fn counts_objects(&self) -> bool {
+        [writer::STACKPROF_OBJECTS, writer::STACKPROF_RAW_OBJECTS].contains(&&*self.style)
+    }
+
+    /// What its samples measure, apart from any bytes.
+    fn measure(&self) -> Measure {
+        match self.counts_objects() {
+            true => Measure { id: Measure::ALLOCATED_ID, ..Measure::new("objects", Unit::Count) },
+            false => Measure::time(if self.wall { Mode::Wall } else { Mode::Cpu }, self.period_ns),
+        }
+    }
+
+    /// Whether it takes samples of this kind of block, or with `None` of time.
+    fn takes(&self, block: Option<Block>) -> bool {
+        match block {
+            None => !self.counts_objects(),
+            Some(Block::COUNTED) => self.counts_objects(),
+            Some(_) => self.memory_interval != 0,
+        }
+    }
+
     /// Whether its file needs the time of each sample.
     fn needs_times(&self) -> bool {
         [Format::Softstep, Format::AsyncProfiler, Format::Stackprof].contains(&self.format)
+            && self.style != writer::STACKPROF_OBJECTS
             || self.style == writer::VMPROF_MEMORY
     }
 }
@@ -164,12 +186,7 @@ impl Scopes {
             clock: None,
             spool: None,
         };
-        let mut collection = Collection::new(
-            begin,
-            Measure::time(if scope.wall { Mode::Wall } else { Mode::Cpu }, scope.period_ns),
-            open_ns,
-            scope.needs_times(),
-        );
+        let mut collection = Collection::new(begin, scope.measure(), open_ns, scope.needs_times());
         if scope.memory_interval != 0 {
             collection.push(Event::Measure(Measure::allocated(scope.memory_interval)));
         }

@@ -18,6 +18,9 @@ use crate::events::{self, Namer};
 
 /// The style that gives a vmprof file its column of resident sizes.
 pub const VMPROF_MEMORY: &str = "memory";
+/// The styles of a stackprof dump that counts objects: without the time of each, and with it.
+pub const STACKPROF_OBJECTS: &str = "objects";
+pub const STACKPROF_RAW_OBJECTS: &str = "raw objects";
 
 pub struct Job {
     pub scope: u64,
@@ -85,7 +88,7 @@ impl Job {
                 Format::Stackprof => {
                     let mut profile = Profile::from_stored(recording.into());
                     Frames::Runtime.apply(&mut profile);
-                    return stackprof::write(&profile, out);
+                    return stackprof::write_dump(&profile, self.style != STACKPROF_OBJECTS, out);
                 }
                 Format::Vmprof
                 | Format::VmprofNative

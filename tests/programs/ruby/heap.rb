@@ -1,0 +1,38 @@
+# frozen_string_literal: true
+
+# Allocates known amounts in each method, and is killed. An object takes 40 bytes.
+
+PER_MIB = (1 << 20) / 40
+
+def fill(list) = list.each_index { list[_1] = Object.new }
+def churn = (64 * PER_MIB).times { Object.new }
+def spike(list) = fill(list)
+def leak(list) = fill(list)
+def hand_over(list) = fill(list)
+def leak_in_child(list) = fill(list)
+def strings = Array.new(2400) { "x" * ((10 << 10) - 1) }
+
+spiked, leaked, handed = [48, 24, 24].map { Array.new(_1 * PER_MIB) }
+churn
+GC.start
+texts = strings
+spike(spiked)
+leak(leaked)
+hand_over(handed)
+
+# A few stay to keep their pages, and the others move into the room that is left there.
+spiked.each_index { spiked[_1] = nil unless (_1 % 256).zero? }
+GC.start
+raise "too few objects have moved" if GC.compact[:moved][:T_OBJECT] < 12 * PER_MIB
+
+Thread.new { handed.fill(nil) }.join
+GC.start
+
+child = fork do
+  leaked.fill(nil)
+  GC.start
+  leak_in_child(handed)
+  exit!(texts.any?)
+end
+Process.wait(child)
+Process.kill(:KILL, Process.pid)
