@@ -10,9 +10,8 @@
 //! A vacant slot has only its generation. A block's id is that generation and the slot's index.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::{Author, Spool};
+use crate::{Allocations, Author, Spool};
 
 const INDEX_BITS: u32 = 24;
 /// How many bits a block's id has.
@@ -26,47 +25,6 @@ const TIME_SHIFT: u32 = 5;
 const MAX_PROBES: usize = 1 << 12;
 /// Samples are thinned by this power of two at most. Past that they are dropped, and counted.
 const MAX_BACK_OFF: u64 = 6;
-
-/// What the control page holds for sampling allocations.
-#[repr(C)]
-pub struct Allocations {
-    /// The longest mean interval between samples for the whole tree, in bytes, or 0 while only scopes
-    /// ask for them.
-    pub interval: AtomicU64,
-    /// The bytes that dropped samples stood for.
-    pub dropped_bytes: AtomicU64,
-    /// Counts the slots that have been tried, and so names the next one.
-    probes: AtomicU64,
-    /// The whole time of a recent free, which gives the high bits of the others.
-    latest_free_ns: AtomicU64,
-    /// The words that samples of allocations have taken in the lanes, and how many of those the reader
-    /// has given back. Both wrap.
-    pub(crate) words_written: AtomicU32,
-    pub(crate) words_released: AtomicU32,
-    /// How many slots the reader last found taken.
-    taken_slots: AtomicU32,
-}
-
-impl Allocations {
-    /// Whether the recording itself, and not only a scope, samples allocations.
-    pub fn is_recorded(&self) -> bool {
-        self.interval.load(Relaxed) != 0
-    }
-}
-
-/// A sampled block.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Block {
-    /// What its [`Free`] will call it.
-    pub id: u64,
-    /// Its size.
-    pub size: u64,
-}
-
-impl Block {
-    /// An object that is only counted, for a scope that has asked for that. Its sample's value is 1.
-    pub const COUNTED: Self = Self { id: 0, size: 0 };
-}
 
 /// The end of a sampled block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,6 +101,7 @@ pub(crate) use reader::FreeReader;
 #[cfg(feature = "reader")]
 mod reader {
     use alloc::vec::Vec;
+    use core::sync::atomic::AtomicU64;
 
     use super::*;
 

@@ -9,6 +9,7 @@
 
 #![cfg_attr(not(test), no_std)]
 
+mod allocations;
 mod blocks;
 mod control;
 mod counting;
@@ -24,7 +25,8 @@ mod writer;
 #[cfg(feature = "reader")]
 extern crate alloc;
 
-pub use blocks::{Allocations, BLOCK_ID_BITS, Block, Free};
+pub use allocations::Allocations;
+pub use blocks::{BLOCK_ID_BITS, Free};
 pub use control::{Arguments, Control, Options};
 pub use counting::{Counting, PIECE_BYTES};
 pub use frame_list::{FrameList, ListedFrame, MAX_FRAMES};
@@ -33,5 +35,5 @@ pub use opening::{Opening, is_transient};
 #[cfg(feature = "reader")]
 pub use reader::{Batch, Malformed, Reader, RecordEntry, SampleEntry};
 pub use record::{Format, Limit, MAX_TEXT_BYTES, Obstacle, Record, UNNAMED_NAMESPACE, UnseenHeap};
-pub use sample::{End, Frame, MAX_MODULES, Measure, SampleHeader, StackBuffer, State, Tier};
+pub use sample::{Block, End, Frame, MAX_MODULES, Measure, SampleHeader, StackBuffer, State, Tier};
 pub use writer::Author;

@@ -1,6 +1,5 @@
 //! The layout of a sample, and the buffer in which a handler gathers its stack.
 
-use crate::Block;
 use crate::frame_list::{FrameList, ListedFrame};
 use crate::record::{Word, word_enum};
 
@@ -64,6 +63,20 @@ word_enum! {
         /// It is a native method.
         Native,
     }
+}
+
+/// A sampled block.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Block {
+    /// What its [`Free`] will call it.
+    pub id: u64,
+    /// Its size.
+    pub size: u64,
+}
+
+impl Block {
+    /// An object that is only counted, for a scope that has asked for that. Its sample's value is 1.
+    pub const COUNTED: Self = Self { id: 0, size: 0 };
 }
 
 /// What a sample's value counts.

@@ -87,10 +87,8 @@ impl<'a> Options<'a> {
                 self.live = true;
                 return Ok(Some("only time and allocations are recorded; locks are not supported"));
             }
-            "alloc" => self.alloc_bytes = Some(value.map_or(Ok(0), values::bytes).unwrap_or(0)),
-            "nativemem" => {
-                self.nativemem_bytes = Some(value.map_or(Ok(0), values::bytes).unwrap_or(0))
-            }
+            "alloc" => self.alloc_bytes = Some(value.map_or(Ok(0), values::bytes)?),
+            "nativemem" => self.nativemem_bytes = Some(value.map_or(Ok(0), values::bytes)?),
             "lock" | "nativelock" | "trace" => {
                 self.has_unsupported_event = true;
                 return Ok(Some(UNSUPPORTED_EVENT));

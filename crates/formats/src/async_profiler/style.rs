@@ -86,7 +86,8 @@ fn frames(profile: &Profile, stack: StackId, options: &Options) -> (Vec<Frame>, 
         if options.native_frames != Some(NativeFrames::All) {
             outer.retain(is_java);
             // The stub through which an object is allocated differs from one compiler to the next.
-            let is_stub = |frame: &Frame| frame.line.tier == Some(Tier::Stub);
+            let is_stub =
+                |frame: &Frame| Method::of(&profile.functions[frame.line.function]).is_none();
             if is_class(&outer[0]) && outer.len() > 2 && is_stub(&outer[1]) {
                 outer.remove(1);
             }

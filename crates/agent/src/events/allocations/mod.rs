@@ -4,6 +4,7 @@
 //! sampled. So every byte has the same chance, and a sample stands for its block's size divided by the
 //! chance of that block. The mean distance may change from one sample to the next without any bias.
 
+mod blocks;
 mod countdown;
 mod cpython;
 mod flood;
@@ -17,7 +18,7 @@ mod sample;
 pub mod unseen;
 mod wrappers;
 
-pub use countdown::{allocated, freed, relocate};
+pub use blocks::{allocated, freed, relocate};
 pub use interval::is_wanted;
 pub use sample::count_object;
 pub use wrappers::reallocate;
@@ -28,6 +29,7 @@ use softstep_spool::{Record, UnseenHeap};
 
 use crate::link;
 use crate::loader::{self, Object};
+use crate::slots::PrivateStack;
 
 /// Whether allocations have ever been wanted in this process.
 pub static HAS_STARTED: AtomicBool = AtomicBool::new(false);
@@ -48,6 +50,18 @@ pub fn start() {
         super::pypy::is_loaded().then_some(UnseenHeap::PyPy),
     ];
     unseen.into_iter().flatten().for_each(|heap| _ = link::emit(Record::UnseenHeap { heap }));
+}
+
+/// A runtime may be loaded, or change its allocators, at any time. So each sample looks again.
+///
+/// # Safety
+/// The caller must be running on this private stack.
+unsafe fn check_runtimes(stack: &PrivateStack) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        cpython::keep_wrapped(stack);
+        unseen::check(stack);
+    }
 }
 
 /// A forked child's frees of inherited blocks are not reported, since those stay its parent's.

@@ -3,7 +3,7 @@
 use softstep_spool::{BLOCK_ID_BITS, Block, Frame, Measure, Record, Spool};
 
 use super::countdown::Countdown;
-use super::{cpython, interval, unseen};
+use super::{check_runtimes, interval};
 use crate::capture::{Origin, Sampler, Thread};
 use crate::link::{self, Urgency};
 use crate::sys::signal::Blocked;
@@ -135,8 +135,7 @@ unsafe fn write(
     unsafe {
         Sampler::run(thread, blocked, measure, |sampler| {
             is_stored = sampler.capture(spool, origin, measure, weight).is_stored;
-            cpython::keep_wrapped(&thread.private_stack);
-            unseen::check(&thread.private_stack);
+            check_runtimes(&thread.private_stack);
         });
     }
     if !is_stored {

@@ -6,7 +6,8 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::countdown::{self, around, passes, run_out};
+use super::blocks::{around, freed, run_out};
+use super::countdown::passes;
 use super::held;
 use super::sample::Held;
 
@@ -104,7 +105,7 @@ fn free<const ADDRESS: usize>(forward: Forward) -> usize {
         original: Function,
     ) -> usize {
         let forward = Forward { original, arguments: [a, b, c, d] };
-        countdown::freed(forward.arguments[ADDRESS]);
+        freed(forward.arguments[ADDRESS]);
         forward.call()
     }
     // SAFETY: no wrapper is called before the table has been mapped.

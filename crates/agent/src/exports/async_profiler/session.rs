@@ -277,8 +277,7 @@ extern "C" fn run_timer(stops: usize) -> usize {
     0
 }
 
-/// Carries out a command. The reply is `None` if it has gone to a file.
-/// The JVM must have called the library on this thread.
+/// Carries out a command. The reply is `None` if it has gone to a file. The JVM must have called the library on this thread.
 pub fn execute(text: &CStr, caller: Caller) -> Result<Option<Bytes>> {
     // SAFETY: only the JVM's calls lead here, and the session's lock is not held at either use.
     let refuses_objects =
