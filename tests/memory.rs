@@ -195,6 +195,11 @@ fn a_flood_of_large_buffers_is_thinned_and_hides_no_leak() {
     for name in ["live", "peak"] {
         assert_near(name, measure(&folder, name).ms_where(|_| true) / MIB, 512.0, 20.0);
     }
+
+    // It holds 100 KiB at a time. The samples from before the thinning stand for up to 0.55 MiB each.
+    folder.record(&["--memory"], &[&program("memory/blocks"), "flood-alone"]).success();
+    let peak = measure(&folder, "peak").ms_where(|_| true);
+    assert!(peak < MIB, "the peak reads {peak} bytes");
 }
 
 #[test]

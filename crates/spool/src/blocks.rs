@@ -35,6 +35,12 @@ pub struct Free {
     pub time_ns: u64,
 }
 
+/// The next time that a slot can hold. A block's sample has such a time too, so that its free is never
+/// the earlier of the two, and can be given the very same time.
+pub fn block_time_ns(time_ns: u64) -> u64 {
+    time_ns.saturating_add((1 << TIME_SHIFT) - 1) >> TIME_SHIFT << TIME_SHIFT
+}
+
 /// What a slot holds once it is vacant again.
 fn vacated(word: u64) -> u64 {
     word >> GENERATION_SHIFT << GENERATION_SHIFT
@@ -66,8 +72,8 @@ impl Spool<'_> {
     /// Reports that a block has been freed. It has no effect in any image but the block's own.
     pub fn free_block(&self, author: Author, id: u64) {
         self.control().allocations.latest_free_ns.store(author.time_ns, Relaxed);
-        // Rounded up, so that a block is never freed before it was allocated.
-        self.end_block(author.image, id, IS_FREED | ((author.time_ns >> TIME_SHIFT) + 1) & PAYLOAD);
+        let time = block_time_ns(author.time_ns) >> TIME_SHIFT;
+        self.end_block(author.image, id, IS_FREED | time & PAYLOAD);
     }
 
     fn end_block(&self, image: u64, id: u64, state: u64) {

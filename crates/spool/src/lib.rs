@@ -26,7 +26,7 @@ mod writer;
 extern crate alloc;
 
 pub use allocations::Allocations;
-pub use blocks::{BLOCK_ID_BITS, Free};
+pub use blocks::{BLOCK_ID_BITS, Free, block_time_ns};
 pub use control::{Arguments, Control, Options};
 pub use counting::{Counting, PIECE_BYTES};
 pub use frame_list::{FrameList, ListedFrame, MAX_FRAMES};

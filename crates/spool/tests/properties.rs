@@ -389,11 +389,11 @@ fn a_free_needs_no_room_and_outlives_the_reader_that_saw_it() {
     assert!(write(spool, 9, 1), "allocations have left no room for time");
 
     // This is past the time at which the stored bits wrap.
-    let time_ns = (1 << 53) + 64;
+    let time_ns = (1 << 53) + 65;
     ids.iter().for_each(|&id| spool.free_block(Author { image: 8, time_ns }, id));
     assert_eq!(read(&mut reader, spool).frees, [], "another image has freed them");
     ids.iter().for_each(|&id| spool.free_block(Author { image: 9, time_ns }, id));
-    let frees = Vec::from_iter(ids.iter().map(|&id| Free { id, time_ns: time_ns + 32 }));
+    let frees = Vec::from_iter(ids.iter().map(|&id| Free { id, time_ns: time_ns + 31 }));
     assert_eq!(read(&mut reader, spool).frees, frees);
     assert_eq!(read(&mut reader, spool).frees, []);
 

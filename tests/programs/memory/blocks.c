@@ -71,14 +71,14 @@ static FRAME void turn_over(long bytes) {
     }
 }
 
-static FRAME void flood(void) {
+static FRAME void flood(int leaks) {
     for (int round = 0; round < 2048; round++) {
         for (int i = 0; i < 512; i++) {
             void *buffer = malloc(100 << 10);
             KEEP(buffer);
             free(buffer);
         }
-        keep(256 << 10, 64 << 10);
+        if (leaks) keep(256 << 10, 64 << 10);
     }
 }
 
@@ -103,8 +103,8 @@ int main(int count, char **arguments) {
         keep(400 << 10, 100);
     } else if (!strcmp(pattern, "turnover")) {
         turn_over(2048 * MIB);
-    } else if (!strcmp(pattern, "flood")) {
-        flood();
+    } else if (!strncmp(pattern, "flood", 5)) {
+        flood(strcmp(pattern, "flood-alone"));
     } else if (!strcmp(pattern, "exec")) {
         keep(256 * MIB, 8 * MIB);
         execl(arguments[0], arguments[0], "small", NULL);

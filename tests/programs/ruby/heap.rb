@@ -23,7 +23,10 @@ hand_over(handed)
 # A few stay to keep their pages, and the others move into the room that is left there.
 spiked.each_index { spiked[_1] = nil unless (_1 % 256).zero? }
 GC.start
-raise "too few objects have moved" if GC.compact[:moved][:T_OBJECT] < 12 * PER_MIB
+compaction = GC.compact
+# Newer versions fill that room with few objects, but can be told to move them all.
+compaction = GC.verify_compaction_references(toward: :empty, expand_heap: true) if RUBY_VERSION >= "3.2"
+raise "too few objects have moved" if compaction[:moved][:T_OBJECT] < 12 * PER_MIB
 
 Thread.new { handed.fill(nil) }.join
 GC.start

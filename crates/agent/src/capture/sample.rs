@@ -1,6 +1,6 @@
 //! Walks a stack from given registers, and writes the sample.
 
-use softstep_spool::{Frame, Measure, SampleHeader, Spool, StackBuffer, State};
+use softstep_spool::{Frame, Measure, SampleHeader, Spool, StackBuffer, State, block_time_ns};
 use softstep_unwind::Registers;
 
 use super::thread::Thread;
@@ -93,7 +93,7 @@ impl Sampler<'_> {
         let (refused, time_ns) = match measure {
             Measure::Time => (!scopes::count_sample(value), time_ns),
             // The walk is no part of the block's life.
-            Measure::Allocated(_) => (false, sys::time::now_ns()),
+            Measure::Allocated(_) => (false, block_time_ns(sys::time::now_ns())),
         };
         let header = SampleHeader {
             thread: thread.slot.id(),

@@ -89,7 +89,7 @@ fn summary(profile: &Profile, options: &Options) -> String {
     match options.event() {
         Event::Cpu => format!("{seconds:.3} s of CPU time"),
         Event::Wall => format!("{seconds:.3} s of wall time"),
-        Event::Alloc | Event::NativeMemory => profile.measure.amount(profile.total()),
+        Event::Alloc | Event::NativeMemory => profile.amount(),
         Event::Unsupported => "Nothing was recorded: softstep does not have this event".into(),
     }
 }

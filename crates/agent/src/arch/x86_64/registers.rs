@@ -4,7 +4,7 @@ use core::arch::{asm, global_asm};
 use core::ffi::c_void;
 
 /// The length of [`thread_words`].
-pub const THREAD_WORDS: usize = 4;
+pub const THREAD_WORDS: usize = 6;
 
 // One pointer and a few words of initial-exec TLS. `thread_local!` would go through `__tls_get_addr`,
 // which can allocate.

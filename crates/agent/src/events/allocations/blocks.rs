@@ -69,21 +69,24 @@ pub fn run_out(address: usize, size: usize) {
         if thinning > 1 && !own.random().is_multiple_of(thinning) {
             return own.draw(own.interval());
         }
-        hold(address, size, poisson::weight(size, own.interval()).saturating_mul(thinning));
+        let weight = poisson::weight(size, own.interval()).saturating_mul(thinning);
+        hold(address, size, weight).filter(|_| thinning > 1).inspect(|it| it.mark_as_flood());
     }
     own.draw(interval::next_interval().max(1));
 }
 
 /// Samples a block, if its free can be noticed.
-fn hold(address: usize, size: u64, weight: u64) {
+fn hold(address: usize, size: u64, weight: u64) -> Option<Held> {
     // A block that was freed where no wrapper saw it has ended by now.
     freed(address);
     let Some(entry) = held::insert(address) else {
-        let measure = Measure::Allocated(Block::default());
-        return link::spool().into_iter().for_each(|it| it.count_dropped_sample(measure, weight));
+        link::spool()?.count_dropped_sample(Measure::Allocated(Block::default()), weight);
+        return None;
     };
-    match sample_weighted(size, weight, None) {
+    let sampled = sample_weighted(size, weight, None);
+    match sampled {
         Some(held) => entry.fill(held.to_word()),
         None => _ = held::take(address),
     }
+    sampled
 }

@@ -20,6 +20,9 @@ pub(super) struct Countdown {
     random: Cell<u64>,
     /// The id under which the thread's samples go while it has no state, or 0.
     pub(super) stateless_id: Cell<u64>,
+    /// The time of the thread's latest sample; and its block if that was one of a flood, or else 0.
+    pub(super) latest_ns: Cell<u64>,
+    pub(super) latest_of_flood: Cell<u64>,
 }
 
 const _: () = assert!(size_of::<Countdown>() <= arch::THREAD_WORDS * 8);

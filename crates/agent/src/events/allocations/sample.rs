@@ -11,6 +11,8 @@ use crate::{arch, slots, sys};
 
 /// A [`Held`] keeps its weight in this unit, which is exact enough for choosing intervals.
 const WEIGHT_UNIT: u64 = 1 << 10;
+/// This allows for a thread that loses its CPU while it holds a block of a flood.
+const MAX_TRANSIENT_NS: u64 = 250_000_000;
 
 /// A block whose sample has been written, and whose free has not. It is the block's id, and above
 /// that its weight.
@@ -35,13 +37,22 @@ impl Held {
         (self.0 >> BLOCK_ID_BITS) * WEIGHT_UNIT
     }
 
+    /// Notes that it is the calling thread's latest sample, and stands for a stretch of a flood.
+    pub(super) fn mark_as_flood(self) {
+        Countdown::own().latest_of_flood.set(self.0);
+    }
+
     /// Reports that the block has been freed. That cannot fail, and has no effect in a forked child.
     pub fn release(self) {
-        if let Some(spool) = link::spool() {
-            let id = self.0 & ((1 << BLOCK_ID_BITS) - 1);
-            spool.free_block(link::author(sys::time::now_ns()), id);
-            interval::note_released(self.weight());
-        }
+        let Some(spool) = link::spool() else { return };
+        let (own, now_ns) = (Countdown::own(), sys::time::now_ns());
+        // The blocks of a flood that end this soon were live one after another. With any life at all,
+        // their sample would read as a spike of all of them together.
+        let is_transient = own.latest_of_flood.get() == self.0
+            && now_ns.saturating_sub(own.latest_ns.get()) < MAX_TRANSIENT_NS;
+        let time_ns = if is_transient { own.latest_ns.get() } else { now_ns };
+        spool.free_block(link::author(time_ns), self.0 & ((1 << BLOCK_ID_BITS) - 1));
+        interval::note_released(self.weight());
     }
 }
 
@@ -134,7 +145,10 @@ unsafe fn write(
     // SAFETY: as the caller promises.
     unsafe {
         Sampler::run(thread, blocked, measure, |sampler| {
-            is_stored = sampler.capture(spool, origin, measure, weight).is_stored;
+            let captured = sampler.capture(spool, origin, measure, weight);
+            is_stored = captured.is_stored;
+            Countdown::own().latest_ns.set(captured.time_ns);
+            Countdown::own().latest_of_flood.set(0);
             check_runtimes(&thread.private_stack);
         });
     }
