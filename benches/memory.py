@@ -65,6 +65,15 @@ def run(bench: Bench) -> None:
     results = bench.interleave(contenders, bench.measure)
     print_costs("Python objects", results, "each_ns", "ns an object")
 
+    bench.run(["javac", "-d", ".", FOLDER / "programs/ObjectChurn.java"])
+    runtimes: dict[str, Words] = {
+        "Java objects": ["java", "-cp", ".", "ObjectChurn", str(10 * OBJECTS)],
+        "Ruby objects": ["ruby", FOLDER / "programs/object_churn.rb", str(OBJECTS)],
+    }
+    for title, command in runtimes.items():
+        results = bench.interleave(behind(own, command), bench.measure)
+        print_costs(title, results, "each_ns", "ns an object")
+
     # The shell reports the compiler's own CPU time, without that of the recorder.
     timed: Words = ["bash", "-c", 'TIMEFORMAT="user_s=%U system_s=%S"; { time "$@"; } 2>&1', "-"]
     results = bench.interleave(behind(own, [*timed, *COMPILE]), bench.measure)

@@ -77,6 +77,8 @@ pub struct Input {
     pub profile: Profile,
     /// The total before filtering, if there were filters.
     pub unfiltered_total: Option<u64>,
+    /// Whether its total is 0 because all that it sampled was freed, which is an answer.
+    pub is_empty_heap: bool,
     /// Sentences about what it lacks.
     pub warnings: Vec<String>,
 }
@@ -120,9 +122,11 @@ impl Input {
         let total = profile.total();
         let no_match = filter.apply(&mut profile, filters.frames().unwrap_or(frames));
         let unfiltered_total = (!filter.is_empty()).then(|| profile.whole_heap().unwrap_or(total));
+        let is_empty_heap =
+            profile.heap_measure().is_some() && profile.total() == 0 && no_match.is_none();
         warnings.extend(no_match.map(|why| why.to_string()));
         profile.check_unchanged().with_context(|| name_of(path))?;
-        Ok(Self { profile, unfiltered_total, warnings })
+        Ok(Self { profile, unfiltered_total, is_empty_heap, warnings })
     }
 
     /// Prints the total, and how much of everything the filters keep.

@@ -37,13 +37,22 @@ pub fn load(
     Ok([before, after])
 }
 
+/// Refuses a pair for a page or a graph, which needs frames on both sides.
+pub fn check_drawable(inputs: &[Input; 2], paths: [&Path; 2]) -> anyhow::Result<()> {
+    if let Some((_, path)) = inputs.iter().zip(paths).find(|(input, _)| input.is_empty_heap) {
+        let name = input::name_of(path);
+        bail!("the heap of {name} is empty, so there is nothing to draw; view the other alone");
+    }
+    Ok(())
+}
+
 fn comparable(mut input: Input, path: &Path) -> anyhow::Result<Input> {
     let name = input::name_of(path);
     for text in &mut input.warnings {
         *text = format!("{name}: {text}");
         terminal::warning(text);
     }
-    if input.profile.total() == 0 {
+    if input.profile.total() == 0 && !input.is_empty_heap {
         bail!("{name} has no samples to compare");
     }
     Ok(input)

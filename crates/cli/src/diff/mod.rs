@@ -95,6 +95,9 @@ fn compare(args: &Args) -> anyhow::Result<Option<String>> {
     let is_of_heap = args.filter.measure().and_then(HeapMeasure::named).is_some();
     let frames = if is_of_heap { Frames::Program } else { Frames::All };
     let inputs = pair::load(paths, &args.period, &args.filter, frames, by)?;
+    if graph.is_some() || page.is_some() {
+        pair::check_drawable(&inputs, paths)?;
+    }
     let [before, after] = inputs.each_ref().map(|input| &input.profile);
     let difference = Difference::of(before, after, by);
     before.check_unchanged().and(after.check_unchanged())?;

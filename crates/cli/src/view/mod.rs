@@ -80,6 +80,7 @@ fn show_one(args: &Args) -> anyhow::Result<PathBuf> {
 fn show_two(args: &Args, paths: [&Path; 2]) -> anyhow::Result<PathBuf> {
     let by = if args.shares { Comparison::Shares } else { Comparison::Amounts };
     let inputs = pair::load(paths, &args.period, &args.filter, Frames::Program, by)?;
+    pair::check_drawable(&inputs, paths)?;
     let source = args.excerpts(&inputs[1], paths[1]);
     args.save(&paths, source.as_ref(), |out| {
         write_comparison(inputs.each_ref(), paths, by, source.as_ref(), out)

@@ -230,6 +230,29 @@ fn diff_judges_each_function_by_its_own_noise() {
 }
 
 #[test]
+fn diff_takes_a_heap_in_which_nothing_is_left() {
+    let scratch = Scratch::new();
+    for (name, freed_ms) in [("leaks", None), ("mended", Some(500))] {
+        let mut script = Script::new(name, Mode::Cpu);
+        script.process(1, 0, "app", (0, 1000), Ending::Exited(0));
+        script.allocate(1, (1, freed_ms), "main;buffer", (50 * MIB, 50 * MIB));
+        scratch.write(name, script.finish());
+    }
+    let diff = |rest| scratch.softstep(&format!("diff --measure live --fail-above 5% {rest}"));
+    for (rest, code, words) in [
+        ("leaks mended", 0, "Change: -100.0%"),
+        ("mended mended", 0, "No function changed"),
+        ("mended leaks", 1, "buffer grew from 0 B to 50.0 MiB"),
+        ("leaks mended --svg a.svg", 2, "nothing to draw"),
+        ("leaks mended --function bufer", 2, "no samples"),
+    ] {
+        let run = diff(rest);
+        let has_words = run.stdout.contains(words) || run.stderr.contains(words);
+        assert!(run.code == Some(code) && has_words, "{rest}: {run:?}");
+    }
+}
+
+#[test]
 fn annotate_charges_a_block_to_the_line_that_asked_for_it() {
     let scratch = scratch();
     scratch.write("cache.cpp", "\n".repeat(6) + "all.push_back(new Entry);\n");

@@ -65,7 +65,8 @@ pub struct Difference {
 }
 
 impl Difference {
-    /// Compares two profiles, each of which must have samples.
+    /// Compares two profiles. Only a heap may be empty, and growth from one that is empty is a
+    /// fraction of the second.
     pub fn of(before: &Profile, after: &Profile, by: Comparison) -> Self {
         let profiles = [before, after];
         let names = FunctionNames::for_comparison(profiles);
@@ -81,7 +82,8 @@ impl Difference {
         }
 
         let totals = profiles.map(Profile::total);
-        let [old_total, new_total] = totals.map(|total| total as f64);
+        let base = if totals[0] == 0 { totals[1] } else { totals[0] };
+        let [old_total, new_total] = [base, totals[1]].map(|total| total.max(1) as f64);
         let effective_samples = profiles.map(effective_samples);
         let [old_samples, new_samples] = effective_samples;
         let is_of_heap = profiles.iter().all(|profile| profile.heap_measure().is_some());

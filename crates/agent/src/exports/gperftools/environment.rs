@@ -5,11 +5,11 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use softstep_launch::search::{MAX_PATH, join};
 
+use super::variables::{handle_signal, number};
 use super::{NO_OPTIONS, heap, with_profiler};
 use crate::arch;
 use crate::exports::table::active;
-use crate::loader::{next, variable};
-use crate::signals::action::Action;
+use crate::loader::variable;
 use crate::sys::once::OnceCell;
 use crate::sys::{self, Call, text};
 
@@ -41,10 +41,6 @@ pub fn period_ns() -> u64 {
 
 pub fn is_realtime() -> bool {
     SETTINGS.is_realtime.load(Relaxed)
-}
-
-pub fn number(name: &[u8]) -> Option<u64> {
-    core::str::from_utf8(variable(name)?.trim_ascii()).ok()?.parse().ok()
 }
 
 /// What tells the ranks of a cluster job apart, and whether the process id has to.
@@ -125,27 +121,6 @@ fn start_cpu_profiler(parts: [&[u8]; 5], inherited: u64) {
         }
     });
     handle_signal(b"CPUPROFILESIGNAL", toggle);
-}
-
-/// Takes the signal that a variable names, if that has no handler. The recorder is started now, since a
-/// handler should be brief.
-pub fn handle_signal(name: &[u8], handler: extern "C" fn(c_int)) {
-    let Some(signal @ 1..=64) = number(name).and_then(|it| c_int::try_from(it).ok()) else {
-        return;
-    };
-    let set_action = next!(sigaction: fn(c_int, Option<&libc::sigaction>, Option<&mut libc::sigaction>) -> c_int);
-    let switch = Action { handler: handler as usize, flags: libc::SA_RESTART, mask: 0 };
-    let mut before = Action::default().to_libc();
-    // SAFETY: libc's own function, with a handler that is fit for any signal; null asks for any
-    // recorder.
-    unsafe {
-        if set_action(signal, None, Some(&mut before)) == 0
-            && !Action::from_libc(&before).has_handler()
-        {
-            (active().connect)(core::ptr::null());
-            set_action(signal, Some(&switch.to_libc()), None);
-        }
-    }
 }
 
 extern "C" fn toggle(_: c_int) {

@@ -7,7 +7,7 @@ use softstep_abi::table::{ACROSS_FORK, MEMORY, ScopeOptions};
 use softstep_launch::search::{MAX_PATH, join};
 use softstep_spool::Format;
 
-use super::environment::{self, number};
+use super::variables::{handle_signal, number};
 use crate::exports::reply;
 use crate::exports::table::active;
 use crate::loader;
@@ -66,7 +66,7 @@ pub fn start_from_environment(prefix: &[u8], suffix: [&[u8]; 4]) {
     }
     let [a, b, c, d] = suffix;
     join(&mut [0; MAX_PATH], &[prefix, a, b, c, d]).inspect(|prefix| start(prefix));
-    environment::handle_signal(b"HEAPPROFILESIGNAL", on_signal);
+    handle_signal(b"HEAPPROFILESIGNAL", on_signal);
 }
 
 /// The profile so far, in memory from the program's `malloc`.

@@ -6,6 +6,7 @@
 mod environment;
 mod heap;
 mod stack_trace;
+mod variables;
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 
