@@ -2,7 +2,7 @@
 
 use softstep_spool::{Block, Measure};
 
-use super::countdown::{Countdown, passes, pause, resume};
+use super::countdown::{Countdown, passes, passes_after, pause};
 use super::sample::{Held, sample_weighted};
 use super::{flood, held, interval, poisson};
 use crate::{arch, link, sys};
@@ -18,10 +18,10 @@ pub fn allocated(address: usize, size: usize) {
 /// Runs `allocate`, which gives the address of a block of this size or 0, and counts that block once.
 #[inline(always)]
 pub fn around(size: usize, allocate: impl FnOnce() -> usize) -> usize {
-    let left = pause();
-    let address = allocate();
-    resume(left);
-    allocated(address, size);
+    let (address, does_pass) = passes_after(size, allocate);
+    if !does_pass {
+        run_out(address, size);
+    }
     address
 }
 

@@ -73,15 +73,20 @@ pub fn passes(size: usize) -> bool {
     does_pass
 }
 
-/// Keeps the allocators beneath this one from counting a block too, until [`resume`] gets the result.
-#[inline(always)]
-pub fn pause() -> u64 {
-    Countdown::own().left.replace(PAUSED)
+/// Keeps the allocators beneath this one from counting a block too, until a distance is drawn.
+pub fn pause() {
+    Countdown::own().left.set(PAUSED);
 }
 
+/// Runs `allocate` with the count paused, and then does as [`passes`] does.
 #[inline(always)]
-pub fn resume(left: u64) {
-    Countdown::own().left.set(left);
+pub fn passes_after<T>(size: usize, allocate: impl FnOnce() -> T) -> (T, bool) {
+    let own = Countdown::own();
+    let left = own.left.replace(PAUSED);
+    let result = allocate();
+    let does_pass = (size as u64) < left;
+    own.left.set(if does_pass { left - size as u64 } else { left });
+    (result, does_pass)
 }
 
 /// Makes the calling thread's next allocation look at what is wanted now.

@@ -9,6 +9,8 @@ use crate::slots::region;
 use crate::sys::call;
 
 const FILTER_BITS: u32 = 16;
+/// Blocks that begin within the same 64 bytes share a count.
+const GRANULE_BITS: u32 = 6;
 /// A bucket's addresses fill one cache line.
 const BUCKET_ENTRIES: usize = 8;
 /// The table has levels, each four times as large as the one before. A block goes in the first whose
@@ -25,7 +27,7 @@ struct Bucket {
 /// All zeroes is an empty table.
 #[repr(C)]
 struct Table {
-    /// How many blocks have each hash. A count that reaches its maximum stays there.
+    /// How many blocks map to each place. A count that reaches its maximum stays there.
     filter: [AtomicU8; 1 << FILTER_BITS],
     /// How many levels have ever had a block.
     levels: AtomicU8,
@@ -40,15 +42,16 @@ const fn buckets_before(level: u32) -> usize {
     (((1 << (2 * level)) - 1) / 3) << FIRST_LEVEL_BITS
 }
 
-#[inline(always)]
 fn hash(address: usize) -> u64 {
     (address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 impl Table {
+    /// Blocks that lie together are freed together, so their counts share a cache line too.
     #[inline(always)]
     fn count(&self, address: usize) -> &AtomicU8 {
-        &self.filter[(hash(address) >> (64 - FILTER_BITS)) as usize]
+        let granule = address >> GRANULE_BITS;
+        &self.filter[(granule + (granule >> FILTER_BITS)) % (1 << FILTER_BITS)]
     }
 
     fn change_count(&self, address: usize, by: i8) {
