@@ -6,24 +6,18 @@ from harness import COMPILE, FOLDER, PLAIN, Bench, Results, Words, middle, print
 
 PEERS = ["memray==1.21.0"]
 PAIRS = 40_000_000
-OBJECTS = 4_000_000
+OBJECTS = 2_000_000
+BATCH = 10_000
 #: Tools that trace every call get this much less work.
 TRACED_SHARE = 20
-TIME_ONLY = "softstep"
-MEMORY = "softstep --memory"
 
 
 def print_costs(title: str, results: Results, key: str, unit: str) -> None:
     rows = [
-        [
-            name,
-            f"{middle(runs, key):.2f}",
-            f"{ratio(results, name, PLAIN, key):.2f}",
-            f"{ratio(results, name, TIME_ONLY, key):.2f}" if name == MEMORY else "",
-        ]
+        [name, f"{middle(runs, key):.2f}", f"{ratio(results, name, PLAIN, key):.2f}"]
         for name, runs in results.items()
     ]
-    print_table([title, unit, "ratio", "beside time alone"], rows)
+    print_table([title, unit, "ratio"], rows)
 
 
 def run(bench: Bench) -> None:
@@ -31,12 +25,13 @@ def run(bench: Bench) -> None:
     tools = bench.folder / "venv/bin"
     bench.run([tools / "pip", "install", "--quiet", *PEERS])
     record: Words = [bench.softstep, "record", "--quiet"]
+    # A rate of 1 Hz sets the cost of memory apart from that of sampling time.
     own: dict[str, Words] = {
         PLAIN: [],
-        "softstep --rate 1": [*record, "--rate", "1", "--"],
-        TIME_ONLY: [*record, "--"],
-        MEMORY: [*record, "--memory", "--"],
-    }
+        "memory off": [*record, "--rate", "1", "--"],
+        "memory on": [*record, "--rate", "1", "--memory", "--"],
+        "memory, and time at 1000 Hz": [*record, "--memory", "--"],
+}
     heaptrack: Words = ["heaptrack", "--output", "heaptrack"]
     jemalloc: Words = ["env", f"LD_PRELOAD={find_library('jemalloc') or 'libjemalloc.so'}"]
 
@@ -60,14 +55,19 @@ def run(bench: Bench) -> None:
         "memray": [*memray, "--trace-python-allocators"],
         "heaptrack": ["env", "PYTHONMALLOC=malloc", *heaptrack, python],
     }
-    contenders = behind(own, [python, script, str(OBJECTS)])
-    contenders |= behind(tracers, [script, str(OBJECTS // TRACED_SHARE)])
+    forwarder = bench.compile("python_forwarder", "-shared", "-fPIC")
+    hooks = own | {"a hook that only forwards": ["env", f"LD_PRELOAD={forwarder}"]}
+    contenders = behind(hooks, [python, script, str(OBJECTS), str(BATCH)])
+    contenders |= behind(tracers, [script, str(OBJECTS // TRACED_SHARE), str(BATCH)])
     results = bench.interleave(contenders, bench.measure)
-    print_costs("Python objects", results, "each_ns", "ns an object")
+    print_costs("Python, 10,000 objects at a time", results, "each_ns", "ns an object")
+    contenders = behind(own, [python, script, "1000000", "1000000"])
+    results = bench.interleave(contenders, bench.measure)
+    print_costs("Python, a million at a time", results, "each_ns", "ns an object")
 
-    bench.run(["javac", "-d", ".", FOLDER / "programs/ObjectChurn.java"])
+bench.run(["javac", "-d", ".", FOLDER / "programs/ObjectChurn.java"])
     runtimes: dict[str, Words] = {
-        "Java objects": ["java", "-cp", ".", "ObjectChurn", str(10 * OBJECTS)],
+        "Java objects": ["java", "-cp", ".", "ObjectChurn", str(20 * OBJECTS)],
         "Ruby objects": ["ruby", FOLDER / "programs/object_churn.rb", str(OBJECTS)],
     }
     for title, command in runtimes.items():

@@ -12,8 +12,14 @@ const CASES: &str =
 /// Runs a script that writes a profile to `p`, and returns that profile's stacks.
 #[track_caller]
 fn stacks_from(script: &str) -> Profile {
+    stacks_of("time", script)
+}
+
+#[track_caller]
+fn stacks_of(measure: &str, script: &str) -> Profile {
     // A pipe, since gVisor writes to a file at offsets of its own.
-    let script = format!("({script}) >&2 && {SOFTSTEP} export p --format folded");
+    let script =
+        format!("({script}) >&2 && {SOFTSTEP} export p --measure {measure} --format folded");
     let words = [
         &["bash", "-o", "pipefail", "-c", "\"$@\" | cat", "-"],
         &RUNSC[..],
@@ -49,6 +55,17 @@ fn a_thread_is_still_sampled_after_it_has_waited_in_vfork() {
             stacks_from(&format!("{SOFTSTEP} record -o p -- {} {way}", program("vfork_waits")));
         profile.assert_ms(&["afterwards"], 600.0);
     }
+}
+
+#[test]
+fn a_leak_reads_right_in_a_parent_and_in_its_child() {
+    need!(installed("runsc"), is_root());
+    let (flags, heap) = ("--memory --memory-interval 32KiB", program("memory/heap"));
+    let live = stacks_of("live", &format!("{SOFTSTEP} record {flags} -o p -- {heap}"));
+    for function in ["leak", "leak_in_child"] {
+        assert_near(function, live.ms_under(&[function]), f64::from(64 << 20), 15.0);
+    }
+    assert_eq!(live.ms_under(&["spike"]), 0.0);
 }
 
 #[test]

@@ -294,7 +294,8 @@ fn a_heap_that_cannot_be_seen_is_named() {
         assert!(summary(&[&own]).contains("allocator is linked"), "{flags}");
     }
     assert!(!summary(&[SOFTSTEP, "report"]).contains("not seen"));
-    need!(installed("pypy3"));
+    need!(installed("pypy3"), installed("node"));
+    assert!(summary(&["node", "-e", "0"]).contains("JavaScript's objects"));
     assert!(summary(&["pypy3", "-c", "pass"]).contains("PyPy"));
 }
 

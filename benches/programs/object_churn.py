@@ -9,12 +9,12 @@ class Point:
         self.x, self.name = x, str(x)
 
 
-def churn(count: int) -> None:
-    for _ in range(count // 10_000):
-        [Point(x) for x in range(10_000)]
+def churn(count: int, batch: int) -> None:
+    for _ in range(count // batch):
+        [Point(x) for x in range(batch)]
 
 
-count = int(sys.argv[1])
+count, batch = map(int, sys.argv[1:])
 start_ns = time.process_time_ns()
-churn(count)
+churn(count, batch)
 print(f"each_ns={(time.process_time_ns() - start_ns) / count}")

@@ -125,6 +125,8 @@ word_enum! {
         Go,
         /// PyPy's collected heap.
         PyPy,
+        /// V8's collected heap.
+        V8,
         /// The heap of a JVM that gives no samples.
         Java,
         /// The objects of a Ruby that cannot be hooked.

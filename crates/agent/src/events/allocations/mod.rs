@@ -31,6 +31,9 @@ use crate::link;
 use crate::loader::{self, Object};
 use crate::slots::PrivateStack;
 
+/// `v8::Isolate::GetCurrent()`, which Node.js exports for its add-ons.
+const V8_SYMBOL: &str = "_ZN2v87Isolate10GetCurrentEv";
+
 /// Whether allocations have ever been wanted in this process.
 pub static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 
@@ -48,6 +51,7 @@ pub fn start() {
         malloc::wrap().err(),
         loader::permanent().any(is_go).then_some(UnseenHeap::Go),
         super::pypy::is_loaded().then_some(UnseenHeap::PyPy),
+        loader::permanent().any(|it| it.symbol(V8_SYMBOL).is_some()).then_some(UnseenHeap::V8),
     ];
     unseen.into_iter().flatten().for_each(|heap| _ = link::emit(Record::UnseenHeap { heap }));
 }
