@@ -31,7 +31,7 @@ def run(bench: Bench) -> None:
         "memory off": [*record, "--rate", "1", "--"],
         "memory on": [*record, "--rate", "1", "--memory", "--"],
         "memory, and time at 1000 Hz": [*record, "--memory", "--"],
-}
+    }
     heaptrack: Words = ["heaptrack", "--output", "heaptrack"]
     jemalloc: Words = ["env", f"LD_PRELOAD={find_library('jemalloc') or 'libjemalloc.so'}"]
 
@@ -65,7 +65,7 @@ def run(bench: Bench) -> None:
     results = bench.interleave(contenders, bench.measure)
     print_costs("Python, a million at a time", results, "each_ns", "ns an object")
 
-bench.run(["javac", "-d", ".", FOLDER / "programs/ObjectChurn.java"])
+    bench.run(["javac", "-d", ".", FOLDER / "programs/ObjectChurn.java"])
     runtimes: dict[str, Words] = {
         "Java objects": ["java", "-cp", ".", "ObjectChurn", str(20 * OBJECTS)],
         "Ruby objects": ["ruby", FOLDER / "programs/object_churn.rb", str(OBJECTS)],
