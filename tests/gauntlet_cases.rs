@@ -69,7 +69,9 @@ fn wrappers(case: &str, is_full_size: bool) -> Vec<Wrapper> {
         .bytes()
         .fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
     let turn = hash >> 16;
-    let has_memory = case.starts_with("malloc") || (turn / 4).is_multiple_of(2);
+    // Cases that allocate, and those that notice what the agent maps, always get `--memory`.
+    let needs_memory = ["malloc", "mlockall", "rlimit_as"].iter().any(|it| case.starts_with(it));
+    let has_memory = needs_memory || (turn / 4).is_multiple_of(2);
     let kinds = [("perf", "cpu"), ("timer", "cpu"), ("perf", "wall"), ("timer", "wall")];
     let recordings = (0..).zip(kinds).flat_map(|(index, (clock, mode))| {
         [false, true].map(|memory| {
@@ -152,7 +154,7 @@ fn check_from_inside(case: &str, wrapper: Wrapper, profile: &Profile) {
     let (share, cause) = expected_inside(case);
     let (sampled, used) = (profile.ms_where(|_| true), profile.figure_ms("cpu_ns"));
     let found = format!("{wrapper:?}: {sampled:.0} of {used:.0} ms were sampled");
-    assert!(used > 0.0 && sampled >= share * used, "{found}");
+    assert!(used > 0.0 && sampled >= share * used, "{found}: {}", profile.info["gaps"]);
     if let Some(cause) = cause.filter(|_| sampled < USUAL_SHARE * used) {
         let is_stated = profile.gap(cause).0 > 0.0 || profile.unfollowed().contains(&cause);
         assert!(is_stated, "{found}, and {cause} is not among {}", profile.info["gaps"]);

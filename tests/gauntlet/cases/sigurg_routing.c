@@ -23,7 +23,7 @@ int main(void) {
     mask(SIG_BLOCK, SIGURG);
     start_thread(receive, 0);
     for (int round = 0; round < 20; round++) {
-        burn(10);
+        burn(25); // In all, longer than a profiler needs to notice a thread that it cannot reach.
         MUST(kill(getpid(), SIGURG) == 0);
         CHECK(RETRY(sem_timedwait(&handled, &(struct timespec){time(NULL) + 10, 0})) == 0,
               "SIGURG %d never reached the thread that accepts it", round);

@@ -2,6 +2,7 @@
 //! byte of a counting filter. The table behind that takes no lock: only a block's owner frees it, so no
 //! two threads ever touch the same entry.
 
+use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64, AtomicUsize};
 
@@ -17,6 +18,9 @@ const BUCKET_ENTRIES: usize = 8;
 /// bucket has room, so a small heap touches few pages.
 const FIRST_LEVEL_BITS: u32 = 7;
 const LEVELS: u32 = 5;
+/// The levels after these are mapped only for a heap of gigabytes. `mlockall` fails if all that is
+/// mapped exceeds its limit, touched or not.
+const NEAR_LEVELS: u32 = 3;
 
 #[repr(C, align(64))]
 struct Bucket {
@@ -31,12 +35,15 @@ struct Table {
     filter: [AtomicU8; 1 << FILTER_BITS],
     /// How many levels have ever had a block.
     levels: AtomicU8,
-    buckets: [Bucket; buckets_before(LEVELS)],
+    near: [Bucket; buckets_before(NEAR_LEVELS)],
 }
 
+type FarLevels = [Bucket; buckets_before(LEVELS) - buckets_before(NEAR_LEVELS)];
+
 static TABLE: AtomicPtr<Table> = AtomicPtr::new(core::ptr::null_mut());
-/// Whether the kernel empties the table in a child, as it must where `fork` gets past libc.
-static IS_WIPED_ON_FORK: AtomicBool = AtomicBool::new(false);
+static FAR: AtomicPtr<FarLevels> = AtomicPtr::new(core::ptr::null_mut());
+/// Whether the kernel has refused to empty those in a child, as it must where `fork` gets past libc.
+static OUTLIVES_FORK: AtomicBool = AtomicBool::new(false);
 
 const fn buckets_before(level: u32) -> usize {
     (((1 << (2 * level)) - 1) / 3) << FIRST_LEVEL_BITS
@@ -59,20 +66,37 @@ impl Table {
         let _ = self.count(address).fetch_update(Relaxed, Relaxed, change);
     }
 
-    fn used_buckets(&self) -> &[Bucket] {
-        &self.buckets[..buckets_before(LEVELS.min(self.levels.load(Relaxed).into()))]
+    /// The buckets of a level, if that has been mapped.
+    fn level(&self, level: u32) -> Option<&[Bucket]> {
+        let (buckets, skipped) = match level < NEAR_LEVELS {
+            true => (&self.near[..], 0),
+            // SAFETY: it is null, or memory that is never unmapped and in which any bits are valid.
+            false => (&unsafe { FAR.load(Acquire).as_ref() }?[..], self.near.len()),
+        };
+        buckets.get(buckets_before(level) - skipped..buckets_before(level + 1) - skipped)
+    }
+
+    fn used_levels(&self) -> Range<u32> {
+        0..LEVELS.min(self.levels.load(Relaxed).into())
+    }
+
+    /// Each place for an address in those levels.
+    fn used_places(&self) -> impl Iterator<Item = &AtomicUsize> {
+        let buckets = self.used_levels().filter_map(|level| self.level(level)).flatten();
+        buckets.flat_map(|bucket| &bucket.addresses)
     }
 
     /// The entries in which an address may be, with their levels.
     fn entries(
         &self,
         address: usize,
-        levels: u32,
+        levels: Range<u32>,
     ) -> impl Iterator<Item = (u32, &AtomicUsize, &AtomicU64)> {
-        (0..levels.min(LEVELS)).flat_map(move |level| {
+        let buckets = levels.map_while(move |level| {
             let index = hash(address) >> (64 - FIRST_LEVEL_BITS - 2 * level);
-            let Bucket { addresses, values } =
-                &self.buckets[buckets_before(level) + index as usize];
+            Some((level, self.level(level)?.get(index as usize)?))
+        });
+        buckets.flat_map(|(level, Bucket { addresses, values })| {
             addresses.iter().zip(values).map(move |(address, value)| (level, address, value))
         })
     }
@@ -83,18 +107,21 @@ fn table() -> Option<&'static Table> {
     unsafe { TABLE.load(Acquire).as_ref() }
 }
 
-/// Maps the table, and says whether this call has done so.
-pub fn map() -> bool {
-    let is_first = TABLE.load(Relaxed).is_null();
-    let Some(Ok(address)) = is_first.then(|| region::map_unlocked(size_of::<Table>())) else {
+/// Maps zeroes for a part of the table, and says whether this call has done so.
+fn map_part<T>(part: &AtomicPtr<T>) -> bool {
+    let is_first = part.load(Relaxed).is_null();
+    let Some(Ok(address)) = is_first.then(|| region::map_unlocked(size_of::<T>())) else {
         return false;
     };
     // SAFETY: the mapping is new and ours, and zeroes are valid there.
-    let wiped = unsafe { call!(WipeOnFork, address, size_of::<Table>(), libc::MADV_WIPEONFORK) };
-    let is_kept =
-        TABLE.compare_exchange(core::ptr::null_mut(), address as _, Release, Relaxed).is_ok();
-    IS_WIPED_ON_FORK.fetch_or(is_kept && wiped.is_ok(), Relaxed);
-    is_kept
+    let wiped = unsafe { call!(WipeOnFork, address, size_of::<T>(), libc::MADV_WIPEONFORK) };
+    OUTLIVES_FORK.fetch_or(wiped.is_err(), Relaxed);
+    part.compare_exchange(core::ptr::null_mut(), address as _, Release, Relaxed).is_ok()
+}
+
+/// Maps the table, and says whether this call has done so.
+pub fn map() -> bool {
+    map_part(&TABLE)
 }
 
 /// False for nearly every block that was not sampled.
@@ -119,8 +146,14 @@ impl Entry {
 /// Takes room for a block that the calling thread owns, and that is not in the table.
 pub fn insert(address: usize) -> Option<Entry> {
     let table = table()?;
-    let (level, _, value) = table.entries(address, LEVELS).find(|(_, place, _)| {
-        place.load(Relaxed) == 0 && place.compare_exchange(0, address, Acquire, Relaxed).is_ok()
+    let claim = |levels| {
+        table.entries(address, levels).find(|(_, place, _)| {
+            place.load(Relaxed) == 0 && place.compare_exchange(0, address, Acquire, Relaxed).is_ok()
+        })
+    };
+    let (level, _, value) = claim(0..NEAR_LEVELS).or_else(|| {
+        map_part(&FAR);
+        claim(NEAR_LEVELS..LEVELS)
     })?;
     value.store(0, Relaxed);
     table.levels.fetch_max(level as u8 + 1, Relaxed);
@@ -131,7 +164,7 @@ pub fn insert(address: usize) -> Option<Entry> {
 /// Removes a block that the calling thread owns, and gives its value.
 pub fn take(address: usize) -> Option<u64> {
     let table = table().filter(|table| address != 0 && table.count(address).load(Relaxed) != 0)?;
-    let mut entries = table.entries(address, table.levels.load(Relaxed).into());
+    let mut entries = table.entries(address, table.used_levels());
     let (_, place, value) = entries.find(|(_, place, _)| place.load(Relaxed) == address)?;
     let value = value.load(Relaxed);
     place.store(0, Release);
@@ -141,18 +174,16 @@ pub fn take(address: usize) -> Option<u64> {
 
 /// The blocks that are in the table. One that comes or goes meanwhile may be missed.
 pub fn addresses() -> impl Iterator<Item = usize> {
-    let buckets = table().into_iter().flat_map(Table::used_buckets);
-    let places = buckets.flat_map(|bucket| &bucket.addresses);
+    let places = table().into_iter().flat_map(Table::used_places);
     places.map(|place| place.load(Relaxed)).filter(|&address| address != 0)
 }
 
 /// Empties the table, and says whether there is one.
 pub fn after_fork() -> bool {
     let Some(table) = table() else { return false };
-    if !IS_WIPED_ON_FORK.load(Relaxed) {
-        let used = table.used_buckets();
+    if OUTLIVES_FORK.load(Relaxed) {
+        table.used_places().for_each(|place| place.store(0, Relaxed));
         table.levels.store(0, Relaxed);
-        used.iter().flat_map(|bucket| &bucket.addresses).for_each(|place| place.store(0, Relaxed));
         table.filter.iter().for_each(|count| count.store(0, Relaxed));
     }
     true
