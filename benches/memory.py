@@ -2,7 +2,17 @@
 
 from ctypes.util import find_library
 
-from harness import COMPILE, FOLDER, PLAIN, Bench, Results, Words, middle, print_table, ratio
+from harness import (
+    COMPILE,
+    FOLDER,
+    PLAIN,
+    Bench,
+    Results,
+    Words,
+    middle,
+    print_table,
+    ratio,
+)
 
 PEERS = ["memray==1.21.0"]
 PAIRS = 40_000_000
