@@ -75,7 +75,8 @@ pub struct Block {
 }
 
 impl Block {
-    /// An object that is only counted, for a scope that has asked for that. Its sample's value is 1.
+    /// An object that is only counted, for a scope that has asked for that. Its sample's value is 1,
+    /// and its stack has only the runtime's frames.
     pub const COUNTED: Self = Self { id: 0, size: 0 };
 }
 

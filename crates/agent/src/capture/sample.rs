@@ -1,6 +1,8 @@
 //! Walks a stack from given registers, and writes the sample.
 
-use softstep_spool::{Frame, Measure, SampleHeader, Spool, StackBuffer, State, block_time_ns};
+use softstep_spool::{
+    Block, Frame, Measure, SampleHeader, Spool, StackBuffer, State, block_time_ns,
+};
 use softstep_unwind::Registers;
 
 use super::thread::Thread;
@@ -84,8 +86,14 @@ impl Sampler<'_> {
             OwnThread::new(&thread.modules, reader, extent, Some(blocked))
         };
         let (private_stack, context) = (&thread.private_stack, origin.context);
-        let interrupted =
-            Interrupted { private_stack, registers, context, leaf: origin.leaf, own: &own };
+        let interrupted = Interrupted {
+            private_stack,
+            registers,
+            context,
+            leaf: origin.leaf,
+            skips_native_frames: measure == Measure::Allocated(Block::COUNTED),
+            own: &own,
+        };
         stack.clear();
         // SAFETY: a `Sampler` exists only on the private stack, and is borrowed for the whole walk.
         let end = unsafe { walk(&interrupted, &thread.runtimes, &thread.name, stack) };

@@ -19,6 +19,8 @@ pub struct Interrupted<'a> {
     pub context: Option<&'a Context>,
     /// A frame to put beneath the innermost one.
     pub leaf: Option<Frame>,
+    /// Whether a runtime's frames will do, which spares the native walk.
+    pub skips_native_frames: bool,
     pub own: &'a OwnThread<'a>,
 }
 

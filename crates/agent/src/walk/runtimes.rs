@@ -58,7 +58,11 @@ pub unsafe fn walk(
         loop {
             let generation = RUNTIMES.generation();
             thread.leaf.inspect(|&leaf| stack.push(leaf));
-            let end = match target.walk.begin(&target.context, thread.registers.pc()) {
+            let plan = match target.walk.begin(&target.context, thread.registers.pc()) {
+                Plan::WalkAndMerge if thread.skips_native_frames => Plan::Merge,
+                plan => plan,
+            };
+            let end = match plan {
                 Plan::Walk => target.walk_natively(thread.registers, stack),
                 // SAFETY: as the caller promises, and `merged` holds no earlier result.
                 plan => match unsafe { merged_stack(slot) } {

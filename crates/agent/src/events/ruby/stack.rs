@@ -26,6 +26,8 @@ const FIBER_OFFSET: u64 = 40;
 const FIBER_OBJECT_OFFSET: u64 = 16;
 /// A fiber holds its context, and is no longer than this.
 const FIBER_BYTES: u64 = 1024;
+/// A thread has the pointer to its first fiber within so many bytes.
+const THREAD_BYTES: u64 = 512;
 /// In a control frame.
 const CODE_OFFSET: u64 = 16;
 const RECEIVER_OFFSET: u64 = 24;
@@ -134,7 +136,12 @@ impl Context {
     fn is_first(&self, reader: &Reader) -> bool {
         self.thread_stack.contains(&self.innermost) || {
             let fiber = reader.word(self.address + FIBER_OFFSET).unwrap_or(0);
+            // A thread points to its first fiber, and to no other. That spares a vain search for a
+            // resumer where the native stack cannot tell.
+            let mut fields =
+                (0..THREAD_BYTES).step_by(8).map_while(|at| reader.word(self.thread + at));
             reader.word(fiber + FIBER_OBJECT_OFFSET).is_none_or(|object| object == 0)
+                || self.thread_stack.is_empty() && fields.any(|field| field == fiber)
         }
     }
 
