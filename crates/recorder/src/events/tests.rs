@@ -275,6 +275,25 @@ fn a_program_that_never_reports_in_is_listed_with_its_reason() {
 }
 
 #[test]
+fn a_program_whose_agent_is_still_to_come_is_waited_for() {
+    let mut fixture = Fixture::new(Threads::All);
+    for (pid, obstacle, command) in [
+        (PID + 1, Some(Obstacle::Sanitizer), &b"tool\0"[..]),
+        (PID + 2, Some(Obstacle::Static), b"/lib/ld-musl-x86_64.so.1\0tool\0"),
+    ] {
+        let record = Record::Launching { pid, obstacle, cpu_ns: None, inherited_max_rss: None };
+        fixture.emit(IMAGE, record, command);
+    }
+    fixture.read();
+    let mut count_by = |time_ns| {
+        let EventBuilder { tree, events, .. } = &mut fixture.builder;
+        tree.settle_launches(time_ns, events);
+        all!(events, Event::Image(event::Image { unfollowed: Some(reason), .. }) => *reason).len()
+    };
+    assert_eq!([SECOND, 60 * SECOND].map(&mut count_by), [0, 2]);
+}
+
+#[test]
 fn a_notice_is_given_once_however_many_images_give_it() {
     let mut fixture = Fixture::new(Threads::All);
     for (image, text) in [(IMAGE, "one"), (2000, "one"), (2000, "two")] {

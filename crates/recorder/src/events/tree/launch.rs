@@ -9,7 +9,7 @@ use crate::procfs;
 use crate::time::{MILLISECOND, SECOND};
 use crate::well_known::is_loader;
 
-/// How long to wait for a program's agent: where an obstacle is predicted, and where none is.
+/// How long to wait for a program's agent: where none is expected, and where one is.
 pub const UNEXPECTED_AGENT_NS: u64 = 100 * MILLISECOND;
 const EXPECTED_AGENT_NS: u64 = 30 * SECOND;
 
@@ -42,6 +42,16 @@ pub fn reason(obstacle: Obstacle) -> Unfollowed {
 }
 
 impl Launch {
+    /// An agent also reports in from a sanitizer's build, only to decline, and from behind the loader.
+    /// Such a program would be listed twice if it were given up on while it loads.
+    fn expects_agent(&self) -> bool {
+        match self.obstacle {
+            None | Some(Obstacle::Sanitizer) => true,
+            Some(Obstacle::Static) => self.command.first().is_some_and(|it| is_loader(it.as_ref())),
+            Some(_) => false,
+        }
+    }
+
     /// Whether the program that an agent has announced is this one. Otherwise this one had no
     /// agent, and has gone on to run the other.
     pub fn led_to(&self, command: &[String]) -> bool {
@@ -126,7 +136,7 @@ impl Tree {
     pub fn settle_launches(&mut self, now_ns: u64, events: &mut Vec<Event>) {
         let overdue = self.launches.iter().filter(|(_, launch)| {
             let patience_ns =
-                if launch.obstacle.is_some() { UNEXPECTED_AGENT_NS } else { EXPECTED_AGENT_NS };
+                if launch.expects_agent() { EXPECTED_AGENT_NS } else { UNEXPECTED_AGENT_NS };
             launch.time_ns.saturating_add(patience_ns) <= now_ns
         });
         for process in Vec::from_iter(overdue.map(|(&process, _)| process)) {
