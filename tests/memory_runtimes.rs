@@ -49,9 +49,14 @@ fn assert_java_heap(folder: &Folder) {
             (&path("Heap.leak"), 256.0, [48.0, 48.0, 48.0]),
             (&path("Heap.handOver"), 256.0, [48.0, 0.0, 0.0]),
             (&path("Heap.spike"), 256.0, [96.0, 0.0, 96.0]),
-            (&["Heap.direct", "jdk.internal.misc.Unsafe.allocateMemory0"], 16384.0, [64.0; 3]),
         ],
     );
+    // The JVM takes a few tiny blocks as it links this method. A sample of one stands for over a
+    // thousand allocations, beside 4,096 buffers, so only the bytes are known.
+    for measure in ["allocated", "live", "peak"] {
+        let path = ["Heap.direct", "jdk.internal.misc.Unsafe.allocateMemory0"];
+        assert_near(measure, measured(folder, measure).ms_under(&path) / MIB, 64.0, 15.0);
+    }
     measured(folder, "allocated").assert_stacks_are_whole();
     assert_eq!(unseen(folder), [""; 0]);
 }
