@@ -22,6 +22,8 @@ const LINES: u32 = 2;
 /// A longer name is cut.
 const MAX_LOAD_BYTES: u64 = 16 << 10;
 const MAX_LINES_BYTES: u64 = 16 << 20;
+/// No function is larger. The index grows with the size that a record claims.
+const MAX_CODE_BYTES: u64 = 64 << 20;
 const MAX_PADDING_BYTES: usize = 8;
 /// Code is indexed by blocks of addresses of this size.
 const BLOCK_BYTES: u64 = 4096;
@@ -165,8 +167,8 @@ impl JitDump {
         let (_ids, start, _) = (fields.u64()?, fields.u64()?, fields.u64()?);
         let _new_address = (kind == MOVE).then(|| fields.u64());
         let (size, number) = (fields.u64()?, fields.u64()?);
-        let addresses =
-            start..start.checked_add(size).filter(|_| size > 0).ok_or(Skipped::Malformed)?;
+        let end = start.checked_add(size).filter(|_| (1..=MAX_CODE_BYTES).contains(&size));
+        let addresses = start..end.ok_or(Skipped::Malformed)?;
         let (name, lines) = match kind {
             LOAD => {
                 let mut lines = self.lines.remove(&start).unwrap_or_default();
@@ -279,5 +281,17 @@ mod tests {
         for freed in [&b"T\xab\0\0\0\0\0\0\xa6\x8eD\xdc@P"[..], b"\xe3y\x01", b"\0\0\0\0\0\0\0\0"] {
             assert_eq!(frame_with(freed), ("hot".into(), None, 0), "{freed:?}");
         }
+    }
+
+    #[test]
+    fn a_function_of_an_impossible_size_is_skipped() {
+        let words = |words: &[u64]| Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()));
+        let load = |size| record(LOAD, &words(&[0, START, START, size, 0, 0]));
+        let header = words(&[MAGIC.into(), HEADER_BYTES as u64, 0, 0, 0]);
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&[header, load(1 << 30), load(48)].concat()).unwrap();
+        let mut dump = JitDump::new(file).unwrap();
+        dump.read_on(0);
+        assert!(dump.frame(START + 20, 0).is_some() && dump.frame(START + 48, 0).is_none());
     }
 }
