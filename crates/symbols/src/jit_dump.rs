@@ -286,7 +286,7 @@ mod tests {
     #[test]
     fn a_function_of_an_impossible_size_is_skipped() {
         let words = |words: &[u64]| Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()));
-        let load = |size| record(LOAD, &words(&[0, START, START, size, 0, 0]));
+        let load = |size| record(LOAD, &words(&[0, START, START, size, 0, b'f'.into()]));
         let header = words(&[MAGIC.into(), HEADER_BYTES as u64, 0, 0, 0]);
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(&[header, load(1 << 30), load(48)].concat()).unwrap();
