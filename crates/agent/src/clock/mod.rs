@@ -418,7 +418,10 @@ impl Clocks {
                         weights.settle(self.precise_ns(), step_ns)
                     }
                     _ if self.user_time_only.get() => 0,
-                    _ => weights.spill(|| self.precise_ns(), step_ns),
+                    _ => {
+                        let delay_ns = passed_ns.saturating_sub(counted_ns);
+                        weights.spill(|| self.precise_ns(), step_ns, delay_ns)
+                    }
                 }
             }
         };

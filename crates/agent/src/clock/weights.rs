@@ -73,11 +73,22 @@ impl Weights {
     /// For a timer tick in the thread's own code: gives it the time that exceeds the reserve. Besides
     /// system calls, perf ticks miss interrupts, switches and stalls of a virtual machine. That time
     /// belongs to the interrupted code, and not to a system call that is made long after.
+    ///
+    /// The timer counts a whole stall as one tick, so a tick that comes `delay_ns` late does not wait
+    /// for the next check. If the thread was charged little of that delay, it only slept or queued.
     #[inline]
-    pub fn spill(&mut self, precise_ns: impl FnOnce() -> Option<u64>, step_ns: u64) -> u64 {
-        let Some(precise_ns) = self.is_check_due().then(precise_ns).flatten() else { return 0 };
+    pub fn spill(
+        &mut self,
+        precise_ns: impl FnOnce() -> Option<u64>,
+        step_ns: u64,
+        delay_ns: u64,
+    ) -> u64 {
+        let (is_due, reserve_ns) = (self.is_check_due(), step_ns.saturating_mul(RESERVED_STEPS));
+        let precise_ns = (is_due || delay_ns > reserve_ns).then(precise_ns).flatten();
+        let has_stalled = |precise_ns: u64| precise_ns.saturating_sub(self.given_ns) > delay_ns / 2;
+        let Some(precise_ns) = precise_ns.filter(|&ns| is_due || has_stalled(ns)) else { return 0 };
         self.note_check(precise_ns, step_ns);
-        self.give_up_to(precise_ns.saturating_sub(step_ns.saturating_mul(RESERVED_STEPS)))
+        self.give_up_to(precise_ns.saturating_sub(reserve_ns))
     }
 
     /// As [`Self::settle`], for a thread that has no perf event. The clamp is wider, so that it seldom
@@ -161,9 +172,22 @@ mod tests {
         for tick in 1..=1600 {
             weights.give(4 * MS - MS / 10);
             weights.count(4 * MS);
-            spilled_ns += weights.spill(|| Some(tick * 4 * MS), 4 * MS);
+            spilled_ns += weights.spill(|| Some(tick * 4 * MS), 4 * MS, 0);
         }
         assert_eq!((spilled_ns, weights.settle(Some(6400 * MS), 4 * MS)), (148 * MS, 12 * MS));
+    }
+
+    #[test]
+    fn a_stall_goes_to_the_tick_that_follows_it_and_a_sleep_does_not() {
+        let spilled_ms = |precise_ms: u64, delay_ms: u64| {
+            let mut weights = Weights::default();
+            weights.give(4 * MS);
+            weights.count(4 * MS);
+            weights.spill(|| Some(precise_ms * MS), 4 * MS, delay_ms * MS) / MS
+        };
+        assert_eq!(spilled_ms(94, 90), 78);
+        // Kernel time that ticks have missed still waits for one in a system call.
+        assert_eq!(spilled_ms(24, 90), 0);
     }
 
     #[test]
@@ -172,7 +196,7 @@ mod tests {
         for tick in 1..=1600 {
             read_ns += (0..5).map(|_| weights.give(MS)).sum::<u64>();
             weights.count(4 * MS);
-            read_ns += weights.spill(|| Some(tick * 4 * MS), 4 * MS);
+            read_ns += weights.spill(|| Some(tick * 4 * MS), 4 * MS, 0);
             assert!((tick * 4..=tick * 4 + 12).contains(&(read_ns / MS)), "{read_ns} at {tick}");
         }
     }
@@ -188,7 +212,7 @@ mod tests {
                 weights.count(4 * MS);
                 match (random >> 33) % 100 < percent {
                     true => in_calls_ns += weights.settle(Some(tick * 4 * MS), 4 * MS),
-                    false => _ = weights.spill(|| Some(tick * 4 * MS), 4 * MS),
+                    false => _ = weights.spill(|| Some(tick * 4 * MS), 4 * MS, 0),
                 }
             }
             let read = in_calls_ns * 100 / (ticks * in_kernel_ns);
