@@ -25,7 +25,7 @@ static int flag_in_handler(int on) {
 }
 
 int main(void) {
-    while (cpu_ms() < 600) {
+    FOR_CPU_MS(600) {
         set_checking(1);
         spin(2000000);
         int is_kept = is_checking();

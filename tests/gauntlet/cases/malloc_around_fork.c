@@ -29,7 +29,7 @@ int main(void) {
                 CHECK(all_bytes_are(inherited[i], i, SIZE), "an inherited block has changed");
                 free(inherited[i]);
             }
-            while (cpu_ms() < 25) allocate();
+            FOR_CPU_MS(25) allocate();
             exit(0);
         }
         expect_success(child, "the child");

@@ -29,7 +29,7 @@ static char *path;
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 
 static void *body(void *id) {
-    while (cpu_ms() < 150) {
+    FOR_CPU_MS(150) {
         pthread_mutex_lock(&turn);
         void *plugin = dlopen(path, (long)id % 2 ? RTLD_LAZY : RTLD_NOW);
         CHECK(plugin, "dlopen: %s", dlerror());

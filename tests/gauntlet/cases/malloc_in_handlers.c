@@ -33,7 +33,7 @@ int main(void) {
     sigemptyset(&alarms);
     sigaddset(&alarms, SIGALRM);
     MUST(setitimer(ITIMER_REAL, &(struct itimerval){{0, 700}, {0, 700}}, NULL) == 0);
-    while (cpu_ms() < 400) {
+    FOR_CPU_MS(400) {
         spin(300000);
         MUST(sigprocmask(SIG_BLOCK, &alarms, NULL) == 0);
         raise(SIGUSR1);

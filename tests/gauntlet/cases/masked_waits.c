@@ -26,7 +26,7 @@ int main(void) {
     on_signal(SIGRTMIN, count_signal, 0);
     mask(SIG_BLOCK, SIGRTMIN);
     for (int way = 0; way < 6; way++)
-        for (double end = cpu_ms() + 120; cpu_ms() < end;) {
+        FOR_CPU_MS(120) {
             received = 0;
             MUST(raise(SIGRTMIN) == 0);
             int result = wait_once(way, epoll, &nothing);

@@ -4,7 +4,7 @@
 int main(void) {
     on_signal(SIGURG, count_signal, SA_RESTART);
     int sent = 0;
-    for (double end = cpu_ms() + 600; cpu_ms() < end;)
+    FOR_CPU_MS(600)
         for (int round = 0; round < 100; round++) {
             spin(2000);
             MUST(pthread_kill(pthread_self(), SIGURG) == 0);

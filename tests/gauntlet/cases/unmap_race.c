@@ -23,7 +23,7 @@ static void *flicker(void *unused) {
 
 static void *lean(void *blocks_faults) {
     if (blocks_faults) mask(SIG_BLOCK, SIGSEGV);
-    for (double end = cpu_ms() + 300; cpu_ms() < end;) lean_on(page, 100000);
+    FOR_CPU_MS(300) lean_on(page, 100000);
     return NULL;
 }
 

@@ -6,9 +6,10 @@ int main(void) {
     enum { SIZE = 8 << 20 };
     char *buffer = map(SIZE, MAP_PRIVATE);
     int zero = open("/dev/zero", O_RDONLY);
-    for (double end = cpu_ms() + 500; cpu_ms() < end; burn(1)) {
+    FOR_CPU_MS(500) {
         CHECK(read(zero, buffer, SIZE) == SIZE, "a read of /dev/zero was short");
         CHECK(getrandom(buffer, SIZE / 8, 0) == SIZE / 8, "getrandom was short");
+        burn(1);
     }
     return pass();
 }
