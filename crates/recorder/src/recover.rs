@@ -6,14 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use softstep_profile::file::event::{Event, State};
 use softstep_profile::file::{self, Stored, StoredRecording};
-use softstep_spool::{Batch, Block, Measure, Reader};
+use softstep_spool::{Batch, Reader};
 
 use crate::events::{EventBuilder, PendingSample, lifetime};
 use crate::recording::Recording;
-use crate::sinks::FileSink;
 use crate::sinks::journal::Journal;
+use crate::sinks::{FileFilter, FileSink};
 use crate::spool_folder::{Owner, SpoolFolder};
 use crate::time::Origin;
 use crate::{Threads, sys};
@@ -80,25 +79,18 @@ fn recover_spool(folder: &SpoolFolder, owner: &Owner, path: &Path, stored: &mut 
     let mut builder = EventBuilder::resume(owner.origin, owner.threads.clone(), stored);
     builder.skip_stored(stored, folder.spool());
     let control = folder.spool().control();
-    let is_wall = control.options().wall;
     let Some(file) = open_original(path, owner) else {
         // The spool is left as it is, for whoever can write to the profile.
         let (mut batch, spool) = (Batch::default(), folder.spool());
         Reader::new(spool, stored.next_sequence).read(spool, &mut batch);
         builder.add_records(&mut batch, control);
-        batch.allocations.retain(|it| it.header.measure != Measure::Allocated(Block::COUNTED));
-        if !control.allocations.is_recorded() {
-            batch.allocations.clear();
-            batch.frees.clear();
+        let filter = FileFilter::new(control);
+        for entry in batch.all_samples() {
+            filter.add_sample(&PendingSample::of(&batch, entry, owner.origin), &mut builder);
         }
-        let samples =
-            batch.all_samples().map(|entry| PendingSample::of(&batch, entry, owner.origin));
-        samples
-            .filter(|it| is_wall || it.state == State::Running)
-            .for_each(|it| builder.add_sample(&it));
-        builder
-            .events
-            .extend(batch.frees.iter().map(|&it| Event::Lifetime(lifetime(it, owner.origin))));
+        for &free in &batch.frees {
+            filter.add_free(lifetime(free, owner.origin), &mut builder);
+        }
         builder.tree.settle_launches(u64::MAX, &mut builder.events);
         builder.name(&|_| {});
         return builder.events.into_iter().for_each(|event| stored.push(event));

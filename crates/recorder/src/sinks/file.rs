@@ -10,32 +10,22 @@ use super::journal::Journal;
 use super::sink::Sink;
 use crate::events::{EventBuilder, PendingSample};
 
-pub struct FileSink {
-    pub journal: Journal,
-    /// `None` in a recording of CPU time, which leaves out the waits that are measured for scopes.
+/// The part of a spool that belongs in the file. The rest is measured for scopes.
+pub struct FileFilter {
+    /// `None` in a recording of CPU time, which leaves out the waits.
     wall_period_ns: Option<u64>,
-    /// Without this, the allocations that are sampled for scopes are left out.
+    /// Without this, allocations and frees are left out.
     has_memory: bool,
-    /// Why the last block is not in the file. Meanwhile the spool fills, and agents count what
-    /// they drop.
-    pub failure: Option<io::Error>,
 }
 
-impl FileSink {
-    /// A file for what the control page asks of the whole tree.
-    pub fn new(journal: Journal, control: &Control) -> Self {
+impl FileFilter {
+    /// For what the control page asks of the whole tree.
+    pub fn new(control: &Control) -> Self {
         let wall_period_ns = control.options().wall.then(|| control.period_ns.load(Relaxed));
-        Self {
-            journal,
-            wall_period_ns,
-            has_memory: control.allocations.is_recorded(),
-            failure: None,
-        }
+        Self { wall_period_ns, has_memory: control.allocations.is_recorded() }
     }
-}
 
-impl Sink for FileSink {
-    fn add_sample(&mut self, sample: &PendingSample, builder: &mut EventBuilder) {
+    pub fn add_sample(&self, sample: &PendingSample, builder: &mut EventBuilder) {
         let is_wanted = match sample.block {
             Some(block) => self.has_memory && block != Block::COUNTED,
             None => sample.state == State::Running || self.wall_period_ns.is_some(),
@@ -45,11 +35,35 @@ impl Sink for FileSink {
         }
     }
 
-    fn add_free(&mut self, lifetime: Lifetime, builder: &mut EventBuilder) {
+    pub fn add_free(&self, lifetime: Lifetime, builder: &mut EventBuilder) {
         builder.events.extend(self.has_memory.then_some(Event::Lifetime(lifetime)));
+    }
+}
+
+pub struct FileSink {
+    pub journal: Journal,
+    filter: FileFilter,
+    /// Why the last block is not in the file. Meanwhile the spool fills, and agents count what
+    /// they drop.
+    pub failure: Option<io::Error>,
+}
+
+impl FileSink {
+    pub fn new(journal: Journal, control: &Control) -> Self {
+        Self { journal, filter: FileFilter::new(control), failure: None }
+    }
+}
+
+impl Sink for FileSink {
+    fn add_sample(&mut self, sample: &PendingSample, builder: &mut EventBuilder) {
+        self.filter.add_sample(sample, builder);
+    }
+
+    fn add_free(&mut self, lifetime: Lifetime, builder: &mut EventBuilder) {
+        self.filter.add_free(lifetime, builder);
     }
 
     fn wall_period_ns(&self) -> Option<u64> {
-        self.wall_period_ns
+        self.filter.wall_period_ns
     }
 }

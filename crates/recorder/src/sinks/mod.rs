@@ -5,7 +5,7 @@ pub mod journal;
 pub mod scopes;
 mod sink;
 
-pub use file::FileSink;
+pub use file::{FileFilter, FileSink};
 use scopes::Scopes;
 pub use sink::Sink;
 
