@@ -402,8 +402,6 @@ fn the_java_api_works_inside_a_recording() {
     folder.profile().assert_ms(&["Work.inThread"], 300.0);
 }
 
-const MIB: f64 = (1 << 20) as f64;
-
 /// Runs the program that has known allocations. Its least amount has an error of 2.6% at 32 KiB.
 fn run_heap(folder: &Folder, home: &str, options: &str) -> Finished {
     let flag = agent_flag(options);
@@ -455,7 +453,7 @@ fn a_jfr_file_holds_allocations_beside_time() {
     for (measure, method, mib) in
         [("allocations", "Heap.churn", 256.0), ("native allocations", "Heap.direct", 64.0)]
     {
-        let profile = Profile::filtered(&folder, "a.jfr", &["--measure", measure]);
+        let profile = Profile::of_measure(&folder, "a.jfr", measure);
         assert_near(measure, profile.ms_under(&["Heap.main", method]), mib * MIB, 15.0);
     }
     let jfr = format!("{DEBIAN}/bin/jfr");

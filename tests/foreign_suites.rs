@@ -22,7 +22,7 @@ fn compare(
         recorded.stderr
     );
     if has_memory {
-        let allocated = Profile::filtered(&folder, "out.softstep", &["--measure", "allocated"]);
+        let allocated = folder.measure("allocated");
         assert!(allocated.ms_where(|_| true) > 0.0, "{command:?} has no allocations");
     }
     folder.profile()

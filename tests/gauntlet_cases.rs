@@ -163,8 +163,7 @@ fn check_from_inside(case: &str, wrapper: Wrapper, profile: &Profile) {
 
 /// These cases allocate megabytes, and free nearly all of that.
 fn check_allocations(folder: &Folder) {
-    let [allocated, live] = ["allocated", "live"]
-        .map(|name| Profile::filtered(folder, "out.softstep", &["--measure", name]));
+    let [allocated, live] = ["allocated", "live"].map(|name| folder.measure(name));
     let [all, left] = [&allocated, &live].map(|profile| profile.ms_where(|_| true));
     assert!(all > 4e6 && left < all / 20.0, "{left} of {all} bytes are live");
     allocated.assert_stacks_are_whole();

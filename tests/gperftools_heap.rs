@@ -2,7 +2,6 @@
 
 use crate::support::*;
 
-const MIB: f64 = (1 << 20) as f64;
 const REAL: &str = "/usr/lib/x86_64-linux-gnu/libtcmalloc.so.4";
 
 fn run(folder: &Folder, preload: &str, variable: &str, arguments: &[&str]) -> Finished {
@@ -14,8 +13,7 @@ fn run(folder: &Folder, preload: &str, variable: &str, arguments: &[&str]) -> Fi
 /// The MiB in use under `kept` and allocated under `dropped`, by softstep's own reader.
 fn figures(folder: &Folder, file: &str) -> [f64; 2] {
     [("inuse_space", "kept"), ("alloc_space", "dropped")].map(|(measure, function)| {
-        (Profile::filtered(folder, file, &["--measure", measure]).ms_under(&[function]) / MIB)
-            .round()
+        (Profile::of_measure(folder, file, measure).ms_under(&[function]) / MIB).round()
     })
 }
 

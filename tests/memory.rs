@@ -9,7 +9,6 @@ use rustix::process::Signal;
 use crate::python::{SYSTEM, cpythons};
 use crate::support::*;
 
-const MIB: f64 = (1 << 20) as f64;
 /// At this interval the least figure below has a sampling error of 3%, and the tolerance is five times that.
 const FINE: [&str; 3] = ["--memory", "--memory-interval", "32KiB"];
 const JEMALLOC: &str = "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2";
@@ -28,10 +27,6 @@ fn source(name: &str) -> String {
     format!("{SOURCES}/programs/memory/{name}")
 }
 
-fn measure(folder: &Folder, name: &str) -> Profile {
-    Profile::filtered(folder, "out.softstep", &["--measure", name])
-}
-
 /// Checks a function's MiB to 15%, or that it has next to none.
 #[track_caller]
 fn assert_mib(what: &str, profile: &Profile, function: &str, expected: f64) {
@@ -48,7 +43,7 @@ fn check_phases(folder: &Folder, setup: Setup, command: &[&str], size: Option<f6
     let run = folder.start_recording(setup, &FINE, command).wait();
     assert_eq!(run.status.success(), !command.contains(&"kill"), "{run:?}");
     let [allocated, live, peak, counts] =
-        ["allocated", "live", "peak", "allocations"].map(|name| measure(folder, name));
+        ["allocated", "live", "peak", "allocations"].map(|name| folder.measure(name));
     allocated.assert_stacks_are_whole();
     for (phase, mib, own_size) in PHASES {
         let profiles = [("allocated", &allocated), ("live", &live), ("peak", &peak)];
@@ -115,7 +110,7 @@ fn python() {
 #[track_caller]
 fn check_objects(what: &str, folder: &Folder, file: &str, percent: f64) {
     let [allocated, live] =
-        ["allocated", "live"].map(|name| Profile::filtered(folder, file, &["--measure", name]));
+        ["allocated", "live"].map(|name| Profile::of_measure(folder, file, name));
     for function in ["kept", "dropped"] {
         assert_near(what, allocated.ms_under(&[function]) / MIB, 38.0, percent);
     }
@@ -162,7 +157,7 @@ fn every_way_to_allocate_and_to_free_is_seen() {
     for preload in preloads.iter().take(if satisfied(installed(JEMALLOC)) { 3 } else { 1 }) {
         let flags = ["--memory", "--memory-interval", "12KiB"];
         folder.record(&flags, &["env", preload, &blocks, "ways", &plugin]).success();
-        let [allocated, live] = ["allocated", "live"].map(|name| measure(&folder, name));
+        let [allocated, live] = ["allocated", "live"].map(|name| folder.measure(name));
         let ways = "by_calloc by_realloc by_posix_memalign by_aligned_alloc by_memalign by_valloc \
                     by_strdup through_a_pointer in_a_plugin";
         for way in ways.split_whitespace() {
@@ -178,27 +173,27 @@ fn a_small_heap_does_not_read_several_times_too_high() {
     let (folder, blocks) = (Folder::new(), program("memory/blocks"));
     folder.record(&["--memory"], &[&blocks, "small"]).success();
     for name in ["live", "peak"] {
-        assert_near(name, measure(&folder, name).ms_under(&["keep"]), 400.0 * 1024.0, 50.0);
+        assert_near(name, folder.measure(name).ms_under(&["keep"]), 400.0 * 1024.0, 50.0);
     }
     folder.record(&["--memory"], &[&blocks, "turnover"]).success();
-    assert_near("peak", measure(&folder, "peak").ms_where(|_| true), MIB, 50.0);
-    assert_mib("allocated", &measure(&folder, "allocated"), "turn_over", 2048.0);
+    assert_near("peak", folder.measure("peak").ms_where(|_| true), MIB, 50.0);
+    assert_mib("allocated", &folder.measure("allocated"), "turn_over", 2048.0);
 }
 
 #[test]
 fn a_flood_of_large_buffers_is_thinned_and_hides_no_leak() {
     let folder = Folder::new();
     folder.record(&["--memory"], &[&program("memory/blocks"), "flood"]).success();
-    let allocated = measure(&folder, "allocated");
+    let allocated = folder.measure("allocated");
     assert_near("flood", allocated.ms_under(&["flood"]) / MIB, 102_400.0 + 512.0, 15.0);
     assert_eq!(allocated.info["dropped_samples"], 0);
     for name in ["live", "peak"] {
-        assert_near(name, measure(&folder, name).ms_where(|_| true) / MIB, 512.0, 20.0);
+        assert_near(name, folder.measure(name).ms_where(|_| true) / MIB, 512.0, 20.0);
     }
 
     // It holds 100 KiB at a time. The samples from before the thinning stand for up to 0.55 MiB each.
     folder.record(&["--memory"], &[&program("memory/blocks"), "flood-alone"]).success();
-    let peak = measure(&folder, "peak").ms_where(|_| true);
+    let peak = folder.measure("peak").ms_where(|_| true);
     assert!(peak < MIB, "the peak reads {peak} bytes");
 }
 
@@ -206,15 +201,15 @@ fn a_flood_of_large_buffers_is_thinned_and_hides_no_leak() {
 fn exec_frees_the_heap() {
     let folder = Folder::new();
     folder.record(&["--memory"], &[&program("memory/blocks"), "exec"]).success();
-    assert_mib("live", &measure(&folder, "live"), "keep", 0.0);
-    assert_mib("peak", &measure(&folder, "peak"), "keep", 256.0);
+    assert_mib("live", &folder.measure("live"), "keep", 0.0);
+    assert_mib("peak", &folder.measure("peak"), "keep", 256.0);
 }
 
 /// Waits until `blocks pause` has its blocks, and the file has their samples.
 fn await_held(folder: &Folder, recording: &Running) {
     recording.await_line("held ");
     wait_until("the samples in the file", || {
-        (measure(folder, "live").ms_under(&["keep"]) > 200.0 * MIB).then_some(())
+        (folder.measure("live").ms_under(&["keep"]) > 200.0 * MIB).then_some(())
     });
 }
 
@@ -231,9 +226,9 @@ fn a_full_spool_turns_no_freed_block_into_a_leak() {
     send(recording.pid(), Signal::CONT);
     assert!(recording.wait().warned());
 
-    let live = measure(&folder, "live");
+    let live = folder.measure("live");
     assert!(live.info["dropped_samples"].as_u64() > Some(0), "the spool was never full");
-    assert_mib("allocated", &measure(&folder, "allocated"), "freed_later", 2048.0);
+    assert_mib("allocated", &folder.measure("allocated"), "freed_later", 2048.0);
     assert_eq!(live.ms_under(&["freed_later"]), 0.0);
     assert_mib("live", &live, "keep", 256.0);
 }
@@ -249,11 +244,11 @@ fn blocks_are_followed_across_a_kill_of_the_recorder() {
     recording.await_line("freed ");
     folder.write("freed", "");
     let live = wait_until("the end of the recording", || {
-        Some(measure(&folder, "live")).filter(|it| it.info["recordings"][0]["finished"] == true)
+        Some(folder.measure("live")).filter(|it| it.info["recordings"][0]["finished"] == true)
     });
     assert_eq!(live.ms_under(&["freed_later"]), 0.0);
     assert_mib("live", &live, "keep", 256.0);
-    assert_mib("allocated", &measure(&folder, "allocated"), "freed_later", 2048.0);
+    assert_mib("allocated", &folder.measure("allocated"), "freed_later", 2048.0);
 }
 
 #[test]

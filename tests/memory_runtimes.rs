@@ -8,23 +8,18 @@ use crate::ruby::for_each_ruby;
 use crate::support::java::*;
 use crate::support::*;
 
-const MIB: f64 = (1 << 20) as f64;
 /// The least amounts that are checked have an error of 2.6% at these intervals.
 const FOR_JAVA: [&str; 3] = ["--memory", "--memory-interval", "32768"];
 const FOR_RUBY: [&str; 3] = ["--memory", "--memory-interval", "16384"];
 /// A small young generation keeps the garbage that awaits a collection small too.
 pub const JVM_FLAGS: [&str; 2] = ["-Xmx512m", "-Xmn8m"];
 
-fn measured(folder: &Folder, measure: &str) -> Profile {
-    Profile::filtered(folder, "out.softstep", &["--measure", measure])
-}
-
 /// Checks the four measures. Each row has a path, its objects' size, and the MiB that were allocated,
 /// live at the end, and live at the peak.
 #[track_caller]
 fn assert_heap(folder: &Folder, rows: &[(&[&str], f64, [f64; 3])]) {
     for (measure, column) in [("allocated", 0), ("allocations", 0), ("live", 1), ("peak", 2)] {
-        let mut profile = measured(folder, measure);
+        let mut profile = folder.measure(measure);
         // A collector's own tables lie under whatever has set it off.
         profile.stacks.retain(|(stack, _)| !stack.iter().any(|it| it == "(garbage collection)"));
         for &(path, size, mib) in rows {
@@ -55,9 +50,9 @@ fn assert_java_heap(folder: &Folder) {
     // thousand allocations, beside 4,096 buffers, so only the bytes are known.
     for measure in ["allocated", "live", "peak"] {
         let path = ["Heap.direct", "jdk.internal.misc.Unsafe.allocateMemory0"];
-        assert_near(measure, measured(folder, measure).ms_under(&path) / MIB, 64.0, 15.0);
+        assert_near(measure, folder.measure(measure).ms_under(&path) / MIB, 64.0, 15.0);
     }
-    measured(folder, "allocated").assert_stacks_are_whole();
+    folder.measure("allocated").assert_stacks_are_whole();
     assert_eq!(unseen(folder), [""; 0]);
 }
 
@@ -98,8 +93,8 @@ fn a_jvm_that_is_killed_without_perf_events_leaves_what_it_held() {
     running.await_line("waiting");
     // The JVM reports frees from a thread of its own, and does nothing else from here on.
     wait_until("the frees", || {
-        let has_spike = measured(&folder, "allocated").ms_under(&["Heap.spike"]) > 80.0 * MIB;
-        (has_spike && measured(&folder, "live").ms_under(&["Heap.spike"]) < MIB).then_some(())
+        let has_spike = folder.measure("allocated").ms_under(&["Heap.spike"]) > 80.0 * MIB;
+        (has_spike && folder.measure("live").ms_under(&["Heap.spike"]) < MIB).then_some(())
     });
     send(running.program_pid(), Signal::KILL);
     assert_eq!(running.wait().status.signal(), Some(9));
@@ -146,7 +141,7 @@ fn ruby_objects_have_their_known_sizes_and_lives_through_compaction_a_fork_and_a
                 (&["<main>", "Object#leak_in_child"], 40.0, [24.0, 24.0, 0.0]),
             ],
         );
-        let strings = measured(&folder, "live").ms_under(&["Object#strings", "String#*"]);
+        let strings = folder.measure("live").ms_under(&["Object#strings", "String#*"]);
         assert_near("strings", strings / MIB, 23.4, 15.0);
         assert_eq!(unseen(&folder), [""; 0]);
     });
@@ -162,8 +157,8 @@ fn a_ractor_ends_the_sampling_of_objects_and_leaves_no_false_leak() {
         let folder = Folder::new();
         folder.record(&FOR_RUBY, &[ruby, &["-e", source]].concat()).success();
         // The objects take 19 MiB, and their array 4.
-        assert!(measured(&folder, "allocated").ms_under(&["Object#early"]) > 19.0 * MIB);
-        assert!(measured(&folder, "live").ms_under(&["Object#early"]) < 8.0 * MIB);
+        assert!(folder.measure("allocated").ms_under(&["Object#early"]) > 19.0 * MIB);
+        assert!(folder.measure("live").ms_under(&["Object#early"]) < 8.0 * MIB);
         assert_eq!(unseen(&folder), ["ruby"]);
     });
 }

@@ -4,7 +4,6 @@ use softstep_profile::file;
 
 use crate::support::*;
 
-const MIB: f64 = (1 << 20) as f64;
 /// What a C program has beside the memory that it asks for, with the agent, at most.
 const OVERHEAD_MIB: f64 = 8.0;
 

@@ -133,4 +133,10 @@ impl Folder {
     pub fn profile(&self) -> Profile {
         Profile::read(self, "out.softstep")
     }
+
+    /// Reads one measure of the default file.
+    #[track_caller]
+    pub fn measure(&self, name: &str) -> Profile {
+        Profile::of_measure(self, "out.softstep", name)
+    }
 }

@@ -16,3 +16,5 @@ pub use softstep_testing::{installed, need, satisfied};
 
 /// The binary under test.
 pub const SOFTSTEP: &str = env!("CARGO_BIN_EXE_softstep");
+
+pub const MIB: f64 = (1 << 20) as f64;

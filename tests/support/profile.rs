@@ -29,6 +29,11 @@ impl Profile {
     }
 
     #[track_caller]
+    pub fn of_measure(folder: &Folder, file: &str, measure: &str) -> Self {
+        Self::filtered(folder, file, &["--measure", measure])
+    }
+
+    #[track_caller]
     pub fn filtered(folder: &Folder, file: &str, filters: &[&str]) -> Self {
         let export = [&["export", file, "--format", "folded"], filters].concat();
         let folded = folder.softstep(&export).success().stdout;

@@ -259,18 +259,26 @@ mod tests {
         bytes
     }
 
+    fn words(words: &[u64]) -> Vec<u8> {
+        words.iter().flat_map(|it| it.to_le_bytes()).collect()
+    }
+
+    fn dump_of(records: &[Vec<u8>]) -> JitDump {
+        let header = words(&[MAGIC.into(), HEADER_BYTES as u64, 0, 0, 0]);
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&[header, records.concat()].concat()).unwrap();
+        let mut dump = JitDump::new(file).unwrap();
+        dump.read_on(0);
+        dump
+    }
+
     /// The frame in the second of a function's three lines, which are all said to be in this file.
     fn frame_with(file_name: &[u8]) -> (String, Option<String>, u32) {
-        let words = |words: &[u64]| Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()));
         let line =
             |index: u64| [&words(&[START + 16 * index, 1 + index]), file_name, b"\0"].concat();
         let lines = [words(&[START, 3]), line(0), line(1), line(2)].concat();
         let load = [&words(&[0, START, START, 48, 0])[..], b"hot\0"].concat();
-        let header = words(&[MAGIC.into(), HEADER_BYTES as u64, 0, 0, 0]);
-        let mut file = tempfile::tempfile().unwrap();
-        file.write_all(&[header, record(LINES, &lines), record(LOAD, &load)].concat()).unwrap();
-        let mut dump = JitDump::new(file).unwrap();
-        dump.read_on(0);
+        let dump = dump_of(&[record(LINES, &lines), record(LOAD, &load)]);
         let Frame { name, file, line, .. } = dump.frame(START + 20, 0).unwrap();
         (name, file, line)
     }
@@ -285,13 +293,8 @@ mod tests {
 
     #[test]
     fn a_function_of_an_impossible_size_is_skipped() {
-        let words = |words: &[u64]| Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()));
         let load = |size| record(LOAD, &words(&[0, START, START, size, 0, b'f'.into()]));
-        let header = words(&[MAGIC.into(), HEADER_BYTES as u64, 0, 0, 0]);
-        let mut file = tempfile::tempfile().unwrap();
-        file.write_all(&[header, load(1 << 30), load(48)].concat()).unwrap();
-        let mut dump = JitDump::new(file).unwrap();
-        dump.read_on(0);
+        let dump = dump_of(&[load(1 << 30), load(48)]);
         assert!(dump.frame(START + 20, 0).is_some() && dump.frame(START + 48, 0).is_none());
     }
 }
