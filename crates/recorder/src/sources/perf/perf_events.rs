@@ -26,8 +26,12 @@ const ALL_RINGS: usize = 64 << 20;
 /// The most of a stack that a record can hold, and the least that is worth having.
 const LARGEST_COPY: usize = 0xfff8;
 const SMALLEST_COPY: usize = 8 << 10;
-/// Copies are so large that a ring holds this much time.
-const RING_NS: u64 = 32 * MILLISECOND;
+/// Few stacks are deeper than this.
+const AMPLE_COPY: usize = 32 << 10;
+/// The time that a ring holds before copies grow at all, and before they grow beyond ample. A CPU quota,
+/// on a container or on a virtual machine, can keep the recorder away for its period of 100 ms.
+const SHORT_RING_NS: u64 = 32 * MILLISECOND;
+const LONG_RING_NS: u64 = 128 * MILLISECOND;
 const LONGEST_PAUSE_NS: u64 = 10 * MILLISECOND;
 
 /// Names the events that were opened on one task, together with those that its descendants have
@@ -92,6 +96,13 @@ fn map_rings(owners: &[File]) -> io::Result<(Vec<Ring>, usize)> {
     }
 }
 
+/// How much of its stack a sample holds. It takes that room in the ring even if the stack is smaller.
+fn copy_bytes(ring_bytes: usize, period_ns: u64) -> usize {
+    let to_hold = |ring_ns: u64| ring_bytes / (ring_ns / period_ns).max(4) as usize / 8 * 8;
+    let ample = to_hold(SHORT_RING_NS).min(AMPLE_COPY);
+    to_hold(LONG_RING_NS).max(ample).clamp(SMALLEST_COPY, LARGEST_COPY)
+}
+
 impl PerfEvents {
     pub fn new(period_ns: u64, follows_children: bool) -> io::Result<Self> {
         let (cpus, own) = (procfs::cpus()?, std::process::id());
@@ -103,8 +114,7 @@ impl PerfEvents {
         let sees_kernel_time = sees_kernel_time();
         let kernel = sees_kernel_time.then(Kernel::find).flatten();
 
-        let copy_bytes = ring_bytes / (RING_NS / period_ns).max(4) as usize / 8 * 8;
-        let copy_bytes = copy_bytes.clamp(SMALLEST_COPY, LARGEST_COPY);
+        let copy_bytes = copy_bytes(ring_bytes, period_ns);
         let mut settings = software_event(perf::PERF_COUNT_SW_TASK_CLOCK);
         settings.sample_period = period_ns;
         settings.sample_type = SAMPLE_FIELDS.into();
@@ -211,4 +221,19 @@ fn lost(mut event: &File) -> u64 {
     let mut count_and_lost = [[0; 8]; 2];
     let _ = event.read(count_and_lost.as_flattened_mut());
     u64::from_ne_bytes(count_and_lost[1])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ring_outlasts_a_cpu_quota_where_copies_can_stay_ample() {
+        let copy_kib = |ring_kib: usize, period_ms| {
+            copy_bytes(ring_kib << 10, period_ms * MILLISECOND).div_ceil(1 << 10)
+        };
+        let rings_kib = [128, 512, 1024, 2048, 4096, 8192];
+        assert_eq!(rings_kib.map(|ring_kib| copy_kib(ring_kib, 1)), [8, 16, 32, 32, 32, 64]);
+        assert_eq!(rings_kib.map(|ring_kib| copy_kib(ring_kib, 10)), [32, 43, 64, 64, 64, 64]);
+    }
 }
