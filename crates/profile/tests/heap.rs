@@ -152,6 +152,16 @@ fn one_large_block_that_lives_for_a_microsecond_is_the_peak() {
 }
 
 #[test]
+fn the_thinned_samples_of_a_flood_add_only_their_own_size_to_the_peak() {
+    let ratios = peak_ratios(10, 64 * MIB + 100 * KIB, |it| {
+        it.allocate((64 * MIB, 64 * MIB), 0..MS, |_| None);
+        it.interval = 200 * MIB;
+        it.allocate((10_000 * MIB, 100 * KIB), MS..END_NS - 1, Some);
+    });
+    assert_within(&ratios, 0.999..1.001);
+}
+
+#[test]
 fn a_heap_that_grows_until_it_is_killed_peaks_at_its_end() {
     for seed in 0..20 {
         // What is certain or finely sampled comes first, and then a few coarse samples.

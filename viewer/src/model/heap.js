@@ -91,9 +91,12 @@ export function weigh(facts, blocks, measure, range, isChosen) {
         ? findPeak(blocks, blocksOf(blocks, isChosen), [from, to], facts.frees)
         : facts.peak;
     const scale = 1e-6 / Math.max(1, right - left);
+    /** @param {number} at */
+    const heldBytes = (at) =>
+      end[at] - start[at] === 1 && !(flags[at] & NEVER_FREED) ? size[at] : value[at];
     return {
       weightOf: (at) =>
-        value[at] * Math.max(0, Math.min(end[at], right) - Math.max(start[at], left)) * scale,
+        heldBytes(at) * Math.max(0, Math.min(end[at], right) - Math.max(start[at], left)) * scale,
       peak: [left / 1e6, right / 1e6],
     };
   }

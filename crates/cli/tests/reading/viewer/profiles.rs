@@ -88,6 +88,9 @@ pub fn noisy() -> Vec<u8> {
             _ => continue,
         };
         script.allocate(1, (at_ms, freed_ms), stack, bytes);
+        if stack == "main;spike" {
+            script.allocate(1, (at_ms, Some(at_ms)), "main;flood", (200 * MIB, MIB / 8));
+        }
     }
     script.finish()
 }

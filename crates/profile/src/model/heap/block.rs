@@ -45,11 +45,16 @@ impl Block {
     }
 
     /// The sample, scaled by the part of the window in which it was held.
+    ///
+    /// A block that was freed as soon as it was allocated counts for its own size alone. Those that it
+    /// stands for were live one after another, and never together.
     pub(super) fn averaged_over(&self, window_ns: &Range<u64>) -> Sample {
         let Range { start, end } = self.held_ns;
         let overlap_ns = end.min(window_ns.end).saturating_sub(start.max(window_ns.start));
         let scale = |bytes| self.scale(bytes, overlap_ns, (window_ns.end - window_ns.start).max(1));
-        Sample { value: scale(self.sample.value), size: scale(self.sample.size), ..self.sample }
+        let is_transient = end - start == 1 && !self.is_never_freed;
+        let value = if is_transient { self.sample.size } else { self.sample.value };
+        Sample { value: scale(value), size: scale(self.sample.size), ..self.sample }
     }
 
     /// Multiplies by a fraction. The result is rounded up with the probability of its remainder, so
