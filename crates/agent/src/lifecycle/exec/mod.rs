@@ -76,9 +76,11 @@ unsafe fn plan(target: Target, variables: Strings, scratch: &Scratch) -> Option<
         (buffers, Strings::trusted(environ()))
     };
     let search_path = own_variables.bytes().find_map(|entry| environment::value_in(entry, b"PATH"));
-    let Findings { kind, barrier } = match Blocked::all().zip(buffers) {
-        Some((blocked, buffers)) => target::examine(&blocked, target, search_path, buffers)?,
-        None => Findings::default(),
+    let Findings { kind, barrier } = match (Blocked::all(), buffers) {
+        (Some(blocked), Some(buffers)) => target::examine(&blocked, target, search_path, buffers)?,
+        (Some(_), None) => Findings::default(),
+        // The next agent could not start either, and the outside engine would leave the program to it.
+        (None, _) => Findings { barrier: Some(Obstacle::Sandboxed), ..Findings::default() },
     };
     let is_finished = link::control().is_none_or(|control| control.finished.load(Relaxed) != 0);
     let follow = barrier.is_none() && kind != Kind::Foreign && !is_finished;
