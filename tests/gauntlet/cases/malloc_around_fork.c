@@ -29,7 +29,10 @@ int main(void) {
                 CHECK(all_bytes_are(inherited[i], i, SIZE), "an inherited block has changed");
                 free(inherited[i]);
             }
-            FOR_CPU_MS(25) allocate();
+            // Reading the CPU clock lets the scheduler preempt a thread between ticks. Beside threads that
+            // do not read it, a child that did so in each round would be found by hardly any tick.
+            FOR_CPU_MS(25)
+                for (int i = 0; i < 5000; i++) allocate();
             exit(0);
         }
         expect_success(child, "the child");

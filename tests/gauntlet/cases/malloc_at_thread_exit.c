@@ -23,7 +23,8 @@ static void destroy(void *value) {
 }
 
 static void *body(void *id) {
-    burn(100);
+    // In long rounds, for the reason given in malloc_around_fork.c.
+    FOR_CPU_MS(100) spin(5000000);
     pthread_setspecific(key, filled(1));
     if ((long)id % 2) pthread_exit(NULL);
     return NULL;
