@@ -32,7 +32,7 @@ int main(void) {
             // Reading the CPU clock lets the scheduler preempt a thread between ticks. Beside threads that
             // do not read it, a child that did so in each round would be found by hardly any tick.
             FOR_CPU_MS(25)
-                for (int i = 0; i < 5000; i++) allocate();
+                for (int i = 0; i < 250000; i++) allocate();
             exit(0);
         }
         expect_success(child, "the child");
