@@ -29,7 +29,7 @@ def jfr(folder: Path, period_ms: int) -> Words:
 
 
 def run(bench: Bench) -> None:
-    bench.run(["javac", "-d", ".", PROGRAMS / "java/Work.java"])
+    bench.run(["javac", "-d", ".", PROGRAMS / "java/Work.java", PROGRAMS / "java/Budget.java"])
     bench.run(["cc", "-O2", "-shared", "-fPIC", PROGRAMS / "raw_clone_jni.c", "-o", "raw.so"])
     record: Words = [bench.softstep, "record", "--quiet", "--rate"]
 

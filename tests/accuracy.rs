@@ -15,7 +15,7 @@ fn check_tree(setup: Setup, wrapper: &[&str]) {
     profile.assert_ms(&[&["main"], &["descend"; 900][..], &["in_depths"]].concat(), 500.0);
     assert_eq!(profile.ms_under(&["descend"; 901]), 0.0);
     profile.assert_stacks_are_whole();
-    assert_near("the kernel's figure", profile.figure_ms("cpu_ns"), 3500.0, 5.0);
+    profile.overrun.assert_ms("the kernel's figure", profile.figure_ms("cpu_ns"), 3500.0, 5.0);
     assert_eq!(profile.processes().len(), 4);
 }
 
@@ -85,14 +85,14 @@ fn time_lost_to_interruptions_does_not_go_to_a_later_system_call() {
     let profile = Folder::new().profile_of(Setup::Clock("perf"), &[&program("interrupted")]);
     profile.assert_ms(&["main", "computing"], 3000.0);
     // A few of the kernel's ticks are always kept back for the next call.
-    assert_near("reading", profile.ms_under(&["main", "reading"]), 100.0, 35.0);
+    profile.overrun.assert_ms("reading", profile.ms_under(&["main", "reading"]), 100.0, 35.0);
 }
 
 #[test]
 fn the_timer_does_not_charge_a_thread_for_another_that_runs_between_ticks() {
     let command = [&program("interrupted"), "between"];
     let profile = Folder::new().profile_of(Setup::Clock("timer"), &command);
-    assert_near("computing", profile.ms_under(&["main", "computing"]), 3000.0, 3.0);
+    profile.overrun.assert_ms("computing", profile.ms_under(&["main", "computing"]), 3000.0, 3.0);
 }
 
 #[test]

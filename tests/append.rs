@@ -19,7 +19,7 @@ fn six_recorders_append_at_once_and_a_seventh_is_killed() {
         recording.wait().success();
     }
     let profile = folder.profile();
-    assert_near("the sum", profile.ms_under(&["main", "alpha"]), 1800.0, 5.0);
+    profile.overrun.assert_ms("the sum", profile.ms_under(&["main", "alpha"]), 1800.0, 5.0);
     assert_eq!(profile.processes().len(), 7);
 }
 

@@ -12,12 +12,8 @@ fn with_agent(folder: &Folder, home: &str, options: &str, steps: &[&str]) -> Fin
     folder.run(&java(home, &[&agent_flag(options)], steps))
 }
 
-fn parsed(text: &str) -> Profile {
-    Profile { stacks: Profile::parse_folded(text), info: Default::default() }
-}
-
 fn collapsed(folder: &Folder, file: &str) -> Profile {
-    parsed(&String::from_utf8(folder.read(file)).unwrap())
+    Profile::of_folded(folder, &String::from_utf8(folder.read(file)).unwrap())
 }
 
 #[test]
@@ -33,8 +29,8 @@ fn the_drop_in_writes_each_output() {
     };
     // A count may be some periods off, so each that is checked is of 200 or more.
     run("event=cpu,file=a.collapsed", "thread:2000");
-    let profile = collapsed(&folder, "a.collapsed");
-    profile.assert_ms(&["java/lang/Thread.run", "Work.inThread"], 200.0);
+    let profile = collapsed(&folder, "a.collapsed").with_period_ms(10.0);
+    profile.assert_ms(&["java/lang/Thread.run", "Work.inThread"], 2000.0);
     assert_eq!(profile.ms_under(&["start_thread", "Work.inThread"]), 0.0);
 
     run(
@@ -42,7 +38,7 @@ fn the_drop_in_writes_each_output() {
         "thread:500",
     );
     let profile = collapsed(&folder, "b");
-    assert_near("nanoseconds", profile.ms_where(|_| true), 500e6, 10.0);
+    profile.overrun.assert_ms("nanoseconds", profile.ms_where(|_| true) / 1e6, 500.0, 10.0);
     assert!(
         profile
             .stacks
@@ -88,7 +84,8 @@ fn the_drop_in_writes_each_output() {
     );
 
     run("interval=2ms,file=e.jfr", "main:600");
-    assert_near("events", jfr_events(&folder, DEBIAN, "e.jfr", "Work.inMain(int)"), 300.0, 10.0);
+    let events = jfr_events(&folder, DEBIAN, "e.jfr", "Work.inMain(int)");
+    folder.overrun().assert_ms("events", 2.0 * events, 600.0, 10.0);
 
     let text = run("flat=1", "main:300");
     assert!(
@@ -110,7 +107,8 @@ fn a_jfr_file_of_both_events_has_cpu_samples_beside_those_of_wall_time() {
     .success();
     let printed = jfr_print(&folder, DEBIAN, "a.jfr");
     let count = |kind, frame, state| count_events(&printed, &[kind, frame, state]);
-    assert_near("CPU", count("ExecutionSample", "Work.inThread", "STATE_DEFAULT"), 250.0, 10.0);
+    let events = count("ExecutionSample", "Work.inThread", "STATE_DEFAULT");
+    folder.overrun().assert_ms("CPU", 4.0 * events, 1000.0, 10.0);
     assert_eq!(count("ExecutionSample", "", "STATE_RUNNABLE"), 0.0);
     assert!(count("ExecutionSample", "Work.parked", "") < 12.0);
     assert!(count("WallClockSample", "Work.inThread", "STATE_RUNNABLE") > 225.0);
@@ -197,7 +195,8 @@ fn a_profile_reaches_a_stream_and_a_folder_that_is_made_later() {
         &["say", "main:300"],
     );
     let printed = run.success().stdout;
-    parsed(printed.strip_prefix("ready\n").unwrap()).assert_ms(&["Work.inMain"], 300.0);
+    Profile::of_folded(&folder, printed.strip_prefix("ready\n").unwrap())
+        .assert_ms(&["Work.inMain"], 300.0);
 
     let agent = agent_flag("start,interval=1ms,file=later/a.folded,loglevel=error");
     with_api(&folder, DEBIAN, &[&agent], &["mkdir:later", "main:300"]);
@@ -225,7 +224,9 @@ fn a_timeout_may_be_a_time_of_day() {
 /// The lines that `Api` prints for these steps. The JVM checks each call of JNI.
 fn with_api(folder: &Folder, home: &str, flags: &[&str], steps: &[&str]) -> Vec<String> {
     let flags = [flags, &["-Xcheck:jni"]].concat();
-    let mut command = folder.command(&java_class(home, &flags, "Api", steps));
+    // That check reports an ignored SIGINT, which a job in the background has.
+    let mut command = folder.command(&["env", "--default-signal"]);
+    command.args(java_class(home, &flags, "Api", steps));
     command.env("TMPDIR", folder.path("")).env("LC_ALL", "C.UTF-8");
     let run = Running::start(command).wait().success();
     // From JDK 24 on, the JVM warns of any native method that it has not been told of.
@@ -314,7 +315,7 @@ fn the_java_api_starts_an_agent_that_was_only_loaded_and_resumes_it() {
     running.assert_ms(&["Work.inMain"], 200.0);
     // That method was compiled before the start.
     assert!(running.ms_under(&["Work.inMain", "Work.inlinedCallee"]) > 160.0);
-    let whole = parsed(&lines[3..].join("\n"));
+    let whole = Profile::of_folded(&folder, &lines[3..].join("\n"));
     whole.assert_ms(&["Work.inMain"], 200.0);
     whole.assert_ms(&["Work.𝒳named"], 150.0);
     assert_eq!(whole.ms_under(&["Work.copying"]), 0.0);
@@ -423,15 +424,15 @@ fn the_drop_in_samples_objects_live_ones_and_native_memory() {
             stack == ["Heap.main", method, "Heap.chain", "java.lang.Object[]_[i]"]
         })
     };
-    let counts = parsed(&run("event=alloc,interval=32k,collapsed"));
+    let counts = Profile::of_folded(&folder, &run("event=alloc,interval=32k,collapsed"));
     assert_near("samples", under(&counts, "Heap.churn"), 8192.0, 15.0);
     assert!(counts.stacks.iter().all(|(stack, _)| stack.last().unwrap().ends_with("_[i]")));
 
-    let live = parsed(&run("alloc=32k,live,total,collapsed"));
+    let live = Profile::of_folded(&folder, &run("alloc=32k,live,total,collapsed"));
     assert_near("the leak", under(&live, "Heap.leak"), 48.0 * MIB, 15.0);
     assert!(under(&live, "Heap.churn") + under(&live, "Heap.spike") < MIB);
 
-    let native = parsed(&run("nativemem=32k,total,collapsed"));
+    let native = Profile::of_folded(&folder, &run("nativemem=32k,total,collapsed"));
     assert_near("buffers", native.ms_under(&["Heap.main", "Heap.direct"]), 64.0 * MIB, 15.0);
     assert_eq!(native.ms_under(&["java.lang.Object[]_[i]"]), 0.0);
 

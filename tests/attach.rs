@@ -211,7 +211,12 @@ fn a_killed_recorder_keeps_its_samples() {
     send(recording.pid(), Signal::KILL);
     recording.wait();
     let profile = folder.profile();
-    assert_near("all but the last moments", profile.ms_under(&["main", "alpha"]), 400.0, 20.0);
+    profile.overrun.assert_ms(
+        "all but the last moments",
+        profile.ms_under(&["main", "alpha"]),
+        400.0,
+        20.0,
+    );
     assert_eq!(profile.info["finished"], true);
 }
 

@@ -13,7 +13,7 @@ fn each_way_to_start_a_program_is_followed_with_or_without_an_environment() {
         for way in ways.into_iter().chain([vec![&*system], vec![&*popen]]) {
             let profile =
                 Folder::new().profile_of(Setup::Plain, &[&[&work, first][..], &way].concat());
-            assert_near(
+            profile.overrun.assert_ms(
                 &format!("{first} {way:?}"),
                 profile.ms_under(&["main", "beta"]),
                 300.0,

@@ -51,7 +51,7 @@ fn assert_gap(
     let summary = folder.start_recording(setup, &[], command).wait().success().stderr;
     let profile = folder.profile();
     let (ms, programs) = profile.gap(cause);
-    assert_near(&summary, ms, expected_ms, 25.0);
+    folder.overrun().assert_ms(&summary, ms, expected_ms, 25.0);
     assert_eq!(programs, [name]);
     let is_told = summary.contains(words) && summary.contains(&format!("(in {name})"));
     assert!(is_told && !summary.contains(START_AND_EXIT), "{summary}");
@@ -88,6 +88,6 @@ fn time_with_no_known_cause_is_called_unexplained() {
     // Too brief for the thread to be found out, and never made up for.
     let script = format!("for i in $(seq 20); do {} timer 25; done", program("unseen"));
     let summary = folder.record(&[], &["sh", "-c", &script]).success().stderr;
-    assert_near(&summary, folder.profile().gap("unexplained").0, 500.0, 25.0);
+    folder.overrun().assert_ms(&summary, folder.profile().gap("unexplained").0, 500.0, 25.0);
     assert!(summary.contains("is unexplained (in unseen"), "{summary}");
 }

@@ -38,6 +38,11 @@ fn go_ms(folder: &Folder, binary: &str, file: &str, function: &str) -> f64 {
         .sum()
 }
 
+/// Reads a profile of the default frequency, in milliseconds.
+fn at_100_hz(folder: &Folder, file: &str) -> Profile {
+    Profile::read(folder, file).with_period_ms(10.0)
+}
+
 #[test]
 fn each_process_of_a_tree_gets_a_file_that_both_readers_read() {
     need!(installed("google-pprof"), installed("go"));
@@ -55,8 +60,13 @@ fn each_process_of_a_tree_gets_a_file_that_both_readers_read() {
         );
         assert_eq!(holders.len(), 1, "{place} is in {holders:?}");
         assert_eq!(holders[0] == "cpu.prof", ["in_main", "in_thread"].contains(&place));
-        assert_near(place, perl_count(&folder, &tree, holders[0], place) * 10.0, 400.0, 15.0);
-        assert_near(place, go_ms(&folder, &tree, holders[0], place), 400.0, 15.0);
+        folder.overrun().assert_ms(
+            place,
+            perl_count(&folder, &tree, holders[0], place) * 10.0,
+            400.0,
+            15.0,
+        );
+        folder.overrun().assert_ms(place, go_ms(&folder, &tree, holders[0], place), 400.0, 15.0);
     }
 }
 
@@ -78,7 +88,7 @@ fn reported_time_is_true_at_any_frequency_and_on_either_clock() {
         );
         let refusing = [vec![program("refuse_perf"), "1".to_owned()], words.clone()].concat();
         folder.run(if frequency == "4000" { &refusing } else { &words }).success();
-        assert_near(frequency, go_ms(&folder, &work, "p", "alpha"), 800.0, 10.0);
+        folder.overrun().assert_ms(frequency, go_ms(&folder, &work, "p", "alpha"), 800.0, 10.0);
         let period_us = u64::from_le_bytes(folder.read("p").as_chunks().0[3]);
         assert_eq!(period_us, 1_000_000 / frequency.parse().unwrap_or(100));
     }
@@ -92,8 +102,8 @@ fn every_function_answers_as_the_real_one_does() {
     let ours = folder.run(&preloaded(&[], &[&user, "every"])).success();
     assert!(real.stderr.contains("PROFILE:") && ours.stderr.is_empty());
     assert_eq!(ours.stdout, real.stdout);
-    let filtered = Profile::read(&folder, "filtered");
-    filtered.assert_ms(&["main", "wanted"], 40.0);
+    let filtered = at_100_hz(&folder, "filtered");
+    filtered.assert_ms(&["main", "wanted"], 400.0);
     assert_eq!(filtered.ms_under(&["unwanted"]), 0.0);
 }
 
@@ -111,7 +121,8 @@ fn the_work_is_there_after_any_death() {
         running.wait();
         assert!(signal.is_some() || folder.path("p").exists());
         wait_until("the file", || folder.path("p").exists().then_some(()));
-        assert_near("alpha", perl_count(&folder, &work, "p", "alpha"), 40.0, 15.0);
+        let found_ms = perl_count(&folder, &work, "p", "alpha") * 10.0;
+        folder.overrun().assert_ms("alpha", found_ms, 400.0, 15.0);
     }
 }
 
@@ -125,7 +136,10 @@ fn a_large_program_forks_at_4000_hz_and_its_children_are_profiled() {
         children.iter().map(|file| Profile::read(&folder, file).ms_under(&["heavy_forks"]));
     // They are too brief for stolen time to be taken off.
     let ms = periods.sum::<f64>() / 4.0;
-    assert!((850.0..1350.0).contains(&ms), "the children have {ms} ms, not 1000");
+    assert!(
+        (850.0..1350.0 + folder.overrun().ms).contains(&ms),
+        "the children have {ms} ms, not 1000"
+    );
 }
 
 #[test]
@@ -146,9 +160,9 @@ fn a_forked_child_goes_on_without_its_parent_s_samples() {
     let folder = Folder::new();
     let child = folder.run(&[&linked(), "child"]).success().stdout;
     let [parent, child] =
-        ["parent", &format!("parent_{child}")].map(|file| Profile::read(&folder, file));
-    child.assert_ms(&["wanted"], 40.0);
-    assert_near("the parent", parent.ms_under(&["unwanted"]), 20.0, 15.0);
+        ["parent", &format!("parent_{child}")].map(|file| at_100_hz(&folder, file));
+    child.assert_ms(&["wanted"], 400.0);
+    parent.overrun.assert_ms("the parent", parent.ms_under(&["unwanted"]), 200.0, 15.0);
     assert_eq!(parent.ms_under(&["wanted"]) + child.ms_under(&["unwanted"]), 0.0);
 }
 
@@ -157,7 +171,7 @@ fn programs_that_a_linked_one_runs_are_followed_with_an_emptied_environment() {
     let (folder, work) = (Folder::new(), program("work"));
     let first = program_linked_to("work", "gperftools", "profiler");
     folder.run(&["env", "CPUPROFILE=p", &first, "clearenv", "spawn", &work, "beta:400"]).success();
-    Profile::read(&folder, &folder.files("p_")[0]).assert_ms(&["main", "beta"], 40.0);
+    at_100_hz(&folder, &folder.files("p_")[0]).assert_ms(&["main", "beta"], 400.0);
 }
 
 #[test]
@@ -166,8 +180,8 @@ fn the_switch_numbers_its_files() {
     let run =
         folder.run(&["env", "CPUPROFILE=p", "CPUPROFILESIGNAL=12", &linked(), "switch"]).success();
     assert_eq!((folder.files(""), &*run.stderr), (vec!["p.0".to_owned(), "p.1".to_owned()], ""));
-    let profile = Profile::read(&folder, "p.1");
-    profile.assert_ms(&["wanted"], 40.0);
+    let profile = at_100_hz(&folder, "p.1");
+    profile.assert_ms(&["wanted"], 400.0);
     assert_eq!(profile.ms_under(&["unwanted"]), 0.0);
 }
 
@@ -197,7 +211,7 @@ fn realtime_counts_sleep_and_does_not_break_it() {
     folder
         .run(&preloaded(&["CPUPROFILE=p", "CPUPROFILE_REALTIME=1"], &[&program("waits"), "poll"]))
         .success();
-    Profile::read(&folder, "p").assert_ms(&["main", "in_poll"], 60.0);
+    at_100_hz(&folder, "p").assert_ms(&["main", "in_poll"], 600.0);
 }
 
 #[test]
@@ -208,14 +222,10 @@ fn under_record_either_library_gives_both_profiles() {
         let whole = folder.profile_of(Setup::Plain, &[&user, "part"]);
         whole.assert_ms(&["wanted"], 400.0);
         whole.assert_ms(&["unwanted"], 400.0);
-        let part = Profile::read(&folder, "part");
+        let part = at_100_hz(&folder, "part");
         // The real one counts whole kernel ticks, which a busy machine skews.
-        assert_near(
-            &user,
-            part.ms_under(&["wanted"]),
-            40.0,
-            if user == linked() { 10.0 } else { 50.0 },
-        );
+        let percent = if user == linked() { 10.0 } else { 50.0 };
+        part.overrun.assert_ms(&user, part.ms_under(&["wanted"]), 400.0, percent);
         assert_eq!(part.ms_under(&["unwanted"]), 0.0);
     }
 }
@@ -229,7 +239,7 @@ fn export_writes_the_format_for_one_process() {
     let export = ["export", "--format", "gperftools", "-o", "p"];
     assert!(folder.softstep(&export).stderr.contains("--process"));
     folder.softstep(&[&export[..], &["--process", child[4..].trim()]].concat()).success();
-    assert_near("beta", perl_count(&folder, &work, "p", "beta"), 400.0, 10.0);
+    folder.overrun().assert_ms("beta", perl_count(&folder, &work, "p", "beta"), 400.0, 10.0);
 
     let whole = folder.read("p");
     folder.write("cut", &whole[..60]);

@@ -18,15 +18,18 @@ fn stacks_from(script: &str) -> Profile {
 #[track_caller]
 fn stacks_of(measure: &str, script: &str) -> Profile {
     // A pipe, since gVisor writes to a file at offsets of its own.
-    let script =
-        format!("({script}) >&2 && {SOFTSTEP} export p --measure {measure} --format folded");
+    let export = format!("{SOFTSTEP} export p --measure {measure} --format folded");
+    let script = format!("({script}) >&2 && cat {OVERRUNS_FILE} && echo end && {export}");
     let words = [
         &["bash", "-o", "pipefail", "-c", "\"$@\" | cat", "-"],
         &RUNSC[..],
         &["sh", "-c", &script],
     ];
-    let folded = Folder::new().run(&words.concat()).success().stdout;
-    Profile { stacks: Profile::parse_folded(&folded), info: serde_json::Value::Null }
+    let folder = Folder::new();
+    let printed = folder.run(&words.concat()).success().stdout;
+    let (overruns, folded) = printed.split_once("end\n").unwrap();
+    folder.write(OVERRUNS_FILE, overruns);
+    Profile::of_folded(&folder, folded)
 }
 
 #[test]
@@ -74,7 +77,7 @@ fn a_drop_in_works() {
     let library = format!("$({SOFTSTEP} library gperftools)");
     let profile =
         stacks_from(&format!("LD_PRELOAD={library} CPUPROFILE=p {} alpha:1000", program("work")));
-    assert_near("samples at 100 Hz", profile.ms_under(&["main", "alpha"]), 100.0, 10.0);
+    profile.with_period_ms(10.0).assert_ms(&["main", "alpha"], 1000.0);
 }
 
 #[test]

@@ -13,7 +13,12 @@ fn every_way_to_end_keeps_the_samples() {
     for ending in [&["_exit:0"][..], &["abort"], &["crash"], &["raise:9"], &["exec", "/bin/true"]] {
         let (folder, work) = (Folder::new(), program("work"));
         folder.record(&[], &[&["prlimit", "--core=0", &work, "alpha:400"], ending].concat());
-        assert_near(ending[0], folder.profile().ms_under(&["main", "alpha"]), 400.0, 10.0);
+        folder.overrun().assert_ms(
+            ending[0],
+            folder.profile().ms_under(&["main", "alpha"]),
+            400.0,
+            10.0,
+        );
     }
 }
 
@@ -153,8 +158,8 @@ fn recording_goes_on_after_each_kill_of_the_recorder() {
             recording.await_line(line);
         }
         wait_until("the program to end", || has_ended(pid).then_some(()));
-        let profile = folder.profile();
-        assert_near("periods of 4 ms", profile.ms_under(&["main", "wander"]), 600.0, 10.0);
+        let profile = folder.profile().with_period_ms(4.0);
+        profile.assert_ms(&["main", "wander"], 2400.0);
         assert_eq!(
             (&profile.info["finished"], profile.figure_ms("dropped_ns")),
             (&true.into(), 0.0)

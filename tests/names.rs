@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use crate::python::folder_with_programs;
 use crate::support::*;
 
 #[test]
@@ -36,7 +37,7 @@ fn a_binary_that_is_written_over_keeps_its_own_names() {
         let script = format!("cp {old} app; ./app alpha:400; cat {new} > app");
         let profile = folder.profile_of(Setup::Plain, &["sh", "-c", &script]);
         assert_eq!(profile.ms_under(&["impostor"]), 0.0);
-        assert_near("the time", profile.ms_where(|_| true), 400.0, 15.0);
+        profile.overrun.assert_ms("the time", profile.ms_where(|_| true), 400.0, 15.0);
         profile.assert_ms(&["alpha"], 400.0);
     }
 }
@@ -171,9 +172,10 @@ fn self_times(folder: &Folder, file: &str) -> std::collections::BTreeMap<String,
 #[test]
 fn statics_and_overloads_of_one_name_stay_apart_and_a_function_in_two_files_stays_one() {
     let folder = Folder::new();
-    let head = "#include <time.h>\n#define KEEP __attribute__((noinline))\n\
-                #define SPIN(ms) for (clock_t end = clock() + ms * 1000; clock() < end;) \
-                for (volatile int i = 0; i < 100000; i = i + 1);\n";
+    let head = format!(
+        "#include \"{SOURCES}/programs/burn.h\"\n#define KEEP __attribute__((noinline))\n\
+         #define SPIN(ms) FOR_CPU_MS(ms) for (volatile int i = 0; i < 100000; i = i + 1);\n"
+    );
     for (file, text) in [
         ("a.cc", "static KEEP void step() { SPIN(200) }\nvoid first() { step(); }\n"),
         ("b.cc", "static KEEP void step() { SPIN(400) }\nvoid second() { step(); }\n"),
@@ -185,7 +187,7 @@ fn statics_and_overloads_of_one_name_stay_apart_and_a_function_in_two_files_stay
              void first(), second();\nint main() { first(); second(); add(1); add(1.0); split(); }\n",
         ),
     ] {
-        folder.write(file, [head, text].concat());
+        folder.write(file, head.clone() + text);
     }
     folder.run(&["g++", "-O1", "-g", "a.cc", "b.cc", "main.cc", "-o", "app"]).success();
     folder.record(&[], &["./app"]).success();
@@ -199,7 +201,7 @@ fn statics_and_overloads_of_one_name_stay_apart_and_a_function_in_two_files_stay
             ("add(double)", 400.0),
             ("split", 400.0),
         ] {
-            assert_near(
+            folder.overrun().assert_ms(
                 &format!("{name} in {times:?}"),
                 times.get(name).copied().unwrap_or(0.0),
                 ms,
@@ -216,19 +218,16 @@ fn statics_and_overloads_of_one_name_stay_apart_and_a_function_in_two_files_stay
 #[test]
 fn python_functions_of_one_name_in_two_modules_stay_apart() {
     need!(installed("python3"));
-    let folder = Folder::new();
-    for (file, seconds) in [("mod_a.py", 0.2), ("mod_b.py", 0.6)] {
-        let spin = format!(
-            "    end = process_time() + {seconds}\n    while process_time() < end: sum(range(9999))\n"
-        );
-        folder.write(file, format!("from time import process_time\ndef run():\n{spin}"));
+    let folder = folder_with_programs();
+    for (file, ms) in [("mod_a.py", 200), ("mod_b.py", 600)] {
+        folder.write(file, format!("from burning import burn\ndef run(): burn({ms})\n"));
     }
     folder
         .record(&[], &["python3", "-c", "import mod_a, mod_b; mod_a.run(); mod_b.run()"])
         .success();
     for (name, ms) in [("run (mod_a.py)", 200.0), ("run (mod_b.py)", 600.0)] {
         let own = Profile::filtered(&folder, "out.softstep", &["--function", name]);
-        assert_near(name, own.ms_where(|_| true), ms, 10.0);
+        own.assert_ms(&[], ms);
     }
 }
 

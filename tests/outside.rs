@@ -49,7 +49,7 @@ fn a_shell_runs_static_c_stripped_go_and_a_dynamic_program() {
         let reasons = images(&profile).filter_map(|it| it["outside_because"]["reason"].as_str());
         assert_eq!(Vec::from_iter(reasons), ["static"; 2]);
         let helper = Profile::filtered(&folder, "out.softstep", &["--thread", "helper"]);
-        assert_near("the named thread", helper.ms_under(&[]), 300.0, 10.0);
+        profile.overrun.assert_ms("the named thread", helper.ms_under(&[]), 300.0, 10.0);
     }
 }
 
@@ -147,8 +147,8 @@ fn static_musl_and_a_sanitizer_build_are_covered() {
         let whole = |name: &str| {
             profile.ms_where(|stack| !stack[0].starts_with('[') && stack.contains(&name.into()))
         };
-        assert_near(compiler, whole("alpha"), 600.0, 10.0);
-        assert_near(compiler, whole("in_named_thread"), 300.0, 10.0);
+        profile.overrun.assert_ms(compiler, whole("alpha"), 600.0, 10.0);
+        profile.overrun.assert_ms(compiler, whole("in_named_thread"), 300.0, 10.0);
     }
 }
 
@@ -208,7 +208,7 @@ fn no_children_lists_them_and_samples_the_first_process() {
     for engine in ["auto", "outside"] {
         folder.record(&["--engine", engine, "--no-children"], &command).success();
         let profile = folder.profile();
-        assert_near(engine, profile.ms_under(&[]), 400.0, 10.0);
+        profile.overrun.assert_ms(engine, profile.ms_under(&[]), 400.0, 10.0);
         assert_eq!(profile.unfollowed(), ["not-asked"]);
     }
 }

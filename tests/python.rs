@@ -140,6 +140,16 @@ fn generators_that_are_thrown_into_and_subinterpreters_keep_their_callers() {
 }
 
 #[test]
+fn an_interpreter_that_takes_the_place_of_another_has_its_own_names() {
+    for python in cpythons() {
+        let profile = folder_with_programs().profile_of(Setup::Plain, &[&python, "successors.py"]);
+        for name in (10..22).map(|index| format!("work_{index}")) {
+            assert!(profile.ms_under(&[&name]) > 20.0, "{python} {name}: {}", profile.overview());
+        }
+    }
+}
+
+#[test]
 fn pypy_marks_a_stack_that_lacks_compiled_callers() {
     need!(installed(PYPY));
     let folder = folder_with_programs();
@@ -242,7 +252,7 @@ fn spinning_threads_wait_for_the_gil_as_long_as_the_other_runs() {
         let [running, queued, locked, blocked] =
             ["running", "queued", "interpreter-lock", "blocked"]
                 .map(|state| Profile::filtered(&folder, FILE, &["--state", state]));
-        assert_near(&python, blocked.ms_under(&["sleeper"]), 1200.0, 10.0);
+        folder.overrun().assert_ms(&python, blocked.ms_under(&["sleeper"]), 1200.0, 10.0);
         assert!(locked.ms_under(&["sleeper"]) < 30.0, "{python}");
         for (own, other) in [("first", "second"), ("second", "first")] {
             let (waited, other_ran) = (locked.ms_under(&[own, "spin"]), running.ms_under(&[other]));
@@ -358,10 +368,10 @@ fn python_m_vmprof_prints_a_table_or_saves_lines_as_the_real_one_does() {
     folder.write("main.py", "import burning, sys\nburning.burn(int(sys.argv[1]))\n");
     let table =
         folder.run(&["env", &path, SYSTEM, "-m", "vmprof", "main.py", "100"]).success().stdout;
-    assert!(
-        table.lines().any(|line| line.contains(" burn ") && line.ends_with("burning.py:10")),
-        "{table}"
-    );
+    let source = fs::read_to_string(folder.path("burning.py")).unwrap();
+    let before = source.lines().take_while(|line| !line.starts_with("def burn(")).count();
+    let place = format!("burning.py:{}", before + 1);
+    assert!(table.lines().any(|line| line.contains(" burn ") && line.ends_with(&place)), "{table}");
 
     // The first is softstep's, and the second the real one.
     for prefix in [["env", &path], ["env", "--"]] {
@@ -372,7 +382,7 @@ fn python_m_vmprof_prints_a_table_or_saves_lines_as_the_real_one_does() {
         let lines = folder.run(&[&prefix[..], &show].concat()).success().stdout;
         assert!(lines.contains("total += step(number)"), "{lines}");
         let profile = Profile::read(&folder, "out.prof");
-        assert_near("burn", profile.ms_under(&["<module>", "burn"]), 305.0, 15.0);
+        folder.overrun().assert_ms("burn", profile.ms_under(&["<module>", "burn"]), 305.0, 15.0);
     }
     let whole = folder.read("out.prof");
     folder.write("cut.prof", &whole[..whole.len() - 5]);

@@ -83,7 +83,12 @@ fn a_fiber_lies_under_its_resumer_and_a_guess_is_marked() {
             profile.ms_where(|stack| stack[0].starts_with('[') && stack.contains(&name.into()))
         };
         assert!(marked("Object#burn") < 10.0, "{:?}", profile.stacks);
-        assert_near("the routine", marked("has_no_rules"), 200.0 * libraries.len() as f64, 15.0);
+        folder.overrun().assert_ms(
+            "the routine",
+            marked("has_no_rules"),
+            200.0 * libraries.len() as f64,
+            15.0,
+        );
     });
 }
 
@@ -167,10 +172,8 @@ fn the_real_gems_dumps_are_read_and_exported_again() {
     folder
         .softstep(&["export", "real.dump", "--format", "stackprof", "-o", "again.dump"])
         .success();
-    let theirs = Profile {
-        stacks: Profile::parse_folded(&stackprof(&folder, &["real.dump", "--stackcollapse"])),
-        info: ().into(),
-    };
+    let theirs =
+        Profile::of_folded(&folder, &stackprof(&folder, &["real.dump", "--stackcollapse"]));
     for file in ["real.dump", "real.json", "again.dump"] {
         let ours = Profile::read(&folder, file);
         assert_eq!(
@@ -207,7 +210,12 @@ fn the_gem_is_built_installed_and_needs_nothing_else() {
                    p total(StackProf.run(mode: :cpu) { burn(300) }, 'Object#burn') }";
     let found =
         folder.run(&["env", "GEM_HOME=gems", SYSTEM, "-r", &script("work.rb"), "-e", program]);
-    assert_near("samples", found.success().stdout.trim().parse().unwrap(), 300.0, 10.0);
+    folder.overrun().assert_ms(
+        "samples",
+        found.success().stdout.trim().parse().unwrap(),
+        300.0,
+        10.0,
+    );
 }
 
 #[test]

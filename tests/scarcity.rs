@@ -29,7 +29,7 @@ fn a_full_spool() {
     let profile = folder.profile();
     assert!(profile.figure_ms("dropped_ns") > 0.0 && profile.ms_under(&["main", "wander"]) > 0.0);
     let accounted = profile.figure_ms("sampled_ns") + profile.figure_ms("dropped_ns");
-    assert_near("kept and dropped", accounted, 2000.0, 10.0);
+    profile.overrun.assert_ms("kept and dropped", accounted, 2000.0, 10.0);
 }
 
 #[test]

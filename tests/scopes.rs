@@ -72,11 +72,11 @@ fn scopes_at_different_rates_overlap_and_one_left_open_is_written_at_exit() {
     for (file, period_ms, first, second) in
         [("slow", 10.0, 700.0, 900.0), ("fast", 1.0, 700.0, 900.0), ("own", 1.0, 0.0, 900.0)]
     {
-        let profile = Profile::read(&folder, file);
-        profile.assert_ms(&["main", "first"], first / period_ms);
-        profile.assert_ms(&["main", "second"], second / period_ms);
+        let profile = Profile::read(&folder, file).with_period_ms(period_ms);
+        profile.assert_ms(&["main", "first"], first);
+        profile.assert_ms(&["main", "second"], second);
     }
-    assert_eq!(std::fs::read_dir(folder.path("")).unwrap().count(), 3);
+    assert_eq!(folder.files("").len(), 3);
 }
 
 #[test]

@@ -78,7 +78,12 @@ fn the_first_process_of_a_namespace_without_proc_is_not_taken_for_init() {
         std::collections::HashSet::<_>::from_iter(children.map(|it| it["namespace"].as_u64()));
     for child in profile.processes().iter().filter(|process| process["pid"] == 1) {
         let [status, cpu_ns] = ["exit_code", "cpu_ns"].map(|key| child[key].as_f64().unwrap());
-        assert_near("the kernel's figure", cpu_ns / 1e6, 150.0 * (status + 1.0), 10.0);
+        profile.overrun.assert_ms(
+            "the kernel's figure",
+            cpu_ns / 1e6,
+            150.0 * (status + 1.0),
+            10.0,
+        );
         assert_near("its samples", child["sampled_ns"].as_f64().unwrap(), cpu_ns, 15.0);
     }
     assert!(namespaces.len() == 3 && !namespaces.contains(&None), "{namespaces:?}");

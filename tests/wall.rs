@@ -38,7 +38,13 @@ fn check_thirds(setup: Setup, wrapper: &[&str], compiler: &str) {
     for &(name, ms) in &measured[..3] {
         let path = ["_start", "main", name];
         let unqueued_ms = profile.ms_under(&path) - queued.ms_under(&path);
-        assert!((unqueued_ms - ms).abs() <= 50.0, "{name}: {unqueued_ms} ms, not {ms}");
+        // If the machine stalls as a sleep ends, the thread cannot tell on which side of its waking.
+        let truth = match name {
+            "working" => ms..=ms,
+            _ => ms.min(500.0)..=ms + profile.overrun.ms,
+        };
+        let error_ms = unqueued_ms - unqueued_ms.clamp(*truth.start(), *truth.end());
+        assert!(error_ms.abs() <= 50.0, "{name}: {unqueued_ms} ms, not {truth:?}");
         found_ms += profile.ms_under(&path);
     }
     assert_near("all three", found_ms, measured.iter().map(|(_, ms)| ms).sum(), 10.0);
@@ -135,7 +141,7 @@ fn a_cold_thread_that_wakes_is_noticed_and_threads_are_chosen_by_name() {
         .success();
     let (profile, asleep) = (folder.profile(), asleep(&folder));
     asleep.assert_ms(&["late_riser"], 1000.0);
-    assert_near("the second sleep", asleep.ms_under(&["with_alloca"]), 300.0, 25.0);
+    folder.overrun().assert_ms("the second sleep", asleep.ms_under(&["with_alloca"]), 300.0, 25.0);
     assert_eq!(profile.ms_under(&["idle"]) + profile.ms_under(&["main"]), 0.0);
 }
 
@@ -159,7 +165,7 @@ fn a_process_that_hides_itself_still_gets_its_totals() {
     let folder = Folder::new();
     record_wall(&folder, Setup::Ordinary, &[], &[&program("waits"), "secret", "poll"]).success();
     let hidden = asleep(&folder).ms_where(|stack| stack[0].contains("/proc"));
-    assert_near("the wait", hidden, 600.0, 10.0);
+    folder.overrun().assert_ms("the wait", hidden, 600.0, 10.0);
 }
 
 #[test]
@@ -192,6 +198,6 @@ fn time_in_the_kernel_counts_from_outside_for_any_user() {
         let is_in_kernel = |stack: &[String]| {
             stack.iter().any(|frame| frame == "[no stack: in the kernel]" || frame == "read")
         };
-        assert_near("the kernel", running.ms_where(is_in_kernel), 800.0, 15.0);
+        folder.overrun().assert_ms("the kernel", running.ms_where(is_in_kernel), 800.0, 15.0);
     }
 }

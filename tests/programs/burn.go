@@ -10,7 +10,10 @@ import (
 	"time"
 )
 
-const rusageThread = 1
+const (
+	rusageThread = 1
+	stall        = 20 * time.Millisecond
+)
 
 var sink uint64
 
@@ -42,11 +45,28 @@ func readClock() {
 	}
 }
 
+func reportOverrun(overrun time.Duration) {
+	if file, err := os.OpenFile(".overruns", os.O_WRONLY|os.O_APPEND, 0); err == nil {
+		defer file.Close()
+		fmt.Fprintln(file, overrun.Milliseconds())
+	}
+}
+
+// It treats a stall as burn.h does, but has no agent to wait for.
+//
 //go:noinline
 func burn(milliseconds time.Duration, work func()) {
 	runtime.LockOSThread()
-	for end := cpuTime() + milliseconds*time.Millisecond; cpuTime() < end; {
+	now := cpuTime()
+	askedEnd := now + milliseconds*time.Millisecond
+	for end := askedEnd; now < end; {
 		work()
+		round := cpuTime() - now
+		now += round
+		if round > stall && end == askedEnd {
+			end += round
+			reportOverrun(round)
+		}
 	}
 }
 

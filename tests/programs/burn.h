@@ -1,6 +1,7 @@
 // Using a known amount of CPU time under a known name.
 #pragma once
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
+#include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,11 +30,46 @@ INLINE void spin(long rounds) {
     }
 }
 
-// All of it is user time. The CPU clock needs a system call, so it is read only once the wall
-// clock says that the time may be up.
+// Tells the test of time that was taken beyond what it asked for. support/overrun.rs says why.
+static FRAME void report_overrun(double ms) {
+    int file = open(".overruns", O_WRONLY | O_APPEND);
+    if (file >= 0) dprintf(file, "%.1f\n", ms), close(file);
+}
+
+// A round of work that takes longer than STALL_MS has met a stall. The first such round does not
+// count, and enough work follows it for the agent to compare its ticks with the CPU clock.
+enum { STALL_MS = 20, AFTER_STALL_MS = 40 };
+
+struct budget {
+    double asked_end_ms, end_ms, now_ms;
+};
+
+INLINE struct budget budget_of(double ms) {
+    double now_ms = cpu_ms();
+    return (struct budget){now_ms + ms, now_ms + ms, now_ms};
+}
+
+INLINE int has_time_left(struct budget *budget) {
+    double now_ms = cpu_ms(), round_ms = now_ms - budget->now_ms;
+    if (round_ms > STALL_MS && budget->end_ms == budget->asked_end_ms) {
+        budget->end_ms += round_ms;
+        if (budget->end_ms < now_ms + AFTER_STALL_MS) budget->end_ms = now_ms + AFTER_STALL_MS;
+        report_overrun(budget->end_ms - budget->asked_end_ms);
+    }
+    budget->now_ms = now_ms;
+    return now_ms < budget->end_ms;
+}
+
+// Repeats a statement for this much of the calling thread's CPU time.
+#define FOR_CPU_MS(ms) for (struct budget budget = budget_of(ms); has_time_left(&budget);)
+
+// All of it is user time. The CPU clock needs a system call, so the wall clock times each round.
 INLINE void burn(double ms) {
-    for (double end = cpu_ms() + ms; ms > 0; ms = end - cpu_ms())
-        for (double due = ms_on(CLOCK_MONOTONIC) + ms; ms_on(CLOCK_MONOTONIC) < due;) spin(50000);
+    FOR_CPU_MS(ms) {
+        double left_ms = budget.end_ms - budget.now_ms;
+        double due_ms = ms_on(CLOCK_MONOTONIC) + (left_ms < STALL_MS / 2 ? left_ms : STALL_MS / 2);
+        while (ms_on(CLOCK_MONOTONIC) < due_ms) spin(50000);
+    }
 }
 
 INLINE void reap(pid_t pid) {

@@ -45,7 +45,7 @@ static FRAME void computing_in_sandbox(void) {
 static FRAME void reading(void) {
     static char buffer[1 << 20];
     int zero = open("/dev/zero", O_RDONLY);
-    for (double end = cpu_ms() + 100; cpu_ms() < end;) MUST(read(zero, buffer, sizeof buffer) > 0);
+    FOR_CPU_MS(100) MUST(read(zero, buffer, sizeof buffer) > 0);
 }
 
 int main(int argc, char **argv) {

@@ -12,6 +12,6 @@ int main(void) {
     MUST(map);
     fprintf(map, "%lx %zx JS:*count down.js:1\n", (unsigned long)code, sizeof count_down);
     fclose(map);
-    for (double end = cpu_ms() + 400; cpu_ms() < end;) ((void (*)(long))code)(1000000);
+    FOR_CPU_MS(400) ((void (*)(long))code)(1000000);
     return puts(path) < 0;
 }

@@ -21,7 +21,7 @@ static void record(uint32_t kind, const uint64_t *words, size_t count, const cha
 
 static void run(char *code) {
     memcpy(code, count_down, sizeof count_down);
-    for (double end = cpu_ms() + 200; cpu_ms() < end;) ((void (*)(long))code)(1000000);
+    FOR_CPU_MS(200) ((void (*)(long))code)(1000000);
 }
 
 int main(void) {

@@ -12,7 +12,7 @@ static void say_whether_it_has_an_event(void) {
 
 static FRAME void passing(int to, int from) {
     char byte = 0;
-    for (double end = cpu_ms() + 500; cpu_ms() < end;)
+    FOR_CPU_MS(500)
         for (int i = 0; i < 100; i++) MUST(write(to, &byte, 1) == 1 && read(from, &byte, 1) == 1);
 }
 

@@ -17,6 +17,13 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int held, wanted, done;
 
 static FRAME void in_poll(int ms) { MUST(poll(NULL, 0, ms) == 0); }
+
+INLINE void sleep_for(int ms) {
+    double slept_ms = 0;
+    TIMED(slept_ms, in_poll(ms));
+    if (slept_ms > ms + STALL_MS) report_overrun(slept_ms - ms);
+}
+
 static FRAME void on_mutex(void) {
     wanted = 1;
     pthread_mutex_lock(&mutex);
@@ -57,9 +64,13 @@ static void thirds(void) {
     pthread_t other;
     pthread_create(&other, NULL, busy, NULL);
     while (!held) sched_yield();
-    THIRD(polled, in_poll(500));
+    THIRD(polled, sleep_for(500));
     THIRD(locked, on_mutex());
+    double start_ms = cpu_ms();
     THIRD(worked, working(500));
+    // A hypervisor may have taken the CPU away, which the scheduler does not count as a wait for it.
+    double stolen = worked - (cpu_ms() - start_ms);
+    worked -= stolen, queued += stolen;
     done = 1;
     pthread_join(other, NULL);
     printf("in_poll %f\non_mutex %f\nworking %f\nqueued %f\n", polled, locked, worked, queued);
@@ -96,13 +107,13 @@ static void restless(void) {
 
 static FRAME void with_alloca(int bytes) {
     __asm__ volatile("" : : "r"(memset(alloca(bytes), 0, bytes)) : "memory");
-    in_poll(300);
+    sleep_for(300);
 }
 
 static FRAME void *idle(void *ms) { return in_poll((long)ms), NULL; }
 
 static FRAME void *late_riser(void *unused) {
-    in_poll(700);
+    sleep_for(700);
     long_nap();
     with_alloca(100);
     return unused;
@@ -135,7 +146,7 @@ static void say_pid(void) { printf("pid %d\n", getpid()), fflush(stdout); }
 
 static FRAME void *survivor(void *first) {
     pthread_join((pthread_t)first, NULL);
-    for (int i = 0; i < 3; i++) in_poll(400), working(100);
+    for (int i = 0; i < 3; i++) sleep_for(400), working(100);
     return NULL;
 }
 
@@ -159,7 +170,7 @@ static FRAME void *half_in_kernel(void *unused) {
     static char buffer[1 << 20];
     FILE *zeroes = fopen("/dev/zero", "r");
     burn(400);
-    for (double end = cpu_ms() + 400; cpu_ms() < end;) MUST(read(fileno(zeroes), buffer, sizeof buffer) > 0);
+    FOR_CPU_MS(400) MUST(read(fileno(zeroes), buffer, sizeof buffer) > 0);
     return unused;
 }
 
@@ -181,7 +192,7 @@ int main(int argc, char **argv) {
         if (!strcmp(argv[i], "headless")) headless();
         if (!strcmp(argv[i], "hung")) hung();
         if (!strcmp(argv[i], "kernel")) kernel();
-        if (!strcmp(argv[i], "poll")) in_poll(600);
+        if (!strcmp(argv[i], "poll")) sleep_for(600);
         if (!strcmp(argv[i], "secret")) prctl(PR_SET_DUMPABLE, 0);
         if (!strcmp(argv[i], "killed")) alarm(1), in_poll(5000);
     }

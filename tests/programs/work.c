@@ -18,14 +18,14 @@ static FRAME void *in_named_thread(void *ms) {
 static FRAME void in_handler(int number) { burn(number ? 400 : 0); }
 
 static FRAME void read_clock(double ms) {
-    for (double end = cpu_ms() + ms; cpu_ms() < end;)
+    FOR_CPU_MS(ms)
         for (int i = 0; i < 10000; i++) ms_on(CLOCK_MONOTONIC);
 }
 
 static FRAME void read_zeroes(double ms) {
     static char buffer[1 << 20];
     int zero = open("/dev/zero", O_RDONLY);
-    for (double end = cpu_ms() + ms; cpu_ms() < end;) MUST(read(zero, buffer, sizeof buffer) > 0);
+    FOR_CPU_MS(ms) MUST(read(zero, buffer, sizeof buffer) > 0);
 }
 
 // Each wait must run to its end.
@@ -74,7 +74,7 @@ int main(int argc, char **argv) {
         else if (IS("truncate")) MUST(truncate(getenv("SOFTSTEP_SPOOL"), atol(value)) == 0);
         else if (IS("descend")) descend(atoi(value));
         else if (IS("handler")) signal(SIGUSR1, in_handler), raise(SIGUSR1);
-        else if (IS("wander")) for (double end = cpu_ms() + atof(value); cpu_ms() < end;) wander(400);
+        else if (IS("wander")) FOR_CPU_MS(atof(value)) wander(400);
         else if (IS("thread")) pthread_create(&thread, NULL, in_named_thread, (void *)value), pthread_join(thread, NULL);
         else if (IS("say")) puts(value);
         else if (IS("pid")) printf("pid %d\n", getpid());

@@ -22,7 +22,7 @@ ROUTINE(has_no_rules, "push %rbp\npush %rsi\npush $0\nmov %rsp, %rbp",
 static FRAME void *calling(void *data) {
     void (*routines[])(long, void *) = {pushes_zero, pushes_pointer, claims_root, has_no_rules};
     for (int i = 0; i < 4; i++)
-        for (double end = cpu_ms() + 100; cpu_ms() < end;) routines[i](3000000, data);
+        FOR_CPU_MS(100) routines[i](3000000, data);
     return NULL;
 }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{Finished, NOBODY, Profile, Running, SOFTSTEP, is_root, program};
+use super::{Finished, NOBODY, OVERRUNS_FILE, Profile, Running, SOFTSTEP, is_root, program};
 
 /// Who records, and with what.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +31,10 @@ impl Folder {
     pub fn new() -> Self {
         let folder = TempDir::with_prefix("softstep-test-").unwrap();
         fs::set_permissions(&folder, Permissions::from_mode(0o1777)).unwrap();
-        Self(folder)
+        let folder = Self(folder);
+        folder.write(OVERRUNS_FILE, "");
+        fs::set_permissions(folder.path(OVERRUNS_FILE), Permissions::from_mode(0o666)).unwrap();
+        folder
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -50,7 +53,8 @@ impl Folder {
     pub fn files(&self, prefix: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path("")).unwrap();
         let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
-        let mut names = Vec::from_iter(names.filter(|name| name.starts_with(prefix)));
+        let is_wanted = |name: &String| name.starts_with(prefix) && name != OVERRUNS_FILE;
+        let mut names = Vec::from_iter(names.filter(is_wanted));
         names.sort();
         names
     }

@@ -3,14 +3,16 @@
 mod folder;
 pub mod java;
 mod machine;
+mod overrun;
 mod process;
 mod profile;
 mod programs;
 
 pub use folder::{Folder, Setup};
 pub use machine::{NOBODY, full_size, is_root, mount_namespaces, perf_events, sized};
+pub use overrun::{OVERRUNS_FILE, Overrun};
 pub use process::{Finished, Running, send, status_kib, wait_until};
-pub use profile::{Profile, assert_near};
+pub use profile::{Profile, assert_between, assert_near};
 pub use programs::{SOURCES, library, program, program_linked_to, program_with};
 pub use softstep_testing::{installed, need, satisfied};
 

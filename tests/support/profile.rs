@@ -1,19 +1,29 @@
 //! A profile, as `export --format folded` and `info --json` tell it.
 
+use std::ops::RangeInclusive;
+
 use serde_json::Value;
 
-use super::Folder;
+use super::{Folder, Overrun};
 
 pub struct Profile {
     /// Each stack, root first, with its count of periods: milliseconds, at the default rate.
     pub stacks: Vec<(Vec<String>, f64)>,
     pub info: Value,
+    pub overrun: Overrun,
 }
 
 #[track_caller]
 pub fn assert_near(what: &str, found: f64, expected: f64, percent: f64) {
-    let near = (found - expected).abs() <= expected * percent / 100.0;
-    assert!(near, "{what}: {found:.1} is not within {percent}% of {expected:.1}");
+    assert_between(what, found, expected..=expected, percent);
+}
+
+/// For a truth that is known only to lie in a range.
+#[track_caller]
+pub fn assert_between(what: &str, found: f64, truth: RangeInclusive<f64>, percent: f64) {
+    let nearest = found.clamp(*truth.start(), *truth.end());
+    let is_near = (found - nearest).abs() <= nearest * percent / 100.0;
+    assert!(is_near, "{what}: {found:.1} is not within {percent}% of {truth:.1?}");
 }
 
 /// A frame without the file or program that tells it from a namesake, as in `_start (sh)`.
@@ -38,15 +48,23 @@ impl Profile {
         let export = [&["export", file, "--format", "folded"], filters].concat();
         let folded = folder.softstep(&export).success().stdout;
         let info = folder.softstep(&["info", file, "--json"]).success().stdout;
-        Self { stacks: Self::parse_folded(&folded), info: serde_json::from_str(&info).unwrap() }
+        Self { info: serde_json::from_str(&info).unwrap(), ..Self::of_folded(folder, &folded) }
     }
 
-    pub fn parse_folded(text: &str) -> Vec<(Vec<String>, f64)> {
+    /// From what a command that ran in this folder has printed. It has no `info`.
+    pub fn of_folded(folder: &Folder, text: &str) -> Self {
         let parse = |line: &str| {
             let (stack, count) = line.rsplit_once(' ').unwrap();
             (stack.split(';').map(plain_name).collect(), count.parse().unwrap())
         };
-        text.lines().map(parse).collect()
+        let stacks = text.lines().map(parse).collect();
+        Self { stacks, info: Value::Null, overrun: folder.overrun() }
+    }
+
+    /// Turns counts of another period into milliseconds.
+    pub fn with_period_ms(mut self, period_ms: f64) -> Self {
+        self.stacks.iter_mut().for_each(|(_, count)| *count *= period_ms);
+        self
     }
 
     pub fn ms_where(&self, accept: impl Fn(&[String]) -> bool) -> f64 {
@@ -65,14 +83,15 @@ impl Profile {
     #[track_caller]
     pub fn assert_ms(&self, path: &[&str], expected: f64) {
         let what = format!("{}\n{path:?}", self.overview());
-        assert_near(&what, self.ms_under(path), expected, 10.0);
+        self.overrun.assert_ms(&what, self.ms_under(path), expected, 10.0);
     }
 
     /// Checks that the samples account for the kernel's figure, to 10%.
     #[track_caller]
     pub fn assert_covers_cpu_time(&self) {
         let what = format!("{}\nsampled time", self.overview());
-        assert_near(&what, self.figure_ms("sampled_ns"), self.figure_ms("cpu_ns"), 10.0);
+        let (sampled_ms, used_ms) = (self.figure_ms("sampled_ns"), self.figure_ms("cpu_ns"));
+        assert_between(&what, sampled_ms, used_ms - self.overrun.ms..=used_ms, 10.0);
     }
 
     /// Checks that 99% of the time has a stack that reaches its thread's root.

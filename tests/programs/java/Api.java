@@ -63,7 +63,7 @@ public final class Api {
     }
 
     public static void main(String[] steps) {
-        Work.cpuMs();
+        Budget.cpuMs();
         for (String step : steps) {
             try {
                 take(step);

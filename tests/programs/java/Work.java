@@ -1,5 +1,4 @@
 // Does what its arguments say, in order. It is compiled for JDK 8.
-import java.lang.management.ManagementFactory;
 import java.nio.file.Files;
 import java.nio.file.Paths;
 import java.util.concurrent.locks.LockSupport;
@@ -9,11 +8,6 @@ public final class Work {
     static volatile long sink;
 
     private Work() {}
-
-    static double cpuMs() {
-        long ns = ManagementFactory.getThreadMXBean().getCurrentThreadCpuTime();
-        return (ns < 0 ? System.nanoTime() : ns) / 1e6; // a virtual thread has no CPU clock
-    }
 
     static long inlinedCallee(long x) {
         for (int i = 0; i < 200; i++) x = x * x + 1; // the hot line
@@ -26,7 +20,7 @@ public final class Work {
     }
 
     static void burn(double ms) {
-        for (double end = cpuMs() + ms; cpuMs() < end; ) {
+        for (Budget budget = new Budget(ms); budget.isLeft(); ) {
             for (int i = 0; i < 5; i++) sink = batch(sink);
         }
     }
@@ -54,17 +48,21 @@ public final class Work {
 
     static void copying(int ms) {
         byte[] from = new byte[1 << 16], to = new byte[1 << 16];
-        for (double end = cpuMs() + ms; cpuMs() < end; ) {
+        for (Budget budget = new Budget(ms); budget.isLeft(); ) {
             for (int i = 0; i < 100; i++) System.arraycopy(from, i, to, 0, from.length - i);
         }
     }
 
-    static void sleeping(int ms) throws InterruptedException { Thread.sleep(ms); }
+    static void sleeping(int ms) throws InterruptedException {
+        long end = System.nanoTime() + ms * 1000000L;
+        Thread.sleep(ms);
+        Budget.reportIfLate(end);
+    }
 
     static void parked(int ms) {
-        for (long end = System.nanoTime() + ms * 1000000L; System.nanoTime() < end; ) {
-            LockSupport.parkNanos(end - System.nanoTime());
-        }
+        long end = System.nanoTime() + ms * 1000000L;
+        while (System.nanoTime() < end) LockSupport.parkNanos(end - System.nanoTime());
+        Budget.reportIfLate(end);
     }
 
     /** Each of these falls asleep for good while other threads start and end. */
@@ -120,7 +118,7 @@ public final class Work {
     }
 
     static void calling(int ms) {
-        for (double end = cpuMs() + ms; cpuMs() < end; ) {
+        for (Budget budget = new Budget(ms); budget.isLeft(); ) {
             for (int i = 0; i < 10000; i++) sink = caller(sink);
         }
     }
@@ -152,7 +150,7 @@ public final class Work {
     }
 
     public static void main(String[] steps) throws Exception {
-        cpuMs();
+        Budget.cpuMs();
         for (String step : steps) {
             String[] parts = step.split(":", 3);
             int number = parts.length > 1 ? Integer.parseInt(parts[1]) : 0;

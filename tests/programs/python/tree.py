@@ -3,10 +3,9 @@
 import multiprocessing
 import os
 import threading
-import time
 import zlib
 
-from burning import burn, measured
+from burning import burn, measured, rounds
 
 MS = 300
 
@@ -33,8 +32,8 @@ def in_forkserver():
 
 def compressing():
     """Longer than the rest, since its kernel time is charged in lumps."""
-    data, end = os.urandom(1 << 18), time.thread_time() + 2 * MS / 1000
-    while time.thread_time() < end:
+    data = os.urandom(1 << 18)
+    for _ in rounds(2 * MS):
         zlib.compress(data)
 
 

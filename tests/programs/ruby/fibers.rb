@@ -14,8 +14,8 @@ def taker = Enumerator.new { _1 << in_enumerator }.next
 def in_transferred = burn(200)
 
 def in_routine(routine)
-  goal = cpu_ms + 200
-  routine.call(3_000_000, 0) while cpu_ms < goal
+  budget = Budget.new(200)
+  routine.call(3_000_000, 0) while budget.left?
 end
 
 resumer

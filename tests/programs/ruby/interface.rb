@@ -28,7 +28,7 @@ StackProf.start(mode: :cpu, metadata: { at: Time.at(0), range: 1..2, by: "me" },
 second
 StackProf.stop
 results = StackProf.results
-check "both parts", total(results, "Object#first") + total(results, "Object#second"), near(400, 10)
+check "both parts", total(results, "Object#first") + total(results, "Object#second"), burned(400, 10)
 check "heading", results.values_at(:version, :mode, :interval, :raw), [1.2, :cpu, 1000, nil]
 frame = results[:frames].values.find { _1[:name] == "Object#second" }
 check "frame", [frame[:file], frame[:line], frame[:lines].keys], [File.expand_path(__FILE__), 9, [9]]
@@ -38,7 +38,7 @@ File.binwrite("flat.dump", Marshal.dump(results))
 
 file = StackProf.run(mode: :cpu, interval: 2000, raw: true, aggregate: false, out: "cpu.dump") { first }
 results = Marshal.load(File.binread(file.path)) # rubocop:disable Security/MarshalLoad
-check "interval", total(results, "Object#first"), near(100, 10)
+check "interval", 2 * total(results, "Object#first"), burned(200, 10)
 check "times", results.values_at(:raw_sample_timestamps, :raw_timestamp_deltas).map(&:size), [results[:samples]] * 2
 check "aggregate", results[:frames].values.filter_map { _1[:edges] || _1[:lines] }, []
 
@@ -87,7 +87,7 @@ check "own objects", total(results, "Object#mark"), 50..55
 
 overlapping = %i[first second].map { |name| Thread.new { StackProf.run(mode: :cpu, threads: :current) { send(name) } } }
 ones, twos = overlapping.map(&:value)
-check "own work", total(ones, "Object#first") + total(twos, "Object#second"), near(400, 10)
+check "own work", total(ones, "Object#first") + total(twos, "Object#second"), burned(400, 10)
 check "others' work", total(ones, "Object#second") + total(twos, "Object#first"), 0
 
 StackProf.start(mode: :wall)
@@ -106,12 +106,12 @@ child = fork do
   second
   StackProf.stop
   results = StackProf.results
-  check "the child's work", total(results, "Object#second"), near(200, 15)
+  check "the child's work", total(results, "Object#second"), burned(200, 15)
   check "the parent's work", total(results, "Object#first"), 0
 end
 check "the child", Process.wait2(child).last.success?, true
 StackProf.stop
-check "the parent", total(StackProf.results, "Object#first"), near(200, 15)
+check "the parent", total(StackProf.results, "Object#first"), burned(200, 15)
 
 results = StackProf.run(mode: :custom) do
   child = fork do
@@ -128,4 +128,4 @@ require "stackprof/middleware"
 app = StackProf::Middleware.new(->(_) { first }, enabled: ->(env) { env[:on] }, save_every: 2, path: "saved/two.dump")
 [true, false, true].map { |on| Thread.new { app.call(on:) } }.each(&:join)
 results = Marshal.load(File.binread("saved/two.dump")) # rubocop:disable Security/MarshalLoad
-check "two requests", total(results, "Object#first"), near(400, 10)
+check "two requests", total(results, "Object#first"), burned(400, 10)

@@ -18,13 +18,13 @@ def in_worker = burn(300)
 
 def compress
   text = Random.bytes(1 << 18)
-  goal = cpu_ms + 600
-  Zlib::Deflate.deflate(text) while cpu_ms < goal
+  budget = Budget.new(600)
+  Zlib::Deflate.deflate(text) while budget.left?
 end
 
 def collect
-  goal = cpu_ms + 600
-  GC.start while cpu_ms < goal
+  budget = Budget.new(600)
+  GC.start while budget.left?
 end
 
 def define_and_run(name)
