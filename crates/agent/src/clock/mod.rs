@@ -92,6 +92,7 @@ pub struct Clocks {
     switches: Cell<Switches>,
     /// The thread's precise CPU time when the weights began.
     origin_ns: Cell<Option<u64>>,
+    last_tick_ns: Cell<u64>,
     last_timer_tick_ns: Cell<u64>,
     /// How far off the timer's next expiry was put, if it was.
     back_off_ns: Cell<u64>,
@@ -153,6 +154,7 @@ impl Clocks {
             weights: Cell::default(),
             switches: Cell::default(),
             origin_ns: Cell::default(),
+            last_tick_ns: Cell::default(),
             last_timer_tick_ns: Cell::default(),
             back_off_ns: Cell::default(),
             waits_in_io_uring: Cell::default(),
@@ -252,6 +254,7 @@ impl Clocks {
             link::emit_limit(Limit::ThreadWithoutTimer);
         }
         self.origin_ns.set(precise_cpu_ns());
+        self.last_tick_ns.set(now_ns);
         self.last_timer_tick_ns.set(now_ns);
     }
 
@@ -376,17 +379,21 @@ impl Clocks {
             return 0;
         }
         let mut weights = self.weights.get();
+        let step_ns = control.tick_ns.load(Relaxed).max(period_ns);
+        let gap_ns = now_ns.saturating_sub(self.last_tick_ns.replace(now_ns));
         let weight_ns = match tick {
             _ if period_ns == 0 => 0,
             Tick::Reconfigure => 0,
-            Tick::Perf => weights.give(self.weigh_perf_tick(blocked)),
+            Tick::Perf => {
+                weights.give(self.weigh_perf_tick(blocked))
+                    + self.spill(&mut weights, gap_ns, step_ns)
+            }
             Tick::Timer { expiries } => {
                 let counted_ns = self.count_timer_tick(expiries, context);
                 weights.count(counted_ns);
                 if self.perf.get() == Perf::Off {
                     weights.count_at_least(control.tick_ns.load(Relaxed));
                 }
-                let step_ns = control.tick_ns.load(Relaxed).max(period_ns);
                 // A tick that is long overdue was blocked, and so were the perf ticks.
                 let was_blocked = counted_ns > step_ns.saturating_mul(2);
                 let passed_ns = now_ns.saturating_sub(self.last_timer_tick_ns.replace(now_ns));
@@ -417,16 +424,23 @@ impl Clocks {
                     {
                         weights.settle(self.precise_ns(), step_ns)
                     }
-                    _ if self.user_time_only.get() => 0,
-                    _ => {
-                        let delay_ns = passed_ns.saturating_sub(counted_ns);
-                        weights.spill(|| self.precise_ns(), step_ns, delay_ns)
-                    }
+                    _ => self.spill(&mut weights, gap_ns, step_ns),
                 }
             }
         };
         self.weights.set(weights);
         weight_ns
+    }
+
+    /// What else a tick in the thread's own code stands for. Without a timer that counts kernel time,
+    /// that could not be told from a stall.
+    #[inline]
+    fn spill(&self, weights: &mut Weights, gap_ns: u64, step_ns: u64) -> u64 {
+        let is_wanted = weights.may_spill(gap_ns, step_ns)
+            && !self.user_time_only.get()
+            && self.slot.clocks.timer.exists();
+        let precise_ns = is_wanted.then(|| self.precise_ns()).flatten();
+        precise_ns.map_or(0, |precise_ns| weights.spill(precise_ns, sys::time::sleeps, step_ns))
     }
 
     /// Closes the perf event while the thread switches too often, and opens it again afterwards.

@@ -4,6 +4,8 @@
 //! timer has counted and no sample has been given is kernel time. It goes to the next timer tick
 //! that finds the thread leaving the kernel, unless there is too much of it for too long.
 
+use core::mem::{replace, take};
+
 /// The precise time needs a system call, so with no other cause it is read after this many ticks.
 const CHECK_INTERVAL_TICKS: u8 = 8;
 /// This many timer periods are reserved for the next sample that is taken in a system call, so that
@@ -22,6 +24,17 @@ pub struct Weights {
     /// What was given beyond the precise time. A perf event counts on while a hypervisor has taken
     /// the CPU away.
     surplus_ns: u64,
+    last_reading: Reading,
+    /// How often the thread had slept when that was last read.
+    sleeps: u64,
+}
+
+/// The account at a moment when the precise time was read.
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    precise_ns: u64,
+    due_ns: u64,
+    given_ns: u64,
 }
 
 impl Weights {
@@ -44,6 +57,20 @@ impl Weights {
         self.surplus_ns = self.given_ns.saturating_sub(precise_ns).saturating_sub(step_ns);
     }
 
+    fn note_reading(&mut self, precise_ns: u64) {
+        self.last_reading = Reading { precise_ns, due_ns: self.due_ns, given_ns: self.given_ns };
+    }
+
+    /// Whether more time has passed since the last reading than the clocks can have missed. Both can
+    /// miss the kernel time between two of the thread's `sleeps`, but one step of it at most.
+    fn has_stalled(&mut self, precise_ns: u64, sleeps: u64, step_ns: u64) -> bool {
+        let last = self.last_reading;
+        let counted_ns = (self.due_ns - last.due_ns).max(self.given_ns - last.given_ns);
+        let missed_ns = precise_ns.saturating_sub(last.precise_ns).saturating_sub(counted_ns);
+        let new_sleeps = sleeps.wrapping_sub(replace(&mut self.sleeps, sleeps));
+        missed_ns > step_ns.saturating_mul(new_sleeps.saturating_add(RESERVED_STEPS))
+    }
+
     pub fn count(&mut self, counted_ns: u64) {
         self.due_ns += counted_ns;
         self.unchecked_ticks = self.unchecked_ticks.saturating_add(1);
@@ -63,32 +90,41 @@ impl Weights {
     /// step with the kernel's tick or shares its CPU, so it is clamped to the precise time. It may exceed
     /// that by one step (a timer period), which keeps brief threads in proportion.
     pub fn settle(&mut self, precise_ns: Option<u64>, step_ns: u64) -> u64 {
-        if let Some(precise_ns) = precise_ns {
-            self.due_ns = self.due_ns.clamp(precise_ns, precise_ns.saturating_add(step_ns));
-            self.note_check(precise_ns, step_ns);
-        }
-        self.give_up_to(self.due_ns)
+        let Some(precise_ns) = precise_ns else { return self.give_up_to(self.due_ns) };
+        self.due_ns = self.due_ns.clamp(precise_ns, precise_ns.saturating_add(step_ns));
+        self.note_check(precise_ns, step_ns);
+        let weight_ns = self.give_up_to(self.due_ns);
+        self.note_reading(precise_ns);
+        weight_ns
     }
 
-    /// For a timer tick in the thread's own code: gives it the time that exceeds the reserve. Besides
+    /// Whether a tick that comes this long after the one before is to [spill](Self::spill).
+    #[inline]
+    pub fn may_spill(&self, gap_ns: u64, step_ns: u64) -> bool {
+        self.is_check_due() || gap_ns > step_ns.saturating_mul(RESERVED_STEPS)
+    }
+
+    /// For a tick in the thread's own code: gives it the time that exceeds the reserve. Besides
     /// system calls, perf ticks miss interrupts, switches and stalls of a virtual machine. That time
     /// belongs to the interrupted code, and not to a system call that is made long after.
     ///
-    /// The timer counts a whole stall as one tick, so a tick that comes `delay_ns` late does not wait
-    /// for the next check. If the thread was charged little of that delay, it only slept or queued.
-    #[inline]
+    /// A stall does not wait for the next check, which may find the thread in other code.
     pub fn spill(
         &mut self,
-        precise_ns: impl FnOnce() -> Option<u64>,
+        precise_ns: u64,
+        sleeps: impl FnOnce() -> Option<u64>,
         step_ns: u64,
-        delay_ns: u64,
     ) -> u64 {
-        let (is_due, reserve_ns) = (self.is_check_due(), step_ns.saturating_mul(RESERVED_STEPS));
-        let precise_ns = (is_due || delay_ns > reserve_ns).then(precise_ns).flatten();
-        let has_stalled = |precise_ns: u64| precise_ns.saturating_sub(self.given_ns) > delay_ns / 2;
-        let Some(precise_ns) = precise_ns.filter(|&ns| is_due || has_stalled(ns)) else { return 0 };
-        self.note_check(precise_ns, step_ns);
-        self.give_up_to(precise_ns.saturating_sub(reserve_ns))
+        let mut weight_ns = 0;
+        if self.is_check_due()
+            || sleeps().is_some_and(|it| self.has_stalled(precise_ns, it, step_ns))
+        {
+            self.note_check(precise_ns, step_ns);
+            weight_ns =
+                self.give_up_to(precise_ns.saturating_sub(step_ns.saturating_mul(RESERVED_STEPS)));
+        }
+        self.note_reading(precise_ns);
+        weight_ns
     }
 
     /// As [`Self::settle`], for a thread that has no perf event. The clamp is wider, so that it seldom
@@ -122,7 +158,7 @@ impl Throttle {
     pub fn admit(&mut self, weight_ns: u64) -> Option<u64> {
         self.carried_ns += weight_ns;
         self.debt_ns = self.debt_ns.saturating_sub(weight_ns / COST_DIVISOR);
-        (self.debt_ns <= OVERDRAFT_NS).then(|| core::mem::take(&mut self.carried_ns))
+        (self.debt_ns <= OVERDRAFT_NS).then(|| take(&mut self.carried_ns))
     }
 
     #[inline]
@@ -138,6 +174,14 @@ mod tests {
     use super::*;
 
     const MS: u64 = 1_000_000;
+
+    fn spill_if_due(weights: &mut Weights, precise_ns: u64) -> u64 {
+        if weights.may_spill(MS, 4 * MS) {
+            weights.spill(precise_ns, || Some(0), 4 * MS)
+        } else {
+            0
+        }
+    }
 
     #[test]
     fn kernel_time_is_what_perf_ticks_left_over() {
@@ -172,22 +216,34 @@ mod tests {
         for tick in 1..=1600 {
             weights.give(4 * MS - MS / 10);
             weights.count(4 * MS);
-            spilled_ns += weights.spill(|| Some(tick * 4 * MS), 4 * MS, 0);
+            spilled_ns += spill_if_due(&mut weights, tick * 4 * MS);
         }
         assert_eq!((spilled_ns, weights.settle(Some(6400 * MS), 4 * MS)), (148 * MS, 12 * MS));
     }
 
     #[test]
-    fn a_stall_goes_to_the_tick_that_follows_it_and_a_sleep_does_not() {
-        let spilled_ms = |precise_ms: u64, delay_ms: u64| {
+    fn a_stall_goes_to_the_tick_that_follows_it_and_missed_system_calls_do_not() {
+        let spilled_ms = |precise_ms: u64, sleeps: u64| {
             let mut weights = Weights::default();
             weights.give(4 * MS);
             weights.count(4 * MS);
-            weights.spill(|| Some(precise_ms * MS), 4 * MS, delay_ms * MS) / MS
+            assert!(weights.may_spill(100 * MS, 4 * MS));
+            weights.spill(precise_ms * MS, || Some(sleeps), 4 * MS) / MS
         };
-        assert_eq!(spilled_ms(94, 90), 78);
+        // The kernel may have charged any part of the stall.
+        assert_eq!([104, 34, 5].map(|precise_ms| spilled_ms(precise_ms, 1)), [88, 18, 0]);
         // Kernel time that ticks have missed still waits for one in a system call.
-        assert_eq!(spilled_ms(24, 90), 0);
+        assert_eq!(spilled_ms(34, 30), 0);
+    }
+
+    #[test]
+    fn kernel_time_that_late_ticks_leave_waiting_does_not_add_up_to_a_stall() {
+        let mut weights = Weights::default();
+        for sleeps in 1..=100 {
+            weights.give(MS);
+            assert_eq!(weights.spill(sleeps * 3 * MS, || Some(sleeps), 4 * MS), 0);
+        }
+        assert_eq!(weights.settle(Some(300 * MS), 4 * MS), 200 * MS);
     }
 
     #[test]
@@ -196,7 +252,7 @@ mod tests {
         for tick in 1..=1600 {
             read_ns += (0..5).map(|_| weights.give(MS)).sum::<u64>();
             weights.count(4 * MS);
-            read_ns += weights.spill(|| Some(tick * 4 * MS), 4 * MS, 0);
+            read_ns += spill_if_due(&mut weights, tick * 4 * MS);
             assert!((tick * 4..=tick * 4 + 12).contains(&(read_ns / MS)), "{read_ns} at {tick}");
         }
     }
@@ -212,7 +268,7 @@ mod tests {
                 weights.count(4 * MS);
                 match (random >> 33) % 100 < percent {
                     true => in_calls_ns += weights.settle(Some(tick * 4 * MS), 4 * MS),
-                    false => _ = weights.spill(|| Some(tick * 4 * MS), 4 * MS, 0),
+                    false => _ = spill_if_due(&mut weights, tick * 4 * MS),
                 }
             }
             let read = in_calls_ns * 100 / (ticks * in_kernel_ns);

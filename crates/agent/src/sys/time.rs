@@ -134,6 +134,11 @@ pub fn switches() -> Option<u64> {
     usage(libc::RUSAGE_THREAD).map(|usage| (usage.ru_nvcsw + usage.ru_nivcsw) as u64)
 }
 
+/// How often the calling thread has gone to sleep.
+pub fn sleeps() -> Option<u64> {
+    usage(libc::RUSAGE_THREAD).map(|usage| usage.ru_nvcsw as u64)
+}
+
 /// Sleeps while `word` holds `value`, for this long at most. False if sleeping is not allowed.
 pub fn sleep_on(word: &AtomicU32, value: u32, timeout_ns: u64) -> bool {
     let timeout = to_timespec(timeout_ns);
