@@ -21,6 +21,8 @@ const STALE_NS: i64 = 10 * MILLISECOND as i64;
 const LEAST_QUEUED_NS: u64 = MILLISECOND / 2;
 /// Polls that are further apart than this are far apart, compared with the lag of a reading.
 const LONG_GAP_NS: u64 = 4 * MILLISECOND;
+/// Reading how often a thread has slept costs several polls, so it is done after this long awake.
+const SLEEP_COUNT_INTERVAL_NS: u64 = 50 * MILLISECOND;
 
 /// A stack, leaf first.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +55,7 @@ pub struct Share {
 }
 
 /// What a poll found.
-pub enum Found {
+enum Found {
     Awake,
     Asleep(Wait),
 }
@@ -75,6 +77,11 @@ pub struct Ledger {
     /// What that was when a poll first found the thread awake since its last turn on a CPU began. Any
     /// more is a wait for a CPU, which the scheduler counts only when it is over.
     unexplained_when_awake_ns: Option<i64>,
+    /// The time since that poll in which the thread is known to have been awake, and did not run.
+    ready_ns: i64,
+    /// How often the thread had slept, and when that was read or a poll last found it woken.
+    sleep_count: Option<u64>,
+    sleep_count_time_ns: u64,
     queued_ns: u64,
     /// The part of the thread's running time that is older than the ledger, or has its stack.
     counted_run_ns: u64,
@@ -149,7 +156,22 @@ impl Ledger {
             self.flush();
         }
         self.is_waking &= turns == 0;
-        self.unexplained_when_awake_ns.take_if(|_| turns > 0);
+        if turns > 0 {
+            self.end_awake_polls();
+        }
+    }
+
+    /// Ends a series of polls that found the thread awake in one turn. If it was ready for longer than
+    /// the scheduler has counted as queued, a hypervisor had taken its CPU away. That is a wait for a
+    /// CPU too, and no part of any sleep.
+    fn end_awake_polls(&mut self) {
+        let ready_ns = std::mem::take(&mut self.ready_ns);
+        let Some(first_ns) = self.unexplained_when_awake_ns.take() else { return };
+        let stolen_ns = ready_ns.min(self.unexplained_ns.saturating_sub(first_ns.max(0)));
+        if stolen_ns > STALE_NS {
+            self.unexplained_ns -= stolen_ns;
+            self.queued_ns += stolen_ns as u64;
+        }
     }
 
     /// For a poll that finds the last sleep going on.
@@ -179,11 +201,54 @@ impl Ledger {
         }
     }
 
-    /// For any other poll.
-    pub fn poll(&mut self, time_ns: u64, reading: SchedStat, found: Found, is_late: bool) {
+    /// For a poll that finds the thread awake.
+    pub fn poll_awake(
+        &mut self,
+        time_ns: u64,
+        reading: SchedStat,
+        count_sleeps: impl FnOnce() -> Option<u64>,
+    ) {
+        let gap_ns = time_ns.saturating_sub(self.time_ns) as i64;
+        // A long gap or a new turn can hide a sleep. A stall often brings both, since it can stop
+        // the recorder too.
+        let may_hide_sleep = gap_ns > STALE_NS || reading.turns > self.reading.turns;
+        let has_same_count = self.has_same_sleep_count(time_ns, count_sleeps);
+        match self.unexplained_when_awake_ns {
+            None => self.ready_ns = 0,
+            Some(_) if may_hide_sleep && !has_same_count => {}
+            Some(_) => {
+                let ran_ns = reading.run_ns.wrapping_sub(self.reading.run_ns) as i64;
+                self.ready_ns = self.ready_ns.saturating_add(gap_ns.saturating_sub(ran_ns));
+            }
+        }
+        self.poll(time_ns, reading, Found::Awake, false);
+    }
+
+    /// Whether the thread's count of sleeps is due to be read again, and has not changed.
+    fn has_same_sleep_count(&mut self, time_ns: u64, count: impl FnOnce() -> Option<u64>) -> bool {
+        if self.is_asleep() {
+            self.sleep_count_time_ns = time_ns;
+        }
+        if time_ns.saturating_sub(self.sleep_count_time_ns) <= SLEEP_COUNT_INTERVAL_NS {
+            return false;
+        }
+        self.sleep_count_time_ns = time_ns;
+        let before = std::mem::replace(&mut self.sleep_count, count());
+        before.is_some() && before == self.sleep_count
+    }
+
+    /// For a poll that finds the thread in a new sleep.
+    pub fn poll_asleep(&mut self, time_ns: u64, reading: SchedStat, wait: Wait, is_late: bool) {
+        self.poll(time_ns, reading, Found::Asleep(wait), is_late);
+    }
+
+    fn poll(&mut self, time_ns: u64, reading: SchedStat, found: Found, is_late: bool) {
         let gap_ns = time_ns.saturating_sub(self.time_ns);
         let turns = reading.turns.saturating_sub(self.reading.turns);
         self.advance(time_ns, reading);
+        if let Found::Asleep(_) = found {
+            self.end_awake_polls();
+        }
         if let Some(Sleep { wait, counts }) = self.sleep.take() {
             // It ended somewhere in the gap; but if it was the only sleep there, all is its own.
             let was_alone = turns == 1 && matches!(found, Found::Awake) && gap_ns > LONG_GAP_NS;
@@ -418,6 +483,47 @@ mod tests {
             total_ms(&mut ledger, |share| share.wait == Wait { state: State::Queued, ..wait(2) }),
             30
         );
+    }
+
+    #[test]
+    fn time_that_a_hypervisor_takes_from_running_code_is_queued_and_in_no_sleep() {
+        // The turn in which 100 ms are stolen ends with a sleep, or is followed by another.
+        for turns in [2, 3] {
+            let mut ledger = Ledger::new(0, reading(0, 0, 1));
+            ledger.poll(0, reading(0, 0, 1), Found::Asleep(wait(1)), false);
+            ledger.sleep_on(200 * MS);
+            for ms in 201..=301 {
+                ledger.poll_awake(ms * MS, reading(1, 0, 2), || None);
+            }
+            ledger.poll(304 * MS, reading(4, 0, turns), Found::Asleep(wait(3)), false);
+            ledger.tick(&[Frame::Generated(2)], End::Root, 4 * MS);
+            let queued_in_work = Wait { state: State::Queued, ..wait(2) };
+            assert_eq!(total_ms(&mut ledger, |share| share.wait == queued_in_work), 100);
+            assert_eq!(total_ms(&mut ledger, |share| share.wait.state != State::Queued), 200);
+        }
+    }
+
+    #[test]
+    fn the_count_of_sleeps_tells_a_stall_from_a_sleep_that_no_poll_saw() {
+        for (turns, sleeps, queued_ms) in [(1, 5, 100), (2, 5, 100), (1, 6, 0), (2, 6, 0)] {
+            let mut ledger = Ledger::new(0, reading(0, 0, 1));
+            ledger.poll_awake(60 * MS, reading(60, 0, 1), || Some(5));
+            ledger.poll_awake(61 * MS, reading(61, 0, 1), || unreachable!());
+            ledger.poll_awake(162 * MS, reading(62, 0, turns), || Some(sleeps));
+            ledger.poll_awake(163 * MS, reading(63, 0, 3), || unreachable!());
+            ledger.mark(164 * MS, 64 * MS, None);
+            assert_eq!(total_ms(&mut ledger, |it| it.wait.state == State::Queued), queued_ms);
+            assert_eq!(total_ms(&mut ledger, |_| true), 100);
+        }
+    }
+
+    #[test]
+    fn running_time_that_the_scheduler_counts_late_is_not_taken_for_stolen() {
+        let mut ledger = Ledger::new(0, reading(0, 0, 1));
+        (0..=300).for_each(|ms| ledger.poll_awake(ms * MS, reading(0, 0, 1), || Some(0)));
+        ledger.poll(302 * MS, reading(301, 0, 1), Found::Asleep(wait(1)), false);
+        ledger.tick(&[Frame::Generated(2)], End::Root, 301 * MS);
+        assert_eq!(total_ms(&mut ledger, |_| true), 1);
     }
 
     /// A thread that slept in `wait(1)` until 100 ms, and has since had one part in ten of a CPU.

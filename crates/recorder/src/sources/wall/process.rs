@@ -7,7 +7,7 @@ use softstep_runtimes::{Subject, WaitObject};
 use softstep_spool::{Author, End, Record, State};
 use softstep_unwind::Registers;
 
-use super::ledger::{Found, Ledger, Trace, Wait};
+use super::ledger::{Ledger, Trace, Wait};
 use super::outbox::Outbox;
 use super::task::{Activity, SchedStat, Task};
 use crate::events::EventBuilder;
@@ -377,13 +377,10 @@ impl ProcessState {
             thread.full_name_renamings = Some(self.renamings);
         }
         // A thread that ran while it was being read may have left a stack that never existed.
-        let wait = wait.filter(|_| thread.task.reading() == Some(reading));
-        thread.ledger.poll(
-            now_ns,
-            reading,
-            wait.map_or(Found::Awake, Found::Asleep),
-            context.is_late,
-        );
+        match wait.filter(|_| thread.task.reading() == Some(reading)) {
+            Some(wait) => thread.ledger.poll_asleep(now_ns, reading, wait, context.is_late),
+            None => thread.ledger.poll_awake(now_ns, reading, || thread.task.sleep_count()),
+        }
         self.collect(id, thread, context.outbox);
         true
     }

@@ -102,16 +102,21 @@ impl Task {
     fn coarse_reading(&self) -> Option<SchedStat> {
         let fields = procfs::stat_fields(&self.folder)?;
         let ticks: u64 = fields.get(11..13)?.iter().flat_map(|field| field.parse::<u64>()).sum();
-        let count = |key| {
-            procfs::status_line(&self.folder, key)
-                .and_then(|text| text.parse::<u64>().ok())
-                .unwrap_or(0)
-        };
+        let preemptions = self.status_number("nonvoluntary_ctxt_switches");
         Some(SchedStat {
             run_ns: ticks * (SECOND / rustix::param::clock_ticks_per_second()),
             queued_ns: 0,
-            turns: count("voluntary_ctxt_switches") + count("nonvoluntary_ctxt_switches"),
+            turns: self.sleep_count().unwrap_or(0) + preemptions.unwrap_or(0),
         })
+    }
+
+    /// How often it has gone to sleep.
+    pub fn sleep_count(&self) -> Option<u64> {
+        self.status_number("voluntary_ctxt_switches")
+    }
+
+    fn status_number(&self, key: &str) -> Option<u64> {
+        procfs::status_line(&self.folder, key)?.parse().ok()
     }
 
     /// Its time in the kernel, to a hundredth of a second.
