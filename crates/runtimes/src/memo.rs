@@ -16,7 +16,7 @@ pub fn mix(hash: u64, word: u64) -> u64 {
 pub struct Memos {
     /// A function's id, by a hash of what tells it from others.
     pub(crate) functions: Memo,
-    /// An id and a line, by a hash of a place in a function's code.
+    /// A line, in some runtimes with an id, by a hash of a place in a function's code.
     pub(crate) sites: Memo,
 }
 

@@ -15,7 +15,8 @@ use crate::names::Names;
 use crate::read::Fields;
 use crate::runtime::WalkError::{self, Unnamed, Unreadable, WrongKind};
 
-const LINE_BITS: u32 = 28;
+/// This much of a line table goes into the key of a remembered line.
+const KEY_TABLE_BYTES: u64 = 128;
 /// Past this much of a line table, the line is given up.
 const MAX_TABLE_BYTES: u64 = 1 << 18;
 
@@ -50,24 +51,33 @@ impl CPython {
             return Ok(None);
         }
         let offset = self.offset(memory, frame, code).ok_or(Unreadable)?;
-        let serial =
-            layout.serial.and_then(|at| memory.u32_at(code, at)).filter(|&serial| serial != 0);
-        let site = serial.map(|serial| {
-            let serial = u64::from(serial) << 32 | u64::from(first_line);
-            [code, serial, name, file, offset.unwrap_or(u64::MAX)].into_iter().fold(names.salt, mix)
-        });
-        if let Some(known) = site.and_then(|site| names.memos.sites.get(site)) {
-            let (function, line) = (known >> LINE_BITS, known as u32 & ((1 << LINE_BITS) - 1));
-            return Ok(Some(Frame::Runtime { function, line, tier: None }));
-        }
-
         let function = self.function(memory, [name, file], first_line, names).ok_or(Unnamed)?;
+        let site = offset.and_then(|offset| self.site(memory, code, [function, offset], names));
+        if let Some(line) = site.and_then(|site| names.memos.sites.get(site)) {
+            return Ok(Some(Frame::Runtime { function, line: line as u32, tier: None }));
+        }
         let distance = offset.map_or(Some(0), |offset| self.line(memory, code, offset));
         let line =
             distance.and_then(|distance| u32::try_from(distance + i64::from(first_line)).ok());
-        let line = line.filter(|line| line >> LINE_BITS == 0).unwrap_or(0);
-        site.inspect(|&site| names.memos.sites.put(site, function << LINE_BITS | u64::from(line)));
-        Ok(Some(Frame::Runtime { function, line, tier: None }))
+        site.zip(line).inspect(|&(site, line)| names.memos.sites.put(site, line.into()));
+        Ok(Some(Frame::Runtime { function, line: line.unwrap_or(0), tier: None }))
+    }
+
+    /// The key under which an instruction's line is remembered, where code has a serial number.
+    /// A new interpreter gives out the numbers and the addresses of one that has ended, so the key also
+    /// has the line table's length and how it begins.
+    #[inline]
+    fn site(
+        &self,
+        memory: &impl Memory,
+        code: u64,
+        [function, offset]: [u64; 2],
+        names: &Names,
+    ) -> Option<u64> {
+        let serial = memory.u32_at(code, self.layout.serial?).filter(|&serial| serial != 0)?;
+        let (table, length) = self.line_table(memory, code)?;
+        let key = [code, serial.into(), function, offset, length].into_iter().fold(names.salt, mix);
+        Text::of_bytes(table, length.min(KEY_TABLE_BYTES)).hash(memory, key)
     }
 
     /// The id of the function whose name and file are these strings.
@@ -111,14 +121,19 @@ impl CPython {
         Some(memory.at(frame, layout.position)?.checked_sub(start))
     }
 
+    /// The address and the length of its bytes.
     #[inline]
-    fn line(&self, memory: &impl Memory, code: u64, offset: u64) -> Option<i64> {
+    fn line_table(&self, memory: &impl Memory, code: u64) -> Option<(u64, u64)> {
         let layout = &self.layout;
         let table = memory.at(code, layout.line_table)?;
-        let length = memory.at(table, layout.length)?;
-        let table =
-            memory.bytes(table.checked_add(layout.bytes_data)?, length.min(MAX_TABLE_BYTES));
-        match layout.chain {
+        Some((table.checked_add(layout.bytes_data)?, memory.at(table, layout.length)?))
+    }
+
+    #[inline]
+    fn line(&self, memory: &impl Memory, code: u64, offset: u64) -> Option<i64> {
+        let (table, length) = self.line_table(memory, code)?;
+        let table = memory.bytes(table, length.min(MAX_TABLE_BYTES));
+        match self.layout.chain {
             Chain::OnePerCall { unit: 1 } if length > MAX_TABLE_BYTES => None,
             Chain::OnePerCall { unit: 1 } => lines::by_steps(table, offset),
             Chain::OnePerCall { .. } => lines::by_ranges(table, offset),

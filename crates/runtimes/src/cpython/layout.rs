@@ -75,7 +75,7 @@ pub(super) struct Layout {
     pub name: u64,
     pub line_table: u64,
     pub bytecode: u64,
-    /// A number that no other code object has had.
+    /// A number that no other code object of its interpreter has had.
     pub serial: Option<u64>,
     // In other objects:
     pub object_type: u64,

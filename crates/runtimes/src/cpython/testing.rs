@@ -79,7 +79,9 @@ impl FakePython {
             (layout.file, self.string("app.py")),
             (layout.line_table, table),
         ];
-        self.process.object(256, &fields)
+        let code = self.process.object(256, &fields);
+        layout.serial.inspect(|at| self.process.write(code + at, &1u32.to_le_bytes()));
+        code
     }
 
     fn push_frame(&mut self, code: u64) -> u64 {

@@ -94,13 +94,20 @@ fn each_kind_of_broken_chain_has_its_reason() {
 }
 
 #[test]
-fn code_that_takes_the_place_of_freed_code_gets_its_own_name() {
-    let (mut fake, stack) = sorting(11);
-    assert!(walk(&fake, stack, &[1, EVALUATOR, 2], End::Root).0.contains("key:31"));
-    let code = fake.process.word(fake.innermost_frame + fake.layout.code).unwrap();
-    let name = fake.process.word(code + fake.layout.name).unwrap();
-    fake.process.write(name + fake.layout.ascii_data, b"new");
-    assert!(walk(&fake, stack, &[1, EVALUATOR, 2], End::Root).0.contains("new:31"));
+fn code_that_takes_the_place_of_freed_code_gets_its_own_name_and_line() {
+    // From 3.12 code has a serial number, which another interpreter's can have too.
+    for minor in [11, 12] {
+        let (mut fake, stack) = sorting(minor);
+        let walked = |fake: &FakePython| walk(fake, stack, &[1, EVALUATOR, 2], End::Root).0;
+        assert!(walked(&fake).contains("key:31"));
+        let code = fake.process.word(fake.innermost_frame + fake.layout.code).unwrap();
+        let table = fake.process.word(code + fake.layout.line_table).unwrap();
+        fake.process.write(table + fake.layout.bytes_data, &[0xe1]);
+        assert!(walked(&fake).contains("key:32"), "{}", walked(&fake));
+        let name = fake.process.word(code + fake.layout.name).unwrap();
+        fake.process.write(name + fake.layout.ascii_data, b"new");
+        assert!(walked(&fake).contains("new:32"), "{}", walked(&fake));
+    }
 }
 
 #[test]

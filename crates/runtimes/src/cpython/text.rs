@@ -32,6 +32,10 @@ impl Text {
         width.is_power_of_two().then_some(Self { data, width, bytes: kept * width })
     }
 
+    pub fn of_bytes(data: u64, bytes: u64) -> Self {
+        Self { data, width: 1, bytes }
+    }
+
     /// Whether it is this ASCII text.
     pub fn is(self, memory: &impl Memory, text: &str) -> bool {
         (self.width, self.bytes) == (1, text.len() as u64)
