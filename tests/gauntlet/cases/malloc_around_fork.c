@@ -9,7 +9,6 @@ static char *inherited[16];
 static void allocate(void) {
     char *volatile block = malloc(SIZE);
     MUST(block);
-    memset(block, 1, SIZE);
     free(block);
 }
 

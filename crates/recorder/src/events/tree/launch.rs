@@ -47,19 +47,23 @@ impl Launch {
     fn expects_agent(&self) -> bool {
         match self.obstacle {
             None | Some(Obstacle::Sanitizer) => true,
-            Some(Obstacle::Static) => self.command.first().is_some_and(|it| is_loader(it.as_ref())),
+            Some(Obstacle::Static) => self.runs_loader(),
             Some(_) => false,
         }
+    }
+
+    /// The loader looks like a static program, but loads the agent all the same.
+    fn runs_loader(&self) -> bool {
+        self.command.first().is_some_and(|program| is_loader(program.as_ref()))
     }
 
     /// Whether the program that an agent has announced is this one. Otherwise this one had no
     /// agent, and has gone on to run the other.
     pub fn led_to(&self, command: &[String]) -> bool {
-        let Some((program, arguments)) = self.command.split_first() else { return true };
+        let Some((_, arguments)) = self.command.split_first() else { return true };
         match self.obstacle {
             None => true,
-            // The loader looks like a static program.
-            Some(Obstacle::Static) => is_loader(program.as_ref()),
+            Some(Obstacle::Static) => self.runs_loader(),
             Some(_) => command.len() > arguments.len() && command.ends_with(arguments),
         }
     }
