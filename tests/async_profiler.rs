@@ -217,7 +217,7 @@ fn a_timeout_may_be_a_time_of_day() {
     let agent = agent_flag(&format!("start,timeout={time},file=a.folded"));
     let command = java(DEBIAN, &[&agent], &["sleep:99000"]);
     let _running = folder.start(&[&["env".into(), "TZ=EAST-2".into()], &command[..]].concat());
-    wait_until("the file", || folder.path("a.folded").exists().then_some(()));
+    folder.await_file("a.folded");
     assert!(unix_time() >= end as f64);
 }
 

@@ -120,7 +120,7 @@ fn the_work_is_there_after_any_death() {
         signal.inspect(|&signal| send(running.pid(), signal));
         running.wait();
         assert!(signal.is_some() || folder.path("p").exists());
-        wait_until("the file", || folder.path("p").exists().then_some(()));
+        folder.await_file("p");
         let found_ms = perl_count(&folder, &work, "p", "alpha") * 10.0;
         folder.overrun().assert_ms("alpha", found_ms, 400.0, 15.0);
     }

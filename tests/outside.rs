@@ -258,7 +258,7 @@ fn records_that_the_kernel_loses_are_counted() {
     recording.program_pid();
     send(recording.pid(), Signal::STOP);
     folder.write("go", "");
-    wait_until("the work", || folder.path("done").exists().then_some(()));
+    folder.await_file("done");
     send(recording.pid(), Signal::CONT);
     assert!(recording.wait().success().warned());
     let profile = folder.profile();

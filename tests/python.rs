@@ -316,7 +316,7 @@ fn the_real_vmprofshow_reads_a_parents_file_and_its_childs() {
         let folder = folder_with_programs();
         let run = folder.run(&["env", &path, &python, "with_vmprof.py"]).success();
         let childs = format!("out.prof.{}", printed(&run, "child"));
-        wait_until("the child's file", || folder.path(&childs).exists().then_some(()));
+        folder.await_file(&childs);
         for (file, own, other) in
             [("out.prof", "in_parent", "in_child"), (&childs, "in_child", "in_parent")]
         {
@@ -333,6 +333,17 @@ fn the_real_vmprofshow_reads_a_parents_file_and_its_childs() {
     }
 }
 
+/// The resident size of a file's last sample, less that of its first, as the real vmprof reads them.
+fn growth_kib(folder: &Folder, file: &str) -> f64 {
+    let read = "import sys, vmprof
+samples = vmprof.read_profile(sys.argv[1]).profiles
+print('first', samples[0][3])
+print('last', samples[-1][3])";
+    let run = folder.run(&[&peer("python"), "-c", read, file]).success();
+    assert!(printed(&run, "first") > 1024.0, "{run:?}");
+    printed(&run, "last") - printed(&run, "first")
+}
+
 #[test]
 fn the_real_vmprof_reads_the_resident_size_of_each_sample() {
     need!(installed(&peer("vmprofshow")));
@@ -342,13 +353,26 @@ fn the_real_vmprof_reads_the_resident_size_of_each_sample() {
     folder
         .run(&["env", &path, SYSTEM, "-m", "vmprof", "--mem", "-o", "out.prof", "main.py"])
         .success();
-    let read = "import vmprof
-samples = vmprof.read_profile('out.prof').profiles
-print('first', samples[0][3])
-print('last', samples[-1][3])";
-    let run = folder.run(&[&peer("python"), "-c", read]).success();
-    assert!(printed(&run, "first") > 1024.0, "{run:?}");
-    assert_near("growth", printed(&run, "last") - printed(&run, "first"), 65536.0, 10.0);
+    assert_near("growth", growth_kib(&folder, "out.prof"), 65536.0, 10.0);
+}
+
+/// The recorder hears of a profile some time after it has begun, and here only once it has grown.
+#[test]
+fn a_vmprof_file_begins_with_the_resident_size_at_its_start() {
+    need!(installed(&peer("vmprofshow")));
+    let (folder, path) = (folder_with_programs(), format!("PYTHONPATH={}", library("vmprof")));
+    let command = ["env", &path, SYSTEM, "grows_unobserved.py"];
+    let running = folder.start_recording(Setup::Plain, &[], &command);
+    folder.await_file("ready");
+    send(running.pid(), Signal::STOP);
+    folder.write("go-on", "");
+    folder.await_file("grown");
+    send(running.pid(), Signal::CONT);
+    folder.write("resumed", "");
+    let child = printed(&running.wait().success(), "child");
+    for file in ["out.prof".into(), format!("out.prof.{child}")] {
+        assert_near(&file, growth_kib(&folder, &file), 65536.0, 10.0);
+    }
 }
 
 #[test]

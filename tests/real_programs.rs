@@ -61,7 +61,7 @@ fn redis_saving_in_the_background() {
         wait_until("redis to listen", || ask(&["ping"]).contains("PONG").then_some(()));
         ask(&["debug", "populate", "1000000"]);
         ask(&["bgsave"]);
-        wait_until("the save", || folder.path("dump.rdb").exists().then_some(()));
+        folder.await_file("dump.rdb");
         wait_until("its end", || ask(&["info"]).contains("rdb_bgsave_in_progress:0").then_some(()));
         ask(&["shutdown", "nosave"]);
         recording.wait().success();

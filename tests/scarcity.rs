@@ -20,7 +20,7 @@ fn a_full_spool() {
     let command =
         [&program("work"), "touch:started", "await:go", "wander:2000", "say:done", "exit:7"];
     let recording = folder.start_recording(Setup::Plain, &["--spool-size", "1048576"], &command);
-    wait_until("the program", || folder.path("started").exists().then_some(()));
+    folder.await_file("started");
     send(recording.pid(), Signal::STOP);
     folder.write("go", "");
     recording.await_line("done");

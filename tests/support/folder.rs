@@ -7,7 +7,9 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{Finished, NOBODY, OVERRUNS_FILE, Profile, Running, SOFTSTEP, is_root, program};
+use super::{
+    Finished, NOBODY, OVERRUNS_FILE, Profile, Running, SOFTSTEP, is_root, program, wait_until,
+};
 
 /// Who records, and with what.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +45,11 @@ impl Folder {
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// Waits until a program has made this file.
+    pub fn await_file(&self, name: &str) {
+        wait_until(&format!("the file {name}"), || self.path(name).exists().then_some(()));
     }
 
     pub fn read(&self, name: &str) -> Vec<u8> {

@@ -21,6 +21,7 @@ THIS_THREAD = 1
 WALL = 2
 ACROSS_FORK = 4
 MEMORY = 128
+RESIDENT_SIZE = 512
 MAX_LABEL_BYTES = 512
 # Format numbers. To vmprof's, 1 is added for native frames and 2 for lines.
 SOFTSTEP, PPROF, FOLDED, VMPROF = 0, 1, 2, 6

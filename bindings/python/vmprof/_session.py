@@ -56,7 +56,7 @@ class _Session:
             if not path:
                 descriptor, path = tempfile.mkstemp(prefix="vmprof-")
                 os.close(descriptor)
-            flags = _agent.ACROSS_FORK | real_time * _agent.WALL
+            flags = _agent.ACROSS_FORK | real_time * _agent.WALL | memory * _agent.RESIDENT_SIZE
             self._scope = _agent.Scope(path, round(period * 1e9), flags, file_format, b"memory" * memory)
             stack.pop_all()
 

@@ -44,6 +44,9 @@ pub const NO_FILE: u32 = 64;
 pub const MEMORY: u32 = 128;
 /// With [`MEMORY`]: only `sample_java_objects` is to feed it, so no allocator is wrapped for it.
 pub const JAVA_ONLY: u32 = 256;
+/// The process reads its own resident size as it opens the scope, and so does a forked child. The
+/// recorder's first reading may come a tenth of a second later. Since version 3.
+pub const RESIDENT_SIZE: u32 = 512;
 
 /// The longest mean interval between samples of allocations, unless another is asked for.
 pub const DEFAULT_MEMORY_INTERVAL: u64 = 512 << 10;
@@ -59,7 +62,7 @@ pub struct ScopeOptions {
     pub path: *const c_char,
     /// The time that one sample stands for.
     pub period_ns: u64,
-    /// Any of the flags from [`THIS_THREAD`] to [`JAVA_ONLY`].
+    /// Any of the flags from [`THIS_THREAD`] to [`RESIDENT_SIZE`].
     pub flags: u32,
     /// The index of one of the spool's `Format`s.
     pub format: u8,

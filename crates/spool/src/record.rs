@@ -175,9 +175,19 @@ macro_rules! records {
         }
 
         impl Record {
+            /// The length of the longest, with its kind.
+            const MAX_WORDS: usize = {
+                let mut most = 0;
+                $(
+                    let words = ["kind", $(stringify!($field)),*].len();
+                    most = if words > most { words } else { most };
+                )*
+                most
+            };
+
             /// Passes the record's kind, and then its fields, to `write`.
             pub(crate) fn encode<T>(self, write: impl FnOnce(&[u64]) -> T) -> T {
-                let mut words = [0; 13];
+                let mut words = [0; Self::MAX_WORDS];
                 let mut length = 0;
                 let mut push = |word| {
                     words[length] = word;
@@ -396,6 +406,8 @@ records! {
         resumes: bool,
         /// Whether it takes only the threads that are [chosen](Self::ThreadChosen).
         chooses_threads: bool,
+        /// The process's resident size now, if the scope asks for that.
+        resident_bytes: Option<u64>,
         /// Names the file `.NAME.TICKET`, in eight hexadecimal digits, that the author has made beside the
         /// path to show that it may write there.
         ticket: u64,
@@ -406,6 +418,8 @@ records! {
         scope: u64,
         /// The one thread.
         thread: Option<u64>,
+        /// The process's resident size now, if the scope asks for that.
+        resident_bytes: Option<u64>,
     }
     /// This process's file for a scope is to be written.
     ScopeWanted = 25 {

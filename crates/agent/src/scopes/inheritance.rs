@@ -12,7 +12,11 @@ use crate::link::{self, Urgency};
 use crate::slots::Slot;
 
 fn join(scope: Scope, thread: Option<&Slot>) {
-    link::emit(Record::ScopeJoined { scope: scope.id, thread: thread.map(Slot::id) });
+    link::emit(Record::ScopeJoined {
+        scope: scope.id,
+        thread: thread.map(Slot::id),
+        resident_bytes: scope.resident_bytes(),
+    });
     if let Some(spool) = link::spool().filter(|_| scope.flags & WALL != 0) {
         link::allow_observer(spool.control());
         link::notify(Urgency::Now);

@@ -4,9 +4,10 @@ use core::cell::Cell;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use softstep_abi::table::{MAX_SCOPES, WALL};
+use softstep_abi::table::{MAX_SCOPES, RESIDENT_SIZE, WALL};
 
 use crate::sys::lock::Lock;
+use crate::sys::resident;
 
 /// Held while the process's scopes change, and while a thread is given state.
 pub static SET_UP: Lock = Lock::new();
@@ -49,6 +50,13 @@ pub struct Scope {
     /// The bytes between samples of allocations, or 0 for none.
     pub memory_interval: u64,
     pub flags: u32,
+}
+
+impl Scope {
+    /// The process's resident size, if the scope asks for it.
+    pub fn resident_bytes(&self) -> Option<u64> {
+        (self.flags & RESIDENT_SIZE != 0).then(resident::size).flatten()
+    }
 }
 
 /// A [`Scope`] that changes only under [`SET_UP`].

@@ -1,4 +1,4 @@
-//! The largest resident size of the calling process.
+//! The resident size of the calling process, now and at its largest.
 //!
 //! `ru_maxrss` is cheap to ask for, but `exec` does not reset it: a program begins with the figure of
 //! the memory that it replaces, which after `fork` or `vfork` is its parent's.
@@ -25,7 +25,15 @@ pub fn own_peak(max_rss: u64, inherited: u64) -> Option<u64> {
     if max_rss > inherited || max_rss <= NEGLIGIBLE_BYTES {
         return Some(max_rss);
     }
-    let read = || Ok(file::number_after(c"/proc/thread-self/status", b"\nVmHWM:", 10));
+    status_bytes(b"\nVmHWM:")
+}
+
+pub fn size() -> Option<u64> {
+    status_bytes(b"\nVmRSS:")
+}
+
+fn status_bytes(key: &[u8]) -> Option<u64> {
+    let read = || Ok(file::number_after(c"/proc/thread-self/status", key, 10));
     let kib = file::unobserved(&Blocked::all()?, Inherit::Nothing, read).ok()??;
     Some(kib.saturating_mul(KIB))
 }

@@ -114,6 +114,7 @@ unsafe fn announce(options: &ScopeOptions, style: &CStr) -> Result<u64> {
 
     let control = link::control().ok_or(UNSUPPORTED)?;
     let id = control.new_id();
+    let scope = Scope { id, period_ns, memory_interval, flags };
     let record = Record::ScopeOpened {
         scope: id,
         thread: own.map(|thread| thread.slot.id()),
@@ -126,6 +127,7 @@ unsafe fn announce(options: &ScopeOptions, style: &CStr) -> Result<u64> {
         across_exec: flags & ACROSS_EXEC != 0,
         resumes: flags & RESUME != 0,
         chooses_threads: flags & CHOSEN_THREADS != 0,
+        resident_bytes: scope.resident_bytes(),
         ticket: output::make_ticket(path, id)?,
     };
     if let Some(filter) = filter {
@@ -140,7 +142,7 @@ unsafe fn announce(options: &ScopeOptions, style: &CStr) -> Result<u64> {
         filter::remove(id);
         return Err(Errno(libc::ENOBUFS));
     }
-    place.set(Scope { id, period_ns, memory_interval, flags });
+    place.set(scope);
     if flags & WALL != 0 {
         link::allow_observer(control);
     }

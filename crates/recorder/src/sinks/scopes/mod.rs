@@ -21,7 +21,7 @@ use heap_series::HeapSeries;
 use member::{Due, Dump, Member};
 use rustc_hash::FxHashMap;
 use softstep_profile::file::event::{Begin, Event, Lifetime, Measure, Mode, Resident, Unit};
-use softstep_spool::{Block, Format, Record, RecordEntry};
+use softstep_spool::{Author, Block, Format, Record, RecordEntry};
 pub use writer::{Done, Writer};
 
 use super::sink::Sink;
@@ -110,6 +110,7 @@ impl Scopes {
             across_exec,
             resumes,
             chooses_threads,
+            resident_bytes,
             ticket,
         } = record.body
         else {
@@ -135,8 +136,7 @@ impl Scopes {
             self.inheritable.push_front(scope.clone());
         }
         let stopped = self.take_stopped(process, format);
-        let time_ns = builder.origin.since(record.author.time_ns);
-        let Some(member) = self.join(scope, record.author.image, thread, time_ns, builder) else {
+        let Some(member) = self.join(scope, record.author, thread, resident_bytes, builder) else {
             return;
         };
         let mut chosen_threads = None;
@@ -168,11 +168,12 @@ impl Scopes {
     fn join(
         &mut self,
         scope: Arc<Scope>,
-        image: u64,
+        author: Author,
         thread: Option<u64>,
-        open_ns: u64,
+        resident_bytes: Option<u64>,
         builder: &EventBuilder,
     ) -> Option<&mut Member> {
+        let (image, open_ns) = (author.image, builder.origin.since(author.time_ns));
         let process = builder.tree.process_record(image)?;
         let begin = Begin {
             command: builder
@@ -192,12 +193,11 @@ impl Scopes {
         }
         collection.describe_image(image, builder);
         // The recording has a row only when the size changes, which may be long after this.
-        if let Some(size) = builder.tree.visible_pid(image).and_then(procfs::resident_size) {
-            collection.add_resident(Resident {
-                process: process.id,
-                time_ns: open_ns,
-                bytes: size.bytes,
-            });
+        let size_now = builder.tree.visible_pid(image).and_then(procfs::resident_size);
+        let at_open = resident_bytes.map(|bytes| (open_ns, bytes));
+        let now = size_now.map(|size| (builder.origin.elapsed_ns(), size.bytes));
+        for (time_ns, bytes) in at_open.into_iter().chain(now) {
+            collection.add_resident(Resident { process: process.id, time_ns, bytes });
         }
         let separator =
             Some(char::from(scope.separator)).filter(|separator| "_.-".contains(*separator));
@@ -310,11 +310,11 @@ impl Sink for Scopes {
         let mut open = members.by_ref().filter(|member| member.close_ns.is_none());
         match record.body {
             Record::ScopeOpened { .. } => self.open(record, process, builder),
-            Record::ScopeJoined { scope: id, thread } => {
+            Record::ScopeJoined { scope: id, thread, resident_bytes } => {
                 if let Some(member) = open.find(|member| member.scope.id == id) {
                     member.image = image;
                 } else if let Some(scope) = self.inheritable(id) {
-                    self.join(scope, image, thread, time_ns, builder);
+                    self.join(scope, record.author, thread, resident_bytes, builder);
                 }
             }
             Record::ScopeWanted { scope: id, closes } => match open.find(|it| it.scope.id == id) {
