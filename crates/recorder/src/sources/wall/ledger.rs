@@ -54,10 +54,12 @@ pub struct Share {
     pub labels: u64,
 }
 
-/// What a poll found.
-enum Found {
-    Awake,
-    Asleep(Wait),
+/// What lies between two polls.
+#[derive(Clone, Copy)]
+struct Gap {
+    length_ns: i64,
+    /// How often the thread was given a CPU.
+    turns: u64,
 }
 
 struct Sleep {
@@ -208,20 +210,23 @@ impl Ledger {
         reading: SchedStat,
         count_sleeps: impl FnOnce() -> Option<u64>,
     ) {
-        let gap_ns = time_ns.saturating_sub(self.time_ns) as i64;
+        let gap = self.gap_until(time_ns, reading);
         // A long gap or a new turn can hide a sleep. A stall often brings both, since it can stop
         // the recorder too.
-        let may_hide_sleep = gap_ns > STALE_NS || reading.turns > self.reading.turns;
+        let may_hide_sleep = gap.length_ns > STALE_NS || gap.turns > 0;
         let has_same_count = self.has_same_sleep_count(time_ns, count_sleeps);
         match self.unexplained_when_awake_ns {
             None => self.ready_ns = 0,
             Some(_) if may_hide_sleep && !has_same_count => {}
             Some(_) => {
                 let ran_ns = reading.run_ns.wrapping_sub(self.reading.run_ns) as i64;
-                self.ready_ns = self.ready_ns.saturating_add(gap_ns.saturating_sub(ran_ns));
+                self.ready_ns = self.ready_ns.saturating_add(gap.length_ns.saturating_sub(ran_ns));
             }
         }
-        self.poll(time_ns, reading, Found::Awake, false);
+        self.advance(time_ns, reading);
+        self.end_sleep(gap, gap.turns == 1 && gap.length_ns > LONG_GAP_NS as i64);
+        self.unexplained_when_awake_ns.get_or_insert(self.unexplained_ns);
+        self.give_queued_over(QUEUED_PATIENCE_NS);
     }
 
     /// Whether the thread's count of sleeps is due to be read again, and has not changed.
@@ -239,61 +244,62 @@ impl Ledger {
 
     /// For a poll that finds the thread in a new sleep.
     pub fn poll_asleep(&mut self, time_ns: u64, reading: SchedStat, wait: Wait, is_late: bool) {
-        self.poll(time_ns, reading, Found::Asleep(wait), is_late);
+        let gap = self.gap_until(time_ns, reading);
+        self.advance(time_ns, reading);
+        self.end_awake_polls();
+        self.end_sleep(gap, false);
+        let counts = !is_late || self.unexplained_ns > PATIENCE_NS;
+        // This sleep began since the last poll, so a large amount of older unexplained time belongs
+        // to an earlier sleep.
+        let older_ns = self.unexplained_ns.saturating_sub(gap.length_ns);
+        if older_ns > STALE_NS {
+            let unseen = Wait { state: State::Blocked(None), trace: Arc::default() };
+            self.give(self.last_sleep.clone().unwrap_or(unseen), older_ns);
+        }
+        if counts {
+            self.give(wait.clone(), self.unexplained_ns);
+        }
+        self.sleep = Some(Sleep { wait, counts });
+        self.asleep_since_ns = time_ns;
+        self.give_queued_over(QUEUED_PATIENCE_NS);
     }
 
-    fn poll(&mut self, time_ns: u64, reading: SchedStat, found: Found, is_late: bool) {
-        let gap_ns = time_ns.saturating_sub(self.time_ns);
-        let turns = reading.turns.saturating_sub(self.reading.turns);
-        self.advance(time_ns, reading);
-        if let Found::Asleep(_) = found {
-            self.end_awake_polls();
+    fn gap_until(&self, time_ns: u64, reading: SchedStat) -> Gap {
+        Gap {
+            length_ns: time_ns.saturating_sub(self.time_ns) as i64,
+            turns: reading.turns.saturating_sub(self.reading.turns),
         }
-        if let Some(Sleep { wait, counts }) = self.sleep.take() {
-            // It ended somewhere in the gap; but if it was the only sleep there, all is its own.
-            let was_alone = turns == 1 && matches!(found, Found::Awake) && gap_ns > LONG_GAP_NS;
-            let tail_ns = if was_alone {
-                self.unexplained_ns
-            } else {
-                self.unexplained_ns.min(gap_ns as i64) / 2
-            };
-            if was_alone && tail_ns > STALE_NS {
-                self.owed_to_last_sleep_ns = tail_ns;
-            } else if counts || was_alone {
-                self.give(wait.clone(), tail_ns);
-            }
-            // A long sleep that has ended goes to the spool at once, so that it survives a kill of
-            // the recorder.
-            if time_ns.saturating_sub(self.asleep_since_ns) >= PATIENCE_NS as u64 {
-                self.flush();
-            }
-            (self.last_sleep, self.is_waking) = (Some(wait), turns == 0);
+    }
+
+    /// The sleep of the last poll, if any, ended somewhere in the gap. If it was the only sleep there,
+    /// all of the unexplained time is its own.
+    fn end_sleep(&mut self, gap: Gap, was_alone: bool) {
+        let Some(Sleep { wait, counts }) = self.sleep.take() else { return };
+        let tail_ns = if was_alone {
+            self.unexplained_ns
+        } else {
+            self.unexplained_ns.min(gap.length_ns) / 2
+        };
+        if was_alone && tail_ns > STALE_NS {
+            self.owed_to_last_sleep_ns = tail_ns;
+        } else if counts || was_alone {
+            self.give(wait.clone(), tail_ns);
         }
-        self.unexplained_when_awake_ns = matches!(found, Found::Awake)
-            .then(|| self.unexplained_when_awake_ns.unwrap_or(self.unexplained_ns));
-        if let Found::Asleep(wait) = found {
-            let counts = !is_late || self.unexplained_ns > PATIENCE_NS;
-            // This sleep began since the last poll, so a large amount of older unexplained time
-            // belongs to an earlier sleep.
-            let older_ns = self.unexplained_ns.saturating_sub(gap_ns as i64);
-            if older_ns > STALE_NS {
-                let unseen = Wait { state: State::Blocked(None), trace: Arc::default() };
-                self.give(self.last_sleep.clone().unwrap_or(unseen), older_ns);
-            }
-            if counts {
-                self.give(wait.clone(), self.unexplained_ns);
-            }
-            self.sleep = Some(Sleep { wait, counts });
-            self.asleep_since_ns = time_ns;
+        // A long sleep that has ended goes to the spool at once, so that it survives a kill of the
+        // recorder.
+        if self.time_ns.saturating_sub(self.asleep_since_ns) >= PATIENCE_NS as u64 {
+            self.flush();
         }
-        if self.queued_ns > QUEUED_PATIENCE_NS {
-            self.give_queued();
-        }
+        (self.last_sleep, self.is_waking) = (Some(wait), gap.turns == 0);
     }
 
     /// For totals that are needed now: a long time in the queue no longer waits for a tick.
     pub fn give_long_queued(&mut self) {
-        if self.queued_ns > PATIENCE_NS as u64 {
+        self.give_queued_over(PATIENCE_NS as u64);
+    }
+
+    fn give_queued_over(&mut self, limit_ns: u64) {
+        if self.queued_ns > limit_ns {
             self.give_queued();
         }
     }
@@ -429,10 +435,10 @@ mod tests {
     #[test]
     fn a_long_sleep_gets_its_whole_length_however_late_its_end_is_seen() {
         let mut ledger = Ledger::new(0, reading(0, 0, 1));
-        ledger.poll(2 * MS, reading(1, 0, 1), Found::Asleep(wait(1)), false);
+        ledger.poll_asleep(2 * MS, reading(1, 0, 1), wait(1), false);
         ledger.sleep_on(400 * MS);
-        ledger.poll(530 * MS, reading(30, 0, 2), Found::Awake, false);
-        ledger.poll(534 * MS, reading(34, 0, 2), Found::Awake, false);
+        ledger.poll_awake(530 * MS, reading(30, 0, 2), || None);
+        ledger.poll_awake(534 * MS, reading(34, 0, 2), || None);
         assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 500);
         assert_eq!(ledger.shares.len(), 2, "one until the last look at it, and one for the rest");
     }
@@ -440,12 +446,12 @@ mod tests {
     #[test]
     fn a_sleep_whose_end_is_seen_late_gets_none_of_the_wait_for_a_second_turn() {
         let mut ledger = Ledger::new(0, reading(0, 0, 1));
-        ledger.poll(0, reading(0, 0, 1), Found::Asleep(wait(1)), false);
+        ledger.poll_asleep(0, reading(0, 0, 1), wait(1), false);
         ledger.sleep_on(400 * MS);
         // It woke at 500 ms, ran for 4 ms, and had no CPU again until 700 ms.
-        ledger.poll(650 * MS, reading(4, 0, 2), Found::Awake, false);
-        ledger.poll(690 * MS, reading(4, 0, 2), Found::Awake, false);
-        ledger.poll(702 * MS, reading(6, 196, 3), Found::Awake, false);
+        ledger.poll_awake(650 * MS, reading(4, 0, 2), || None);
+        ledger.poll_awake(690 * MS, reading(4, 0, 2), || None);
+        ledger.poll_awake(702 * MS, reading(6, 196, 3), || None);
         ledger.tick(&[Frame::Generated(2)], End::Root, 6 * MS);
         assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 500);
         let queued_in_work = Wait { state: State::Queued, ..wait(2) };
@@ -455,8 +461,8 @@ mod tests {
     #[test]
     fn a_late_look_at_a_short_sleep_gets_nothing_and_nothing_is_lost() {
         let mut ledger = Ledger::new(0, reading(0, 0, 1));
-        ledger.poll(2 * MS, reading(1, 0, 2), Found::Asleep(wait(1)), true);
-        ledger.poll(4 * MS, reading(2, 0, 4), Found::Asleep(wait(2)), false);
+        ledger.poll_asleep(2 * MS, reading(1, 0, 2), wait(1), true);
+        ledger.poll_asleep(4 * MS, reading(2, 0, 4), wait(2), false);
         assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 0);
         assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(2)), 2);
     }
@@ -464,9 +470,9 @@ mod tests {
     #[test]
     fn a_long_sleep_does_not_inherit_the_brief_ones_before_it() {
         let mut ledger = Ledger::new(0, reading(0, 0, 1));
-        ledger.poll(2 * MS, reading(1, 0, 2), Found::Asleep(wait(1)), true);
-        ledger.poll(40 * MS, reading(10, 0, 30), Found::Awake, false);
-        ledger.poll(41 * MS, reading(10, 0, 31), Found::Asleep(wait(2)), false);
+        ledger.poll_asleep(2 * MS, reading(1, 0, 2), wait(1), true);
+        ledger.poll_awake(40 * MS, reading(10, 0, 30), || None);
+        ledger.poll_asleep(41 * MS, reading(10, 0, 31), wait(2), false);
         ledger.sleep_on(140 * MS);
         assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 30);
         assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(2)), 100);
@@ -475,8 +481,8 @@ mod tests {
     #[test]
     fn a_wait_for_a_cpu_is_not_counted_as_blocked() {
         let mut ledger = Ledger::new(0, reading(0, 0, 1));
-        ledger.poll(30 * MS, reading(0, 0, 1), Found::Awake, false);
-        ledger.poll(41 * MS, reading(10, 30, 2), Found::Asleep(wait(1)), false);
+        ledger.poll_awake(30 * MS, reading(0, 0, 1), || None);
+        ledger.poll_asleep(41 * MS, reading(10, 30, 2), wait(1), false);
         ledger.tick(&[Frame::Generated(2)], End::Root, MS);
         assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 1);
         assert_eq!(
@@ -490,12 +496,12 @@ mod tests {
         // The turn in which 100 ms are stolen ends with a sleep, or is followed by another.
         for turns in [2, 3] {
             let mut ledger = Ledger::new(0, reading(0, 0, 1));
-            ledger.poll(0, reading(0, 0, 1), Found::Asleep(wait(1)), false);
+            ledger.poll_asleep(0, reading(0, 0, 1), wait(1), false);
             ledger.sleep_on(200 * MS);
             for ms in 201..=301 {
                 ledger.poll_awake(ms * MS, reading(1, 0, 2), || None);
             }
-            ledger.poll(304 * MS, reading(4, 0, turns), Found::Asleep(wait(3)), false);
+            ledger.poll_asleep(304 * MS, reading(4, 0, turns), wait(3), false);
             ledger.tick(&[Frame::Generated(2)], End::Root, 4 * MS);
             let queued_in_work = Wait { state: State::Queued, ..wait(2) };
             assert_eq!(total_ms(&mut ledger, |share| share.wait == queued_in_work), 100);
@@ -521,7 +527,7 @@ mod tests {
     fn running_time_that_the_scheduler_counts_late_is_not_taken_for_stolen() {
         let mut ledger = Ledger::new(0, reading(0, 0, 1));
         (0..=300).for_each(|ms| ledger.poll_awake(ms * MS, reading(0, 0, 1), || Some(0)));
-        ledger.poll(302 * MS, reading(301, 0, 1), Found::Asleep(wait(1)), false);
+        ledger.poll_asleep(302 * MS, reading(301, 0, 1), wait(1), false);
         ledger.tick(&[Frame::Generated(2)], End::Root, 301 * MS);
         assert_eq!(total_ms(&mut ledger, |_| true), 1);
     }
@@ -529,11 +535,11 @@ mod tests {
     /// A thread that slept in `wait(1)` until 100 ms, and has since had one part in ten of a CPU.
     fn crowded_after_a_sleep(turns: u64) -> Ledger {
         let mut ledger = Ledger::new(0, reading(0, 0, 1));
-        ledger.poll(0, reading(0, 0, 1), Found::Asleep(wait(1)), false);
+        ledger.poll_asleep(0, reading(0, 0, 1), wait(1), false);
         ledger.sleep_on(100 * MS);
         for turn in 1..=turns {
             let reading = reading(2 * turn, 18 * turn, 1 + turn);
-            ledger.poll((100 + 20 * turn) * MS, reading, Found::Awake, false);
+            ledger.poll_awake((100 + 20 * turn) * MS, reading, || None);
         }
         ledger
     }
@@ -555,7 +561,7 @@ mod tests {
         for ending in endings {
             let mut ledger = crowded_after_a_sleep(2);
             ledger.tick(&[Frame::Generated(2)], End::Root, 4 * MS);
-            ledger.poll(200 * MS, reading(4, 36, 3), Found::Awake, false);
+            ledger.poll_awake(200 * MS, reading(4, 36, 3), || None);
             ending(&mut ledger);
             assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 100);
             let queued_in_work = Wait { state: State::Queued, ..wait(2) };
@@ -575,12 +581,15 @@ mod tests {
     #[test]
     fn a_sleep_that_the_kernel_also_calls_queued_counts_once() {
         // The thread is next seen running, or in another sleep.
-        for found in [Found::Awake, Found::Asleep(wait(2))] {
+        for next_sleep in [None, Some(wait(2))] {
             let mut ledger = Ledger::new(0, reading(0, 0, 1));
-            ledger.poll(MS, reading(1, 0, 1), Found::Asleep(wait(1)), false);
+            ledger.poll_asleep(MS, reading(1, 0, 1), wait(1), false);
             ledger.sleep_on(999 * MS);
-            ledger.poll(1004 * MS, reading(3, 1000, 2), found, false);
-            ledger.poll(1006 * MS, reading(4, 1000, 3), Found::Asleep(wait(3)), false);
+            match next_sleep {
+                None => ledger.poll_awake(1004 * MS, reading(3, 1000, 2), || None),
+                Some(wait) => ledger.poll_asleep(1004 * MS, reading(3, 1000, 2), wait, false),
+            }
+            ledger.poll_asleep(1006 * MS, reading(4, 1000, 3), wait(3), false);
             ledger.end(1504 * MS);
             assert_eq!(total_ms(&mut ledger, |share| share.wait == wait(1)), 998);
             assert!(total_ms(&mut ledger, |share| share.wait == wait(3)) >= 498);
@@ -592,7 +601,7 @@ mod tests {
     fn running_time_without_ticks_is_the_kernels_as_far_as_the_kernel_agrees() {
         let mut ledger = Ledger::new(0, reading(0, 0, 1));
         let is_kernels = |share: &Share| share.wait.state == State::InKernel;
-        ledger.poll(100 * MS, reading(100, 0, 1), Found::Awake, false);
+        ledger.poll_awake(100 * MS, reading(100, 0, 1), || None);
         ledger.tick(&[], End::Root, 30 * MS);
         ledger.give_kernel_time(50 * MS);
         assert_eq!(total_ms(&mut ledger, is_kernels), 50);
@@ -604,7 +613,7 @@ mod tests {
     #[test]
     fn a_mark_divides_time_between_labels_exactly() {
         let mut ledger = Ledger::new(0, reading(0, 0, 1));
-        ledger.poll(MS, reading(0, 0, 1), Found::Asleep(wait(1)), false);
+        ledger.poll_asleep(MS, reading(0, 0, 1), wait(1), false);
         ledger.mark(100 * MS, 5 * MS, Some(reading(8, 0, 2)));
         ledger.labels = 9;
         ledger.mark(130 * MS, 15 * MS, None);
