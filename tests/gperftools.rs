@@ -73,8 +73,9 @@ fn each_process_of_a_tree_gets_a_file_that_both_readers_read() {
 #[test]
 fn the_state_leads_to_a_live_count_of_samples() {
     let program = program_linked_to("gperftools_counter", "gperftools", "profiler");
-    let run = Folder::new().run(&[&program]).success();
-    assert_near("20 samples", run.stdout.parse().unwrap(), 200.0, 25.0);
+    let folder = Folder::new();
+    let run = folder.run(&[&program]).success();
+    folder.overrun().assert_ms("20 samples", run.stdout.parse().unwrap(), 200.0, 25.0);
 }
 
 #[test]
