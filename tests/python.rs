@@ -348,7 +348,11 @@ print('last', samples[-1][3])";
 fn the_real_vmprof_reads_the_resident_size_of_each_sample() {
     need!(installed(&peer("vmprofshow")));
     let (folder, path) = (folder_with_programs(), format!("PYTHONPATH={}", library("vmprof")));
-    let source = "from burning import burn\nburn(50)\nheld = b'x' * (64 << 20)\nburn(600)\n";
+    // A global of the script would be freed before the profile ends, and the last samples may show that.
+    let source = "import burning
+burning.burn(50)
+burning.held = b'x' * (64 << 20)
+burning.burn(600)";
     folder.write("main.py", source);
     folder
         .run(&["env", &path, SYSTEM, "-m", "vmprof", "--mem", "-o", "out.prof", "main.py"])
