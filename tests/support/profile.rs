@@ -141,14 +141,14 @@ impl Profile {
         )
     }
 
-    /// A few stacks, shortened, to explain a failure.
+    /// A few stacks, to explain a failure. Of a deep one it has the root and the innermost frames.
     fn heaviest(&self, accept: impl Fn(&[String]) -> bool) -> String {
         let mut stacks: Vec<_> = self.stacks.iter().filter(|(stack, _)| accept(stack)).collect();
         stacks.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let lines = stacks
-            .iter()
-            .take(10)
-            .map(|(stack, count)| format!("{count} {:.200}", stack.join(";")));
+        let lines = stacks.iter().take(10).map(|(stack, count)| match stack.len() {
+            ..=8 => format!("{count} {}", stack.join(";")),
+            depth => format!("{count} {};...;{}", stack[0], stack[depth - 6..].join(";")),
+        });
         lines.collect::<Vec<_>>().join("\n")
     }
 }
