@@ -270,8 +270,10 @@ fn a_clustered_puma_under_load_gives_each_request_its_own_profile() {
         stream.read_to_string(&mut answer).unwrap();
         let file = answer.lines().find_map(|line| line.strip_prefix("x-softstep-profile: "));
         let profile = Profile::read(&folder, &format!("profiles/{}", file.expect(&answer)));
-        let latency = answer.lines().last().unwrap().split(' ').next().unwrap().parse().unwrap();
-        profile.assert_ms(&[&own], latency);
+        let times = answer.lines().last().unwrap().split_once(' ').unwrap();
+        let [inside_ms, outside_ms] = [times.0, times.1].map(|ms| ms.parse::<f64>().unwrap());
+        let (what, most_ms) = (profile.overview(), outside_ms + profile.overrun.ms);
+        assert_between(&what, profile.ms_under(&[&own]), inside_ms..=most_ms, 10.0);
         assert_eq!(profile.ms_under(&[&other]) + profile.ms_under(&["Pages.busy"]), 0.0);
     }
     let load = load.wait().success().stdout;
