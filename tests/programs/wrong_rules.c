@@ -4,23 +4,28 @@
 #include <pthread.h>
 #include <ucontext.h>
 
-// It counts its first argument down between these instructions.
-#define ROUTINE(name, before, after)                                      \
-    void name(long rounds, void *data);                                   \
-    __asm__(".text\n.globl " #name "\n.type " #name ", @function\n"       \
-            #name ":\n" before "\n"                                       \
-            "1: dec %rdi\njnz 1b\n" after "\n.size " #name ", . - " #name)
+#define SYMBOL(name, code) \
+    ".globl " name "\n.type " name ", @function\n" name ":\n" code "\n.size " name ", . - " name "\n"
+
+// It counts its first argument down between these instructions. Only the loop has the routine's name,
+// since at the first and the last instruction the rules are right, and a sample there is no guess.
+#define ROUTINE(name, before, after)                   \
+    void enter_##name(long rounds, void *data);        \
+    __asm__(".text\n" SYMBOL("enter_" #name, before)   \
+            SYMBOL(#name, "1: dec %rdi\njnz 1b")       \
+            SYMBOL("leave_" #name, after))
 
 // Its rules miss the push, so they take what it has pushed for the return address.
 ROUTINE(pushes_zero, ".cfi_startproc\npush $0", "pop %rax\nret\n.cfi_endproc");
 ROUTINE(pushes_pointer, ".cfi_startproc\npush %rsi", "pop %rax\nret\n.cfi_endproc");
-ROUTINE(claims_root, ".cfi_startproc\n.cfi_undefined rip", "ret\n.cfi_endproc");
+ROUTINE(claims_root, ".cfi_startproc\n.cfi_undefined rip\nnop", "ret\n.cfi_endproc");
 // Its frame pointer leads to what looks like the last link of a chain, with data for a caller.
 ROUTINE(has_no_rules, "push %rbp\npush %rsi\npush $0\nmov %rsp, %rbp",
         "add $16, %rsp\npop %rbp\nret");
 
 static FRAME void *calling(void *data) {
-    void (*routines[])(long, void *) = {pushes_zero, pushes_pointer, claims_root, has_no_rules};
+    void (*routines[])(long, void *) = {enter_pushes_zero, enter_pushes_pointer, enter_claims_root,
+                                        enter_has_no_rules};
     for (int i = 0; i < 4; i++)
         FOR_CPU_MS(100) routines[i](3000000, data);
     return NULL;

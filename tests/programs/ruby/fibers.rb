@@ -23,5 +23,6 @@ taker
 Fiber.new { in_transferred }.transfer
 ARGV.each do |library|
   require "fiddle"
-  in_routine(Fiddle::Function.new(Fiddle.dlopen(library)["has_no_rules"], [Fiddle::TYPE_LONG] * 2, Fiddle::TYPE_VOID))
+  address = Fiddle.dlopen(library)["enter_has_no_rules"]
+  in_routine(Fiddle::Function.new(address, [Fiddle::TYPE_LONG] * 2, Fiddle::TYPE_VOID))
 end
