@@ -34,6 +34,7 @@ const PARTIAL: &[(&str, f64, Option<&str>)] = &[
     ("seccomp_spawns", 0.1, Some("no-clock")),
     ("seccomp_strict", 0.6, None), // reading the time is forbidden
     ("seccomp_tsync", 0.2, None),  // handlers are forbidden, in many brief processes
+    ("seccomp_tsync_crowded", 0.25, None), // threads that start under the filter
     ("sigev_thread", 0.3, None),   // libc's own threads
     ("sigurg_routing", 0.0, Some("silent-thread")),
     ("spawn", 0.6, None), // process start-up
@@ -239,7 +240,8 @@ cases! {
     onstack_without_stack own_handlers own_timers pid_namespace pivot_root private_tmp
     ptrace_debugger registers reset_signals rlimit_as rlimit_memlock rlimit_nproc rlimit_sigpending
     rlimit_stack seccomp_exec_allow seccomp_exec_deny seccomp_no_sigreturn seccomp_prctl seccomp_raw
-    seccomp_raw_stacked seccomp_spawns seccomp_strict seccomp_trap seccomp_tsync sigev_thread
+    seccomp_raw_stacked seccomp_spawns seccomp_strict seccomp_trap seccomp_tsync
+    seccomp_tsync_alone seccomp_tsync_crowded sigev_thread
     sigurg_actions sigurg_blocked sigurg_ignored sigurg_never_lost sigurg_restart sigurg_routing
     sigurg_socket sigurg_timer sigwait_all small_stack spawn spawn_attributes stop_anywhere
     stop_continue thread_churn tsc_disabled unmap_race unshare_user vfork_signals wait_status

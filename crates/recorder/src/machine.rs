@@ -36,7 +36,6 @@ const UNCOMMON_CALLS: &[Call] = &[
     Call::Usage,
     Call::Users,
     Call::Groups,
-    Call::Yield,
     Call::Resolution,
     Call::SeccompMode,
 ];

@@ -7,6 +7,7 @@ use softstep_launch::kernel::seccomp;
 use softstep_launch::search::join;
 use softstep_spool::Obstacle;
 
+use super::unseen_threads;
 use crate::capture::Thread;
 use crate::link;
 use crate::signals::{faults, mask, tick_action};
@@ -56,6 +57,9 @@ pub fn enter(refused: u64, reach: Reach, install: impl FnOnce() -> libc::c_long)
     if refused == 0 || !link::is_active() {
         return install();
     }
+    if reach == Reach::AllThreads && link::is_caller() {
+        unseen_threads::prepare_for_filter(refused);
+    }
     let forbids_handlers = refused & Call::SignalReturn.bit() != 0 && link::is_caller();
     if forbids_handlers {
         stop_sampling();
@@ -65,6 +69,9 @@ pub fn enter(refused: u64, reach: Reach, install: impl FnOnce() -> libc::c_long)
         faults::stop_guarding();
     }
     let added = gate::refuse(refused);
+    if reach == Reach::AllThreads {
+        gate::await_permits(refused, gate::refused() & !added);
+    }
     let result = install();
     if result < 0 {
         gate::allow(added);

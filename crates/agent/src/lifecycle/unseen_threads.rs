@@ -10,6 +10,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use libc::pthread_t;
+use softstep_launch::kernel::calls::set_of;
 use softstep_spool::{Limit, Record};
 
 use super::threads;
@@ -20,13 +21,17 @@ use crate::signals::tick_action;
 use crate::slots::{self, MAX_THREADS, OWN_NAME, Slot};
 use crate::sys::file::{self, Descriptor};
 use crate::sys::signal::Blocked;
-use crate::sys::{self, Errno, call, text};
+use crate::sys::{self, Call, Errno, call, text};
 use crate::{clock, scopes};
 
 const SHORTEST_PAUSE_NS: u64 = 5_000_000;
 /// The watcher works for the elapsed time divided by this, at most.
 const WORK_DIVISOR: u64 = 100;
 static IS_WATCHING: AtomicBool = AtomicBool::new(false);
+/// The id of the last watcher, which may have ended; or 0 until it has begun to run.
+static WATCHER_TID: AtomicU32 = AtomicU32::new(0);
+/// Set once a filter would kill a watcher as it ends.
+static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
 
 /// Gives the calling thread state. The caller must hold the set-up lock.
 pub(super) fn adopt_caller(blocked: &Blocked) -> sys::Result<&'static Thread> {
@@ -39,19 +44,21 @@ pub(super) fn adopt_caller(blocked: &Blocked) -> sys::Result<&'static Thread> {
     Ok(thread)
 }
 
-/// Whether a scope, or the recording of the tree, wants samples of every thread.
-fn is_process_sampled() -> bool {
+/// Whether a scope, or the recording of the tree, wants samples of every thread, and a watcher may run.
+fn is_wanted() -> bool {
     let is_tree_sampled = link::control().is_some_and(|control| {
         control.period_ns.load(Relaxed) != 0 && !control.options().main_thread_only
     });
-    scopes::covers_process() || is_tree_sampled && link::is_sampled()
+    (scopes::covers_process() || is_tree_sampled && link::is_sampled())
+        && !IS_FORBIDDEN.load(SeqCst)
 }
 
 /// Starts the watcher if it is needed. It inherits a mask that blocks everything.
 pub fn watch(_: &Blocked) {
-    if !slots::has_unseen_threads() || !is_process_sampled() || IS_WATCHING.swap(true, SeqCst) {
+    if !slots::has_unseen_threads() || !is_wanted() || IS_WATCHING.swap(true, SeqCst) {
         return;
     }
+    WATCHER_TID.store(0, SeqCst);
     let create = next!(pthread_create: fn(*mut pthread_t, usize, extern "C" fn(usize) -> usize, usize) -> c_int);
     let (mut id, errno) = (0, sys::errno());
     // SAFETY: libc's own functions, on a thread that the first has just made.
@@ -72,6 +79,24 @@ pub(super) fn after_fork(blocked: &Blocked) {
     watch(blocked);
 }
 
+/// For a filter that is about to be put on all threads. libc ends a thread with calls that do not pass
+/// the gate, so if the filter refuses one of those, this waits until the watcher has ended for good.
+pub(super) fn prepare_for_filter(refused: u64) {
+    const PAUSE_NS: u64 = 1_000_000;
+    const MOST_PAUSES: u32 = 5000;
+    if refused & set_of(&[Call::SetMask, Call::Discard, Call::HelperExit]) == 0 {
+        return;
+    }
+    IS_FORBIDDEN.store(true, SeqCst);
+    let is_alive = || match WATCHER_TID.load(SeqCst) {
+        0 => IS_WATCHING.load(SeqCst),
+        tid => sys::time::thread_cpu_ns(tid).is_some(),
+    };
+    for _ in (0..MOST_PAUSES).take_while(|_| is_alive()) {
+        sys::time::sleep_on(&AtomicU32::new(0), 0, PAUSE_NS);
+    }
+}
+
 /// Marks the calling thread as one that is not to be sampled.
 pub fn take_own_name() {
     // SAFETY: libc's own function, which reads a C string.
@@ -82,6 +107,7 @@ pub fn take_own_name() {
 
 extern "C" fn watcher(created_ns: usize) -> usize {
     take_own_name();
+    WATCHER_TID.store(sys::tid().unwrap_or(0), SeqCst);
     let Some(blocked) = Blocked::all() else { return 0 };
     // SAFETY: this thread is the agent's own. An old kernel can only give it a copy of the table.
     let has_own_table =
@@ -94,7 +120,7 @@ extern "C" fn watcher(created_ns: usize) -> usize {
             // On a crowded machine a thread can be made, and run for long, before the first poll.
             let is_new = |tid| last_cost_ns.is_some() || is_younger(tid, created_ns as u64);
             // It must not keep a process alive whose own threads have all ended.
-            if !(is_process_sampled() && has_own_table && poll(is_new) == Ok(true)) {
+            if !(is_wanted() && has_own_table && poll(is_new) == Ok(true)) {
                 IS_WATCHING.store(false, SeqCst);
                 return 0;
             }

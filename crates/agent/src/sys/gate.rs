@@ -11,23 +11,20 @@ use softstep_launch::kernel::calls::{COMMONLY_DENIED, DISPENSABLE, FILTER_TALLY}
 use super::{Call, Errno, Result};
 use crate::arch;
 
-/// How often to yield while other threads finish their calls. The count of those can be stuck,
-/// because a task that shares this memory was killed in the middle of one.
-const MAX_YIELDS: u32 = 20_000;
 const NO_RECORDER_YET: u32 = u32::MAX;
 
 struct Gate {
     /// The set of calls that must not be made.
     refused: AtomicU64,
-    /// How many [`Permit`]s exist.
-    permits: AtomicU32,
+    /// By place in a set of refusals: how many [`Permit`]s hold that call.
+    permits: [AtomicU32; u64::BITS as usize],
     /// The number of filters under which the recorder has tried the agent's calls.
     tried_filters: AtomicU32,
 }
 
 static GATE: Gate = Gate {
     refused: AtomicU64::new(0),
-    permits: AtomicU32::new(0),
+    permits: [const { AtomicU32::new(0) }; _],
     tried_filters: AtomicU32::new(NO_RECORDER_YET),
 };
 
@@ -39,14 +36,25 @@ macro_rules! call {
 }
 pub(crate) use call;
 
-/// Permission to make certain calls. A sandbox is not installed while one is held.
-pub struct Permit(());
+/// Permission to make a set of calls. A filter for all threads that refuses one of them is held back
+/// while this lives.
+pub struct Permit(u64);
+
+/// The count of permits for each call of a set.
+#[inline]
+fn permits_for(mut calls: u64) -> impl Iterator<Item = &'static AtomicU32> {
+    core::iter::from_fn(move || {
+        let count = GATE.permits.get(calls.trailing_zeros() as usize)?;
+        calls &= calls - 1;
+        Some(count)
+    })
+}
 
 impl Permit {
     #[inline]
     pub fn new(calls: u64) -> Result<Self> {
-        GATE.permits.fetch_add(1, SeqCst);
-        let permit = Self(());
+        permits_for(calls).for_each(|count| _ = count.fetch_add(1, SeqCst));
+        let permit = Self(calls);
         if calls & COMMONLY_DENIED != 0 {
             check_for_filter();
         }
@@ -58,7 +66,9 @@ impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
         // Saturating, because a forked child starts again from zero.
-        let _ = GATE.permits.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+        for count in permits_for(self.0) {
+            let _ = count.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+        }
     }
 }
 
@@ -93,16 +103,30 @@ pub fn refused() -> u64 {
     GATE.refused.load(SeqCst)
 }
 
-/// Refuses more calls, waits until no thread is making one, and returns those that are new.
+/// Refuses more calls, and returns those that are new.
 pub fn refuse(calls: u64) -> u64 {
-    let before = GATE.refused.fetch_or(calls, SeqCst);
-    for _ in (0..MAX_YIELDS).take_while(|_| GATE.permits.load(SeqCst) != 0) {
-        if before & Call::Yield.bit() == 0 {
-            // SAFETY: it takes no arguments, and the filter that refuses it is not yet installed.
-            let _ = unsafe { call_permitted(Call::Yield, []) };
+    calls & !GATE.refused.fetch_or(calls, SeqCst)
+}
+
+/// Waits for the permits that were given for `calls` before they were refused. `earlier` is what the
+/// filters that are already in place refuse.
+///
+/// A holder may wait long for a CPU, so the caller sleeps. It gives up after 5 s, because a count stays
+/// too high if a task was killed in the middle of a call, or a handler has jumped out of one.
+pub fn await_permits(calls: u64, earlier: u64) {
+    const PAUSE: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+    const MOST_PAUSES: u32 = 5000;
+    let mut pauses = 0..if earlier & Call::Futex.bit() == 0 { MOST_PAUSES } else { 0 };
+    for count in permits_for(calls) {
+        while let held @ 1.. = count.load(SeqCst)
+            && pauses.next().is_some()
+        {
+            let (wait, pause) = (libc::FUTEX_WAIT as usize, &PAUSE as *const _ as usize);
+            let arguments = [count.as_ptr() as usize, wait, held as usize, pause];
+            // SAFETY: the kernel reads the count and the time, and no filter refuses the call yet.
+            let _ = unsafe { call_permitted(Call::Futex, arguments) };
         }
     }
-    calls & !before
 }
 
 /// Takes back refusals whose sandbox failed to install.
@@ -112,7 +136,7 @@ pub fn allow(calls: u64) {
 
 /// In a forked child, the threads that held permits are gone.
 pub fn after_fork() {
-    GATE.permits.store(0, SeqCst);
+    GATE.permits.iter().for_each(|count| count.store(0, Relaxed));
 }
 
 /// Notes the number of filters under which the recorder has tried the agent's calls.
@@ -152,4 +176,28 @@ pub fn check_for_filter() -> bool {
 /// Refuses the calls that a filter which cannot be read may kill for.
 pub fn note_unknown_filter() {
     GATE.refused.fetch_or(COMMONLY_DENIED | DISPENSABLE, SeqCst);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicBool;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_slow_holder_is_awaited_for_its_own_calls_alone() {
+        let (held, other) = (Call::Keeper.bit(), Call::Starter.bit());
+        let (permit, is_done) = (Permit::new(held).unwrap(), AtomicBool::new(false));
+        assert_eq!(permits_for(other).map(|count| count.load(SeqCst)).sum::<u32>(), 0);
+        std::thread::scope(|threads| {
+            threads.spawn(|| {
+                std::thread::sleep(Duration::from_millis(200));
+                is_done.store(true, SeqCst);
+                drop(permit);
+            });
+            await_permits(held | other, 0);
+            assert!(is_done.load(SeqCst));
+        });
+    }
 }

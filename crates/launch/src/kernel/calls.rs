@@ -126,7 +126,6 @@ calls! {
     SeccompMode = libc::SYS_prctl [0: libc::PR_GET_SECCOMP],
     AllowObserver = libc::SYS_prctl [0: libc::PR_SET_PTRACER],
     Futex = libc::SYS_futex,
-    Yield = libc::SYS_sched_yield,
     MakeFile = libc::SYS_mknodat,
     Starter = libc::SYS_clone [0: CLONE_STARTER],
     NewSession = libc::SYS_setsid,
