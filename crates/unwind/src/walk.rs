@@ -221,6 +221,7 @@ impl<T: Target> Walker<'_, T> {
         let in_prologue = || arch::depth_in_prologue(target, address).map(Extent::Bytes);
         match target.extent(module, file_address).or_else(in_prologue) {
             Some(extent) => Rule::of(extent),
+            None if arch::is_in_stub(target, address) => Rule::of(Extent::Bytes(0)),
             None if arch::has_frame_pointer(target, address) => Rule::FRAME_POINTER,
             None => Rule::UNKNOWN,
         }

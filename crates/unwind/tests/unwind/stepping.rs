@@ -39,3 +39,27 @@ fn agrees_with_libgcc_at_every_instruction() {
         }
     }
 }
+
+#[test]
+fn a_bound_stub_with_no_unwind_rules_is_no_guess() {
+    for flags in ["", "-fcf-protection -Wl,-z,ibtplt"] {
+        let mut steps = Vec::with_capacity(1 << 18);
+        let build =
+            format!("gcc -O2 -fno-builtin -mno-red-zone {flags} -Wl,--no-ld-generated-unwind-info");
+        live::run("stepped", &build, |trap| {
+            if steps.len() < steps.capacity() {
+                let (stack, end) = trap.walk(trap.registers.clone());
+                steps.push((trap.registers.pc(), stack.addresses().get(1).copied(), end));
+            }
+        });
+        // Once a function is bound, the step that enters it comes from its stub.
+        let malloc = libc::malloc as *const () as u64;
+        let is_from_stub =
+            |pair: &&[(u64, _, _)]| pair[1].0 == malloc && place(pair[0].0).contains("subject.so");
+        let entries = Vec::from_iter(steps.windows(2).filter(is_from_stub));
+        assert_eq!(entries.len(), 9, "{flags}");
+        for pair in entries {
+            assert_eq!((pair[0].1, pair[0].2), (pair[1].1, End::Root), "{flags}");
+        }
+    }
+}

@@ -4,6 +4,7 @@ use crate::Memory;
 
 const LOWEST_CODE_ADDRESS: u64 = 0x1000;
 const USER_ADDRESS_LIMIT: u64 = 1 << 56;
+const STUB_BYTES: u64 = 16;
 const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
 
 /// A call instruction.
@@ -27,6 +28,22 @@ pub(crate) fn call_before(memory: &impl Memory, address: u64) -> Option<Call> {
     }
     let is_indirect = |length: usize| indirect_call_length(&code[8 - length..]) == Some(length);
     [2, 3, 4, 6, 7].into_iter().any(is_indirect).then_some(Call::Indirect)
+}
+
+/// Whether the next instruction to run is on the way through a PLT stub whose function is bound. The
+/// return address is then on top of the stack. lld gives its stubs no unwind rules.
+pub(crate) fn is_in_stub(memory: &impl Memory, address: u64) -> bool {
+    let start = address & !(STUB_BYTES - 1);
+    let code = [start, start + 8].map(|at| memory.word(at).unwrap_or(0).to_le_bytes());
+    match (code.as_flattened(), address - start) {
+        // jmp [rip + distance]; push index; jmp to the loader
+        ([0xff, 0x25, _, _, _, _, 0x68, _, _, _, _, 0xe9, ..], 0) => true,
+        // endbr64; jmp [rip + distance], with or without `bnd`
+        (code, 0 | 4) => {
+            matches!(code.strip_prefix(ENDBR64), Some([0xff, 0x25, ..] | [0xf2, 0xff, 0x25, ..]))
+        }
+        _ => false,
+    }
 }
 
 /// Where the PLT stub at `address` leads, if that is one.

@@ -10,6 +10,7 @@ mod rule;
 mod signal;
 mod system_call;
 
+pub(crate) use call_site::is_in_stub;
 pub(crate) use frame_pointer::{Recovery, recover_frame_pointer};
 pub(crate) use guess::{
     by_frame_pointer, guess_caller, has_frames_above, is_described, is_outermost,
