@@ -174,7 +174,7 @@ fn statics_and_overloads_of_one_name_stay_apart_and_a_function_in_two_files_stay
     let folder = Folder::new();
     let head = format!(
         "#include \"{SOURCES}/programs/burn.h\"\n#define KEEP __attribute__((noinline))\n\
-         #define SPIN(ms) FOR_CPU_MS(ms) for (volatile int i = 0; i < 100000; i = i + 1);\n"
+         #define SPIN(ms) FOR_CPU_MS(ms) for (volatile int i = 0; i < 2000000; i = i + 1);\n"
     );
     for (file, text) in [
         ("a.cc", "static KEEP void step() { SPIN(200) }\nvoid first() { step(); }\n"),

@@ -13,6 +13,8 @@ def leak_in_child(list) = fill(list)
 def strings = Array.new(2400) { "x" * ((10 << 10) - 1) }
 
 spiked, leaked, handed = [48, 24, 24].map { Array.new(_1 * PER_MIB) }
+# A JIT compiler takes megabytes of its own for the first calls.
+fill(Array.new(1000))
 churn
 GC.start
 texts = strings
