@@ -24,8 +24,11 @@ fn failed_percent(profile: &Profile) -> f64 {
     let has_failed = |stack: &[String]| {
         stack.iter().any(|frame| frame.starts_with("[failed walk") || frame == "[generated code]")
     };
+    // Before there is any Java, the JVM runs `cpuid` in generated code. Under a hypervisor that
+    // takes up to 1% of a short run.
+    let is_early = |stack: &[String]| stack.iter().any(|frame| frame.starts_with("VM_Version::"));
     let is_java = |stack: &[String]| {
-        has_failed(stack)
+        has_failed(stack) && !is_early(stack)
             || stack.iter().any(|frame| frame.starts_with("Work.") || frame.starts_with("com.sun."))
     };
     let percent = 100.0
