@@ -61,9 +61,10 @@ fn the_python_package_finds_the_command_where_pip_puts_it() {
 
         let program = format!("{SOURCES}/../packaging/programs/burn.py");
         let search = format!("PYTHONPATH={packages}");
-        folder.run(&["env", "PATH=/nonexistent", &search, "/usr/bin/python3", &program]).success();
+        let run = folder.run(&["env", "PATH=/nonexistent", &search, "/usr/bin/python3", &program]);
+        let used_ms = run.success().stdout.trim().parse().unwrap();
         fs::rename(folder.path("python.softstep"), folder.path("out.softstep")).unwrap();
         let in_burn = folder.profile().ms_where(|stack| stack.iter().any(|name| *name == "burn"));
-        assert_near("ms in burn", in_burn, 333.0, 15.0);
+        assert_between("ms in burn", in_burn, 333.0..=used_ms, 15.0);
     }
 }

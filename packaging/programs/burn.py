@@ -1,15 +1,16 @@
-"""Profiles itself, with the package from the wheel."""
+"""Profiles itself, with the package from the wheel, and prints the milliseconds that it worked for."""
 
 import time
 
 import softstep
 
 
-def burn() -> None:
-    goal = time.process_time() + 1 / 3
-    while time.process_time() < goal:
+def burn() -> float:
+    start = time.thread_time()
+    while (used := time.thread_time() - start) < 1 / 3:
         sum(range(100_000))
+    return used * 1000
 
 
 with softstep.Profile("python.softstep"):
-    burn()
+    print(burn())

@@ -51,6 +51,14 @@ fn sampled_ns(scratch: &Scratch, arguments: &str) -> u64 {
     serde_json::from_str::<Value>(&run.text()).unwrap()["sampled_ns"].as_u64().unwrap()
 }
 
+/// Checks to 10% that a time lies between what `burn` was asked for in all, and what it has printed.
+#[track_caller]
+fn assert_burnt(found_ns: u64, asked_ms: u64, printed: &str) {
+    let used_ms: u64 = printed.lines().map(|line| line.parse::<u64>().unwrap()).sum();
+    let is_near = (asked_ms * 900_000..used_ms * 1_100_000).contains(&found_ns);
+    assert!(is_near, "{found_ns} ns, of {asked_ms} ms asked for and {used_ms} used");
+}
+
 #[track_caller]
 fn assert_near_in_periods(found_ns: u64, expected_ns: u64, periods: usize) {
     assert!(
@@ -79,7 +87,7 @@ fn every_sample_reaches_a_store_that_was_down_and_is_in_one_rotated_file() {
     let run =
         scratch.softstep(&format!("record -q -o p --push {} {flags} -- ./burn 600", store.url));
     assert_eq!(run.stderr.lines().count(), 1, "one warning for one outage: {run:?}");
-    run.text();
+    let printed = run.text();
 
     let requests = decode(&scratch, "otlp", &store.received()[2..]);
     assert!(requests.len() >= 2);
@@ -92,7 +100,7 @@ fn every_sample_reaches_a_store_that_was_down_and_is_in_one_rotated_file() {
     // A stack that rounds to nothing is not sent.
     let roundings = named.clone().count() + requests.len();
     let named_ns: u64 = named.map(|sample| ns(sample, "ns")).sum();
-    assert!(named_ns.abs_diff(1_200_000_000) < 120_000_000, "{named_ns}");
+    assert_burnt(named_ns, 1200, &printed);
 
     merge_rotated_files(&scratch);
     assert_sent(&requests, sampled_ns(&scratch, "all"));
@@ -129,7 +137,7 @@ fn a_silent_store_does_not_hold_up_the_program_and_the_file_has_everything() {
     let url = format!("http://{}", silent.local_addr().unwrap());
     let run = scratch.softstep(&format!("record -q -o p --push {url} --every 100ms -- ./burn 300"));
     assert!(run.code == Some(0) && run.stderr.contains("did not reach the store"), "{run:?}");
-    assert!(sampled_ns(&scratch, "p").abs_diff(600_000_000) < 60_000_000);
+    assert_burnt(sampled_ns(&scratch, "p"), 600, &run.stdout);
 }
 
 #[test]
@@ -145,12 +153,13 @@ fn a_rotated_file_is_recovered_after_its_recorder_is_killed() {
     record
         .args("record -q -o p --every 1s --rotate-size 0 -- sh -c".split(' '))
         .args([script, SOFTSTEP]);
-    assert_eq!(scratch.run(&mut record).code, None);
+    let run = scratch.run(&mut record);
+    assert_eq!(run.code, None);
     await_processes_in(&scratch);
     merge_rotated_files(&scratch);
     let info = scratch.softstep("info all --function burn --json").text();
     let burnt_ns = serde_json::from_str::<Value>(&info).unwrap()["sampled_ns"].as_u64().unwrap();
-    assert!(burnt_ns.abs_diff(400_000_000) < 40_000_000, "{burnt_ns}");
+    assert_burnt(burnt_ns, 400, &run.stdout);
     assert!(!scratch.softstep("report all --tree -n 0").text().contains("[damaged]"));
 }
 

@@ -1,4 +1,6 @@
 // Works for argv[1] milliseconds of CPU time, in each of a parent and a child.
+// Each prints the time that it has really used, which is more if the machine has stalled at the end.
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -15,6 +17,7 @@ __attribute__((noinline)) void burn(long ms) {
 int main(int argc, char **argv) {
     fork();
     burn(atol(argv[1]));
+    printf("%ld\n", clock() / (CLOCKS_PER_SEC / 1000));
     wait(NULL);
     return 0;
 }
