@@ -54,7 +54,9 @@ fn known_cpu_time_has_its_names_through_threads_forks_collections_and_a_kill() {
         assert!(
             profile.ms_under(&["<main>", "[frames left out]", "Shop.deep", "Object#burn"]) > 50.0
         );
-        assert_eq!(profile.ms_under(&["[unnamed runtime function]"]), 0.0);
+        assert!(profile.ms_under(&["<main>", "Process.kill"]) > 0.0);
+        let is_unnamed = |stack: &[String]| stack.contains(&"[unnamed runtime function]".into());
+        assert_eq!(profile.ms_where(is_unnamed), 0.0, "{}", profile.heaviest(is_unnamed));
 
         folder.softstep(&["export", "--format", "stackprof", "-o", "all.dump"]).success();
         let find = "p Marshal.load(File.binread('all.dump'))[:frames].values\

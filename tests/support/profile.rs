@@ -142,7 +142,7 @@ impl Profile {
     }
 
     /// A few stacks, to explain a failure. Of a deep one it has the root and the innermost frames.
-    fn heaviest(&self, accept: impl Fn(&[String]) -> bool) -> String {
+    pub fn heaviest(&self, accept: impl Fn(&[String]) -> bool) -> String {
         let mut stacks: Vec<_> = self.stacks.iter().filter(|(stack, _)| accept(stack)).collect();
         stacks.sort_by(|a, b| b.1.total_cmp(&a.1));
         let lines = stacks.iter().take(10).map(|(stack, count)| match stack.len() {

@@ -46,4 +46,7 @@ end
 compress
 collect
 Shop.deep(3000)
-Process.kill(:KILL, Process.pid)
+# A C method is named after its call, so the one that never returns is first sampled with signal 0.
+pid = Process.pid
+budget = Budget.new(60)
+loop { Process.kill(budget.left? ? 0 : 9, pid) }
