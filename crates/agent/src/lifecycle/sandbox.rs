@@ -57,19 +57,21 @@ pub fn enter(refused: u64, reach: Reach, install: impl FnOnce() -> libc::c_long)
     if refused == 0 || !link::is_active() {
         return install();
     }
-    if reach == Reach::AllThreads && link::is_caller() {
+    // In a process that the agent has not been told of, the threads that it knows are another's.
+    let reaches_others = reach == Reach::AllThreads && link::is_caller();
+    if reaches_others {
         unseen_threads::prepare_for_filter(refused);
     }
     let forbids_handlers = refused & Call::SignalReturn.bit() != 0 && link::is_caller();
     if forbids_handlers {
         stop_sampling();
-        if reach == Reach::AllThreads && slots::in_use().nth(1).is_some() {
+        if reaches_others && slots::in_use().nth(1).is_some() {
             await_other_threads();
         }
         faults::stop_guarding();
     }
     let added = gate::refuse(refused);
-    if reach == Reach::AllThreads {
+    if reaches_others {
         gate::await_permits(refused, gate::refused() & !added);
     }
     let result = install();
