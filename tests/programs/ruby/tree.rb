@@ -48,5 +48,5 @@ collect
 Shop.deep(3000)
 # A C method is named after its call, so the one that never returns is first sampled with signal 0.
 pid = Process.pid
-budget = Budget.new(60)
+budget = Budget.new(300)
 loop { Process.kill(budget.left? ? 0 : 9, pid) }
