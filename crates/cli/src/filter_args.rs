@@ -15,6 +15,10 @@ pub struct FilterArgs {
     /// an import's measures, such as alloc_space [default: time, or an import's main measure]
     #[arg(long, value_name = "NAME", help_heading = None)]
     measure: Option<String>,
+    /// For wall time: one thread's elapsed time, with each wait continued by the stack of whoever ended
+    /// it. That is the first process's main thread, unless --process, --thread or --label choose others
+    #[arg(long, help_heading = None)]
+    critical_path: bool,
     /// Only this process id, or programs with this name or this argument
     #[arg(long, value_name = "PID|GLOB")]
     process: Vec<Selector>,
@@ -46,6 +50,10 @@ pub struct FilterArgs {
 impl FilterArgs {
     pub fn measure(&self) -> Option<&str> {
         self.measure.as_deref()
+    }
+
+    pub fn wants_critical_path(&self) -> bool {
+        self.critical_path
     }
 
     pub fn frames(&self) -> Option<Frames> {
@@ -81,7 +89,7 @@ fn parse_state(text: &str) -> Result<State, &'static str> {
         .ok_or("expected running, queued, blocked, interpreter-lock, or the like of blocked:futex")
 }
 
-fn parse_frames(text: &str) -> Result<Frames, &'static str> {
+pub fn parse_frames(text: &str) -> Result<Frames, &'static str> {
     match text.to_lowercase().as_str() {
         "all" => Ok(Frames::All),
         "program" => Ok(Frames::Program),

@@ -8,8 +8,9 @@ use anyhow::{Context, anyhow, bail};
 use softstep_formats::gperftools;
 use softstep_formats::stream;
 use softstep_profile::Profile;
-use softstep_profile::analysis::Coverage;
+use softstep_profile::analysis::{Coverage, CriticalPath};
 use softstep_profile::file::{DEFAULT_FILE, Stored, StoredRecording};
+use softstep_profile::filter::Filter;
 use softstep_profile::frames::Frames;
 use softstep_profile::load::{MeasureError, choose_measure};
 use softstep_profile::model::{Measure, Unit};
@@ -72,6 +73,9 @@ pub fn check_is_time(profile: &Profile, taker: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
+const NO_WAKERS: &str = "no wait in this profile was ended by a thread that is in it, so the path \
+    never leaves its first; `softstep record --mode wall` notes those, for all threads unless --threads is given";
+
 /// A profile, narrowed by the user's filters.
 pub struct Input {
     pub profile: Profile,
@@ -79,6 +83,10 @@ pub struct Input {
     pub unfiltered_total: Option<u64>,
     /// Whether its total is 0 because all that it sampled was freed, which is an answer.
     pub is_empty_heap: bool,
+    /// What the user has asked for, which has been applied.
+    pub filter: Filter,
+    /// The critical path that the samples are of, if they are of one.
+    pub path: Option<CriticalPath>,
     /// Sentences about what it lacks.
     pub warnings: Vec<String>,
 }
@@ -120,19 +128,31 @@ impl Input {
         let mut warnings = caveats::warnings(&profile, &Coverage::of(&profile));
         let filter = filters.to_filter();
         let total = profile.total();
-        let no_match = filter.apply(&mut profile, filters.frames().unwrap_or(frames));
-        let unfiltered_total = (!filter.is_empty()).then(|| profile.whole_heap().unwrap_or(total));
+        let frames = filters.frames().unwrap_or(frames);
+        let (critical, no_match) = if filters.wants_critical_path() {
+            let (critical, no_match) = CriticalPath::apply(&mut profile, &filter, frames)
+                .with_context(|| name_of(path))?;
+            warnings.extend(
+                (!critical.has_wakers && profile.threads.len() > 1).then(|| NO_WAKERS.into()),
+            );
+            (Some(critical), no_match)
+        } else {
+            (None, filter.apply(&mut profile, frames))
+        };
+        let is_part = !filter.is_empty() && critical.is_none();
+        let unfiltered_total = is_part.then(|| profile.whole_heap().unwrap_or(total));
         let is_empty_heap =
             profile.heap_measure().is_some() && profile.total() == 0 && no_match.is_none();
         warnings.extend(no_match.map(|why| why.to_string()));
         profile.check_unchanged().with_context(|| name_of(path))?;
-        Ok(Self { profile, unfiltered_total, is_empty_heap, warnings })
+        Ok(Self { profile, unfiltered_total, is_empty_heap, filter, path: critical, warnings })
     }
 
     /// Prints the total, and how much of everything the filters keep.
     pub fn print_total(&self, page: &mut Page<'_>) -> io::Result<()> {
         let (profile, total) = (&self.profile, self.profile.total());
-        page.line(format!("Total: {}", profile.amount()))?;
+        let scope = if self.path.is_some() { " on the critical path" } else { "" };
+        page.line(format!("Total: {}{scope}", profile.amount()))?;
         // For `live` and `peak` a range of time changes the question, and leaves nothing out.
         let is_news = |&all: &u64| all != total || profile.heap_measure().is_none();
         let Some(all) = self.unfiltered_total.filter(is_news) else { return Ok(()) };

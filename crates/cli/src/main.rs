@@ -6,6 +6,7 @@ mod caveats;
 mod continuous;
 mod diff;
 mod doctor;
+mod dump;
 mod export;
 mod filter_args;
 mod info;
@@ -50,6 +51,8 @@ enum Command {
     Annotate(annotate::Args),
     /// Show the heaviest functions of a running process, live
     Top(top::Args),
+    /// Show what each thread of a running process is doing now, and who it waits for
+    Dump(dump::Args),
     /// Show what was recorded, and what was not
     Info(info::Args),
     /// Open the interactive page in a browser
@@ -87,6 +90,7 @@ fn main() -> ExitCode {
         Command::Report(args) => status_of(report::run(&args)),
         Command::Annotate(args) => status_of(annotate::run(&args)),
         Command::Top(args) => status_of(top::run(&args)),
+        Command::Dump(args) => status_of(dump::run(&args)),
         Command::Info(args) => status_of(info::run(&args)),
         Command::Export(args) => status_of(export::run(&args)),
         Command::Merge(args) => status_of(merge::run(&args)),

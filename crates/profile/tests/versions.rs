@@ -110,8 +110,7 @@ fn one_of_everything() -> Vec<Event> {
             start_ns: 1200,
             end_ns: 1900,
             state: State::blocked_in("futex"),
-            object: 0x7000,
-            waker: Some(Waker { thread: 4, stack: 3 }),
+            stack: 0, object: 0x7000, is_brief: false, waker: Some(Waker { thread: 4, stack: 3, is_guess: false }),
         }),
         Event::End { time_ns: 2000 },
     ]
@@ -172,11 +171,11 @@ fn the_model_has_each_measure_with_its_tasks_lifetimes_and_waits() {
     );
 
     let [wait] = Vec::from_iter(time.waits())[..] else { panic!("there is one wait") };
-    let (waker, stack) = wait.waker.unwrap();
-    let function = &time.functions[time.lines_of(stack).next().unwrap().function];
-    assert_eq!((wait.start_ns, wait.end_ns, wait.object), (1200, 1900, 0x7000));
+    let waker = wait.waker.unwrap();
+    let function = &time.functions[time.lines_of(waker.stack.unwrap()).next().unwrap().function];
+    assert_eq!((wait.start_ns, wait.end_ns), (1200, 1900));
     assert_eq!(time.states[wait.state].to_string(), "blocked in futex");
-    assert_eq!((time.threads[waker].tid, &*function.name), (41, "run"));
+    assert_eq!((time.threads[waker.thread].tid, &*function.name), (41, "run"));
 }
 
 #[test]

@@ -39,6 +39,12 @@ pub enum Error {
         /// What the kernel said.
         cause: io::Error,
     },
+    /// A running process's memory may not be read.
+    #[error("cannot read the memory of process {pid}: {}", reading_remedy())]
+    Unreadable {
+        /// The process.
+        pid: u32,
+    },
     /// The system refused something else.
     #[error("cannot {action}: {cause}")]
     System {
@@ -64,6 +70,15 @@ fn attach_remedy(cause: &io::Error) -> String {
             "it is another user's, or has changed its privileges; run softstep as root".into()
         }
         _ => cause.to_string(),
+    }
+}
+
+fn reading_remedy() -> &'static str {
+    match crate::procfs::setting("kernel/yama/ptrace_scope") {
+        Some(1..) => "kernel.yama.ptrace_scope forbids it; run softstep as root, or set that to 0",
+        _ => {
+            "it is another user's, or has changed its privileges; run softstep as root, and in a container with CAP_SYS_PTRACE"
+        }
     }
 }
 

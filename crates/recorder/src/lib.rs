@@ -7,6 +7,7 @@
 
 pub mod checkup;
 pub mod command;
+pub mod dump;
 mod error;
 mod events;
 pub mod machine;

@@ -159,6 +159,14 @@ pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
     ids_in(&format!("{pid}/task"))
 }
 
+pub fn has_thread(pid: u32, tid: u32) -> bool {
+    fs::exists(format!("/proc/{pid}/task/{tid}")).unwrap_or(false)
+}
+
+pub fn descriptors(pid: u32) -> impl Iterator<Item = u32> {
+    ids_in(&format!("{pid}/fd"))
+}
+
 pub fn children(pid: u32) -> Vec<u32> {
     let lists =
         threads(pid).flat_map(|tid| fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")));

@@ -15,7 +15,7 @@ use crate::events::{EventBuilder, PendingSample, Progress, lifetime};
 use crate::sinks::journal::Journal;
 use crate::sinks::scopes::Done;
 use crate::sinks::{FileSink, Sink, Sinks};
-use crate::sources::Sources;
+use crate::sources::{Observer, Sources};
 use crate::spool_folder::SpoolFolder;
 use crate::time::{MILLISECOND, SECOND};
 
@@ -76,7 +76,7 @@ impl<'a> Recording<'a> {
             folder,
             reader: Reader::new(folder.spool(), stored_blocks),
             batch: Batch::default(),
-            sources: Sources::new(),
+            sources: Sources::new(file.as_ref().is_some_and(|it| it.wall_period_ns().is_some())),
             builder,
             sinks: Sinks { file, ..Sinks::default() },
             is_live: true,
@@ -158,7 +158,7 @@ impl<'a> Recording<'a> {
             self.drain(now_ns);
         }
         if let Some((observer, is_late)) = self.sources.observer.as_mut().zip(is_late) {
-            observer.poll(self.builder.origin, is_late);
+            observer.poll(self.builder.origin, self.folder.spool(), is_late);
             self.write_waits();
         }
         self.acknowledge(false);
@@ -233,6 +233,7 @@ impl<'a> Recording<'a> {
         }
         let Self { folder, reader, batch, sources, builder, sinks, is_live, .. } = self;
         let spool = folder.spool();
+        let read_ns = builder.origin.elapsed_ns();
         reader.read(spool, batch);
         sources.prepare(batch, builder, spool);
         builder.add_records(batch, spool.control());
@@ -261,7 +262,10 @@ impl<'a> Recording<'a> {
                 sinks.each().for_each(|sink| sink.add_sample(&sample, builder));
             }
         }
-        sources.observer.iter_mut().for_each(|observer| observer.drop_ended(builder));
+        if let Some(observer) = &mut sources.observer {
+            observer.drop_ended(builder);
+            observer.store_waits(batch, read_ns, builder);
+        }
 
         (self.malformed, self.has_unread_waits) = (self.malformed + self.batch.malformed, false);
         if !self.batch.records.is_empty() {
@@ -281,12 +285,12 @@ impl<'a> Recording<'a> {
     fn write_waits(&mut self) {
         let mut is_emptied = false;
         while self.failure().is_none()
-            && let Some(observer) =
-                self.sources.observer.as_mut().filter(|it| !it.outbox.is_empty())
+            && let Some(outbox) =
+                self.sources.observer.as_mut().map(Observer::outbox).filter(|it| !it.is_empty())
         {
-            observer.outbox.flush(self.folder.spool(), self.folder.bytes(), is_emptied);
+            outbox.flush(self.folder.spool(), self.folder.bytes(), is_emptied);
             self.has_unread_waits = true;
-            if !observer.outbox.is_empty() {
+            if !outbox.is_empty() {
                 self.read_batch();
                 self.store();
                 is_emptied = true;
@@ -297,7 +301,7 @@ impl<'a> Recording<'a> {
     /// Takes in the waits of these images up to now, or with `None` of all, though they may go on.
     fn settle(&mut self, images: impl IntoIterator<Item = Option<u64>>) {
         if let Some(observer) = &mut self.sources.observer {
-            images.into_iter().for_each(|image| observer.settle(image));
+            images.into_iter().for_each(|image| observer.settle(image, self.folder.spool()));
         }
         self.write_waits();
         if self.has_unread_waits {
@@ -423,9 +427,11 @@ impl<'a> Recording<'a> {
         self.read();
         self.settle([None]);
         if let Some(mut observer) = self.sources.observer.take() {
-            observer.outbox.flush_or_drop(self.folder.spool());
+            observer.outbox().flush_or_drop(self.folder.spool());
+            observer.hand_over_objects(&mut self.builder);
             self.builder.modules.offered.extend(observer.take_files());
             self.read();
+            observer.store_last_waits(&mut self.builder);
         }
         self.serve_scopes(request, true);
         self.acknowledge(true);

@@ -12,9 +12,9 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use atomic_refcell::{AtomicRef, AtomicRefCell};
 use softstep_unwind::{Memory, Module};
 
-use crate::list::{Loaded, ThreadStates};
+use crate::list::Loaded;
 use crate::process::{Process, is_same, is_still_loaded};
-use crate::runtime::{Retry, Subject, Unsupported, WaitObject};
+use crate::runtime::{Retry, Unsupported};
 
 /// How many runtimes a process can have at one time. The slot of one that was unloaded is reused.
 const MAX_LOADED: usize = 8;
@@ -230,16 +230,6 @@ impl Runtimes {
             held.0.get().map(&mut visit);
             last = Some(next);
         }
-    }
-
-    /// What a thread that is asleep waits for. A runtime knows only a thread that it has walked.
-    pub fn waits_for(
-        &self,
-        states: &ThreadStates,
-        memory: &impl Memory,
-        subject: Subject,
-    ) -> Option<WaitObject> {
-        self.find_map(|runtime| runtime.waits_for(states, memory, subject))
     }
 }
 

@@ -33,7 +33,7 @@ pub use merge::{FrameSink, MergedStack, StackEntry};
 pub use names::Names;
 pub use process::{Flag, Getter, LastingAddress, Loading, Marks, Process, ProcessMemory};
 pub use runtime::{
-    Call, HeapFrames, MAX_THREAD_NAME_BYTES, Retry, Runtime, Step, Subject, ThreadView,
-    Unsupported, WaitObject, WalkError,
+    Call, HeapFrames, LockKind, MAX_THREAD_NAME_BYTES, Queued, Retry, Runtime, Step, Subject,
+    ThreadView, Unsupported, WaitObject, WalkError,
 };
 pub use walk::{Plan, Walk};

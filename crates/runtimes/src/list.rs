@@ -9,7 +9,8 @@ use crate::merge::FrameSink;
 use crate::names::Names;
 use crate::process::{Process, ProcessMemory};
 use crate::runtime::{
-    HeapFrames, MAX_THREAD_NAME_BYTES, Runtime, Step, Subject, ThreadView, Unsupported, WaitObject,
+    HeapFrames, MAX_THREAD_NAME_BYTES, Queued, Runtime, Step, Subject, ThreadView, Unsupported,
+    WaitObject,
 };
 
 /// `$d` is a dollar sign, which the inner macro needs.
@@ -208,13 +209,14 @@ impl Loaded {
         dispatch!(self, it => it.switch_stack(&self.view(thread), file_address, at))
     }
 
-    pub(crate) fn waits_for(
-        &self,
-        states: &ThreadStates,
-        memory: &impl Memory,
-        subject: Subject,
-    ) -> Option<WaitObject> {
-        dispatch!(self, it => it.waits_for(it.state_in(states), memory, subject))
+    /// See [`Runtime::waits_for`].
+    pub fn waits_for(&self, thread: &ThreadContext<impl ProcessMemory>) -> Option<WaitObject> {
+        dispatch!(self, it => it.waits_for(&self.view(thread)))
+    }
+
+    /// See [`Runtime::queued`].
+    pub fn queued(&self, states: &ThreadStates, memory: &impl Memory) -> Option<Queued> {
+        dispatch!(self, it => it.queued(it.state_in(states), memory))
     }
 
     pub(crate) fn thread_name<'a>(

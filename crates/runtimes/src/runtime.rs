@@ -95,13 +95,14 @@ pub trait Runtime: Sized + Clone {
         None
     }
 
-    /// What a thread that is asleep waits for, if the runtime knows.
-    fn waits_for(
-        &self,
-        state: &Self::ThreadState,
-        memory: &impl Memory,
-        subject: Subject,
-    ) -> Option<WaitObject> {
+    /// The lock that a sleeping thread waits for, if the runtime knows. It is asked after a walk.
+    fn waits_for(&self, thread: &ThreadView<Self, impl ProcessMemory>) -> Option<WaitObject> {
+        None
+    }
+
+    /// Whether a thread that has been walked is in the queue for the interpreter's lock now. It is for
+    /// a runtime that can put a sleeper there without waking it.
+    fn queued(&self, state: &Self::ThreadState, memory: &impl Memory) -> Option<Queued> {
         None
     }
 
@@ -226,15 +227,41 @@ pub enum Step {
     Failed(End),
 }
 
-/// What a thread waits for.
+/// What a thread waits for. Threads are given by their ids in the process's own PID namespace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WaitObject {
+    /// What it is.
+    pub kind: LockKind,
+    /// The thread that holds it.
+    pub holder: Option<u32>,
+    /// Where in memory the name of its class is, with `/` between the parts.
+    pub class: Option<Range<u64>>,
+}
+
+/// The kinds of lock that runtimes have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WaitObject {
-    /// The lock that lets one thread at a time run the interpreter.
-    InterpreterLock {
-        /// When the wait began, on `CLOCK_MONOTONIC`, where a thread can be put in the lock's queue
-        /// without being woken.
-        since_ns: Option<u64>,
-    },
+pub enum LockKind {
+    /// The one that lets one thread at a time run the interpreter.
+    Interpreter,
+    /// The one that every object has.
+    Monitor,
+    /// An object of a class of locks.
+    Other,
+}
+
+/// How a thread came into the queue for an interpreter's lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Queued {
+    /// When, on `CLOCK_MONOTONIC`.
+    pub since_ns: u64,
+    /// The thread that put it there, if another did.
+    pub waker: Option<u32>,
+}
+
+impl WaitObject {
+    pub(crate) fn interpreter_lock(holder: Option<u32>) -> Self {
+        Self { kind: LockKind::Interpreter, holder, class: None }
+    }
 }
 
 /// Why a runtime's frames could not be read to their end.

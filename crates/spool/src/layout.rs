@@ -7,6 +7,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 
 use crate::Control;
+use crate::watches::{self, Watches};
 
 /// The smallest spool, in bytes.
 pub const MIN_BYTES: usize = 8 << 10;
@@ -77,6 +78,7 @@ pub struct Spool<'a> {
     lane_words: usize,
     /// How many rings are mapped.
     usable: usize,
+    watches: Option<Watches<'a>>,
 }
 
 impl<'a> Spool<'a> {
@@ -91,7 +93,7 @@ impl<'a> Spool<'a> {
         if !(MIN_BYTES..=MAX_BYTES).contains(&whole_bytes) {
             return None;
         }
-        let rest_words = whole_bytes / 8 - CONTROL_WORDS;
+        let rest_words = whole_bytes / 8 - CONTROL_WORDS - watches::table_words(whole_bytes);
         let most_slots = (rest_words / GROUP - CURSOR_WORDS) / (RING_WORDS_PER_BLOCK_SLOT + 1);
         let lane_words = LONGEST_LANE_WORDS.min(RING_WORDS_PER_BLOCK_SLOT << most_slots.ilog2());
         let lanes = rest_words / (stride(lane_words) + CURSOR_WORDS);
@@ -109,12 +111,18 @@ impl<'a> Spool<'a> {
                 core::slice::from_raw_parts(cursors.as_ptr().cast::<Cursors>(), lanes),
             )
         };
-        Some(Self { control, cursors, rings, lane_words, usable })
+        let watches = Watches::over(words, whole_bytes);
+        Some(Self { control, cursors, rings, lane_words, usable, watches })
     }
 
     /// The control page.
     pub fn control(&self) -> &'a Control {
         self.control
+    }
+
+    /// The table of watched channels, if the whole spool is mapped.
+    pub fn watches(&self) -> Option<Watches<'a>> {
+        self.watches
     }
 
     pub(crate) fn lanes(&self, class: Class) -> Range<usize> {

@@ -20,6 +20,7 @@ mod opening;
 mod reader;
 mod record;
 mod sample;
+mod watches;
 mod writer;
 
 #[cfg(feature = "reader")]
@@ -35,5 +36,8 @@ pub use opening::{Opening, is_transient};
 #[cfg(feature = "reader")]
 pub use reader::{Batch, Malformed, Reader, RecordEntry, SampleEntry};
 pub use record::{Format, Limit, MAX_TEXT_BYTES, Obstacle, Record, UNNAMED_NAMESPACE, UnseenHeap};
-pub use sample::{Block, End, Frame, MAX_MODULES, Measure, SampleHeader, StackBuffer, State, Tier};
+pub use sample::{
+    Block, End, Frame, MAX_MODULES, Measure, SampleHeader, StackBuffer, State, Tier, Wake,
+};
+pub use watches::{Action, Channel, Hit, Watches, object_at};
 pub use writer::Author;

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
+use crate::Wake;
 use crate::blocks::FreeReader;
 use crate::layout::Class;
 use crate::record::Word;
@@ -61,6 +62,8 @@ pub struct Batch {
     pub samples: Vec<SampleEntry>,
     /// The samples of allocations, oldest first.
     pub allocations: Vec<SampleEntry>,
+    /// The calls that may have woken a thread, in no order.
+    pub wakes: Vec<SampleEntry>,
     /// The frees, oldest first. Each block's sample is in this batch or an earlier one.
     pub frees: Vec<Free>,
     /// How many entries, or runs of entries, made no sense.
@@ -101,9 +104,11 @@ impl Batch {
             body.split_first_chunk().ok_or(Malformed::Length)?;
         let end = End::from_word(shape & 0xff).ok_or(Malformed::Field)?;
         let refused = bool::from_word(shape >> 8 & 0xff).ok_or(Malformed::Field)?;
-        let (measure, rest) = match (shape >> 16 & 0xff, rest) {
-            (0, _) => (Measure::Time, rest),
-            (1, &[id, size, ref rest @ ..]) => (Measure::Allocated(Block { id, size }), rest),
+        let (measure, object, rest) = match (shape >> 16 & 0xff, rest) {
+            (0, _) => (Measure::Time, 0, rest),
+            (1, &[id, size, ref rest @ ..]) => (Measure::Allocated(Block { id, size }), 0, rest),
+            (2, &[object, ref rest @ ..]) => (Measure::Time, object, rest),
+            (3, &[key, address, ref rest @ ..]) => (Measure::Wake(Wake { key, address }), 0, rest),
             _ => return Err(Malformed::Field),
         };
         let state = State::from_word(shape >> 32).ok_or(Malformed::Field)?;
@@ -115,8 +120,12 @@ impl Batch {
         for &word in words {
             self.frames.push(Frame::decode(word, modules).ok_or(Malformed::Field)?);
         }
-        let header = SampleHeader { thread, measure, value, state, labels, refused, end };
-        let list = if measure == Measure::Time { &mut self.samples } else { &mut self.allocations };
+        let header = SampleHeader { thread, measure, value, state, labels, object, refused, end };
+        let list = match measure {
+            Measure::Time => &mut self.samples,
+            Measure::Allocated(_) => &mut self.allocations,
+            Measure::Wake(_) => &mut self.wakes,
+        };
         list.push(SampleEntry { author, header, frames: start..self.frames.len() });
         Ok(())
     }
@@ -169,6 +178,7 @@ impl Reader {
         batch.records.clear();
         batch.samples.clear();
         batch.allocations.clear();
+        batch.wakes.clear();
         batch.frees.clear();
         batch.frames.clear();
         (batch.malformed, batch.last_malformed) = (0, None);

@@ -244,6 +244,8 @@ records! {
         cpu_ns: Option<u64>,
         /// Where no agent is expected, the most that the program's `ru_maxrss` begins at, in bytes.
         inherited_max_rss: Option<u64>,
+        /// The thread that launches it, if its waits are measured.
+        thread: Option<u64>,
     }
     /// The `exec` that was last announced for this process failed.
     LaunchFailed = 4 {
@@ -275,6 +277,8 @@ records! {
         kernel_ns: Option<u64>,
         /// The highest `ru_maxrss` of the child and of all that it waited for, in bytes.
         max_rss: Option<u64>,
+        /// The thread that waited, if its waits are measured.
+        thread: Option<u64>,
     }
     /// A thread exists. The text is its name, and the record is repeated when that changes.
     Thread = 7 {
@@ -371,6 +375,13 @@ records! {
         thread: u64,
         /// Its CPU time, if it is the author and so is running.
         cpu_ns: Option<u64>,
+    }
+    /// A thread whose waits are measured has just begun, by `pthread_create` or by `fork`.
+    Created = 31 {
+        /// Its id.
+        thread: u64,
+        /// The id of the thread that made that call.
+        creator: u64,
     }
     /// Some thread has been given a name by another.
     Renamed = 21 {}

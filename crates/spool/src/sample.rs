@@ -80,6 +80,15 @@ impl Block {
     pub const COUNTED: Self = Self { id: 0, size: 0 };
 }
 
+/// A call that is about to use a watched channel, and so may wake a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wake {
+    /// The channel's key.
+    pub key: u64,
+    /// For a futex, its address in the caller's image.
+    pub address: u64,
+}
+
 /// What a sample's value counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Measure {
@@ -87,6 +96,8 @@ pub enum Measure {
     Time,
     /// Allocated bytes, for which this block was chosen to stand.
     Allocated(Block),
+    /// Nothing. The sample only says who has made such a call, and perhaps from where.
+    Wake(Wake),
 }
 
 /// What a thread was doing. Ticks find it running, and the wall observer measures the rest.
@@ -141,6 +152,8 @@ pub struct SampleHeader {
     pub state: State,
     /// The key of the thread's labels, or 0.
     pub labels: u64,
+    /// The id of the lock that the thread waited for, or if it was running, held; or 0.
+    pub object: u64,
     /// Whether the process's filter refused it.
     pub refused: bool,
     /// Why its walk ended.

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::layout::{Class, Lane};
 use crate::record::Word;
-use crate::{Block, MAX_TEXT_BYTES, Measure, Record, SampleHeader, Spool, StackBuffer};
+use crate::{Block, MAX_TEXT_BYTES, Measure, Record, SampleHeader, Spool, StackBuffer, Wake};
 
 /// Every entry starts with its length in words, its time and its image.
 pub(crate) const PREFIX_WORDS: usize = 3;
@@ -23,7 +23,7 @@ pub struct Author {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Room {
     Whole,
-    /// Allocations leave a quarter, so that a flood of them costs no samples of time.
+    /// Allocations and wake-ups leave a quarter, so that a flood of them costs no samples of time.
     Most,
 }
 
@@ -66,10 +66,27 @@ impl Spool<'_> {
         header: SampleHeader,
         stack: &StackBuffer,
     ) -> bool {
-        let (modules, runs) = (stack.modules(), stack.runs());
-        let (measure, block): (u64, &[u64]) = match header.measure {
-            Measure::Time => (0, &[]),
+        self.try_write(author, header, stack.modules(), stack.runs())
+    }
+
+    /// Stores a sample that has no stack, if there is room.
+    pub fn write_bare_sample(&self, author: Author, header: SampleHeader) {
+        self.try_write(author, header, &[], [&[]; 3]);
+    }
+
+    #[inline]
+    fn try_write(
+        &self,
+        author: Author,
+        header: SampleHeader,
+        modules: &[u64],
+        runs: [&[u64]; 3],
+    ) -> bool {
+        let (measure, details): (u64, &[u64]) = match header.measure {
+            Measure::Time if header.object == 0 => (0, &[]),
             Measure::Allocated(Block { id, size }) => (1, &[id, size]),
+            Measure::Time => (2, &[header.object]),
+            Measure::Wake(Wake { key, address }) => (3, &[key, address]),
         };
         let shape = header.state.to_word() << 32
             | (modules.len() as u64) << 24
@@ -78,17 +95,17 @@ impl Spool<'_> {
             | header.end.to_word();
         let fields = [header.thread, header.value, header.labels, shape];
         let frames = runs.iter().map(|run| run.len()).sum::<usize>();
-        let words = fields.len() + block.len() + modules.len() + frames;
-        let room = if block.is_empty() { Room::Whole } else { Room::Most };
+        let words = fields.len() + details.len() + modules.len() + frames;
+        let room = if header.measure == Measure::Time { Room::Whole } else { Room::Most };
         let Some(mut claim) = self.claim(Class::Sample, room, author, header.thread, words) else {
             return false;
         };
-        if !block.is_empty() {
+        if let Measure::Allocated(_) = header.measure {
             let written = &self.control().allocations.words_written;
             written.fetch_add((PREFIX_WORDS + words) as u32, Relaxed);
         }
         claim.put(&fields);
-        claim.put(block);
+        claim.put(details);
         claim.put(modules);
         runs.iter().for_each(|run| claim.put(run));
         claim.commit();
@@ -97,11 +114,13 @@ impl Spool<'_> {
 
     /// Counts a sample that could not be stored.
     pub fn count_dropped_sample(&self, measure: Measure, value: u64) {
-        self.control().dropped_samples.fetch_add(1, Relaxed);
         let total = match measure {
+            // The observer guesses in its place, and says so.
+            Measure::Wake(_) => return,
             Measure::Time => &self.control().dropped_ns,
             Measure::Allocated(_) => &self.control().allocations.dropped_bytes,
         };
+        self.control().dropped_samples.fetch_add(1, Relaxed);
         total.fetch_add(value, Relaxed);
     }
 

@@ -7,7 +7,7 @@ use std::{iter, thread};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use softstep_spool::{
+use softstep_spool::{Wake, 
     Author, Batch, Block, End, Frame, Free, MAX_FRAMES, MAX_MODULES, MAX_TEXT_BYTES, MIN_BYTES,
     Malformed, Measure, Reader, Record, SampleHeader, Spool, StackBuffer, State,
 };
@@ -28,8 +28,7 @@ fn header(thread: u64, weight_ns: u64) -> SampleHeader {
         measure: Measure::Time,
         value: weight_ns,
         state: State::Running,
-        labels: 0,
-        refused: false,
+        labels: 0, object: 0, refused: false,
         end: End::Root,
     }
 }
@@ -131,11 +130,13 @@ proptest! {
             let author = Author { image: image.max(1), time_ns };
             let states = [State::Running, State::InKernel, State::Queued, State::InterpreterLock, State::Blocked(None), State::Blocked(Some(thread as u16))];
             let state = states[time_ns as usize % states.len()];
-            let header = SampleHeader { thread, measure: Measure::Time, value: weight_ns, state, labels, refused: labels % 2 == 1, end: End::from_index(end).unwrap() };
+            let wake = Measure::Wake(Wake { key: labels, address: weight_ns });
+            let (measure, object) = [(Measure::Time, 0), (Measure::Time, image), (wake, 0)][thread as usize % 3];
+            let header = SampleHeader { thread, measure, value: weight_ns, state, labels, object, refused: labels % 2 == 1, end: End::from_index(end).unwrap() };
             prop_assert!(spool.write_sample(author, header, &buffer(frames.clone())));
             let batch = read(&mut reader, spool);
             reader.release(spool);
-            let [sample] = &batch.samples[..] else { panic!("{batch:?}") };
+            let [sample] = &(if measure == wake { &batch.wakes } else { &batch.samples })[..] else { panic!("{batch:?}") };
             prop_assert_eq!((sample.author, sample.header, batch.stack(sample)), (author, header, &frames[..]));
         }
     }

@@ -89,6 +89,8 @@ pub(crate) struct Section {
     stored: Option<(u64, u64)>,
     compressed: bool,
     pub executable: bool,
+    /// Whether it is loaded, and holds variables.
+    writable: bool,
     pub address: u64,
     pub size: u64,
     pub link: usize,
@@ -156,6 +158,7 @@ impl Elf {
                 stored: section.file_range(LE),
                 compressed: section.sh_flags(LE).contains(elf::SHF_COMPRESSED),
                 executable: section.sh_flags(LE).contains(elf::SHF_EXECINSTR),
+                writable: section.sh_flags(LE).contains(elf::SHF_ALLOC | elf::SHF_WRITE),
                 address: section.sh_addr(LE),
                 size: section.sh_size(LE),
                 link: section.sh_link(LE) as usize,
@@ -170,6 +173,7 @@ impl Elf {
                 stored: Some((offset, size)),
                 compressed: false,
                 executable: false,
+                writable: false,
                 address,
                 size,
                 // The strings come first.
@@ -180,6 +184,13 @@ impl Elf {
         }
         drop(data);
         Some(Self { source, section_names, sections, has_section_table, build_id })
+    }
+
+    /// Whether a virtual address is among its variables.
+    pub fn is_variable(&self, address: u64) -> bool {
+        // A section of thread-local variables overlaps whatever follows it.
+        let mut holders = self.sections.iter().filter(|section| section.contains(address));
+        holders.clone().any(|it| it.writable) && !holders.any(|it| it.executable)
     }
 
     /// The section of this name, if the file holds its bytes.

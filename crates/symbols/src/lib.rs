@@ -28,6 +28,7 @@ mod relocation;
 pub mod source;
 mod symbol_table;
 mod symbolizer;
+mod variables;
 
 pub use binary::{Binary, Identity};
 pub use debuginfod::Debuginfod;

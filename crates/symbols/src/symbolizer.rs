@@ -18,6 +18,7 @@ use crate::go::GoProgram;
 use crate::kernel::{KERNEL, Kernel};
 use crate::probes::functions_with_probes;
 use crate::symbol_table::SymbolTable;
+use crate::variables::Variables;
 
 /// The names of a binary's addresses.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,7 +53,8 @@ impl Symbolizer {
         Self::new(folders, Debuginfod::from_environment())
     }
 
-    /// Names virtual addresses of the ELF file; those of callers must lie inside the call.
+    /// Names virtual addresses of the ELF file; those of callers must lie inside the call. One in
+    /// writable data is named after its variable.
     ///
     /// The binary's tables are read anew at each call, so pass all its addresses at once.
     pub fn name(&self, binary: &Binary, addresses: &[u64]) -> Named {
@@ -160,7 +162,8 @@ fn look_up_native(search: &Search, own: Option<&Elf>, addresses: &[u64]) -> Vec<
 
     let mini = own.filter(|_| separate.is_none()).and_then(Elf::mini_debug_info);
     let files = own.into_iter().chain(separate.as_ref().map(|file| &file.elf)).chain(&mini);
-    let symbols = SymbolTable::read(files, binary.is_vdso());
+    let symbols = SymbolTable::read(files.clone(), binary.is_vdso());
+    let variables = LazyCell::new(|| Variables::read(files));
     let plt = own.and_then(|elf| Plt::read(elf, addresses));
     let bounds = LazyCell::new(|| own.map(FunctionBounds::read).unwrap_or_default());
     let probed = LazyCell::new(|| own.map(functions_with_probes).unwrap_or_default());
@@ -169,6 +172,11 @@ fn look_up_native(search: &Search, own: Option<&Elf>, addresses: &[u64]) -> Vec<
     for (&address, frames) in addresses.iter().zip(&mut all_frames) {
         if let Some(target) = plt.as_ref().and_then(|plt| plt.target(address, &symbols)) {
             let name = format!("{}@plt", demangle(&target).unwrap_or(target));
+            *frames = vec![Frame { name, ..Frame::default() }];
+            continue;
+        }
+        if own.is_some_and(|elf| elf.is_variable(address)) {
+            let name = variables.name_at(address).unwrap_or_else(|| unnamed(binary, address).name);
             *frames = vec![Frame { name, ..Frame::default() }];
             continue;
         }

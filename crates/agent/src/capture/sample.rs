@@ -98,10 +98,13 @@ impl Sampler<'_> {
         // SAFETY: a `Sampler` exists only on the private stack, and is borrowed for the whole walk.
         let end = unsafe { walk(&interrupted, &thread.runtimes, &thread.name, stack) };
         let labels = thread.labels.announce(thread.slot);
-        let (refused, time_ns) = match measure {
-            Measure::Time => (!scopes::count_sample(value), time_ns),
+        let (refused, time_ns, object) = match measure {
+            Measure::Time => {
+                (!scopes::count_sample(value), time_ns, thread.mutexes.held_by(thread.slot.tid()))
+            }
+            Measure::Wake(_) => (false, time_ns, 0),
             // The walk is no part of the block's life.
-            Measure::Allocated(_) => (false, block_time_ns(sys::time::now_ns())),
+            Measure::Allocated(_) => (false, block_time_ns(sys::time::now_ns()), 0),
         };
         let header = SampleHeader {
             thread: thread.slot.id(),
@@ -109,6 +112,7 @@ impl Sampler<'_> {
             value,
             state: State::Running,
             labels,
+            object,
             refused,
             end,
         };

@@ -5,6 +5,7 @@ use core::cell::Cell;
 use softstep_runtimes::ThreadStates;
 use softstep_spool::{Limit, Record, StackBuffer};
 
+use super::mutexes::ContendedMutexes;
 use crate::clock::Clocks;
 use crate::labels::Labels;
 use crate::link::{self, Urgency};
@@ -26,6 +27,8 @@ pub struct Start {
     pub routine: usize,
     pub argument: usize,
     pub stack_bytes: usize,
+    /// The id of the thread that creates it, if the recorder is to know.
+    pub creator: Option<u64>,
 }
 
 /// Only the thread itself, its signal handler, and a `vfork` child while it sleeps, touch this.
@@ -44,6 +47,7 @@ pub struct Thread {
     pub system_calls: SystemCalls,
     pub modules: RecentModules,
     pub runtimes: ThreadStates,
+    pub mutexes: ContendedMutexes,
     pub start: Cell<Start>,
     /// It began while the process was being profiled, and ran for a while before it was found.
     pub started_unseen: Cell<bool>,
@@ -71,6 +75,7 @@ impl Thread {
                 system_calls: SystemCalls::default(),
                 modules: RecentModules::default(),
                 runtimes: ThreadStates::default(),
+                mutexes: ContendedMutexes::default(),
                 start: Cell::default(),
                 started_unseen: Cell::default(),
             });
@@ -168,6 +173,18 @@ impl Thread {
             link::emit(Record::Mark { thread: self.slot.id(), cpu_ns });
             self.labels.announce(self.slot);
             link::notify(Urgency::NextRead);
+        }
+    }
+
+    /// Its id, if the recorder measures its waits.
+    pub fn id_if_observed(&self) -> Option<u64> {
+        self.is_observed().then(|| self.slot.id())
+    }
+
+    /// Tells the recorder which thread has created this one, which has just begun.
+    pub fn report_creator(&self, creator: Option<u64>) {
+        if let Some(creator) = creator.filter(|_| self.is_observed()) {
+            link::emit(Record::Created { thread: self.slot.id(), creator });
         }
     }
 

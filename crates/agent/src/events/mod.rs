@@ -5,3 +5,4 @@ pub mod handler;
 pub mod pypy;
 pub mod ruby;
 mod tick;
+pub mod wakes;

@@ -43,6 +43,7 @@ pub fn after_wait(pid: pid_t, status: c_int, usage: Option<&rusage>) {
             cpu_ns,
             kernel_ns,
             max_rss,
+            thread: Thread::current().and_then(Thread::id_if_observed),
         });
         module_files::await_recorder_for_child();
     }

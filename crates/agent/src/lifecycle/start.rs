@@ -9,7 +9,7 @@ use super::activation::{activate, check_allowed};
 use super::{pgo, recorder, threads};
 use crate::capture::Thread;
 use crate::loader::{self, Array, Strings};
-use crate::scopes::inheritance;
+use crate::scopes::{self, inheritance};
 use crate::slots::StackExtent;
 use crate::sys::signal::Blocked;
 use crate::sys::{self, Errno, gate};
@@ -68,6 +68,10 @@ unsafe fn start_with_program() -> sys::Result<()> {
     let size = sys::limit(libc::RLIMIT_STACK).min(LARGEST_MAIN_STACK);
     let stack = StackExtent { low: first.saturating_sub(size), high: first, first };
     threads::begin(Thread::claim()?, &mut blocked, stack);
+    if scopes::is_tree_observed() {
+        // SAFETY: as the caller promises.
+        unsafe { events::wakes::start() };
+    }
     if events::allocations::is_wanted() {
         events::allocations::start();
         events::allocations::java::prepare();

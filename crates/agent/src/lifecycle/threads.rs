@@ -31,12 +31,14 @@ pub fn begin(thread: &'static Thread, blocked: &mut Blocked, stack: StackExtent)
         thread.mask.hide_real_block(blocked);
     }
     thread.mark_if_observed();
+    thread.report_creator(thread.start.get().creator);
     thread.clocks.start(blocked);
 }
 
 /// Makes the thread that has forked the first of its new image.
 pub(super) fn after_fork(blocked: &mut Blocked) {
     if let Some(thread) = Thread::current() {
+        let creator = thread.id_if_observed();
         thread.take_identity();
         // What samples have cost, and the time that awaits the next one, are the parent's.
         thread.clocks.throttle.take();
@@ -44,6 +46,7 @@ pub(super) fn after_fork(blocked: &mut Blocked) {
         inheritance::after_fork_in_thread(thread.slot, &thread.scopes);
         thread.refresh_scopes();
         thread.mark_if_observed();
+        thread.report_creator(creator);
         thread.mask.resume(&thread.clocks, blocked);
     } else if tick_action::is_taken_over()
         && let Ok(thread) = Thread::claim()

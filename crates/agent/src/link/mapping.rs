@@ -8,6 +8,7 @@ use softstep_arch::page;
 use softstep_launch::environment::MAX_SPOOL_PATH;
 use softstep_launch::kernel::calls::{MAP_OWN, READ_WRITE};
 use softstep_launch::search::join;
+use softstep_spool::Watches;
 use softstep_spool::{Control, MAX_BYTES, Spool};
 
 use crate::sys::file::{self, Descriptor, Inherit};
@@ -95,6 +96,16 @@ pub fn spool() -> Option<Spool<'static>> {
     let address = Some(MAPPING.address.load(Acquire)).filter(|&address| address != 0)?;
     // SAFETY: an attached spool is never unmapped, and moves only while there is one thread.
     unsafe { spool_at(address, MAPPING.bytes.load(Relaxed)) }
+}
+
+/// The spool's table of watched channels, which is quicker to find too.
+#[inline]
+pub fn watches() -> Option<Watches<'static>> {
+    let address = Some(MAPPING.address.load(Acquire)).filter(|&address| address != 0)?;
+    let words = MAPPING.bytes.load(Relaxed) / 8;
+    // SAFETY: as for `spool`; atomics may be changed by anyone.
+    let words = unsafe { core::slice::from_raw_parts(address as *const AtomicU64, words) };
+    Watches::over(words, MAPPING.whole_bytes.load(Relaxed))
 }
 
 /// Runs `lock`, which is `mlockall`, and unlocks the spool afterwards. If there is no other thread,

@@ -13,7 +13,9 @@ pub use image::{
     after_fork, allow_observer, attach, decline, is_active, is_caller, is_sampled, mark_active,
     note_pid, peak_resident, pid,
 };
-pub use mapping::{control, has_locked_memory, replace_spool_at, spool, spool_path, without_spool};
+pub use mapping::{
+    control, has_locked_memory, replace_spool_at, spool, spool_path, watches, without_spool,
+};
 pub use modules::announce_module;
 pub use notify::{Urgency, await_outputs, notify};
 pub use writer::{author, emit, emit_at, emit_limit, emit_with};

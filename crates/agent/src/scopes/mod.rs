@@ -10,7 +10,7 @@ mod observer;
 mod samples;
 mod table;
 
-pub use observer::{is_any_observed, is_observed, start_observing};
+pub use observer::{is_any_observed, is_observed, is_tree_observed, start_observing};
 #[cfg(feature = "gperftools")]
 pub use samples::sample_counter;
 pub use samples::{count_sample, sampled_ns};

@@ -10,7 +10,7 @@ use crate::link;
 use crate::slots::Slot;
 
 /// Whether the whole tree is being recorded in wall mode.
-fn is_tree_observed() -> bool {
+pub fn is_tree_observed() -> bool {
     link::control()
         .is_some_and(|control| control.options().wall && control.period_ns.load(Relaxed) != 0)
 }

@@ -7,13 +7,14 @@ use std::str::FromStr;
 
 use softstep_profile::Profile;
 use softstep_profile::analysis::{
-    Cost, FlatProfile, Relevance, ThreadGroup, WallTime, by_label, by_process, by_thread,
-    thread_groups,
+    ContendedLock, Cost, CriticalPath, FlatProfile, Relevance, Step, ThreadGroup, WallTime,
+    by_label, by_process, by_thread, contended_locks, thread_groups,
 };
 use softstep_profile::filter::Glob;
 use softstep_profile::model::{ImageId, ThreadId};
 use softstep_profile::names::FunctionNames;
 
+use super::path::{self, PathRow};
 use crate::terminal;
 
 pub struct Request<'a> {
@@ -24,6 +25,8 @@ pub struct Request<'a> {
 pub enum Subject<'a> {
     /// By function, and for wall time by thread first.
     Overview,
+    /// Who waited for whom, and then by function.
+    Path(&'a CriticalPath),
     Tree,
     Callers(&'a Glob),
     Callees(&'a Glob),
@@ -38,6 +41,7 @@ pub enum Grouping {
     Library,
     Process,
     Thread,
+    Lock,
     Label(String),
 }
 
@@ -69,6 +73,9 @@ pub trait Output {
     fn processes(&mut self, rows: &[(ImageId, u64)]) -> io::Result<()>;
     fn threads(&mut self, rows: &[((ThreadId, &str), u64)]) -> io::Result<()>;
     fn label_values(&mut self, key: &str, rows: &[(Option<&str>, u64)]) -> io::Result<()>;
+    fn locks(&mut self, locks: &[ContendedLock]) -> io::Result<()>;
+    /// The steps are in the order of time, and the rows are a tree.
+    fn critical_path(&mut self, steps: &[Step], rows: &[PathRow]) -> io::Result<()>;
     /// `listed_ns` is the time that the table of functions after it covers.
     fn thread_groups(&mut self, groups: &[ThreadGroup<'_>], listed_ns: u64) -> io::Result<()>;
 }
@@ -84,9 +91,12 @@ impl FromStr for Grouping {
             "library" => Ok(Self::Library),
             "process" => Ok(Self::Process),
             "thread" => Ok(Self::Thread),
+            "lock" => Ok(Self::Lock),
             _ => (text.strip_prefix("label:").filter(|key| !key.is_empty()))
                 .map(|key| Self::Label(key.into()))
-                .ok_or("expected function, line, file, library, process, thread or label:KEY"),
+                .ok_or(
+                    "expected function, line, file, library, process, thread, lock or label:KEY",
+                ),
         }
     }
 }
@@ -120,6 +130,12 @@ impl Request<'_> {
                     terminal::warning(&format!("no sample has the label {key}"));
                 }
                 out.label_values(key, &rows)
+            }
+            Subject::Groups(Grouping::Lock) => out.locks(&contended_locks(profile)),
+            Subject::Path(critical) => {
+                out.critical_path(&critical.steps(profile), &path::rows(profile, critical))?;
+                let flat = FlatProfile::of(profile);
+                self.table(out, Rows::Functions, &flat, flat.costs())
             }
             Subject::Tree => out.tree(),
             Subject::Callers(function) => self.neighbours(profile, out, Rows::Callers, function),

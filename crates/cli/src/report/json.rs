@@ -4,10 +4,14 @@ use std::io;
 
 use serde_json::{Value, json};
 use softstep_profile::Profile;
-use softstep_profile::analysis::{CallTree, Cost, Reason, ThreadGroup};
-use softstep_profile::model::{HeapMeasure, ImageId, State, ThreadId};
+use softstep_profile::analysis::{
+    CallTree, ContendedLock, Cost, Reason, Step, ThreadGroup, sum_by,
+};
+use softstep_profile::model::{HeapMeasure, ImageId, StackId, State, ThreadId};
 
 use super::contents::{Output, Request, Rows};
+use super::locks;
+use super::path::PathRow;
 use crate::input::Input;
 use crate::json::amount;
 
@@ -140,6 +144,60 @@ impl Output for Json<'_> {
         let rows =
             rows.iter().map(|&(name, sum)| json!({"name": name, "total": amount(unit, sum)}));
         self.list("labels", rows)
+    }
+
+    fn locks(&mut self, locks: &[ContendedLock]) -> io::Result<()> {
+        let (profile, limit) = (self.profile, self.limit);
+        let frames = |stack: StackId| {
+            Vec::from_iter(
+                profile.lines_of(stack).map(|it| profile.functions[it.function].name.as_str()),
+            )
+        };
+        let side = |stacks: &mut dyn Iterator<Item = (Option<StackId>, u64)>| {
+            let sums =
+                sum_by(stacks.map(|(stack, ns)| (stack.map(frames), ns))).into_iter().take(limit);
+            Value::from_iter(sums.map(|(frames, ns)| json!({"frames": frames, "total": ns})))
+        };
+        let describe = |lock: &ContendedLock| {
+            json!({
+                "name": locks::title(lock),
+                "kind": lock.kind.word(),
+                "total": lock.lost_ns,
+                "guessed": lock.guessed_ns,
+                "tids": Value::from_iter(lock.threads.iter().map(|&id| profile.threads[id].tid)),
+                "waiters": side(&mut lock.waiters.iter().map(|&(stack, ns)| (Some(stack), ns))),
+                "holders": side(&mut lock.holders.iter().copied()),
+            })
+        };
+        self.list("locks", locks.iter().map(describe))
+    }
+
+    fn critical_path(&mut self, steps: &[Step], rows: &[PathRow]) -> io::Result<()> {
+        let profile = self.profile;
+        let describe = |step: &Step| {
+            let image = &profile.images[step.image];
+            json!({
+                "name": image.program(),
+                "pid": profile.processes[image.process].pid,
+                "command": image.command,
+                "depth": step.depth,
+                "start_ns": step.start_ns,
+                "self": step.self_ns,
+                "total": step.total_ns,
+            })
+        };
+        self.list("steps", steps.iter().map(describe))?;
+        let describe = |row: &PathRow| {
+            json!({
+                "depth": row.depth,
+                "activity": (row.depth > 0).then_some(&row.activity.text),
+                "function": row.activity.function,
+                "is_guess": row.activity.is_guess,
+                "tids": Value::from_iter(row.threads.iter().map(|&id| profile.threads[id].tid)),
+                "total": row.total_ns,
+            })
+        };
+        self.list("path", rows.iter().map(describe))
     }
 
     fn thread_groups(&mut self, groups: &[ThreadGroup<'_>], listed_ns: u64) -> io::Result<()> {

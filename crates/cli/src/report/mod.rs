@@ -2,12 +2,15 @@
 
 mod contents;
 mod json;
+mod locks;
+mod path;
 pub mod text;
 mod threads;
 mod tree;
 
 use std::str::FromStr;
 
+use anyhow::bail;
 use softstep_profile::analysis::Coverage;
 use softstep_profile::filter::Glob;
 use softstep_profile::frames::Frames;
@@ -29,7 +32,7 @@ pub struct Args {
     /// Show what this function calls
     #[arg(long, value_name = "FUNCTION")]
     callees: Option<Glob>,
-    /// Group by function, line, file, library, process, thread or label:KEY
+    /// Group by function, line, file, library, process, thread, lock or label:KEY
     #[arg(long, value_name = "WHAT", value_parser = Grouping::from_str)]
     by: Option<Grouping>,
     /// The column that orders the rows [default: self; for callers and callees, total]
@@ -48,13 +51,19 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut input = args.input.load_showing(Frames::Program)?;
+    if matches!(args.by, Some(Grouping::Lock)) && (!input.profile.is_wall() || input.path.is_some())
+    {
+        bail!(
+            "--by lock needs the waits of all threads; record with --mode wall, and choose neither another measure nor --critical-path"
+        );
+    }
     let heading = if args.json { Vec::new() } else { text::heading(&mut input) };
     let subject = match (args.tree, &args.callers, &args.callees, &args.by) {
         (true, ..) => Subject::Tree,
         (_, Some(function), ..) => Subject::Callers(function),
         (_, _, Some(function), _) => Subject::Callees(function),
         (.., Some(grouping)) => Subject::Groups(grouping),
-        _ => Subject::Overview,
+        _ => input.path.as_ref().map_or(Subject::Overview, Subject::Path),
     };
     let request = Request { subject, sort: args.sort };
     let limit = args.limit.map(|rows| if rows == 0 { usize::MAX } else { rows });

@@ -3,18 +3,20 @@
 use std::io;
 
 use softstep_profile::Profile;
-use softstep_profile::analysis::{Cost, Coverage, FlatProfile, ThreadGroup};
+use softstep_profile::analysis::{ContendedLock, Cost, Coverage, FlatProfile, Step, ThreadGroup};
 use softstep_profile::model::{ImageId, ThreadId, Unit};
 use softstep_profile::names::shorten;
 
 use super::contents::{Output, Request, Rows};
-use super::{threads, tree};
+use super::path::{self, PathRow};
+use super::{locks, threads, tree};
 use crate::input::Input;
 use crate::terminal::Page;
 use crate::units::{CELL_WIDTH, amount_and_share, cost_columns, cost_heading, milliseconds};
 use crate::{caveats, memory};
 
 const DEFAULT_ROWS: usize = 30;
+const DEFAULT_LOCKS: usize = 10;
 
 /// The lines under the total.
 pub(super) fn heading(input: &mut Input) -> Vec<String> {
@@ -22,7 +24,7 @@ pub(super) fn heading(input: &mut Input) -> Vec<String> {
     if let Some(account) = memory::account(profile, is_filtered) {
         return vec![format!("Coverage: {account}")];
     }
-    if is_filtered {
+    if is_filtered || input.path.is_some() {
         return Vec::new();
     }
     let mut parts = Vec::from_iter(caveats::cpu_account(&Coverage::of(profile)));
@@ -177,6 +179,14 @@ impl Output for Text<'_, '_> {
 
     fn label_values(&mut self, key: &str, rows: &[(Option<&str>, u64)]) -> io::Result<()> {
         self.sums(key, rows, |value| value.unwrap_or("[no label]").into())
+    }
+
+    fn locks(&mut self, locks: &[ContendedLock]) -> io::Result<()> {
+        locks::print(self.page, self.profile, locks, self.limit.unwrap_or(DEFAULT_LOCKS))
+    }
+
+    fn critical_path(&mut self, steps: &[Step], rows: &[PathRow]) -> io::Result<()> {
+        path::print(self.page, self.profile, steps, rows, self.limit)
     }
 
     fn thread_groups(&mut self, groups: &[ThreadGroup<'_>], listed_ns: u64) -> io::Result<()> {

@@ -79,7 +79,7 @@ fn state_text((state, reason): (State, Reason)) -> String {
 }
 
 /// The leaf first. Where the line is too long, the names are shortened alike.
-fn frames_text(frames: &[&str], room: usize) -> String {
+pub fn frames_text(frames: &[&str], room: usize) -> String {
     let join = |width| Vec::from_iter(frames.iter().map(|name| shorten(name, width))).join(" < ");
     let mut texts = [NAME_WIDTH, NAME_WIDTH * 3 / 4].into_iter().map(join);
     texts.find(|text| text.chars().nth(room).is_none()).unwrap_or_else(|| join(NAME_WIDTH / 2))

@@ -12,6 +12,7 @@ mod hot_path;
 mod own_code;
 mod sums;
 mod thread_groups;
+mod waits;
 mod wall_time;
 
 pub use call_tree::{CallTree, Node, NodeId, TreeBuilder};
@@ -23,5 +24,11 @@ pub use groups::{by_label, by_process, by_thread};
 pub use hot_path::hot_path;
 pub use own_code::{OwnCode, OwnCost, Site};
 pub use sums::{merge_samples, sum_by};
-pub use thread_groups::{Activity, ThreadGroup, common_names, functions_from_libc, thread_groups};
+pub use thread_groups::{
+    Activity, ThreadGroup, brief_frames, common_names, functions_from_libc, thread_groups,
+};
+pub use waits::{
+    ContendedLock, CriticalPath, Link, LinkId, LockName, LockWaits, NoPath, Piece, Step,
+    contended_locks, path_threads,
+};
 pub use wall_time::{Part, Reason, Relevance, WallTime};

@@ -80,9 +80,8 @@ pub fn thread_groups<'a>(
         let all = || threads.iter().flat_map(|&id| &parts[id]);
         let mut states = sum_by(all().map(|part| ((part.state, part.reason), part.ns)));
         let mut activities = sum_by(all().map(|part| {
-            let frames = activity_frames(profile, &own_code, part.stack);
-            let frames = frames.into_iter().map(|it| it.map_or("...", |id| names.text_of(id)));
-            (Activity { state: (part.state, part.reason), frames: frames.collect() }, part.ns)
+            let frames = brief_frames(profile, names, &own_code, part.stack);
+            (Activity { state: (part.state, part.reason), frames }, part.ns)
         }));
         let total_ns: u64 = all().map(|part| part.ns).sum();
         let rank = |reason: Reason, ns| {
@@ -135,6 +134,17 @@ pub fn functions_from_libc(profile: &Profile, stack: StackId) -> impl Iterator<I
     let locations = profile.locations_of(stack).map(|id| &profile.locations[id]);
     let libc_frames: usize = locations.take_while(is_in_libc).map(|at| at.lines.len()).sum();
     profile.lines_of(stack).skip(libc_frames.saturating_sub(1)).map(|line| line.function)
+}
+
+/// The names of a stack's innermost few functions, leaf first. They reach to the user's code.
+pub fn brief_frames<'a>(
+    profile: &Profile,
+    names: &'a FunctionNames,
+    own_code: &OwnCode,
+    stack: StackId,
+) -> Vec<&'a str> {
+    let frames = activity_frames(profile, own_code, stack).into_iter();
+    frames.map(|it| it.map_or("...", |id| names.text_of(id))).collect()
 }
 
 /// The innermost frames. `None` stands for those that are left out to reach the innermost of the

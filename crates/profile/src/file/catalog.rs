@@ -23,6 +23,7 @@ enum Key {
     Name(u64),
     Labels(u64),
     Task(u64),
+    Object(u64),
 }
 
 /// The latest definition of everything, the samples that have not been taken yet, and the blocks
@@ -77,6 +78,7 @@ impl Catalog {
             Event::Labels { id, .. } => Key::Labels(id),
             Event::Measure(ref measure) => Key::Measure(measure.id),
             Event::Task(ref task) => Key::Task(task.id),
+            Event::Object(ref object) => Key::Object(object.id),
             Event::Wait(_)
             | Event::Resident(_)
             | Event::Unsampled { .. }
@@ -233,6 +235,7 @@ impl Catalog {
                         wanted.push(Key::Module(*module));
                     }
                 }
+                Some(Event::Object(object)) => wanted.extend(object.variable.map(Key::Location)),
                 Some(Event::Name { lines, .. }) => {
                     wanted.extend(lines.iter().map(|line| Key::Function(line.function)));
                 }
@@ -249,11 +252,12 @@ impl Catalog {
     }
 }
 
-/// The threads, label sets and tasks of these samples.
+/// The threads, label sets, tasks and locks of these samples.
 fn owners(samples: &[Sample]) -> Vec<Key> {
-    let owners = FxHashSet::from_iter(samples.iter().map(|s| (s.thread, s.labels, s.task)));
-    let keys = owners.into_iter().flat_map(|(thread, labels, task)| {
-        [Key::Thread(thread), Key::Labels(labels), Key::Task(task)]
+    let owners =
+        FxHashSet::from_iter(samples.iter().map(|s| (s.thread, s.labels, s.task, s.object)));
+    let keys = owners.into_iter().flat_map(|(thread, labels, task, object)| {
+        [Key::Thread(thread), Key::Labels(labels), Key::Task(task), Key::Object(object)]
     });
     keys.collect()
 }

@@ -13,7 +13,7 @@ use super::description::{Description, Kind};
 use super::event::{Lifetime, Resident, Sample, Stack, State, Wait, Waker};
 use crate::table::Interner;
 
-const MAX_COLUMNS: usize = 9;
+const MAX_COLUMNS: usize = 10;
 /// No real block comes near it.
 const MAX_STATES: usize = 1 << 16;
 
@@ -62,7 +62,7 @@ impl Row for Stack {
 
     fn to_cells(&self, _: impl FnOnce(State) -> u64) -> Cells {
         let to_caller = self.caller.map_or(0, |caller| self.id.wrapping_sub(caller));
-        [self.id, self.location, to_caller, self.caller.is_none().into(), 0, 0, 0, 0, 0]
+        [self.id, self.location, to_caller, self.caller.is_none().into(), 0, 0, 0, 0, 0, 0]
     }
 
     fn from_cells(&[id, location, to_caller, is_root, ..]: &Cells, _: &[State], _: u32) -> Self {
@@ -72,18 +72,30 @@ impl Row for Stack {
 
 impl Row for Sample {
     const KIND: Kind = Kind::Samples;
-    const COLUMNS: &[Coding] = &[Delta, Delta, Delta, Plain, Delta, Delta, Delta, Delta, Plain];
+    const COLUMNS: &[Coding] =
+        &[Delta, Delta, Delta, Plain, Delta, Delta, Delta, Delta, Plain, Delta];
 
     fn to_cells(&self, state_index: impl FnOnce(State) -> u64) -> Cells {
-        let Self { time_ns, thread, value, state, labels, stack, task, id, size, measure: _ } =
-            *self;
-        [time_ns, thread, value, state_index(state), labels, stack, task, id, size]
+        let Self {
+            time_ns,
+            thread,
+            value,
+            state,
+            labels,
+            stack,
+            task,
+            id,
+            size,
+            object,
+            measure: _,
+        } = *self;
+        [time_ns, thread, value, state_index(state), labels, stack, task, id, size, object]
     }
 
     fn from_cells(cells: &Cells, states: &[State], measure: u32) -> Self {
-        let [time_ns, thread, value, state, labels, stack, task, id, size] = *cells;
+        let [time_ns, thread, value, state, labels, stack, task, id, size, object] = *cells;
         let state = state_at(states, state);
-        Self { measure, time_ns, thread, value, state, labels, stack, task, id, size }
+        Self { measure, time_ns, thread, value, state, labels, stack, task, id, size, object }
     }
 
     fn measure(&self) -> Option<u32> {
@@ -101,7 +113,7 @@ impl Row for Lifetime {
 
     fn to_cells(&self, _: impl FnOnce(State) -> u64) -> Cells {
         let is_live = self.freed_ns.is_none().into();
-        [self.allocation, self.freed_ns.unwrap_or(0), is_live, 0, 0, 0, 0, 0, 0]
+        [self.allocation, self.freed_ns.unwrap_or(0), is_live, 0, 0, 0, 0, 0, 0, 0]
     }
 
     fn from_cells(&[allocation, freed_ns, is_live, ..]: &Cells, _: &[State], _: u32) -> Self {
@@ -115,20 +127,24 @@ impl Row for Lifetime {
 
 impl Row for Wait {
     const KIND: Kind = Kind::Waits;
-    const COLUMNS: &[Coding] = &[Delta, Plain, Delta, Plain, Delta, Plain, Delta, Delta];
+    const COLUMNS: &[Coding] =
+        &[Delta, Plain, Delta, Plain, Delta, Plain, Delta, Delta, Delta, Plain];
 
     fn to_cells(&self, state_index: impl FnOnce(State) -> u64) -> Cells {
-        let Self { thread, start_ns, end_ns, state, object, waker } = *self;
-        let (length_ns, has_waker) = (end_ns.wrapping_sub(start_ns), waker.is_some().into());
-        let Waker { thread: waker, stack } = waker.unwrap_or(Waker { thread: 0, stack: 0 });
-        [end_ns, length_ns, thread, state_index(state), object, has_waker, waker, stack, 0]
+        let Self { thread, start_ns, end_ns, state, stack, object, is_brief, waker } = *self;
+        let (length_ns, state) = (end_ns.wrapping_sub(start_ns), state_index(state));
+        let [known, waker, its_stack] =
+            waker.map_or([0; 3], |it| [1 + u64::from(it.is_guess), it.thread, it.stack]);
+        [end_ns, length_ns, thread, state, object, known, waker, its_stack, stack, is_brief.into()]
     }
 
     fn from_cells(cells: &Cells, states: &[State], _: u32) -> Self {
-        let [end_ns, length_ns, thread, state, object, has_waker, waker, stack, ..] = *cells;
-        let waker = (has_waker != 0).then_some(Waker { thread: waker, stack });
+        let [end_ns, length_ns, thread, state, object, known, waker, its_stack, stack, brief] =
+            *cells;
+        let waker =
+            (known != 0).then_some(Waker { thread: waker, stack: its_stack, is_guess: known != 1 });
         let (start_ns, state) = (end_ns.wrapping_sub(length_ns), state_at(states, state));
-        Self { thread, start_ns, end_ns, state, object, waker }
+        Self { thread, start_ns, end_ns, state, stack, object, is_brief: brief != 0, waker }
     }
 
     fn time_ns(&self) -> Option<u64> {
@@ -141,7 +157,7 @@ impl Row for Resident {
     const COLUMNS: &[Coding] = &[Delta, Delta, Delta];
 
     fn to_cells(&self, _: impl FnOnce(State) -> u64) -> Cells {
-        [self.time_ns, self.process, self.bytes, 0, 0, 0, 0, 0, 0]
+        [self.time_ns, self.process, self.bytes, 0, 0, 0, 0, 0, 0, 0]
     }
 
     fn from_cells(&[time_ns, process, bytes, ..]: &Cells, _: &[State], _: u32) -> Self {

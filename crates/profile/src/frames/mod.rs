@@ -83,7 +83,7 @@ impl ShownStacks {
     /// Moves each sample to what is left of its stack.
     pub fn move_samples(self: &Arc<Self>, profile: &mut Profile) {
         let shown = self.clone();
-        profile.stream.add_step(Arc::new(move |sample| {
+        profile.stream.add_frame_step(Arc::new(move |sample| {
             Some(Sample { stack: shown.stack_of(&sample), ..sample })
         }));
         let shown = self.clone();

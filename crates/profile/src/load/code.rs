@@ -1,4 +1,4 @@
-//! Builds the modules, functions, locations and stacks, which all recordings share.
+//! Builds the modules, functions, locations, stacks and awaited objects, which all recordings share.
 
 use std::collections::BTreeMap;
 
@@ -8,9 +8,9 @@ use super::repairs::Repairs;
 use crate::file::StoredRecording;
 use crate::file::event::{self, Event};
 use crate::model::{
-    FileId, Function, FunctionId, Id, IdMap, Interner, Language, Line, Location, LocationId,
-    MAX_INLINE_DEPTH, MAX_STACK_DEPTH, Marker, Module, ModuleId, Place, Profile, Stack, StackId,
-    Table,
+    FileId, Function, FunctionId, Id, IdMap, Ids, Interner, Language, Line, Location, LocationId,
+    MAX_INLINE_DEPTH, MAX_STACK_DEPTH, Marker, Module, ModuleId, Object, ObjectId, Place, Profile,
+    Stack, StackId, Table,
 };
 
 /// `NAME_MAX`. Each unnamed address copies its module's name, so a longer one is cut.
@@ -25,6 +25,7 @@ pub(super) struct Code {
     functions: Interner<FunctionId, Function>,
     locations: Interner<LocationId, Location>,
     stacks: Interner<StackId, Stack>,
+    objects: Interner<ObjectId, Object>,
     /// How many callers each stack has.
     depths: Table<StackId, u16>,
 }
@@ -41,9 +42,10 @@ struct Defined<'a> {
 }
 
 impl Code {
-    /// Adds a recording's code, and returns the model's id for each of its stacks.
-    pub fn add(&mut self, stored: &StoredRecording, repairs: &mut Repairs) -> IdMap<StackId> {
+    /// Adds a recording's code, and notes the model's id for each of its stacks and objects.
+    pub fn add(&mut self, stored: &StoredRecording, ids: &mut Ids, repairs: &mut Repairs) {
         let locations = self.add_locations(stored, repairs);
+        self.add_objects(stored, &locations, ids);
         // Tables that grow by doubling would leave the heap full of holes.
         let count = stored.stacks.len() as usize;
         let mut stacks = IdMap::with_capacity(count);
@@ -69,7 +71,25 @@ impl Code {
             });
             stacks.insert(stack.id, self.stack(caller, location));
         }
-        stacks
+        ids.stacks = stacks;
+    }
+
+    fn add_objects(
+        &mut self,
+        stored: &StoredRecording,
+        locations: &IdMap<LocationId>,
+        ids: &mut Ids,
+    ) {
+        for event in &stored.events {
+            let Event::Object(object) = event else { continue };
+            let variable = object.variable.and_then(|id| locations.get(id)).map(|id| {
+                let function = self.locations.table()[id].lines[0].function;
+                self.functions.table()[function].name.clone()
+            });
+            let (kind, name, address) =
+                (object.kind, object.name.clone().or(variable), object.address);
+            ids.objects.insert(object.id, self.objects.intern(Object { kind, name, address }));
+        }
     }
 
     fn damaged_stack(&mut self) -> StackId {
@@ -83,6 +103,7 @@ impl Code {
         profile.functions = self.functions.into_table();
         profile.locations = self.locations.into_table();
         profile.stacks = self.stacks.into_table();
+        profile.objects = self.objects.into_table();
     }
 
     fn add_locations(

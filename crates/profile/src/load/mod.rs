@@ -95,7 +95,7 @@ impl Loader {
         let mut ids = Ids { start_ns, ..Ids::default() };
         let processes =
             Processes::add(&mut self.profile, recording, &stored, &mut ids, &mut self.repairs);
-        ids.stacks = code.add(&stored, &mut self.repairs);
+        code.add(&stored, &mut ids, &mut self.repairs);
         self.add_label_sets(&stored, &mut ids);
         self.repairs.unreadable_blocks += stored.stacks.failures().count();
         (stored.events, stored.stacks) = (Vec::new(), Rows::default());
@@ -122,7 +122,11 @@ impl Loader {
             self.define_thread(wait.thread, ids, &mut processes);
             if let Some(waker) = wait.waker {
                 self.define_thread(waker.thread, ids, &mut processes);
-                self.define_stack(waker.stack, ids);
+            }
+            for stack in [wait.stack, wait.waker.map_or(0, |waker| waker.stack)] {
+                if stack != 0 {
+                    self.define_stack(stack, ids);
+                }
             }
         }
         // Unpacking finds the blocks that are unreadable.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::file::event::{
-    Clock, Ending, Fingerprint, Language, Marker, Measure, Notice, Tier, Totals, Unfollowed,
-    Unsampled, UnseenHeap, Word,
+    Clock, Ending, Fingerprint, Language, Marker, Measure, Notice, ObjectKind, Tier, Totals,
+    Unfollowed, Unsampled, UnseenHeap, Word,
 };
 use crate::table::id;
 
@@ -53,6 +53,10 @@ id! {
 id! {
     /// Names a source file.
     FileId
+}
+id! {
+    /// Names an [`Object`].
+    ObjectId
 }
 id! {
     /// Names a [`Task`].
@@ -163,6 +167,17 @@ pub struct Task {
     pub name: String,
     /// The task that awaits it. In a damaged file these links may form a cycle.
     pub awaited_by: Option<TaskId>,
+}
+
+/// Something that threads wait for, such as a lock, a pipe or a peer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Object {
+    /// What it is.
+    pub kind: ObjectKind,
+    /// Its variable, its class, a path or a peer's address.
+    pub name: Option<String>,
+    /// Its address in memory, if it is in no variable.
+    pub address: Option<u64>,
 }
 
 /// An executable or shared library.
@@ -280,6 +295,21 @@ impl Thread {
     pub fn name_index_at(&self, time_ns: u64) -> usize {
         let known = self.names.partition_point(|&(from, _)| from <= time_ns);
         known.saturating_sub(1)
+    }
+}
+
+impl Object {
+    /// As it follows "waits for", such as `a pipe` or `mutex table_lock`. `is_lock` is what the
+    /// waiter's stack says.
+    pub fn describe(&self, is_lock: bool) -> String {
+        match (self.kind, self.name.as_deref()) {
+            (ObjectKind::Futex, name) if is_lock => ObjectKind::Lock.describe(name),
+            // Which of a condition variable's words it was says nothing.
+            (ObjectKind::Futex, name) => {
+                self.kind.describe(name.and_then(|it| it.split("+0x").next()))
+            }
+            (kind, name) => kind.describe(name),
+        }
     }
 }
 

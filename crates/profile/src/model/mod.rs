@@ -18,10 +18,10 @@ pub use heap::{Block, HeapMeasure};
 pub(crate) use id_map::IdMap;
 pub use profile::Profile;
 pub(crate) use samples::{Ids, Source, Step};
-pub use samples::{Lifetime, Resident, Sample, Sums, Tally, Wait};
+pub use samples::{Lifetime, Resident, Sample, Sums, Tally, Wait, Waker};
 
 pub use crate::file::event::{
-    Clock, DEFAULT_PERIOD_NS, Ending, Fingerprint, Language, Marker, Measure, Mode, Notice, State,
-    Tier, Totals, Unfollowed, Unit, Unsampled, UnseenHeap, Word,
+    Clock, DEFAULT_PERIOD_NS, Ending, Fingerprint, Language, Marker, Measure, Mode, Notice,
+    ObjectKind, State, Tier, Totals, Unfollowed, Unit, Unsampled, UnseenHeap, Word,
 };
 pub use crate::table::{Id, Interner, Table};

@@ -32,6 +32,8 @@ pub struct Profile {
     pub threads: Table<ThreadId, Thread>,
     /// Their tasks.
     pub tasks: Table<TaskId, Task>,
+    /// What their threads waited for, each once.
+    pub objects: Table<ObjectId, Object>,
     /// Executables and libraries.
     pub modules: Table<ModuleId, Module>,
     /// The paths of source files, each once.
@@ -121,6 +123,22 @@ impl Profile {
     /// The waits. Filters do not apply to them.
     pub fn waits(&self) -> impl Iterator<Item = Wait> {
         self.stream.waits()
+    }
+
+    /// The samples of the stored measure, whatever the filters. They lack the frames that are hidden.
+    pub(crate) fn unfiltered_samples(&self) -> impl Iterator<Item = Sample> {
+        self.stream.unfiltered_samples()
+    }
+
+    /// A sample that is not one of its own, without the frames that are hidden in those.
+    pub(crate) fn with_frames_hidden(&self, sample: Sample) -> Sample {
+        self.stream.with_frames_hidden(sample)
+    }
+
+    /// From now on these are the samples, and the filters so far are forgotten.
+    pub(crate) fn replace_samples(&mut self, samples: Vec<Sample>) {
+        self.stream.replace_samples(samples);
+        self.sum_again();
     }
 
     /// The resident sizes, those of each process in the order of time. Filters do not apply to them.

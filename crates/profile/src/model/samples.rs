@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::definitions::{
-    LabelSetId, ProcessId, RecordingId, Stack, StackId, StateId, TaskId, Thread, ThreadId,
+    LabelSetId, ObjectId, ProcessId, RecordingId, Stack, StackId, StateId, TaskId, Thread, ThreadId,
 };
 use super::id_map::IdMap;
 use crate::file::event::{self, State};
@@ -34,6 +34,8 @@ pub struct Sample {
     pub id: u64,
     /// For a measure of the heap, the part of the value that is the sampled block itself.
     pub size: u64,
+    /// The lock that the thread waited for, or if it was running, held.
+    pub object: Option<ObjectId>,
 }
 
 /// How long a sampled allocation lived.
@@ -47,7 +49,7 @@ pub struct Lifetime {
     pub freed_ns: Option<u64>,
 }
 
-/// One whole wait of a thread.
+/// One sleep of a thread; or in the state of running, its start.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Wait {
     /// The thread that waited.
@@ -56,12 +58,46 @@ pub struct Wait {
     pub start_ns: u64,
     /// When it stopped.
     pub end_ns: u64,
-    /// How it waited, which says what `object` is.
+    /// How it waited.
     pub state: StateId,
-    /// What it waited for, such as the address of a lock or the inode of a pipe; 0 if unknown.
-    pub object: u64,
-    /// The thread that ended the wait, and where that was then.
-    pub waker: Option<(ThreadId, StackId)>,
+    /// Where it waited.
+    pub stack: Option<StackId>,
+    /// What it waited for.
+    pub object: Option<ObjectId>,
+    /// Whether it stands for the sleeps around it too, as a sample does.
+    pub is_brief: bool,
+    /// Who ended the wait, held the lock, or created the thread.
+    pub waker: Option<Waker>,
+}
+
+/// The thread that another has waited for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Waker {
+    /// The thread.
+    pub thread: ThreadId,
+    /// Its stack as it woke the other.
+    pub stack: Option<StackId>,
+    /// Whether it is only the likeliest of several.
+    pub is_guess: bool,
+}
+
+impl Wait {
+    /// Whether it is no sleep, but the thread's start.
+    pub fn is_start(&self) -> bool {
+        self.state == StateId::running()
+    }
+
+    /// A sample that stands for all of it, with this stack.
+    pub(crate) fn to_sample(self, stack: StackId) -> Sample {
+        let Self { thread, start_ns, end_ns: time_ns, state, object, .. } = self;
+        Sample {
+            time_ns,
+            value: time_ns.saturating_sub(start_ns),
+            state,
+            object,
+            ..Sample::awake(thread, stack)
+        }
+    }
 }
 
 /// A process's resident size, from this time until its next one or its end.
@@ -83,6 +119,23 @@ impl StateId {
 }
 
 impl Sample {
+    /// One of a running thread, which as yet stands for nothing.
+    pub(crate) fn awake(thread: ThreadId, stack: StackId) -> Self {
+        let (state, labels) = (StateId::running(), LabelSetId::from_index(0));
+        Self {
+            time_ns: 0,
+            value: 0,
+            thread,
+            task: None,
+            state,
+            labels,
+            stack,
+            id: 0,
+            size: 0,
+            object: None,
+        }
+    }
+
     /// Whether the thread was on a CPU.
     pub fn is_running(&self) -> bool {
         self.state == StateId::running()
@@ -163,6 +216,7 @@ pub struct Ids {
     pub tasks: IdMap<Option<TaskId>>,
     pub label_sets: IdMap<LabelSetId>,
     pub stacks: IdMap<StackId>,
+    pub objects: FxHashMap<u64, ObjectId>,
     pub states: FxHashMap<State, StateId>,
 }
 
@@ -188,14 +242,27 @@ impl Ids {
             stack: self.stacks.get(stored.stack)?,
             id: stored.id,
             size: stored.size,
+            object: if stored.object == 0 {
+                None
+            } else {
+                self.objects.get(&stored.object).copied()
+            },
         };
         *room -= sample.value;
         Some(sample)
     }
 
+    fn stack_if_any(&self, id: u64) -> Option<StackId> {
+        self.stacks.get(id).filter(|_| id != 0)
+    }
+
     fn wait(&self, stored: event::Wait) -> Option<Wait> {
         let waker = match stored.waker {
-            Some(waker) => Some((self.threads.get(waker.thread)?, self.stacks.get(waker.stack)?)),
+            Some(event::Waker { thread, stack, is_guess }) => Some(Waker {
+                thread: self.threads.get(thread)?,
+                stack: self.stack_if_any(stack),
+                is_guess,
+            }),
             None => None,
         };
         Some(Wait {
@@ -203,7 +270,9 @@ impl Ids {
             start_ns: stored.start_ns.saturating_add(self.start_ns),
             end_ns: stored.end_ns.saturating_add(self.start_ns),
             state: self.state(&stored.state)?,
-            object: stored.object,
+            stack: self.stack_if_any(stored.stack),
+            object: self.objects.get(&stored.object).copied(),
+            is_brief: stored.is_brief,
             waker,
         })
     }
@@ -225,11 +294,20 @@ pub struct Source {
 
 pub type Step = Arc<dyn Fn(Sample) -> Option<Sample> + Send + Sync>;
 
+#[inline]
+fn take_steps(steps: &[Step], sample: Sample) -> Option<Sample> {
+    steps.iter().try_fold(sample, |sample, step| step(sample))
+}
+
 /// The samples of all recordings, and the filters that they pass through.
 #[derive(Clone, Default)]
 pub struct SampleStream {
     sources: Vec<Arc<Source>>,
     steps: Vec<Step>,
+    /// Those of the steps that only hide frames.
+    frame_steps: Vec<Step>,
+    /// What takes the place of the sources' samples.
+    derived: Option<Arc<Vec<Sample>>>,
 }
 
 impl SampleStream {
@@ -241,15 +319,35 @@ impl SampleStream {
         self.steps.push(step);
     }
 
-    pub fn samples(&self) -> impl Iterator<Item = Sample> {
-        let sources = self.sources.iter().filter_map(|source| Some((source, source.measure?)));
+    pub fn add_frame_step(&mut self, step: Step) {
+        self.frame_steps.push(step.clone());
+        self.add_step(step);
+    }
+
+    pub fn replace_samples(&mut self, samples: Vec<Sample>) {
+        (self.derived, self.steps) = (Some(Arc::new(samples)), Vec::new());
+    }
+
+    fn stored_samples(sources: &[Arc<Source>]) -> impl Iterator<Item = Sample> {
+        let sources = sources.iter().filter_map(|source| Some((source, source.measure?)));
         sources.flat_map(move |(source, measure)| {
             let mut room = source.room;
-            source.rows.samples.of_measure(measure).filter_map(move |stored| {
-                let sample = source.ids.sample(&stored, &mut room)?;
-                self.steps.iter().try_fold(sample, |sample, step| step(sample))
-            })
+            let rows = source.rows.samples.of_measure(measure);
+            rows.filter_map(move |stored| source.ids.sample(&stored, &mut room))
         })
+    }
+
+    pub fn samples(&self) -> impl Iterator<Item = Sample> {
+        let (sources, derived) = match &self.derived {
+            Some(derived) => (&[][..], &derived[..]),
+            None => (&self.sources[..], &[][..]),
+        };
+        let all = Self::stored_samples(sources).chain(derived.iter().copied());
+        all.filter_map(|sample| take_steps(&self.steps, sample))
+    }
+
+    pub fn unfiltered_samples(&self) -> impl Iterator<Item = Sample> {
+        Self::stored_samples(&self.sources).map(|sample| self.with_frames_hidden(sample))
     }
 
     pub fn lifetimes(&self) -> impl Iterator<Item = Lifetime> {
@@ -265,6 +363,10 @@ impl SampleStream {
     pub fn waits(&self) -> impl Iterator<Item = Wait> {
         let sources = self.sources.iter();
         sources.flat_map(|source| source.rows.waits.iter().filter_map(|wait| source.ids.wait(wait)))
+    }
+
+    pub fn with_frames_hidden(&self, sample: Sample) -> Sample {
+        take_steps(&self.frame_steps, sample).unwrap_or(sample)
     }
 
     /// Those of a process whose definition was lost are left out.

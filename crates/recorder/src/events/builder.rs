@@ -2,8 +2,8 @@
 
 use softstep_naming::{Modules as _, Namer, Progress};
 use softstep_profile::file::StoredRecording;
-use softstep_profile::file::event::Event;
-use softstep_spool::{Batch, Control, Limit, Record, RecordEntry, Spool, State};
+use softstep_profile::file::event::{Event, Wait, Waker};
+use softstep_spool::{Batch, Control, Frame, Limit, Record, RecordEntry, Spool, State};
 use softstep_symbols::Binary;
 
 use super::fingerprints::Fingerprints;
@@ -12,8 +12,9 @@ use super::labels::LabelSets;
 use super::modules::Modules;
 use super::names::name;
 use super::notices::Notices;
+use super::objects::Objects;
 use super::overcount::Overcount;
-use super::pending_sample::PendingSample;
+use super::pending_sample::{PendingSample, PendingWait};
 use super::stacks::{Code, Stacks};
 use super::threads::ThreadTable;
 use super::torn_store::TornStore;
@@ -29,6 +30,7 @@ pub struct EventBuilder {
     pub threads: ThreadTable,
     pub labels: LabelSets,
     pub functions: RuntimeFunctions,
+    pub objects: Objects,
     stacks: Stacks,
     namer: Namer,
     fingerprints: Fingerprints,
@@ -51,6 +53,7 @@ impl EventBuilder {
             threads: ThreadTable::new(wanted),
             labels: LabelSets::default(),
             functions: RuntimeFunctions::default(),
+            objects: Objects::default(),
             stacks: Stacks::default(),
             namer: Namer::default(),
             fingerprints: Fingerprints::default(),
@@ -169,15 +172,43 @@ impl EventBuilder {
         if !self.torn_store.has(sample)
             && self.threads.admit(sample.thread, sample.time_ns, &mut self.events)
         {
-            let code =
-                Code { modules: &self.modules, functions: &self.functions, tree: &self.tree };
-            let stack = self.stacks.intern(sample, code, &mut self.events);
+            let stack = self.stack_of(sample);
             self.events.push(Event::Sample(sample.to_sample(stack)));
         }
     }
 
+    /// The same for a wait. It has no waker whose thread is not wanted.
+    pub fn add_wait(&mut self, PendingWait { sleep, is_brief, waker }: &PendingWait) {
+        let PendingSample { thread, time_ns: end_ns, value, state, object, .. } = *sleep;
+        if !self.threads.admit(thread, end_ns, &mut self.events) {
+            return;
+        }
+        let waker = waker.filter(|(it, _)| self.threads.admit(it.thread, end_ns, &mut self.events));
+        let waker = waker.map(|(it, is_guess)| {
+// A waker's stack is taken inside the agent's wrapper.
+let is_agents = |frame: &&Frame| matches!(frame, &&Frame::Native { module, .. } if self.modules.is_agent(module));
+let frames = &it.frames[it.frames.iter().take_while(is_agents).count()..];
+let stack = if frames.is_empty() { 0 } else { self.stack_of(&PendingSample { frames, ..it }) };
+Waker { thread: it.thread, stack, is_guess }
+});
+        let (start_ns, stack) = (end_ns - value, if value == 0 { 0 } else { self.stack_of(sleep) });
+        let wait =
+            Wait { thread, start_ns, end_ns, state, stack, object, is_brief: *is_brief, waker };
+        self.events.push(Event::Wait(wait));
+    }
+
+    fn stack_of(&mut self, sample: &PendingSample) -> u64 {
+        let Self { modules, functions, tree, objects, .. } = self;
+        self.stacks.intern(sample, Code { modules, functions, tree, objects }, &mut self.events)
+    }
+
     pub fn code(&self) -> Code<'_> {
-        Code { modules: &self.modules, functions: &self.functions, tree: &self.tree }
+        Code {
+            modules: &self.modules,
+            functions: &self.functions,
+            tree: &self.tree,
+            objects: &self.objects,
+        }
     }
 
     /// Names what has been met so far, if waiting any longer would take too much memory.

@@ -1,4 +1,4 @@
-//! A sample before it is stored.
+//! A sample or a wait before it is stored.
 
 use softstep_profile::file::event::{Lifetime, Marker, Measure, Sample, State};
 use softstep_spool::{self as spool, Batch, Block, End, Frame, Free, SampleEntry};
@@ -18,6 +18,8 @@ pub struct PendingSample<'a> {
     pub block: Option<Block>,
     pub state: State,
     pub labels: u64,
+    /// The id of what the thread waited for or held, or 0.
+    pub object: u64,
     /// Whether its process's filter refused it.
     pub refused: bool,
     /// Leaf first.
@@ -26,7 +28,25 @@ pub struct PendingSample<'a> {
     pub root: Option<Marker>,
 }
 
-fn root_marker(end: End) -> Option<Marker> {
+/// A wait before it is stored.
+pub struct PendingWait<'a> {
+    /// The whole of it, as one sample.
+    pub sleep: PendingSample<'a>,
+    pub is_brief: bool,
+    /// The waker's thread, with its stack if that is known, and whether it is a guess.
+    pub waker: Option<(PendingSample<'a>, bool)>,
+}
+
+pub fn stored_state(state: spool::State) -> State {
+    match state {
+        spool::State::Running | spool::State::InKernel => State::Running,
+        spool::State::Queued => State::Queued,
+        spool::State::InterpreterLock => State::InterpreterLock,
+        spool::State::Blocked(call) => call.map_or(State::Blocked(None), State::blocked_in_number),
+    }
+}
+
+pub fn root_marker(end: End) -> Option<Marker> {
     match end {
         End::Root => None,
         End::Guessed => Some(Marker::Guessed),
@@ -51,17 +71,11 @@ impl<'a> PendingSample<'a> {
             time_ns: origin.since(record.author.time_ns),
             value: header.value,
             block: match header.measure {
-                spool::Measure::Time => None,
+                spool::Measure::Time | spool::Measure::Wake(_) => None,
                 spool::Measure::Allocated(block) => Some(block),
             },
-            state: match header.state {
-                spool::State::Running | spool::State::InKernel => State::Running,
-                spool::State::Queued => State::Queued,
-                spool::State::InterpreterLock => State::InterpreterLock,
-                spool::State::Blocked(call) => {
-                    call.map_or(State::Blocked(None), State::blocked_in_number)
-                }
-            },
+            state: stored_state(header.state),
+            object: header.object,
             labels: header.labels,
             refused: header.refused,
             frames: batch.stack(record),
@@ -73,10 +87,10 @@ impl<'a> PendingSample<'a> {
     }
 
     pub fn to_sample(self, stack: u64) -> Sample {
-        let Self { time_ns, thread, value, state, labels, block, .. } = self;
+        let Self { time_ns, thread, value, state, labels, block, object, .. } = self;
         let measure = if block.is_some() { Measure::ALLOCATED_ID } else { 0 };
         let Block { id, size } = block.unwrap_or_default();
-        Sample { measure, time_ns, thread, value, state, labels, stack, task: 0, id, size }
+        Sample { measure, time_ns, thread, value, state, labels, stack, task: 0, id, size, object }
     }
 }
 

@@ -10,11 +10,13 @@ use softstep_spool::{Frame, Tier};
 
 use super::functions::{self, FIRST_ID, RuntimeFunctions};
 use super::generated::{CodeId, Dumps};
+use super::objects::Objects;
 use super::tree::Lineage;
 use super::{Modules, PendingSample, Tree};
 
 /// A table that grows past this is emptied, and what is met again is stored again.
 const MAX_ENTRIES: usize = 3 << 18;
+const MAX_OBJECTS: usize = 1 << 15;
 const MAX_OPEN_DUMPS: usize = 256;
 
 /// The locations that have no name yet.
@@ -84,6 +86,7 @@ pub struct Code<'a> {
     pub modules: &'a Modules,
     pub functions: &'a RuntimeFunctions,
     pub tree: &'a Tree,
+    pub objects: &'a Objects,
 }
 
 #[derive(Default)]
@@ -97,6 +100,8 @@ pub struct Stacks {
     dumps: FxHashMap<u64, Dumps>,
     /// By caller, or 0, and location.
     stacks: FxHashMap<(u64, u64), u64>,
+    /// The objects that have been stored.
+    objects: FxHashSet<u64>,
     last_location: u64,
     last_stack: u64,
     unnamed: Unnamed,
@@ -122,7 +127,7 @@ impl Stacks {
     }
 
     /// The id of a sample's stack. The agent's wrappers are left out of it, unless
-    /// the time was spent in one.
+    /// the time was spent in one. The sample's object is stored too.
     pub fn intern(&mut self, sample: &PendingSample, code: Code, events: &mut Vec<Event>) -> u64 {
         let PendingSample { frames, root, .. } = *sample;
         if self.stacks.len() > MAX_ENTRIES {
@@ -132,6 +137,9 @@ impl Stacks {
             > MAX_ENTRIES
         {
             self.forget();
+        }
+        if sample.object != 0 {
+            self.store_object(sample.object, code, events);
         }
         let mut stack = 0;
         if let Some(marker) = root {
@@ -161,6 +169,17 @@ impl Stacks {
             stack = self.call(stack, location, events);
         }
         stack
+    }
+
+    fn store_object(&mut self, id: u64, code: Code, events: &mut Vec<Event>) {
+        if self.objects.len() > MAX_OBJECTS {
+            self.objects.clear();
+        }
+        let Some(object) = code.objects.get(id).filter(|_| self.objects.insert(id)) else { return };
+        let place = object.variable.map(|(module, address)| Place::Native { module, address });
+        let variable = place.map(|place| self.location(place, code.tree, events));
+        let (kind, name, address) = (object.kind, object.name.clone(), object.address);
+        events.push(Event::Object(event::Object { id, kind, name, variable, address }));
     }
 
     fn generated_location(
@@ -228,8 +247,13 @@ impl Stacks {
     }
 
     pub fn forget(&mut self) {
-        (self.stacks, self.locations, self.runtime_locations, self.generated_locations) =
-            Default::default();
+        (
+            self.stacks,
+            self.locations,
+            self.runtime_locations,
+            self.generated_locations,
+            self.objects,
+        ) = Default::default();
     }
 
     pub fn is_crowded(&self) -> bool {

@@ -4,10 +4,11 @@
 //! where there is no agent. Both walk stacks through [`remote`]. [`silent_threads`] finds the threads
 //! that an agent has missed.
 
-mod announce;
+pub mod announce;
 pub mod perf;
-mod remote;
+pub mod remote;
 mod silent_threads;
+pub mod sleep;
 mod wall;
 
 use softstep_spool::{Batch, Spool};
@@ -26,9 +27,10 @@ pub struct Sources<'a> {
 }
 
 impl Sources<'_> {
-    pub fn new() -> Self {
+    /// `is_wall` is whether the whole tree is recorded in wall mode.
+    pub fn new(is_wall: bool) -> Self {
         Self {
-            observer: Some(Observer::default()),
+            observer: Some(Observer::new(is_wall)),
             outside: None,
             silent_threads: SilentThreads::default(),
         }
@@ -51,12 +53,13 @@ impl Sources<'_> {
     }
 
     /// Readies a batch for the builder: leaves no time in it twice, and hands over the files of the
-    /// modules that the sources have announced.
+    /// modules that the sources have announced, and the objects that their samples refer to.
     pub fn prepare(&mut self, batch: &mut Batch, builder: &mut EventBuilder, spool: Spool) {
         self.silent_threads.reconcile(batch, spool);
         let offered = &mut builder.modules.offered;
         offered.extend(self.outside.iter().flat_map(|outside| outside.take_files()));
         offered.extend(self.observer.iter_mut().flat_map(Observer::take_files));
+        self.observer.iter_mut().for_each(|observer| observer.hand_over_objects(builder));
     }
 
     /// Has the outside engine take on what the agents, by this batch, have left to it.

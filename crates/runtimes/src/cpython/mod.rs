@@ -110,14 +110,11 @@ impl Runtime for CPython {
         self.place_frames(thread.memory, &states, &thread.names(), out)
     }
 
-    fn waits_for(
-        &self,
-        known: &KnownState,
-        memory: &impl Memory,
-        subject: Subject,
-    ) -> Option<WaitObject> {
+    fn waits_for(&self, thread: &ThreadView<Self, impl ProcessMemory>) -> Option<WaitObject> {
+        let ThreadView { memory, subject, state: known, .. } = *thread;
         let (futex, state) = (subject.futex?, self.known_state(known)?);
-        self.is_gil(memory, state, futex).then_some(WaitObject::InterpreterLock { since_ns: None })
+        let gil = self.gil_with(memory, state, futex)?;
+        Some(WaitObject::interpreter_lock(self.holder_of(memory, gil)))
     }
 
     fn thread_name<'a>(

@@ -132,7 +132,10 @@ fn only_a_sleep_on_the_gil_is_a_wait_for_it() {
         KnownState { state: (fake.state, fake.python.runtime).into(), ..Default::default() };
     let waits = |offset| {
         let subject = Subject { futex: Some(fake.python.runtime + offset), ..Subject::default() };
-        fake.python.waits_for(&state, &fake.process, subject).is_some()
+        let module = Module::default();
+        fake.python
+            .waits_for(&ThreadView { subject, ..fake.process.view(&module, 0, &state) })
+            .is_some()
     };
     assert_eq!([352, 360, 420, 576].map(waits), [false, true, true, false]);
 }

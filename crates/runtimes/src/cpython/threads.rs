@@ -5,7 +5,7 @@ use softstep_unwind::Memory;
 use super::groups::Groups;
 use super::interpreter::CPython;
 use super::layout::{self, Gil};
-use crate::read::Fields;
+use crate::read::{Fields, tid_of};
 
 /// A list that is being changed can seem to have no end.
 const MAX_THREAD_STATES: usize = 1 << 16;
@@ -83,14 +83,25 @@ impl CPython {
         Some(if found[0].1 == 0 { States::only(first) } else { States(found.map(|it| it.1)) })
     }
 
-    /// Whether a thread that sleeps on this futex is waiting for the GIL.
-    pub(super) fn is_gil(&self, memory: &impl Memory, state: u64, futex: u64) -> bool {
+    /// The address of the GIL, if a thread that sleeps on this futex is waiting for that.
+    pub(super) fn gil_with(&self, memory: &impl Memory, state: u64, futex: u64) -> Option<u64> {
         let gil = match self.layout.gil {
             Gil::InRuntime(offset) => Some(self.runtime.wrapping_add(offset)),
             Gil::PerInterpreter(offset) => memory
                 .at(state, self.layout.interpreter)
                 .and_then(|interpreter| memory.at(interpreter, offset)),
         };
-        gil.is_some_and(|gil| futex.wrapping_sub(gil) < GIL_BYTES)
+        gil.filter(|&gil| futex.wrapping_sub(gil) < GIL_BYTES)
+    }
+
+    /// The id of the thread that holds a GIL.
+    pub(super) fn holder_of(&self, memory: &impl Memory, gil: u64) -> Option<u32> {
+        // The last holder's state, and whether it still holds it, follow the switch interval. A
+        // free-threaded build has one more word before them.
+        let holder = [8, 16].into_iter().find_map(|offset| {
+            memory.u32_at(gil, offset + 8).filter(|&is_locked| is_locked == 1)?;
+            memory.at(memory.at(gil, offset)?, self.layout.pthread)
+        })?;
+        tid_of(memory, holder)
     }
 }

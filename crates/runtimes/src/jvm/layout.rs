@@ -90,6 +90,17 @@ fields! {
     ThreadObject = "JavaThread", "_threadObj";
     ThreadAnchor = "JavaThread", "_anchor";
     SystemThreadId = "OSThread", "_thread_id";
+    ThreadStackBase = "JavaThread" | "Thread", "_stack_base";
+    ThreadStackSize = "JavaThread" | "Thread", "_stack_size";
+    ThreadPendingMonitor = "JavaThread" | "Thread", "_current_pending_monitor";
+    ThreadOwnerId = "JavaThread", "_monitor_owner_id";
+    ThreadLockStack = "JavaThread", "_lock_stack";
+    LockStackTop = "LockStack", "_top";
+    LockStackBase = "LockStack", "_base[0]";
+    MonitorOwner = "ObjectMonitor", "_owner";
+    MonitorObject = "ObjectMonitor", "_object";
+    ClassBase = "CompressedKlassPointers" | "Universe", "_base" | "_narrow_klass._base";
+    ClassShift = "CompressedKlassPointers" | "Universe", "_shift" | "_narrow_klass._shift";
     AnchorSp = "JavaFrameAnchor", "_last_Java_sp";
     AnchorPc = "JavaFrameAnchor", "_last_Java_pc";
     AnchorFp = "JavaFrameAnchor", "_last_Java_fp";

@@ -7,6 +7,7 @@ mod arch;
 mod code;
 mod code_cache;
 mod layout;
+mod locks;
 mod machine;
 mod method;
 mod numbers;
@@ -24,7 +25,9 @@ use softstep_spool::Frame;
 use softstep_unwind::{Memory, Module, Registers};
 
 use crate::process::{LastingAddress, Process, ProcessMemory};
-use crate::runtime::{MAX_THREAD_NAME_BYTES, Retry, Runtime, Step, ThreadView, Unsupported};
+use crate::runtime::{
+    MAX_THREAD_NAME_BYTES, Retry, Runtime, Step, ThreadView, Unsupported, WaitObject,
+};
 
 const UNKNOWN_VERSION: &str = "a JVM is of a version that softstep does not know, so it has native \
                                stacks only; HotSpot 8 to 25 are known";
@@ -116,6 +119,11 @@ impl Runtime for HotSpot {
     ) -> Step {
         let step = self.with_machine(thread, |machine| machine.pass(at, is_interrupted, visit));
         step.unwrap_or(Step::NotMine)
+    }
+
+    fn waits_for(&self, thread: &ThreadView<Self, impl ProcessMemory>) -> Option<WaitObject> {
+        thread.subject.futex?;
+        self.with_machine(thread, |machine| machine.awaited_lock())?
     }
 
     fn thread_name<'a>(

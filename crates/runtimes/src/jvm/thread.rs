@@ -14,7 +14,7 @@ const KNOWN_NAME: &str = "Reference Handler";
 
 /// How one object refers to another.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Reference {
+pub(super) enum Reference {
     Compressed,
     Plain,
     /// As in generational ZGC.
@@ -33,7 +33,7 @@ struct Way {
 
 impl<M: Memory> Machine<'_, M> {
     /// The newest comes first. Old versions link them, and later ones have an array.
-    fn threads(&self) -> impl Iterator<Item = u64> {
+    pub(super) fn threads(&self) -> impl Iterator<Item = u64> {
         let array = self.get(0, Field::Threads).and_then(|list| {
             self.get(list, Field::ThreadsArray).zip(self.get(list, Field::ThreadsLength))
         });
@@ -61,7 +61,7 @@ impl<M: Memory> Machine<'_, M> {
         Some(At { pc, sp, fp: self.get(anchor, Field::AnchorFp)? })
     }
 
-    fn follow(&self, address: u64, reference: Reference) -> Option<u64> {
+    pub(super) fn follow(&self, address: u64, reference: Reference) -> Option<u64> {
         let target = match reference {
             Reference::Compressed => {
                 let narrow =
@@ -79,12 +79,16 @@ impl<M: Memory> Machine<'_, M> {
         (target % 8 == 0 && target < 1 << 56).then_some(target)
     }
 
-    fn string(&self, thread: u64, reference: Reference, offset: u64) -> Option<u64> {
+    /// The object that a thread or a monitor holds in a field.
+    pub(super) fn object_of(&self, owner: u64, field: Field, reference: Reference) -> Option<u64> {
         let root = if reference == Reference::Coloured { reference } else { Reference::Plain };
-        let held = self.get(thread, Field::ThreadObject)?;
-        // From JDK 16 on a thread holds a handle, and not the object itself.
-        let is_handle = self.layout.version(self.memory)? >= 16;
-        let object = if is_handle { self.follow(held, root)? } else { held };
+        let held = self.get(owner, field)?;
+        // From JDK 16 on each holds a handle, and not the object itself.
+        if self.layout.version(self.memory)? >= 16 { self.follow(held, root) } else { Some(held) }
+    }
+
+    fn string(&self, thread: u64, reference: Reference, offset: u64) -> Option<u64> {
+        let object = self.object_of(thread, Field::ThreadObject, reference)?;
         self.follow(object.checked_add(offset)?, reference)
     }
 
@@ -110,11 +114,16 @@ impl<M: Memory> Machine<'_, M> {
         }))
     }
 
+    /// Those that may be the one with the known name.
+    pub(super) fn early_threads(&self) -> [u64; 2] {
+        let [_, second, third] =
+            self.threads().fold([0; 3], |[first, second, _], older| [older, first, second]);
+        [second, third]
+    }
+
     fn find_way(&self) -> Option<Way> {
         let kinds = [(Reference::Compressed, 4), (Reference::Plain, 8), (Reference::Coloured, 8)];
-        let oldest =
-            self.threads().fold([0; 3], |[first, second, _], older| [older, first, second]);
-        oldest[1..].iter().find_map(|&thread| {
+        self.early_threads().into_iter().find_map(|thread| {
             kinds.into_iter().find_map(|(reference, step)| {
                 (8..160).step_by(step).find_map(|name| {
                     let string = self
@@ -132,9 +141,7 @@ impl<M: Memory> Machine<'_, M> {
         })
     }
 
-    /// The thread's name in Java, of which the kernel has 15 bytes at most. `None` unless it is
-    /// printable: the collector may be moving it, and that is how nonsense is told.
-    pub fn thread_name<'a>(&self, buffer: &'a mut [u8; MAX_THREAD_NAME_BYTES]) -> Option<&'a [u8]> {
+    fn way(&self) -> Option<Way> {
         let key = mix(self.names.salt, KNOWN_NAME.len() as u64);
         let packed = self.names.memos.functions.get(key).or_else(|| {
             let Way { reference, name, array, bytes } = self.find_way()?;
@@ -153,10 +160,20 @@ impl<M: Memory> Machine<'_, M> {
         let [kind, name, array, bytes, ..] = packed.to_le_bytes().map(u64::from);
         let reference =
             *[Reference::Compressed, Reference::Plain, Reference::Coloured].get(kind as usize)?;
-        let units = self.code_units(
-            self.string(self.own_thread()?, reference, name)?,
-            Way { reference, name, array, bytes },
-        )?;
+        Some(Way { reference, name, array, bytes })
+    }
+
+    /// How this machine's objects refer to each other.
+    pub(super) fn reference(&self) -> Option<Reference> {
+        self.way().map(|way| way.reference)
+    }
+
+    /// The thread's name in Java, of which the kernel has 15 bytes at most. `None` unless it is
+    /// printable: the collector may be moving it, and that is how nonsense is told.
+    pub fn thread_name<'a>(&self, buffer: &'a mut [u8; MAX_THREAD_NAME_BYTES]) -> Option<&'a [u8]> {
+        let way = self.way()?;
+        let units =
+            self.code_units(self.string(self.own_thread()?, way.reference, way.name)?, way)?;
         let mut length = 0;
         for character in char::decode_utf16(units) {
             let character = character.ok().filter(|character| !character.is_control())?;

@@ -21,7 +21,7 @@ use crate::merge::{FrameSink, StackEntry};
 use crate::names::Names;
 use crate::process::{Process, ProcessMemory};
 use crate::read::is_thread;
-use crate::runtime::{Runtime, Subject, ThreadView, Unsupported, WaitObject, WalkError};
+use crate::runtime::{Runtime, ThreadView, Unsupported, WaitObject, WalkError};
 
 /// Every PyPy exports this.
 pub const DETECT_SYMBOL: &str = "pypy_execute_source";
@@ -162,15 +162,10 @@ impl Runtime for PyPy {
         Ok(())
     }
 
-    fn waits_for(
-        &self,
-        state: &PyPyThread,
-        _: &impl Memory,
-        subject: Subject,
-    ) -> Option<WaitObject> {
+    fn waits_for(&self, thread: &ThreadView<Self, impl ProcessMemory>) -> Option<WaitObject> {
         // Every other lock of PyPy's is on the heap.
-        let (directory, futex) = (state.directory.get()?, subject.futex?);
+        let (directory, futex) = (thread.state.directory.get()?, thread.subject.futex?);
         let is_static = (directory.start..directory.end).contains(&futex);
-        is_static.then_some(WaitObject::InterpreterLock { since_ns: None })
+        is_static.then_some(WaitObject::interpreter_lock(None))
     }
 }

@@ -17,7 +17,7 @@ use softstep_unwind::{Memory, Module};
 use crate::merge::FrameSink;
 use crate::process::{Loading, Process, ProcessMemory};
 use crate::read::Fields;
-use crate::runtime::{Runtime, Subject, ThreadView, Unsupported, WaitObject, WalkError};
+use crate::runtime::{Queued, Runtime, ThreadView, Unsupported, WaitObject, WalkError};
 
 /// Only the interpreter exports this.
 pub const DETECT_SYMBOL: &str = "rb_profile_frames";
@@ -41,11 +41,27 @@ pub struct RubyThread {
     snapshot: Cell<Option<u64>>,
 }
 
+/// Each thread's id, and the address of its snapshot.
+fn listings(memory: &impl Memory, directory: u64) -> impl Iterator<Item = (u64, u64)> {
+    let offsets =
+        (0..memory.word(directory).unwrap_or(0).min(MAX_THREADS)).map(|index| 8 + 16 * index);
+    offsets.filter_map(move |at| memory.at(directory, at).zip(memory.at(directory, at + 8)))
+}
+
 fn find_snapshot(thread: &ThreadView<CRuby, impl ProcessMemory>) -> Option<u64> {
-    let (memory, directory) = (thread.memory, thread.process.agent_word(DIRECTORY_SYMBOL)?);
-    let mut listings = (0..memory.word(directory)?.min(MAX_THREADS)).map(|index| 8 + 16 * index);
-    let own = listings.find(|&at| memory.at(directory, at) == Some(thread.subject.tid.into()))?;
-    memory.at(directory, own + 8)
+    let directory = thread.process.agent_word(DIRECTORY_SYMBOL)?;
+
+    let own =
+        listings(thread.memory, directory).find(|&(tid, _)| tid == u64::from(thread.subject.tid));
+    own.map(|(_, snapshot)| snapshot)
+}
+
+/// The id of the thread that has the GVL, unless several Ractors have one each.
+fn holder(memory: &impl Memory, directory: u64) -> Option<u32> {
+    let is_holding =
+        |&(_, at): &(u64, u64)| memory.at(at, offset_of!(Header, lock) as u64) == Some(HOLDING);
+    let mut holders = listings(memory, directory).filter(is_holding);
+    holders.next().filter(|_| holders.next().is_none())?.0.try_into().ok()
 }
 
 /// Places the frames of the snapshot that lies at an address of `memory`.
@@ -108,14 +124,16 @@ impl Runtime for CRuby {
         result
     }
 
-    fn waits_for(
-        &self,
-        state: &RubyThread,
-        memory: &impl Memory,
-        _: Subject,
-    ) -> Option<WaitObject> {
+    fn waits_for(&self, thread: &ThreadView<Self, impl ProcessMemory>) -> Option<WaitObject> {
+        self.queued(thread.state, thread.memory)?;
+        let directory = thread.process.agent_word(DIRECTORY_SYMBOL)?;
+        Some(WaitObject::interpreter_lock(holder(thread.memory, directory)))
+    }
+
+    fn queued(&self, state: &RubyThread, memory: &impl Memory) -> Option<Queued> {
         let field = |offset: usize| memory.at(state.snapshot.get()?, offset as u64);
-        (field(offset_of!(Header, lock))? == WANTING)
-            .then(|| WaitObject::InterpreterLock { since_ns: field(offset_of!(Header, wanted_ns)) })
+        field(offset_of!(Header, lock)).filter(|&lock| lock == WANTING)?;
+        let waker = field(offset_of!(Header, waker)).filter(|&tid| tid != 0).map(|tid| tid as u32);
+        Some(Queued { since_ns: field(offset_of!(Header, wanted_ns))?, waker })
     }
 }

@@ -33,6 +33,8 @@ pub struct Header {
     pub count: AtomicU64,
     /// Where on the native stack the interpreter was last entered.
     pub innermost: AtomicU64,
+    /// The id of the thread that made it want the GVL by ending its sleep, or 0.
+    pub waker: AtomicU64,
 }
 
 /// One Ruby frame, in a word.

@@ -19,7 +19,7 @@ impl Sleeper {
     /// The first `leaves` of the walker's frames lie below the innermost entry.
     fn leave_snapshot(&mut self, lock: u64, leaves: u64, ruby: &[(u64, u64)]) {
         let entries = ruby.iter().map(|&(id, flags)| Entry::new(id, 0, flags).0);
-        let words = [lock, 5000, ruby.len() as u64, leaves].into_iter().chain(entries);
+        let words = [lock, 5000, ruby.len() as u64, leaves, 7].into_iter().chain(entries);
         let snapshot = self.process.object(1024, &Vec::from_iter((0..).step_by(8).zip(words)));
         let directory =
             self.process.object(40, &[(0, 2), (8, 1), (24, TID.into()), (32, snapshot)]);
@@ -85,10 +85,10 @@ fn only_a_thread_without_the_gvl_has_a_current_snapshot_and_one_that_wants_it_wa
     let mut look = |lock| {
         sleeper.leave_snapshot(lock, 2, &[(100, 0)]);
         let (frames, _) = sleeper.walk(&[20, 1, 40], End::Root);
-        (frames, CRuby.waits_for(&sleeper.state, &sleeper.process, Subject::default()))
+        (frames, CRuby.queued(&sleeper.state, &sleeper.process))
     };
     assert_eq!(look(HOLDING), (vec![20, 1, 40], None));
     assert_eq!(look(RELEASED), (vec![20, 100, 40], None));
-    let wait = WaitObject::InterpreterLock { since_ns: Some(5000) };
+    let wait = Queued { since_ns: 5000, waker: Some(7) };
     assert_eq!(look(WANTING), (vec![20, 100, 40], Some(wait)));
 }

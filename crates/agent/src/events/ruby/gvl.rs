@@ -73,7 +73,9 @@ fn leave_stack(vm: &Vm, thread: &Thread, snapshot: &StackSnapshot, context: Opti
     snapshot.thread_id.store(thread.slot.id(), Relaxed);
 }
 
-fn mark_as_wanting(snapshot: &StackSnapshot) {
+/// `waker` is the id of the thread that has ended its sleep, or 0.
+fn mark_as_wanting(snapshot: &StackSnapshot, waker: u32) {
+    snapshot.header.waker.store(waker.into(), Relaxed);
     snapshot.header.wanted_ns.store(sys::time::now_ns(), Relaxed);
     snapshot.set_lock(WANTING);
 }
@@ -118,7 +120,7 @@ extern "C" fn on_event(event: u32, subject: *const Value, _: usize) {
                 snapshot.set_lock(RELEASED);
             }
             if event == READY {
-                mark_as_wanting(snapshot);
+                mark_as_wanting(snapshot, 0);
             }
         }
     }
@@ -139,7 +141,7 @@ fn mark_as_woken(snapshot: &StackSnapshot) {
     if snapshot.lock() != RELEASED {
         return;
     }
-    mark_as_wanting(snapshot);
+    mark_as_wanting(snapshot, Thread::current().map_or(0, |waker| waker.slot.tid()));
     let slept_ns =
         snapshot.header.wanted_ns.load(Relaxed).saturating_sub(snapshot.released_ns.load(Relaxed));
     if let thread @ 1.. = snapshot.thread_id.load(Relaxed)
@@ -224,7 +226,7 @@ unsafe extern "C" fn lock(mutex: u64) -> c_int {
                     context.filter(|context| is_held(vm, context, snapshot)),
                 );
             }
-            mark_as_wanting(snapshot);
+            mark_as_wanting(snapshot, 0);
             sys::set_errno(errno);
         } else {
             snapshot.set_lock(UNKNOWN);

@@ -149,8 +149,8 @@ impl StackSnapshot {
 impl Memory for StackSnapshot {
     #[inline]
     fn word(&self, address: u64) -> Option<u64> {
-        let Header { lock, wanted_ns, count, innermost } = &self.header;
-        let (header, index) = ([lock, wanted_ns, count, innermost], address as usize / 8);
+        let Header { lock, wanted_ns, count, innermost, waker } = &self.header;
+        let (header, index) = ([lock, wanted_ns, count, innermost, waker], address as usize / 8);
         let word = header.get(index).copied().or_else(|| self.entries.get(index - header.len()));
         word.map(|word| word.load(Relaxed))
     }

@@ -7,6 +7,7 @@ use softstep_unwind::Memory;
 use super::fork::Copying;
 use super::{interpose, rights, sandbox as restrict};
 use crate::capture::Thread;
+use crate::events::wakes;
 use crate::lifecycle::exec::Request;
 use crate::lifecycle::sandbox;
 use crate::loader::Array;
@@ -110,6 +111,9 @@ interpose! {
     fn syscall(
         number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize,
     ) -> c_long = |forward, real| {
+        if number == libc::SYS_futex {
+            wakes::before_futex(a, b);
+        }
         if is_intercepted(number) {
             // SAFETY: the arguments are the program's, but for an environment that replaces its own.
             unsafe {

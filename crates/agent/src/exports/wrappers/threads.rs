@@ -77,6 +77,7 @@ unsafe fn create(
         argument,
         // SAFETY: as the caller promises.
         stack_bytes: unsafe { stack_bytes(attributes) },
+        creator: Thread::current().and_then(Thread::id_if_observed),
     });
     let creator = Thread::current().inspect(|creator| new.mask.inherit(&creator.mask));
     // Until the new thread has its state, only a real block keeps the program's handler off it.
@@ -99,7 +100,7 @@ unsafe extern "C" fn run(state: usize) -> usize {
     // SAFETY: as the caller promises; the routine is the one that `create` was given.
     unsafe {
         let thread = &*(state as *const Thread);
-        let Start { routine, argument, stack_bytes } = thread.start.get();
+        let Start { routine, argument, stack_bytes, .. } = thread.start.get();
         begin(thread, stack_bytes as u64, arch::stack_pointer());
         core::mem::transmute::<usize, Routine>(routine)(argument)
     }

@@ -248,10 +248,17 @@ impl Announcement<'_> {
         if let Some(spool) = link::spool() {
             let text = kept(self.arguments.bytes(), spool.control().options().arguments);
             let inherited_max_rss = self.obstacle.and_then(|_| sys::resident::max_rss());
+            let thread = Thread::current().and_then(Thread::id_if_observed);
             link::emit_at(
                 spool,
                 time_ns,
-                Record::Launching { pid, obstacle: self.obstacle, cpu_ns, inherited_max_rss },
+                Record::Launching {
+                    pid,
+                    obstacle: self.obstacle,
+                    cpu_ns,
+                    inherited_max_rss,
+                    thread,
+                },
                 text,
             );
             // The recorder may sample it from outside.

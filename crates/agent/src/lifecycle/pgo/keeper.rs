@@ -236,6 +236,7 @@ extern "C" fn keep() {
                 cpu_ns: None,
                 kernel_ns: None,
                 max_rss: None,
+                thread: None,
             },
             b"",
         );

@@ -48,7 +48,7 @@ const DISK_CALLS: Patterns = Patterns(&[
 #[derive(Clone, Copy, Default)]
 pub struct Contents {
     pub has_own_code: bool,
-    has_language: bool,
+    pub has_language: bool,
     has_plumbing: bool,
     has_housekeeping_function: bool,
     /// How many frames of a runtime's language come before the first of the user's.
@@ -182,6 +182,16 @@ impl<'a> Classifier<'a> {
             Reason::Peer | Reason::InputOutput if thread.program_has_own_code => Reason::Events,
             reason => reason,
         }
+    }
+
+    /// Whether the stack of a thread that sleeps in this state says that it waits for a lock.
+    pub fn is_lock_wait(&self, state: State, stack: StackId) -> bool {
+        let thread = ThreadFacts { is_main: false, program_has_own_code: true };
+        matches!(self.reason(state, stack, thread), Reason::Lock | Reason::InterpreterLock)
+    }
+
+    pub fn is_own(&self, function: FunctionId) -> bool {
+        self.is_own[function]
     }
 
     fn ends_in_native_method(&self, stack: StackId) -> bool {

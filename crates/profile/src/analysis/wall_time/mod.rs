@@ -3,7 +3,8 @@
 mod classifier;
 mod reason;
 
-use classifier::{Classifier, ThreadFacts};
+pub(super) use classifier::Classifier;
+use classifier::ThreadFacts;
 pub use reason::{Reason, Relevance};
 
 use super::sums::sum_by;

@@ -10,6 +10,7 @@
 
 mod code;
 mod measure;
+mod object;
 mod process;
 mod rows;
 
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 pub use code::{Fingerprint, Function, Language, Line, Marker, Module, Place, Tier};
 pub use measure::{DEFAULT_PERIOD_NS, Measure, Mode, Unit};
 use minicbor::{Decode, Encode};
+pub use object::{Object, ObjectKind};
 pub use process::{Ending, Image, Process, Task, Thread, Unfollowed, Unsampled, UnseenHeap};
 pub use rows::{Lifetime, Resident, Sample, Stack, State, Wait, Waker};
 
@@ -145,6 +147,9 @@ pub enum Event {
         #[n(1)]
         heap: UnseenHeap,
     },
+    /// Something that threads wait for.
+    #[n(19)]
+    Object(#[n(0)] Object),
     /// One location, called from a shorter stack.
     #[n(100)]
     Stack(#[n(0)] Stack),

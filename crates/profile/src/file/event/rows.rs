@@ -40,6 +40,8 @@ pub struct Sample {
     pub id: u64,
     /// For an allocation, the size of the block that was sampled; otherwise 0.
     pub size: u64,
+    /// The id of the lock that the thread waited for, or if it was running, held; or 0.
+    pub object: u64,
 }
 
 impl Sample {
@@ -59,7 +61,10 @@ pub struct Lifetime {
     pub freed_ns: Option<u64>,
 }
 
-/// One whole wait of a thread. Samples estimate where time went; a wait is an exact interval.
+/// One sleep of a thread, and who ended it. Samples say how much time went where, and waits say why.
+///
+/// A wait in the state [`State::Running`] has no length. It is a thread's start, and its waker is
+/// the thread that created it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wait {
     /// The id of the thread that waited.
@@ -68,10 +73,15 @@ pub struct Wait {
     pub start_ns: u64,
     /// When it stopped.
     pub end_ns: u64,
-    /// How it waited, which says what `object` is.
+    /// How it waited.
     pub state: State,
-    /// What it waited for, such as the address of a lock or the inode of a pipe; 0 if unknown.
+    /// The id of its stack, or 0 for none.
+    pub stack: u64,
+    /// The id of what it waited for, or 0 if that is unknown.
     pub object: u64,
+    /// Whether only one poll saw it. Like a sample, it then stands for the sleeps around it too, and
+    /// its times are those of all of them together.
+    pub is_brief: bool,
     /// Who ended the wait, if that is known.
     pub waker: Option<Waker>,
 }
@@ -87,13 +97,15 @@ pub struct Resident {
     pub bytes: u64,
 }
 
-/// The thread that ended another's wait, and where it was then.
+/// The thread that ended another's wait, or that held the lock which it waited for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Waker {
     /// The thread's id.
     pub thread: u64,
-    /// The id of its stack.
+    /// The id of its stack as it woke the other, or 0 for none.
     pub stack: u64,
+    /// Whether it is only the likeliest of several.
+    pub is_guess: bool,
 }
 
 /// What a thread was doing.

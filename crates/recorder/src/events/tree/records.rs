@@ -89,7 +89,7 @@ impl Tree {
             Record::SampledFromOutside {} => self.cover(image, events),
             Record::Ended { cpu_ns } => _ = author.map(|id| self.see_end(id, time_ns, cpu_ns)),
             Record::Declined { obstacle } => self.decline(image, obstacle, events),
-            Record::Launching { pid, obstacle, cpu_ns, inherited_max_rss } => {
+            Record::Launching { pid, obstacle, cpu_ns, inherited_max_rss, .. } => {
                 let launch = Launch {
                     image: control.new_id(),
                     time_ns,
@@ -110,7 +110,7 @@ impl Tree {
                     self.note_peak_at_exit(id, max_rss, peak_resident_bytes);
                 }
             }
-            Record::Reaped { pid, status, cpu_ns, kernel_ns, max_rss } => {
+            Record::Reaped { pid, status, cpu_ns, kernel_ns, max_rss, .. } => {
                 let id = self.child_of(author, (namespace, pid)).unwrap_or_else(|| {
                     self.add_unannounced(
                         control.new_id(),

@@ -30,9 +30,10 @@ pub struct Collection {
     stacks: Stacks,
     /// The ids of the images, threads and label sets that it has described.
     described: FxHashSet<u64>,
-    /// The samples that are merged, and where among them each thread, state, label set, stack and size is.
+    /// The samples that are merged, and where among them each thread, state, label set, stack, size
+    /// and object is.
     merged: Vec<Sample>,
-    places: FxHashMap<(u64, State, u64, u64, u64), usize>,
+    places: FxHashMap<(u64, State, [u64; 4]), usize>,
     pub blocks: Blocks,
 }
 
@@ -135,7 +136,7 @@ impl Collection {
         // Sizes that agree in their first bits are alike, or each size would have a sample.
         let spare_bits = (sample.size >> SIZE_BITS).checked_ilog2().map_or(0, |bits| bits + 1);
         let size = sample.size >> spare_bits << spare_bits;
-        let key = (sample.thread, sample.state, sample.labels, sample.stack, size);
+        let key = (sample.thread, sample.state, [sample.labels, sample.stack, size, sample.object]);
         let place = *self.places.entry(key).or_insert(self.merged.len());
         match self.merged.get_mut(place) {
             Some(like) => {

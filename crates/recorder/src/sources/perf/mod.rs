@@ -10,6 +10,7 @@ mod ceiling;
 mod copiers;
 mod engine;
 mod late;
+mod once;
 mod perf_events;
 mod process;
 mod records;
@@ -22,6 +23,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use engine::Engine;
+pub use once::sample_once;
 pub use perf_events::sees_kernel_time;
 use rustix::event::{PollFd, PollFlags, poll};
 pub use writer::Policy;

@@ -95,6 +95,7 @@ impl<'a> SpoolWriter<'a> {
             value: weight_ns,
             state: State::Running,
             labels: 0,
+            object: 0,
             refused: false,
             end,
         };

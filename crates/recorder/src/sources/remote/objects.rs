@@ -153,6 +153,13 @@ impl Object {
         Some(mapping.addresses.start.wrapping_sub(address))
     }
 
+    /// Whether a virtual address is in its writable data.
+    pub fn has_variable_at(&self, address: u64) -> bool {
+        let mut loads =
+            elf::segments(&self.segments).filter(|it| it.kind == Segment::LOAD && it.writable);
+        loads.any(|segment| address.wrapping_sub(segment.address) < segment.memory_bytes)
+    }
+
     /// After `dlclose`, another file can come to the same address.
     pub fn is_still_at(&self, memory: &File, start: u64) -> bool {
         read(memory, start, self.head.len()).is_some_and(|head| head == self.head)

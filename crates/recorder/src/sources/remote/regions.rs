@@ -66,6 +66,11 @@ impl Regions {
         self.0.get(index).filter(|region| region.mapping.addresses.contains(&address))
     }
 
+    /// The last one that ends at or before an address.
+    pub fn before(&self, address: u64) -> Option<&Region> {
+        self.0[..self.0.partition_point(|region| region.mapping.addresses.end <= address)].last()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Region> {
         self.0.iter()
     }

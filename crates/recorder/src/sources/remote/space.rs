@@ -1,6 +1,6 @@
 //! What is known of one image's memory.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, LazyCell, OnceCell, RefCell};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use softstep_runtimes::{Flag, Runtimes, Subject, ThreadStates, WaitObject};
+use softstep_runtimes::{Flag, Queued, Runtimes, ThreadStates};
 use softstep_unwind::Memory;
 
 use super::regions::Regions;
@@ -148,9 +148,26 @@ impl AddressSpace {
         self.runtimes.find_map(|runtime| runtime.reads_changing_memory().then_some(())).is_some()
     }
 
-    /// What a sleeper that has been walked waits for now, as far as its runtimes know.
-    pub fn waits_for(&self, subject: Subject) -> Option<WaitObject> {
-        self.runtimes.waits_for(self.threads.get(&subject.tid)?, self, subject)
+    /// Whether a sleeper that has been walked is in the queue for an interpreter's lock now.
+    pub fn queued(&self, tid: u32) -> Option<Queued> {
+        let states = self.threads.get(&tid)?;
+        self.runtimes.find_map(|runtime| runtime.queued(states, self))
+    }
+
+    pub fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.memory()?.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
+    }
+
+    /// Its memory around an address, which takes one read where each word would take its own.
+    pub fn around(&self, address: u64) -> impl Memory {
+        const REACH: u64 = 32;
+        let start = (address & !7).saturating_sub(REACH);
+        Around {
+            space: self,
+            start,
+            copy: LazyCell::new(move || self.bytes(start, 2 * REACH as usize)),
+        }
     }
 
     /// Lends what the runtimes keep for a thread.
@@ -175,5 +192,24 @@ impl Memory for AddressSpace {
     fn word(&self, address: u64) -> Option<u64> {
         let mut word = [0; 8];
         self.memory()?.read_exact_at(&mut word, address).ok().map(|()| u64::from_le_bytes(word))
+    }
+}
+
+struct Around<'a, F> {
+    space: &'a AddressSpace,
+    start: u64,
+    copy: LazyCell<Option<Vec<u8>>, F>,
+}
+
+impl<F: FnOnce() -> Option<Vec<u8>>> Memory for Around<'_, F> {
+    fn word(&self, address: u64) -> Option<u64> {
+        let copied = || {
+            self.copy
+                .as_ref()?
+                .get(address.checked_sub(self.start)? as usize..)?
+                .first_chunk()
+                .copied()
+        };
+        copied().map(u64::from_le_bytes).or_else(|| self.space.word(address))
     }
 }

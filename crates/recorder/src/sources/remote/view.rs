@@ -123,6 +123,14 @@ impl<'a> View<'a> {
         Some((memory, bias.wrapping_add(object.first)))
     }
 
+    /// The key and the bias of the module whose data holds an address. That follows its code.
+    pub fn variable_at(&self, address: u64) -> Option<(u64, u64)> {
+        let region = self.space.regions.before(address)?;
+        let (object, bias) = region.loaded.get_or_init(|| self.load(region)).as_ref()?;
+        (object.has_variable_at(address.wrapping_sub(*bias)) && self.loaded(region).is_some())
+            .then_some((object.key, *bias))
+    }
+
     fn search_for_runtime(&self, module: &Module) {
         let place = (module.key, module.bias);
         let is_new = self.space.searched.borrow_mut().insert(place);
@@ -132,7 +140,7 @@ impl<'a> View<'a> {
     }
 
     /// A thread that is in generated code may have no frame in the module that generated it.
-    fn search_all_for_runtimes(&self) {
+    pub fn search_all_for_runtimes(&self) {
         if !self.space.is_all_searched.replace(true) {
             let starts = self.space.regions.iter().map(|region| region.mapping.addresses.start);
             starts.filter_map(|it| self.module_at(it)).for_each(|it| self.search_for_runtime(&it));

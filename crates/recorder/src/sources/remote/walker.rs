@@ -35,6 +35,8 @@ pub struct Interruption<'a> {
 pub struct Walked {
     pub end: End,
     pub wait: Option<WaitObject>,
+    /// The module among whose variables its futex lies, and what was added to that module's addresses.
+    pub variable: Option<(u64, u64)>,
     /// The thread's name in a runtime.
     pub name: Option<Vec<u8>>,
     /// Whether an interpreter's frames were copied only after the thread had had a chance to run on.
@@ -48,7 +50,7 @@ pub struct Walked {
 impl Walked {
     /// One that has found nothing else.
     pub fn ending(end: End) -> Self {
-        Self { end, wait: None, name: None, is_late: false, may_improve: false }
+        Self { end, wait: None, variable: None, name: None, is_late: false, may_improve: false }
     }
 }
 
@@ -84,6 +86,35 @@ impl Walker {
         space.read_regions();
         self.stack.clear();
         self.walk(space, request, at, None)
+    }
+
+    /// Fills the stack with the frames that an interpreter keeps for a thread whose registers are not
+    /// known. They are read until two readings agree. Says whether there are any.
+    pub fn walk_interpreter(&mut self, space: &mut AddressSpace, tid: u32) -> bool {
+        const TRIES: usize = 20;
+        let Self { stack, shared, .. } = self;
+        stack.clear();
+        space.walks += 1;
+        space.with_thread(tid, |space, states| {
+            let view =
+                View::new(space, (Subject { tid, ..Subject::default() }, states), None, shared);
+            view.search_all_for_runtimes();
+            let frames = space.runtimes.find_map(|runtime| {
+                let (heap, names) = (runtime.heap_frames()?, runtime.names(&view));
+                let read = || {
+                    let mut calls = Vec::new();
+                    heap.calls(space, tid, 0, &mut |call| calls.push(call)).ok()??;
+                    let frames = calls.iter().map(|&call| heap.describe(space, call, &names));
+                    let frames = frames.collect::<Result<Vec<_>, _>>().ok()?;
+                    Some((Vec::from_iter(calls.iter().map(|call| (call.frame, call.code))), frames))
+                };
+                (0..TRIES)
+                    .find_map(|_| read().zip(read()).filter(|(a, b)| a.0 == b.0))
+                    .map(|((_, frames), _)| frames)
+            });
+            frames.into_iter().flatten().flatten().for_each(|frame| stack.push(frame));
+        });
+        stack.frames().next().is_some()
     }
 
     /// Adds the frames of an interrupted thread to the stack, which may hold the kernel's already.
@@ -131,7 +162,8 @@ impl Walker {
                 (walked.end, walked.is_late) = (sampled.end, sampled.is_late);
             } else {
                 walked.end = walk.merge(&thread, merged, walked.end);
-                walked.wait = space.runtimes.waits_for(states, &view, subject);
+                walked.wait = space.runtimes.find_map(|runtime| runtime.waits_for(&thread));
+                walked.variable = subject.futex.and_then(|address| view.variable_at(address));
             }
             merged.copy_to(stack);
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use softstep_spool::{End, Frame, State};
 
-use super::task::SchedStat;
+use crate::sources::sleep::SchedStat;
 use crate::time::MILLISECOND;
 
 /// Time that no poll or tick has claimed for this long is given to the last stack that was seen.
@@ -43,6 +43,14 @@ impl Default for Trace {
 pub struct Wait {
     pub state: State,
     pub trace: Arc<Trace>,
+    /// The id of the lock that it may have waited for, or 0.
+    pub object: u64,
+}
+
+impl Wait {
+    pub fn new(state: State, trace: Arc<Trace>) -> Self {
+        Self { state, trace, object: 0 }
+    }
 }
 
 /// Waiting time that has found its stack.
@@ -92,6 +100,10 @@ pub struct Ledger {
     /// The sleep that the thread was in at the last poll.
     sleep: Option<Sleep>,
     pub asleep_since_ns: u64,
+    /// How much time the latest sleep stands for before the first poll that saw it.
+    pub lead_ns: u64,
+    /// The same for the latest that has ended, after the last poll; `None` if it stands for no time.
+    pub tail_ns: Option<u64>,
     /// The sleep before that, since the last mark.
     last_sleep: Option<Wait>,
     /// The most that is still owed to that sleep, if its end was seen late. Some of it may be a wait
@@ -113,6 +125,15 @@ impl Ledger {
 
     pub fn run_ns(&self) -> u64 {
         self.reading.run_ns
+    }
+
+    pub fn queued_ns(&self) -> u64 {
+        self.reading.queued_ns
+    }
+
+    /// The time of the last poll or mark.
+    pub fn time_ns(&self) -> u64 {
+        self.time_ns
     }
 
     pub fn is_asleep(&self) -> bool {
@@ -143,12 +164,11 @@ impl Ledger {
             .as_ref()
             .map(|sleep| &sleep.wait)
             .or(self.last_sleep.as_ref().filter(|_| self.is_waking));
-        if let Some(trace) = woken
-            .filter(|_| turns > 0 && queued_ns / turns >= LEAST_QUEUED_NS / 16)
-            .map(|wait| wait.trace.clone())
+        if let Some(wait) =
+            woken.filter(|_| turns > 0 && queued_ns / turns >= LEAST_QUEUED_NS / 16).cloned()
         {
             self.queued_ns -= queued_ns / turns;
-            self.close(Wait { state: State::Queued, trace }, queued_ns / turns);
+            self.close(Wait { state: State::Queued, ..wait }, queued_ns / turns);
         }
         if reading != before
             && let owed_ns @ 1.. = std::mem::take(&mut self.owed_to_last_sleep_ns)
@@ -195,10 +215,10 @@ impl Ledger {
     }
 
     /// From this time the last sleep has been a wait for an interpreter's lock.
-    pub fn await_lock(&mut self, time_ns: u64) {
+    pub fn await_lock(&mut self, time_ns: u64, object: u64) {
         self.sleep_on(time_ns);
         if let Some(sleep) = &mut self.sleep {
-            sleep.wait.state = State::InterpreterLock;
+            (sleep.wait.state, sleep.wait.object) = (State::InterpreterLock, object);
             self.asleep_since_ns = time_ns;
         }
     }
@@ -253,9 +273,10 @@ impl Ledger {
         // to an earlier sleep.
         let older_ns = self.unexplained_ns.saturating_sub(gap.length_ns);
         if older_ns > STALE_NS {
-            let unseen = Wait { state: State::Blocked(None), trace: Arc::default() };
+            let unseen = Wait::new(State::Blocked(None), Arc::default());
             self.give(self.last_sleep.clone().unwrap_or(unseen), older_ns);
         }
+        self.lead_ns = self.unexplained_ns.max(0) as u64;
         if counts {
             self.give(wait.clone(), self.unexplained_ns);
         }
@@ -280,6 +301,7 @@ impl Ledger {
         } else {
             self.unexplained_ns.min(gap.length_ns) / 2
         };
+        self.tail_ns = (counts || was_alone).then_some(tail_ns.max(0) as u64);
         if was_alone && tail_ns > STALE_NS {
             self.owed_to_last_sleep_ns = tail_ns;
         } else if counts || was_alone {
@@ -326,7 +348,7 @@ impl Ledger {
         if let weight_ns @ 1.. = uncounted_ns.min(most_ns.saturating_sub(self.kernel_ns)) {
             self.counted_run_ns += weight_ns;
             self.kernel_ns += weight_ns;
-            self.close(Wait { state: State::InKernel, trace: Arc::default() }, weight_ns);
+            self.close(Wait::new(State::InKernel, Arc::default()), weight_ns);
         }
     }
 
@@ -341,6 +363,7 @@ impl Ledger {
             let later = later.unwrap_or(before);
             let queued_ns = later.queued_ns.min(before.queued_ns.saturating_add(waited_ns));
             self.advance(time_ns, SchedStat { run_ns: cpu_ns, queued_ns, turns: later.turns });
+            self.tail_ns = Some(self.unexplained_ns.max(0) as u64);
             self.last_sleep = self.sleep.take().map(|sleep| sleep.wait).or(self.last_sleep.take());
         }
         self.give_rest();
@@ -370,7 +393,7 @@ impl Ledger {
             self.sleep.as_ref().map(|sleep| &sleep.wait).or(self.last_sleep.as_ref()).cloned();
         if seen.is_some() || self.unexplained_ns > ROUNDING_NS {
             self.give(
-                seen.unwrap_or_else(|| Wait { state: State::Blocked(None), trace: Arc::default() }),
+                seen.unwrap_or_else(|| Wait::new(State::Blocked(None), Arc::default())),
                 self.unexplained_ns,
             );
         }
@@ -382,7 +405,7 @@ impl Ledger {
         let asleep = self.sleep.as_ref().map(|sleep| &sleep.wait).or(self.last_sleep.as_ref());
         let trace = self.last_tick.clone().or(asleep.map(|wait| wait.trace.clone()));
         if let weight_ns @ 1.. = std::mem::take(&mut self.queued_ns) {
-            self.close(Wait { state: State::Queued, trace: trace.unwrap_or_default() }, weight_ns);
+            self.close(Wait::new(State::Queued, trace.unwrap_or_default()), weight_ns);
         }
     }
 
@@ -419,7 +442,7 @@ mod tests {
 
     fn wait(address: u64) -> Wait {
         let trace = Trace { frames: vec![Frame::Generated(address)], end: End::Root };
-        Wait { state: State::Blocked(Some(7)), trace: Arc::new(trace) }
+        Wait::new(State::Blocked(Some(7)), Arc::new(trace))
     }
 
     fn reading(run_ms: u64, queued_ms: u64, turns: u64) -> SchedStat {

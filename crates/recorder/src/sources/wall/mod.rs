@@ -1,23 +1,26 @@
 //! Measures the time that threads wait, from outside and without ever waking one.
 //!
 //! The agents' ticks divide a thread's running time among stacks. This observer adds the rest: it
-//! reads each [`task`] in `/proc` at random moments, walks a sleeper's stack, and
+//! reads each thread in `/proc` at random moments, walks a sleeper's stack, and
 //! keeps a [`ledger`] of the scheduler's totals. Its samples go to the spool through an [`outbox`].
+//! [`edges`] finds out who ends each sleep.
 //! `docs/wall-time.md` has the method.
 
+mod edges;
 mod ledger;
 mod outbox;
+mod poll;
 mod process;
-mod task;
 
 use std::collections::hash_map::Entry;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::RangeInclusive;
 
 use outbox::Outbox;
-use process::{PollContext, Process};
+use poll::{PollContext, Results};
+use process::Process;
 use rustc_hash::{FxHashMap, FxHashSet};
-use softstep_spool::{Frame, Record, RecordEntry, SampleEntry, State};
+use softstep_spool::{Batch, Frame, Record, RecordEntry, SampleEntry, Spool, State};
 
 use crate::events::EventBuilder;
 use crate::sources::perf::sees_kernel_time;
@@ -43,7 +46,7 @@ pub struct Observer {
     /// The images that the outside engine samples, until their threads are announced.
     covered: FxHashSet<u64>,
     walker: Walker,
-    pub outbox: Outbox,
+    results: Results,
     /// The mean time between polls.
     period_ns: u64,
     next_poll_ns: u64,
@@ -55,6 +58,17 @@ pub struct Observer {
 }
 
 impl Observer {
+    /// `finds_edges` is whether it is to find out who ends each sleep.
+    pub fn new(finds_edges: bool) -> Self {
+        let mut observer = Self::default();
+        observer.results.edges.is_on = finds_edges;
+        observer
+    }
+
+    pub fn outbox(&mut self) -> &mut Outbox {
+        &mut self.results.outbox
+    }
+
     pub fn set_period(&mut self, period_ns: u64, now_ns: u64) {
         let period_ns = period_ns.max(SHORTEST_PERIOD_NS);
         if period_ns < self.period_ns {
@@ -76,6 +90,9 @@ impl Observer {
     /// Follows a record. Records and samples must come in the order in which they happened.
     pub fn note_record(&mut self, record: &RecordEntry, builder: &EventBuilder) {
         let (image, time_ns) = (record.author.image, builder.origin.since(record.author.time_ns));
+        if self.results.edges.is_on {
+            self.results.edges.roster.note_record(record, builder);
+        }
         match (record.body, self.processes.get_mut(&image)) {
             (Record::Mark { thread, cpu_ns }, _) => {
                 self.mark(image, thread, (time_ns, cpu_ns), builder)
@@ -85,7 +102,7 @@ impl Observer {
             }
             (Record::Renamed {}, Some(process)) => process.note_renaming(),
             (Record::ThreadEnded { thread }, Some(process)) => {
-                process.drop_thread(thread, time_ns, &mut self.outbox)
+                process.drop_thread(thread, time_ns, &mut self.results)
             }
             (Record::Exiting { .. } | Record::Ended { .. }, _) => self.drop_process(image, time_ns),
             // The outside engine announces the threads anew.
@@ -110,16 +127,19 @@ impl Observer {
         };
         if let Entry::Vacant(place) = self.processes.entry(image) {
             let lacks_kernel_ticks = self.covered.remove(&image) && !sees_kernel_time();
-            Process::find(image, lacks_kernel_ticks, builder).map(|process| place.insert(process));
+            if let Some(process) = Process::find(image, lacks_kernel_ticks, builder) {
+                self.results.edges.roster.add_image(image, place.insert(process).pid(), builder);
+            }
         }
         if let Some(process) = self.processes.get_mut(&image) {
-            process.mark(thread, known.tid, time_ns, cpu_ns, &mut self.outbox);
+            process.mark(thread, known.tid, time_ns, cpu_ns, &mut self.results);
         }
     }
 
     fn drop_process(&mut self, image: u64, time_ns: u64) {
         if let Some(mut process) = self.processes.remove(&image) {
-            process.drop_threads(Some(time_ns), &mut self.outbox, |_| true);
+            process.drop_threads(Some(time_ns), &mut self.results, |_| true);
+            self.results.edges.roster.end_image(image, time_ns);
         }
     }
 
@@ -142,15 +162,16 @@ impl Observer {
         let ended = self
             .processes
             .extract_if(|&image, process| process.is_empty() || builder.tree.has_ended(image));
-        for (_, mut process) in ended {
-            process.drop_threads(None, &mut self.outbox, |_| true);
+        for (image, mut process) in ended {
+            process.drop_threads(None, &mut self.results, |_| true);
+            self.results.edges.roster.end_image(image, process.last_seen_ns());
         }
     }
 
     /// Stops watching the threads of an image, but for those that are still wanted.
     pub fn retain(&mut self, image: u64, is_wanted: impl Fn(u64) -> bool) {
         if let Some(process) = self.processes.get_mut(&image) {
-            process.drop_threads(None, &mut self.outbox, |thread| !is_wanted(thread));
+            process.drop_threads(None, &mut self.results, |thread| !is_wanted(thread));
         }
     }
 
@@ -166,9 +187,11 @@ impl Observer {
     }
 
     /// Does whatever is due.
-    pub fn poll(&mut self, origin: Origin, is_late: bool) {
+    pub fn poll(&mut self, origin: Origin, spool: Spool, is_late: bool) {
+        let watches = spool.watches();
+        self.results.edges.prepare(watches);
         let mut context =
-            PollContext { walker: &mut self.walker, outbox: &mut self.outbox, is_late };
+            PollContext { walker: &mut self.walker, results: &mut self.results, watches, is_late };
         let start_ns = origin.elapsed_ns();
         let processes = self.processes.values_mut();
         let poll_cost_ns =
@@ -197,17 +220,39 @@ impl Observer {
     }
 
     /// Brings the accounts of one image, or with `None` of all, up to now.
-    pub fn settle(&mut self, image: Option<u64>) {
-        let mut context =
-            PollContext { walker: &mut self.walker, outbox: &mut self.outbox, is_late: false };
+    pub fn settle(&mut self, image: Option<u64>, spool: Spool) {
+        let watches = spool.watches();
+        let mut context = PollContext {
+            walker: &mut self.walker,
+            results: &mut self.results,
+            watches,
+            is_late: false,
+        };
         let chosen =
             self.processes.iter_mut().filter(|(id, _)| image.is_none_or(|image| image == **id));
         chosen.for_each(|(_, process)| process.settle_without_ticks(&mut context));
     }
 
+    /// Gives the builder the objects that its samples refer to.
+    pub fn hand_over_objects(&mut self, builder: &mut EventBuilder) {
+        self.results.edges.objects.drain(..).for_each(|object| builder.objects.add(object));
+    }
+
+    /// Takes in a batch that was read from `read_ns` on, and stores the waits that can be judged by now.
+    pub fn store_waits(&mut self, batch: &Batch, read_ns: u64, builder: &mut EventBuilder) {
+        self.results.edges.wakes.add(batch, builder.origin);
+        self.results.edges.store(read_ns, builder);
+    }
+
+    /// For the end of a recording: stores all other waits, those that go on too.
+    pub fn store_last_waits(&mut self, builder: &mut EventBuilder) {
+        self.processes.values_mut().for_each(|it| it.cut_sleeps(&mut self.results.edges));
+        self.results.edges.store(u64::MAX, builder);
+    }
+
     /// The files of the modules that it has announced, by their keys.
     pub fn take_files(&mut self) -> Vec<(u64, std::fs::File)> {
-        self.outbox.files.take()
+        self.results.outbox.files.take()
     }
 }
 

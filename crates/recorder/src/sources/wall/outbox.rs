@@ -87,6 +87,7 @@ impl Entry {
                     value: weight_ns,
                     state,
                     labels,
+                    object: wait.object,
                     refused: false,
                     end,
                 };
@@ -117,7 +118,7 @@ mod tests {
             let trace =
                 Arc::new(Trace { frames: vec![Frame::Generated(1); depth], end: End::Root });
             let share = Share {
-                wait: Wait { state: State::Queued, trace },
+                wait: Wait::new(State::Queued, trace),
                 time_ns,
                 weight_ns: 7,
                 labels: 0,

@@ -1,18 +1,14 @@
 //! The watched threads of one image, and when to poll each.
 
-use std::sync::Arc;
-
 use rustc_hash::FxHashMap;
-use softstep_runtimes::{Subject, WaitObject};
-use softstep_spool::{Author, End, Record, State};
-use softstep_unwind::Registers;
 
-use super::ledger::{Ledger, Trace, Wait};
-use super::outbox::Outbox;
-use super::task::{Activity, SchedStat, Task};
+use super::edges::Edges;
+use super::ledger::Ledger;
+use super::poll::{PollContext, ProcessState, Results, Thread};
+use crate::sources::sleep::{SchedStat, Task};
+
 use crate::events::EventBuilder;
-use crate::sources::remote::{AddressSpace, Request, Walked, Walker};
-use crate::time::{MILLISECOND, Origin};
+use crate::time::MILLISECOND;
 use crate::{procfs, sys};
 
 /// The pause before a sleeper's next poll is its sleep so far divided by this. Once it has slept
@@ -21,46 +17,6 @@ const BACK_OFF: u64 = 16;
 const COLD_NS: u64 = 300 * MILLISECOND;
 /// So few cold threads are cheaper to read than the process's clock.
 const FEW_THREADS: usize = 4;
-/// A sleep is walked at this many polls, at most, while its walks are incomplete.
-const MAX_WALKS: u8 = 8;
-
-/// What a poll needs, and where its results go.
-pub struct PollContext<'a> {
-    pub walker: &'a mut Walker,
-    pub outbox: &'a mut Outbox,
-    /// Whether the observer woke much later than it had asked to.
-    pub is_late: bool,
-}
-
-pub struct Thread {
-    task: Task,
-    /// The id that it was announced with, and its id in its own PID namespace.
-    announced_tid: u32,
-    tid: u32,
-    pub ledger: Ledger,
-    next_poll_ns: u64,
-    /// The count of renamings when its name was last read.
-    renamings: Option<u64>,
-    /// The same for its name in a runtime.
-    full_name_renamings: Option<u64>,
-    /// How many more walks its present sleep may have.
-    walks_left: u8,
-    /// The time that it had spent in the kernel before it was watched, if that is needed.
-    earlier_kernel_ns: u64,
-}
-
-/// The part of a process that a poll of one thread needs.
-struct ProcessState {
-    image: u64,
-    pid: u32,
-    origin: Origin,
-    space: Option<AddressSpace>,
-    renamings: u64,
-    /// The last time that its cold threads are known to have been asleep.
-    alive_ns: u64,
-    /// Whether its threads are sampled in user code only.
-    lacks_kernel_ticks: bool,
-}
 
 pub struct Process {
     shared: ProcessState,
@@ -86,6 +42,7 @@ impl Process {
                 space: None,
                 renamings: 0,
                 alive_ns: 0,
+                last_end_ns: 0,
                 lacks_kernel_ticks,
             },
             is_in_other_namespace: namespace != 0,
@@ -94,6 +51,15 @@ impl Process {
             cold: FxHashMap::default(),
             cold_cpu_ns: None,
         })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.shared.pid
+    }
+
+    /// The last time at which any of its threads that have ended was seen.
+    pub fn last_seen_ns(&self) -> u64 {
+        self.shared.last_end_ns
     }
 
     pub fn is_empty(&self) -> bool {
@@ -124,7 +90,7 @@ impl Process {
         tid: u32,
         time_ns: u64,
         cpu_ns: Option<u64>,
-        outbox: &mut Outbox,
+        results: &mut Results,
     ) {
         if let Some(thread) = self.cold.remove(&id) {
             self.cold_cpu_ns = self.cold_cpu_ns.map(|ns| ns.saturating_sub(thread.ledger.run_ns()));
@@ -133,11 +99,20 @@ impl Process {
         if let Some(thread) = self.warm.get_mut(&id) {
             thread.next_poll_ns = 0;
             if let Some(cpu_ns) = cpu_ns {
+                let (polled_ns, queued_ns) = (thread.ledger.time_ns(), thread.ledger.queued_ns());
                 thread.ledger.mark(time_ns, cpu_ns, thread.task.reading());
-                self.shared.collect(id, thread, outbox);
+                results
+                    .edges
+                    .roster
+                    .note_run(self.shared.member(id), polled_ns.min(time_ns)..=time_ns);
+                if !thread.ledger.is_asleep() {
+                    thread.end_sleep(time_ns, queued_ns, &mut results.edges);
+                }
+                self.shared.collect(id, thread, results);
             }
         } else if let Some(thread) = self.find_thread(tid, time_ns, cpu_ns) {
             self.cold_cpu_ns = None;
+            results.edges.roster.add_thread(self.shared.member(id), thread.tid, time_ns);
             self.warm.insert(id, thread);
         }
     }
@@ -157,6 +132,7 @@ impl Process {
             announced_tid,
             tid: self.is_nested.then(own_tid).flatten().unwrap_or(announced_tid),
             ledger: Ledger::new(time_ns, SchedStat { run_ns: cpu_ns.unwrap_or(now.run_ns), ..now }),
+            sleep: None,
             next_poll_ns: 0,
             // A thread that has marked itself has also given its name.
             renamings: cpu_ns.map(|_| self.shared.renamings),
@@ -172,7 +148,7 @@ impl Process {
     pub fn drop_threads(
         &mut self,
         time_ns: Option<u64>,
-        outbox: &mut Outbox,
+        results: &mut Results,
         is_over: impl Fn(u64) -> bool,
     ) {
         let ended = self
@@ -180,14 +156,14 @@ impl Process {
             .extract_if(|&id, _| is_over(id))
             .chain(self.cold.extract_if(|&id, _| is_over(id)));
         for (id, mut thread) in ended {
-            self.shared.end(id, &mut thread, time_ns.unwrap_or(self.shared.alive_ns), outbox);
+            self.shared.end(id, &mut thread, time_ns.unwrap_or(self.shared.alive_ns), results);
             self.cold_cpu_ns = None;
         }
     }
 
-    pub fn drop_thread(&mut self, id: u64, time_ns: u64, outbox: &mut Outbox) {
+    pub fn drop_thread(&mut self, id: u64, time_ns: u64, results: &mut Results) {
         if let Some(mut thread) = self.warm.remove(&id).or_else(|| self.cold.remove(&id)) {
-            self.shared.end(id, &mut thread, time_ns, outbox);
+            self.shared.end(id, &mut thread, time_ns, results);
         }
     }
 
@@ -220,7 +196,7 @@ impl Process {
     fn drop_gone(&mut self, ids: Vec<u64>, context: &mut PollContext) {
         if !self.shared.lacks_kernel_ticks {
             ids.into_iter()
-                .for_each(|id| self.drop_thread(id, self.shared.alive_ns, context.outbox));
+                .for_each(|id| self.drop_thread(id, self.shared.alive_ns, context.results));
         }
     }
 
@@ -283,8 +259,17 @@ impl Process {
                 thread.ledger.give_kernel_time(kernel_ns.saturating_sub(thread.earlier_kernel_ns));
             }
             thread.ledger.flush();
-            self.shared.collect(id, thread, context.outbox);
+            self.shared.collect(id, thread, context.results);
         }
+    }
+
+    /// For the end of a recording: the sleeps that go on are judged as far as they have come.
+    pub fn cut_sleeps(&mut self, edges: &mut Edges) {
+        let now_ns = self.shared.origin.elapsed_ns();
+        self.warm
+            .values_mut()
+            .chain(self.cold.values_mut())
+            .for_each(|it| it.cut_sleep(now_ns, edges));
     }
 
     /// Also hands over the long waits for a CPU that no tick has claimed yet.
@@ -292,122 +277,7 @@ impl Process {
         self.settle(context);
         for (&id, thread) in &mut self.warm {
             thread.ledger.give_long_queued();
-            self.shared.collect(id, thread, context.outbox);
+            self.shared.collect(id, thread, context.results);
         }
     }
-}
-
-impl ProcessState {
-    fn collect(&self, id: u64, thread: &mut Thread, outbox: &mut Outbox) {
-        for share in thread.ledger.shares.drain(..) {
-            outbox.add_wait(self.author(share.time_ns), id, share);
-        }
-    }
-
-    /// For an entry about this time of the recording.
-    fn author(&self, time_ns: u64) -> Author {
-        Author { image: self.image, time_ns: self.origin.monotonic_ns.saturating_add(time_ns) }
-    }
-
-    fn end(&self, id: u64, thread: &mut Thread, time_ns: u64, outbox: &mut Outbox) {
-        thread.ledger.end(time_ns);
-        if self.lacks_kernel_ticks {
-            thread.ledger.give_kernel_time(u64::MAX);
-        }
-        self.collect(id, thread, outbox);
-    }
-
-    /// False if the thread has ended.
-    fn poll(
-        &mut self,
-        id: u64,
-        thread: &mut Thread,
-        is_cold: bool,
-        context: &mut PollContext,
-    ) -> bool {
-        let subject = Subject { tid: thread.tid, ..Subject::default() };
-        if thread.ledger.is_blocked()
-            && let Some(WaitObject::InterpreterLock { since_ns: Some(since_ns) }) =
-                self.space.as_ref().and_then(|it| it.waits_for(subject))
-            && thread.task.reading().is_some_and(|now| thread.ledger.has_slept_on(now))
-        {
-            thread.ledger.await_lock(self.origin.since(since_ns).min(self.origin.elapsed_ns()));
-        }
-        if is_cold {
-            thread.ledger.sleep_on(self.alive_ns);
-        }
-        let Some(reading) = thread.task.reading() else { return false };
-        let now_ns = self.origin.elapsed_ns();
-        if thread.renamings.replace(self.renamings) != Some(self.renamings) {
-            let record = Record::Thread { thread: id, tid: thread.announced_tid };
-            context.outbox.emit(self.author(now_ns), record, thread.task.name());
-        }
-        // One that has been woken has the same reading until it gets a CPU.
-        let has_slept_on = thread.ledger.has_slept_on(reading);
-        if !has_slept_on {
-            thread.walks_left = MAX_WALKS;
-        }
-        let activity = (!(has_slept_on && is_cold)).then(|| thread.task.activity());
-        let (mut name, mut is_incomplete) = (None, false);
-        let wait = match activity {
-            Some(Activity::Ended) => return false,
-            Some(Activity::Running) => None,
-            Some(Activity::Asleep { call, futex, pc, sp }) if thread.walks_left > 0 => {
-                let wants_name = thread.full_name_renamings != Some(self.renamings);
-                let request = Request { subject: Subject { futex, ..subject }, wants_name };
-                self.walk(request, Registers::at(pc, sp), now_ns, context).map(|(trace, walked)| {
-                    (name, is_incomplete) = (walked.name, walked.may_improve);
-                    let state =
-                        walked.wait.map_or(State::Blocked(call), |_| State::InterpreterLock);
-                    Wait { state, trace: Arc::new(trace) }
-                })
-            }
-            Some(Activity::AsleepUnreadable) if !has_slept_on => {
-                Some(Wait { state: State::Blocked(None), trace: Arc::new(denied()) })
-            }
-            _ => {
-                thread.ledger.sleep_on(now_ns);
-                self.collect(id, thread, context.outbox);
-                return true;
-            }
-        };
-        thread.walks_left = if is_incomplete { thread.walks_left.saturating_sub(1) } else { 0 };
-        if let Some(name) = name {
-            context.outbox.emit(self.author(now_ns), Record::FullName { thread: id }, name);
-            thread.full_name_renamings = Some(self.renamings);
-        }
-        // A thread that ran while it was being read may have left a stack that never existed.
-        match wait.filter(|_| thread.task.reading() == Some(reading)) {
-            Some(wait) => thread.ledger.poll_asleep(now_ns, reading, wait, context.is_late),
-            None => thread.ledger.poll_awake(now_ns, reading, || thread.task.sleep_count()),
-        }
-        self.collect(id, thread, context.outbox);
-        true
-    }
-
-    /// A sleeper's stack, and what else its walk has found.
-    fn walk(
-        &mut self,
-        request: Request,
-        registers: Registers,
-        now_ns: u64,
-        context: &mut PollContext,
-    ) -> Option<(Trace, Walked)> {
-        if self.space.is_none() {
-            self.space = AddressSpace::open(self.pid);
-        }
-        let Some(space) = &mut self.space else {
-            return Some((denied(), Walked::ending(End::Denied)));
-        };
-        let walked = context.walker.walk_sleeper(space, request, registers);
-        // The agent sets them.
-        context.walker.findings().flags.clear();
-        context.outbox.announce(self.author(now_ns), context.walker.findings());
-        let frames = context.walker.stack.frames().collect();
-        walked.map(|walked| (Trace { frames, end: walked.end }, walked))
-    }
-}
-
-fn denied() -> Trace {
-    Trace { frames: Vec::new(), end: End::Denied }
 }

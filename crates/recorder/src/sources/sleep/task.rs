@@ -4,10 +4,9 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use super::call::Call;
 use crate::procfs;
 use crate::time::SECOND;
-
-const FUTEX: u16 = libc::SYS_futex as u16;
 
 /// The scheduler's account of a thread. It stands still while the thread sleeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,9 +25,7 @@ pub enum Activity {
     /// It is on a CPU, or waiting for one.
     Running,
     Asleep {
-        call: Option<u16>,
-        /// The word that it waits on, if the call is `futex`.
-        futex: Option<u64>,
+        call: Call,
         pc: u64,
         sp: u64,
     },
@@ -128,13 +125,15 @@ impl Task {
         let mut buffer = [0; 256];
         let Ok(line) = self.syscall.read(&mut buffer) else { return self.activity_by_state() };
         let mut words = line.split_whitespace();
-        let call = words.next().and_then(|word| word.parse().ok());
+        let number = words.next().and_then(|word| word.parse().ok());
         let mut numbers = words.map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-        let futex = (call == Some(FUTEX)).then(|| numbers.next()?).flatten();
         let mut address = || numbers.next_back()?;
         match (address(), address()) {
             (Some(_), Some(0)) => Activity::Ended,
-            (Some(pc), Some(sp)) => Activity::Asleep { call, futex, pc, sp },
+            (Some(pc), Some(sp)) => {
+                let arguments = std::array::from_fn(|_| numbers.next().flatten().unwrap_or(0));
+                Activity::Asleep { call: Call { number, arguments }, pc, sp }
+            }
             _ => Activity::Running,
         }
     }

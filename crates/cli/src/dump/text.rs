@@ -1,0 +1,142 @@
+//! A dump for people: the deadlocks, and then each process, with like threads taken together.
+
+use std::collections::HashMap;
+use std::io;
+
+use softstep_profile::Profile;
+use softstep_profile::model::{ObjectKind, Place};
+use softstep_profile::names::shorten;
+use softstep_recorder::dump::{Deadlock, Holder};
+
+use super::Shown;
+use crate::terminal::Page;
+use crate::units::{command_line, count};
+
+/// How many threads or holders a line names.
+const NAMED: usize = 8;
+const FRAME_INDENT: &str = "      ";
+const NO_STACK: &str = "[no stack: only perf events show where a running thread is]";
+
+struct Printer<'a> {
+    profile: &'a Profile,
+    threads: &'a [Shown<'a>],
+    by_tid: HashMap<u32, &'a Shown<'a>>,
+}
+
+pub fn print(
+    page: &mut Page<'_>,
+    profile: &Profile,
+    threads: &[Shown],
+    deadlocks: &[Deadlock],
+) -> io::Result<()> {
+    let printer =
+        Printer { profile, threads, by_tid: threads.iter().map(|it| (it.tid, it)).collect() };
+    deadlocks.iter().try_for_each(|deadlock| printer.deadlock(page, deadlock))?;
+    threads.chunk_by(|a, b| a.pid == b.pid).try_for_each(|own| printer.process(page, own))
+}
+
+fn list(items: impl ExactSizeIterator<Item = String>) -> String {
+    let more = items.len().saturating_sub(NAMED);
+    let text = Vec::from_iter(items.take(NAMED)).join(", ");
+    if more == 0 { text } else { format!("{text} and {more} more") }
+}
+
+fn thread_text(thread: &Shown) -> String {
+    format!("{} (tid {})", thread.name, thread.tid)
+}
+
+impl Printer<'_> {
+    fn deadlock(&self, page: &mut Page<'_>, deadlock: &Deadlock) -> io::Result<()> {
+        let verdict = if deadlock.is_certain {
+            "Deadlock"
+        } else {
+            "Deadlock, unless a process outside this tree helps"
+        };
+        page.line(match deadlock.threads.len() {
+            1 => format!("{verdict}: a thread waits for itself"),
+            number => format!("{verdict}: {number} threads wait for each other"),
+        })?;
+        for thread in deadlock.threads.iter().map(|&at| &self.threads[at]) {
+            page.line(format!(
+                "  {} {}",
+                thread_text(thread),
+                self.wait(thread).unwrap_or_default()
+            ))?;
+        }
+        page.line("")
+    }
+
+    fn process(&self, page: &mut Page<'_>, threads: &[Shown]) -> io::Result<()> {
+        let command = command_line(&self.profile.image_of(&threads[0].sample).command);
+        page.line(format!(
+            "Process {}, with {}: {command}",
+            threads[0].pid,
+            count(threads.len(), "thread")
+        ))?;
+        let (mut groups, mut places) = (Vec::<Vec<&Shown>>::new(), HashMap::new());
+        for thread in threads {
+            let key = (thread.sample.state, thread.sample.stack, &thread.awaited, thread.holders);
+            match *places.entry(key).or_insert(groups.len()) {
+                place if place == groups.len() => groups.push(vec![thread]),
+                place => groups[place].push(thread),
+            }
+        }
+        for group in groups {
+            let names = list(group.iter().map(|it| thread_text(it)));
+            let who = if group.len() == 1 {
+                format!("Thread {names}")
+            } else {
+                format!("{} threads, {names}", group.len())
+            };
+            let wait = self.wait(group[0]).map(|text| format!("; {text}")).unwrap_or_default();
+            page.line("")?;
+            page.line(format!("  {who}: {}{wait}", self.profile.states[group[0].sample.state]))?;
+            self.stack(page, group[0])?;
+        }
+        page.line("")
+    }
+
+    /// `waits for mutex table_lock, held by writer (tid 12)`.
+    fn wait(&self, thread: &Shown) -> Option<String> {
+        let (awaited, kind) =
+            (thread.awaited.as_ref()?, self.profile.objects[thread.sample.object?].kind);
+        let holder =
+            |&Holder { pid, tid }: &Holder| match (tid, self.by_tid.get(&tid.unwrap_or(pid))) {
+                (Some(_), Some(thread)) => thread_text(thread),
+                (None, Some(thread)) => {
+                    format!("{} (pid {pid})", self.profile.image_of(&thread.sample).program())
+                }
+                (_, None) => format!("process {pid}"),
+            };
+        let relation = match kind {
+            _ if thread.holders.is_empty() => "",
+            _ if kind.is_lock() => ", held by ",
+            ObjectKind::Thread | ObjectKind::Child => ": ",
+            _ => ", with the other end in ",
+        };
+        Some(format!("waits for {awaited}{relation}{}", list(thread.holders.iter().map(holder))))
+    }
+
+    fn stack(&self, page: &mut Page<'_>, thread: &Shown) -> io::Result<()> {
+        let profile = self.profile;
+        if !thread.has_stack {
+            return page.line(format!("{FRAME_INDENT}{NO_STACK}"));
+        }
+        for location in profile.locations_of(thread.sample.stack).map(|id| &profile.locations[id]) {
+            for line in &location.lines {
+                let place = match (profile.path_of(line.file), line.line, location.place) {
+                    (Some(path), 0, _) => path.into(),
+                    (Some(path), number, _) => format!("{path}:{number}"),
+                    (None, _, Place::Native { module, .. }) => {
+                        profile.modules[module].name().into()
+                    }
+                    (None, ..) => String::new(),
+                };
+                let name =
+                    shorten(&profile.functions[line.function].name, page.room(FRAME_INDENT.len()));
+                page.line(format!("{FRAME_INDENT}{name}  {place}"))?;
+            }
+        }
+        Ok(())
+    }
+}

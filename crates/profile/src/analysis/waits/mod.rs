@@ -1,0 +1,20 @@
+//! Who was waited for.
+//!
+//! The [`graph`] has each thread's waits in order. The [`tracer`] follows them backwards through time,
+//! and says whose time each instant was. [`timelines`] fills those segments with samples. The
+//! [`critical_path`] and the holders of [`locks`] are both found that way.
+
+mod critical_path;
+mod graph;
+mod lock_waits;
+mod locks;
+mod spans;
+mod steps;
+mod timelines;
+mod tracer;
+
+pub use critical_path::{CriticalPath, NoPath, Piece, path_threads};
+pub use lock_waits::{LockName, LockWaits};
+pub use locks::{ContendedLock, contended_locks};
+pub use steps::Step;
+pub use tracer::{Link, LinkId};

@@ -1,0 +1,241 @@
+//! Walks backwards through time, and at the end of each wait moves to the thread that ended it.
+//!
+//! The walk stays with that thread at least until the start of the wait. Whether it stays longer is
+//! the one judgement here: see [`Tracer::is_cause_since`].
+
+use std::ops::Range;
+
+use super::graph::{Edge, Graph};
+use crate::model::{Interner, ObjectId, ObjectKind, StackId, StateId, Table, ThreadId, Wait};
+use crate::table::id;
+
+/// A path shows no more waits than this, one inside the other.
+const MAX_DEPTH: usize = 24;
+/// A wait accounts for its waker's earlier work if the waiter has meanwhile done no more than this
+/// many times the wait's length of other things.
+const OVERLAP_RATIO: u64 = 10;
+
+id! {
+    /// Names a [`Link`].
+    LinkId
+}
+
+/// A place where one thread waited for another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Link {
+    /// The wait for the waiter itself, unless that is the chosen thread.
+    pub parent: Option<LinkId>,
+    /// The thread that waited.
+    pub waiter: ThreadId,
+    /// How it waited.
+    pub state: StateId,
+    /// Where it waited.
+    pub stack: Option<StackId>,
+    /// What it waited for.
+    pub object: Option<ObjectId>,
+    /// Whether that is a lock.
+    pub is_for_lock: bool,
+    /// Whether the waker is only the likeliest of several.
+    pub is_guess: bool,
+}
+
+/// A stretch of time that was one thread's.
+#[derive(Clone)]
+pub struct Segment {
+    pub thread: ThreadId,
+    pub time_ns: Range<u64>,
+    /// The innermost wait that it explains.
+    pub link: Option<LinkId>,
+    /// The thread's own wait, if it was in one that leads no further.
+    pub wait: Option<Wait>,
+}
+
+/// A wait that the walk has gone through, and whose thread it has not come back to.
+struct Open<'a> {
+    edge: &'a Edge,
+    /// The walk returns to the waiter at this time.
+    floor_ns: u64,
+    link: Option<LinkId>,
+    depth: usize,
+}
+
+/// What the walk does next.
+enum Move<'a> {
+    Enter(&'a Edge, ThreadId),
+    /// To the waiter of the open wait with this index.
+    Return(usize),
+    Switch(ThreadId),
+    /// The thread's time from then on is its own.
+    Spend(u64, Option<Wait>),
+}
+
+pub struct Tracer<'a> {
+    graph: &'a Graph,
+    links: Interner<LinkId, Link>,
+    open: Vec<Open<'a>>,
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        Self { graph, links: Interner::default(), open: Vec::new() }
+    }
+
+    pub fn into_links(self) -> Table<LinkId, Link> {
+        self.links.into_table()
+    }
+
+    /// The segments that make up this time of a thread, latest first. The walk goes through the
+    /// waits that it `follows`.
+    pub fn trace(
+        &mut self,
+        mut thread: ThreadId,
+        time_ns: Range<u64>,
+        follows: impl Fn(&Edge) -> bool,
+    ) -> Vec<Segment> {
+        let (mut segments, mut now_ns, mut idle_moves) = (Vec::new(), time_ns.end, 0);
+        self.open.clear();
+        while now_ns > time_ns.start {
+            self.raise_floors(thread, now_ns, time_ns.start);
+            let floor_ns = self.open.iter().map(|open| open.floor_ns).fold(time_ns.start, u64::max);
+            idle_moves += 1;
+            let next = match self.open.iter().position(|open| open.floor_ns >= now_ns) {
+                Some(index) => Move::Return(index),
+                // Only a damaged file has threads that have created each other.
+                None if idle_moves > 4 * self.graph.edges.len() => Move::Spend(0, None),
+                None => self.next_move(thread, now_ns, &follows),
+            };
+            match next {
+                Move::Enter(edge, waker) => {
+                    self.enter(edge);
+                    thread = waker;
+                }
+                Move::Return(index) => {
+                    thread = self.open[index].edge.wait.thread;
+                    self.open.truncate(index);
+                }
+                Move::Switch(creator) => thread = creator,
+                Move::Spend(start_ns, wait) => {
+                    let (start_ns, link) =
+                        (start_ns.max(floor_ns), self.open.last().and_then(|open| open.link));
+                    segments.push(Segment { thread, time_ns: start_ns..now_ns, link, wait });
+                    (now_ns, idle_moves) = (start_ns, 0);
+                }
+            }
+        }
+        segments
+    }
+
+    fn position_of(&self, waiter: ThreadId) -> Option<usize> {
+        self.open.iter().position(|open| open.edge.wait.thread == waiter)
+    }
+
+    fn next_move(
+        &self,
+        thread: ThreadId,
+        now_ns: u64,
+        follows: impl Fn(&Edge) -> bool,
+    ) -> Move<'a> {
+        let (born_ns, creator) = self.graph.starts[thread];
+        let Some(edge) = self.graph.last_before(thread, now_ns).filter(|_| now_ns > born_ns) else {
+            return match (creator, self.open.len().checked_sub(1)) {
+                _ if now_ns > born_ns => Move::Spend(born_ns, None),
+                (Some(creator), _) => {
+                    self.position_of(creator).map_or(Move::Switch(creator), Move::Return)
+                }
+                (None, Some(last)) => Move::Return(last),
+                (None, None) => Move::Spend(0, None),
+            };
+        };
+        let Wait { start_ns, end_ns, waker, .. } = edge.wait;
+        if end_ns < now_ns {
+            return Move::Spend(end_ns, None);
+        }
+        let is_there = |&waker: &ThreadId| {
+            waker != thread && follows(edge) && self.graph.starts[waker].0 < now_ns
+        };
+        let Some(waker) = waker.map(|waker| waker.thread).filter(is_there) else {
+            return Move::Spend(start_ns, Some(edge.wait));
+        };
+        match self.position_of(waker).map(|index| (index, self.open[index].edge)) {
+            None => Move::Enter(edge, waker),
+            Some((index, outer)) if outer.wait.start_ns >= now_ns => Move::Return(index),
+            // Each waits for the other. Between two locks that is a deadlock. Otherwise the times
+            // of one wait are only estimates, and the thread that is waited for was awake.
+            Some((_, outer)) => {
+                let is_real = edge.is_for_lock
+                    && outer.is_for_lock
+                    && !edge.wait.is_brief
+                    && !outer.wait.is_brief;
+                Move::Spend(start_ns.max(outer.wait.start_ns), is_real.then_some(edge.wait))
+            }
+        }
+    }
+
+    fn enter(&mut self, edge: &'a Edge) {
+        let Edge { wait, is_for_lock, .. } = *edge;
+        let (parent, depth) = self.open.last().map_or((None, 0), |open| (open.link, open.depth));
+        // A lock's holder was often in the same queue just before, which explains nothing new.
+        let is_same_lock = self.open.last().is_some_and(|open| is_same_lock(open.edge, edge));
+        let (link, depth) = if is_same_lock || depth == MAX_DEPTH {
+            (parent, depth)
+        } else {
+            let Wait { thread: waiter, state, stack, object, .. } = wait;
+            let is_guess = wait.waker.is_some_and(|waker| waker.is_guess);
+            (
+                Some(self.links.intern(Link {
+                    parent,
+                    waiter,
+                    state,
+                    stack,
+                    object,
+                    is_for_lock,
+                    is_guess,
+                })),
+                depth + 1,
+            )
+        };
+        // What a lock's holder did before the wait began has held nobody up.
+        let floor_ns = if edge.is_handover() { 0 } else { wait.start_ns };
+        self.open.push(Open { edge, floor_ns, link, depth });
+    }
+
+    /// Ends at its own start each open wait that does not account for all of the thread's present job.
+    fn raise_floors(&mut self, thread: ThreadId, now_ns: u64, first_ns: u64) {
+        let woken_ns = self.graph.last_before(thread, now_ns).and_then(|edge| edge.woken_ns);
+        let mut job_ns = woken_ns.unwrap_or(self.graph.starts[thread].0).min(now_ns).max(first_ns);
+        for index in (0..self.open.len()).rev() {
+            let Open { edge, floor_ns, .. } = self.open[index];
+            if floor_ns == 0 && !self.is_cause_since(edge, job_ns) {
+                self.open[index].floor_ns = edge.wait.start_ns;
+            }
+            job_ns = job_ns.max(self.open[index].floor_ns);
+        }
+    }
+
+    /// Whether a waker's work from this time on has held the waiter up, though the wait began later.
+    ///
+    /// It has if the waiter was only collecting other results, as `make` does. It has not if the
+    /// waiter was busy for far longer than it then waited. The two finishing together is then no
+    /// chance: the waiter has told the other to stop, or has sent it a request, in a way that left no
+    /// trace. Over a socket that is the rule.
+    fn is_cause_since(&self, edge: &Edge, job_ns: u64) -> bool {
+        let alike_ns = match edge.kind {
+            Some(ObjectKind::Thread) => 0,
+            _ => self.graph.alike_ns(&edge.wait, job_ns),
+        };
+        let other_ns = edge.wait.start_ns.saturating_sub(job_ns) - alike_ns;
+        match edge.kind {
+            Some(ObjectKind::Socket | ObjectKind::Connection) => other_ns <= edge.length_ns(),
+            _ => {
+                other_ns <= edge.length_ns().saturating_mul(OVERLAP_RATIO).saturating_add(alike_ns)
+            }
+        }
+    }
+}
+
+/// A runtime's threads each sleep on a word of their own, so the same stack counts too.
+pub fn is_same_lock(one: &Edge, other: &Edge) -> bool {
+    let is_alike = one.wait.object == other.wait.object
+        || one.wait.stack == other.wait.stack && one.kind == Some(ObjectKind::Futex);
+    one.is_for_lock && other.is_for_lock && is_alike
+}

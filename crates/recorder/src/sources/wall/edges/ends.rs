@@ -1,0 +1,103 @@
+//! Finds the other ends of the descriptors that a thread sleeps on, within a budget.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use softstep_elf::Memory;
+use softstep_profile::file::event::ObjectKind;
+use softstep_spool::Channel;
+
+use super::roster::Roster;
+use super::sleep::Sleep;
+use crate::events::Object;
+use crate::sources::sleep::{Awaited, Descriptors};
+use crate::time::{MILLISECOND, cost_ns};
+
+/// Finding ends takes at most one part in this many of a core, after this much at once.
+const BUDGET_DIVISOR: u64 = 64;
+const BURST_NS: u64 = 100 * MILLISECOND;
+const MAX_REMEMBERED: usize = 1 << 12;
+
+/// One of the things that could end a sleep.
+pub struct End {
+    pub object: Object,
+    /// The channels by which it would.
+    pub keys: Vec<u64>,
+    /// The images that hold its other end.
+    pub images: Vec<u64>,
+}
+
+pub struct Ends {
+    pub list: Vec<End>,
+    /// Whether a connection among them has yet to be accepted.
+    pub is_pending: bool,
+    /// That of the roster, when they were found.
+    generation: u64,
+}
+
+impl Ends {
+    pub fn keys(&self) -> impl Iterator<Item = u64> {
+        self.list.iter().flat_map(|end| end.keys.iter().copied())
+    }
+}
+
+#[derive(Default)]
+pub struct EndFinder {
+    /// The time until which the budget is spent.
+    spent_until_ns: u64,
+    /// What each thread has last waited for in each call.
+    remembered: FxHashMap<(u64, Descriptors), Arc<Ends>>,
+}
+
+impl EndFinder {
+    /// Gives a sleep its ends, or better ones, and says whether it did.
+    pub fn update(&mut self, sleep: &mut Sleep, memory: &impl Memory, roster: &mut Roster) -> bool {
+        let Awaited::Descriptors(descriptors) = sleep.awaited else { return false };
+        let now_ns = sleep.last_seen_ns;
+        // A new process may have inherited an end.
+        let is_current =
+            |ends: &Arc<Ends>| !ends.is_pending && ends.generation == roster.generation;
+        if now_ns < sleep.next_look_ns
+            || !sleep.are_ends_assumed && sleep.ends.as_ref().is_some_and(is_current)
+        {
+            return false;
+        }
+        // Most sleeps are over by the next poll, so half of the budget is kept for the others.
+        let burst_ns = if sleep.is_brief() { BURST_NS / 2 } else { BURST_NS };
+        let key = (sleep.sleeper.thread, descriptors);
+        if self.spent_until_ns > now_ns + burst_ns * BUDGET_DIVISOR {
+            let earlier = self.remembered.get(&key).filter(|_| sleep.ends.is_none());
+            return earlier.map(|ends| sleep.take_ends(ends.clone(), true)).is_some();
+        }
+        let mut found = None;
+        let spent_ns =
+            cost_ns(|| found = Some(Arc::new(find(sleep.pid, descriptors, memory, roster))));
+        self.spent_until_ns = self.spent_until_ns.max(now_ns) + spent_ns * BUDGET_DIVISOR;
+        sleep.next_look_ns = now_ns + (now_ns - sleep.first_seen_ns) / 2;
+        if self.remembered.len() >= MAX_REMEMBERED {
+            self.remembered.clear();
+        }
+        self.remembered.extend(found.clone().map(|ends| (key, ends)));
+        found.map(|ends| sleep.take_ends(ends, false)).is_some()
+    }
+}
+
+fn find(pid: u32, descriptors: Descriptors, memory: &impl Memory, roster: &mut Roster) -> Ends {
+    let mut ends = Ends { list: Vec::new(), is_pending: false, generation: roster.generation };
+    for (descriptor, action) in descriptors.list(pid, memory) {
+        let Some(source) = roster.counterparts.source(pid, descriptor, action) else { continue };
+        let others =
+            source.ends.iter().filter_map(|&(pid, it)| Some((roster.image_of_pid(pid)?, it)));
+        let channels = others.clone().map(|(image, it)| Channel::descriptor(image, it, action));
+        let channels = channels.filter(|_| !source.is_pending).chain(source.listener);
+        let mut images = Vec::from_iter(others.map(|(image, _)| image));
+        images.dedup();
+        // Which of the tree's sockets it was says nothing, and each has a name of its own.
+        let is_inside = source.object.kind == ObjectKind::Socket;
+        let object =
+            if is_inside { Object::named(ObjectKind::Socket, None) } else { source.object };
+        ends.list.push(End { object, keys: channels.map(Channel::key).collect(), images });
+        ends.is_pending |= source.is_pending;
+    }
+    ends
+}

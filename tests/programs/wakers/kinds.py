@@ -1,0 +1,156 @@
+"""For each way to wait, the main thread waits in `on_KIND` while another works in `for_KIND`.
+
+With another argument it waits for a `pool` of processes, for the `gil`, or in a `deadlock`.
+"""
+
+import os
+import queue
+import sys
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+SETTLE_SECONDS = 0.03
+worked_ms = 0
+
+
+def work_for(ms):
+    global worked_ms
+    start = time.monotonic()
+    while time.monotonic() < start + ms / 1000:
+        sum(range(1000))
+    worked_ms = (time.monotonic() - start) * 1000
+    return worked_ms
+
+
+def timed(name, wait, *arguments):
+    start = time.monotonic()
+    wait(*arguments)
+    print(name, worked_ms, (time.monotonic() - start) * 1000, flush=True)
+
+
+def in_thread(name, wait, work, wake):
+    def waker():
+        time.sleep(SETTLE_SECONDS)
+        work()
+        wake()
+
+    thread = threading.Thread(target=waker)
+    thread.start()
+    timed(name, wait, thread)
+    thread.join()
+
+
+def for_lock():
+    work_for(200)
+
+
+def for_event():
+    work_for(200)
+
+
+def for_queue():
+    work_for(200)
+
+
+def for_join():
+    work_for(200)
+
+
+def for_future():
+    time.sleep(SETTLE_SECONDS)
+    work_for(200)
+
+
+def kinds():
+    lock, event, jobs = threading.Lock(), threading.Event(), queue.Queue()
+
+    def on_lock(_):
+        with lock:
+            pass
+
+    def on_event(_):
+        event.wait()
+
+    def on_queue(_):
+        jobs.get()
+
+    def on_join(thread):
+        thread.join()
+
+    def on_future(future):
+        future.result()
+
+    lock.acquire()
+    in_thread("lock", on_lock, for_lock, lock.release)
+    in_thread("event", on_event, for_event, event.set)
+    in_thread("queue", on_queue, for_queue, lambda: jobs.put(1))
+    in_thread("join", on_join, for_join, lambda: None)
+    with ThreadPoolExecutor(1) as pool:
+        timed("future", on_future, pool.submit(for_future))
+
+
+def quick_task():
+    work_for(100)
+
+
+def slow_task():
+    return work_for(1200)
+
+
+def on_results(futures):
+    return [future.result() for future in futures]
+
+
+def pool():
+    with ProcessPoolExecutor(2) as processes:
+        on_results([processes.submit(time.sleep, 0.1) for _ in range(2)])
+        start = time.monotonic()
+        tasks = [slow_task] + [quick_task] * 5
+        slow_ms = on_results([processes.submit(task) for task in tasks])[0]
+        print("slow_task", slow_ms, (time.monotonic() - start) * 1000)
+
+
+def hog(is_over):
+    while not is_over:
+        sum(range(1000))
+
+
+def on_gil():
+    for _ in range(20):
+        time.sleep(0.001)
+
+
+def gil():
+    """Each short sleep is followed by 25 ms of waiting for the other thread."""
+    sys.setswitchinterval(0.025)
+    is_over = []
+    thread = threading.Thread(target=hog, args=[is_over])
+    thread.start()
+    start = time.monotonic()
+    on_gil()
+    print("gil", 20 * 25, (time.monotonic() - start) * 1000)
+    is_over.append(True)
+    thread.join()
+
+
+def deadlock():
+    accounts, audit, both_hold_one = threading.Lock(), threading.Lock(), threading.Barrier(2)
+
+    def transfer():
+        with accounts:
+            both_hold_one.wait()
+            audit.acquire()  # the teller stops here
+
+    def review():
+        with audit:
+            both_hold_one.wait()
+            accounts.acquire()  # the auditor stops here
+
+    threading.Thread(target=transfer, name="teller").start()
+    threading.Thread(target=review, name="auditor").start()
+    print("pid", os.getpid(), flush=True)
+
+
+if __name__ == "__main__":
+    {"kinds": kinds, "pool": pool, "gil": gil, "deadlock": deadlock}[sys.argv[1]]()
