@@ -12,10 +12,9 @@ static TABLE: Mutex<bool> = Mutex::new(false);
 macro_rules! kind {
     ($name:literal, $on:ident, $for:ident, $prepare:expr, $wait:expr, $wake:expr) => {{
         #[inline(never)]
-        fn $on(wait: impl FnOnce()) {
-            wait();
-            black_box($name);
-        }
+        fn $on<T>(wait: impl FnOnce() -> T) {
+ black_box((wait(), $name));
+ }
         #[inline(never)]
         fn $for() {
             let start = Instant::now();
@@ -35,7 +34,7 @@ macro_rules! kind {
             });
             prepared.wait();
             let start = Instant::now();
-            $on(|| drop(black_box($wait)));
+            $on(|| $wait);
             println!("{} {} {}", $name, WORKED_MS.load(SeqCst), start.elapsed().as_millis());
         });
     }};

@@ -1,7 +1,7 @@
 //! A critical path as a tree of who waited for whom, and as a list of steps.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 
 use softstep_profile::Profile;
@@ -115,7 +115,12 @@ impl Tree {
 
 /// `thread worker of app`, `3 threads of cc1, as`.
 pub fn threads_text(profile: &Profile, threads: impl IntoIterator<Item = ThreadId>) -> String {
-    let threads = Vec::from_iter(threads);
+    // A thread that has run several programs counts once, with the last.
+let places = threads.into_iter().map(|id| {
+let thread = &profile.threads[id];
+((profile.images[thread.image].process, thread.tid), id)
+});
+let threads = Vec::from_iter(BTreeMap::from_iter(places).into_values());
     let list = |names: Vec<&str>| match names.split_at(names.len().min(NAMES)) {
         (all, []) => all.join(", "),
         (first, _) => format!("{} and others", first.join(", ")),

@@ -182,8 +182,11 @@ pub fn path_threads(profile: &Profile, filter: &Filter) -> Vec<(ThreadId, Range<
 impl Link {
     /// What was waited for, such as `a pipe` or `mutex table_lock`.
     pub fn awaited(&self, profile: &Profile) -> String {
-        self.object
-            .map_or("another thread".into(), |id| profile.objects[id].describe(self.is_for_lock))
+        match self.object {
+Some(id) => profile.objects[id].describe(self.is_for_lock),
+None if self.is_for_lock => "a lock".into(),
+None => "another thread".into(),
+}
     }
 }
 

@@ -55,7 +55,9 @@ struct Open<'a> {
     edge: &'a Edge,
     /// The walk returns to the waiter at this time.
     floor_ns: u64,
-    link: Option<LinkId>,
+/// The wait that names the link. Before `edge` began, the waiter may have waited for the same thread in another way.
+shown: &'a Edge,
+link: Option<LinkId>,
     depth: usize,
 }
 
@@ -92,7 +94,7 @@ impl<'a> Tracer<'a> {
         time_ns: Range<u64>,
         follows: impl Fn(&Edge) -> bool,
     ) -> Vec<Segment> {
-        let (mut segments, mut now_ns, mut idle_moves) = (Vec::new(), time_ns.end, 0);
+        let (mut segments, mut now_ns, mut idle_moves) = (Vec::<Segment>::new(), time_ns.end, 0);
         self.open.clear();
         while now_ns > time_ns.start {
             self.raise_floors(thread, now_ns, time_ns.start);
@@ -115,9 +117,12 @@ impl<'a> Tracer<'a> {
                 }
                 Move::Switch(creator) => thread = creator,
                 Move::Spend(start_ns, wait) => {
-                    let (start_ns, link) =
-                        (start_ns.max(floor_ns), self.open.last().and_then(|open| open.link));
-                    segments.push(Segment { thread, time_ns: start_ns..now_ns, link, wait });
+                    let start_ns = start_ns.max(floor_ns).max(self.name_links(now_ns));
+let link = self.open.last().and_then(|open| open.link);
+match segments.last_mut().filter(|it| (it.thread, it.link, it.wait) == (thread, link, wait)) {
+ Some(later) => later.time_ns.start = start_ns,
+ None => segments.push(Segment { thread, time_ns: start_ns..now_ns, link, wait }),
+}
                     (now_ns, idle_moves) = (start_ns, 0);
                 }
             }
@@ -172,31 +177,47 @@ impl<'a> Tracer<'a> {
     }
 
     fn enter(&mut self, edge: &'a Edge) {
-        let Edge { wait, is_for_lock, .. } = *edge;
-        let (parent, depth) = self.open.last().map_or((None, 0), |open| (open.link, open.depth));
-        // A lock's holder was often in the same queue just before, which explains nothing new.
-        let is_same_lock = self.open.last().is_some_and(|open| is_same_lock(open.edge, edge));
-        let (link, depth) = if is_same_lock || depth == MAX_DEPTH {
-            (parent, depth)
-        } else {
-            let Wait { thread: waiter, state, stack, object, .. } = wait;
-            let is_guess = wait.waker.is_some_and(|waker| waker.is_guess);
-            (
-                Some(self.links.intern(Link {
-                    parent,
-                    waiter,
-                    state,
-                    stack,
-                    object,
-                    is_for_lock,
-                    is_guess,
-                })),
-                depth + 1,
-            )
-        };
         // What a lock's holder did before the wait began has held nobody up.
-        let floor_ns = if edge.is_handover() { 0 } else { wait.start_ns };
-        self.open.push(Open { edge, floor_ns, link, depth });
+        let floor_ns = if edge.is_handover() { 0 } else { edge.wait.start_ns };
+        self.open.push(Open { edge, floor_ns, shown: edge, link: None, depth: 0 });
+        self.name_link(self.open.len() - 1);
+    }
+
+    /// Has each open wait shown as the one that its waiter was in just before this time, if the same
+    /// thread ended both. Gives the earliest time for which that holds.
+    fn name_links(&mut self, now_ns: u64) -> u64 {
+        let (mut since_ns, mut has_changed) = (0, false);
+        let waker = |edge: &Edge| edge.wait.waker.map(|waker| waker.thread);
+        for index in 0..self.open.len() {
+            let Open { edge, shown, .. } = self.open[index];
+            let mut wanted = if shown.is_handover() { shown } else { edge };
+            match self.graph.last_before(edge.wait.thread, now_ns) {
+                Some(then) if then.wait.end_ns < now_ns => since_ns = since_ns.max(then.wait.end_ns),
+                Some(then) => {
+                    since_ns = since_ns.max(then.wait.start_ns);
+                    wanted = if waker(then) == waker(edge) { then } else { wanted };
+                }
+                None => {}
+            }
+            has_changed |= !std::ptr::eq(wanted, shown);
+            if has_changed {
+                self.open[index].shown = wanted;
+                self.name_link(index);
+            }
+        }
+        since_ns
+    }
+
+    fn name_link(&mut self, index: usize) {
+        let (outer, shown) = (self.open[..index].last(), self.open[index].shown);
+        let (parent, depth) = outer.map_or((None, 0), |open| (open.link, open.depth));
+        // A lock's holder was often in the same queue just before, which explains nothing new.
+        let is_new = depth < MAX_DEPTH && !outer.is_some_and(|open| is_same_lock(open.shown, shown));
+        let Wait { thread: waiter, state, stack, object, waker, .. } = shown.wait;
+        let is_guess = waker.is_some_and(|waker| waker.is_guess);
+        let link = Link { parent, waiter, state, stack, object, is_for_lock: shown.is_for_lock, is_guess };
+        self.open[index].link = if is_new { Some(self.links.intern(link)) } else { parent };
+        self.open[index].depth = depth + usize::from(is_new);
     }
 
     /// Ends at its own start each open wait that does not account for all of the thread's present job.

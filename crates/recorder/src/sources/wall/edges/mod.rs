@@ -83,7 +83,8 @@ impl Edges {
         sleep.keys.iter().for_each(|&key| self.watch_list.remove(key));
     }
 
-    pub fn end(&mut self, sleep: Sleep, ending: Ending) {
+    pub fn end(&mut self, mut sleep: Sleep, ending: Ending) {
+sleep.has_company = sleep.keys.iter().any(|&key| self.watch_list.is_shared(key));
         self.forget(&sleep);
         if self.is_on && ending.counts {
             self.ended.push_back((sleep, ending));

@@ -67,13 +67,15 @@ impl Judge {
             sleep.start_ns.saturating_add_signed(shift_ns).min(sleep.first_seen_ns)
         });
         let cause = Case { sleep, ending, start_ns, wakes, roster }.cause();
-        // A brief sleep stands for others too, and must keep its share of the time.
+// A brief sleep stands for others too, and must keep its share of the time.
         let exact_ns = cause.end_ns.filter(|_| !sleep.is_brief());
         if let Some(exact_ns) = exact_ns {
             let shift_ns = exact_ns.wrapping_sub(ending.end_ns) as i64;
             self.corrections.insert(sleep.sleeper.thread, (ending.found_ns, shift_ns));
         }
         let object = cause.object.or_else(|| sleep.object.clone());
+// A runtime wakes its own threads through a counter of events, of which the program knows nothing.
+let object = object.filter(|it| it.kind != ObjectKind::Events || cause.waker.is_none());
         Edge { time_ns: start_ns..exact_ns.unwrap_or(ending.end_ns), object, waker: cause.waker }
     }
 
@@ -163,8 +165,7 @@ impl Case<'_> {
         // Each call may have woken another thread that sleeps there. Any that unlocks was a holder.
         let is_rival = |(_, it): (u64, &Wake)| it.caller != wake.caller && !is_elsewhere(it);
         let has_rival = matches!(sleep.awaited, Awaited::Futex(_))
-            && !self.is_for_lock()
-            && calls().any(is_rival);
+            && sleep.has_company && !self.is_for_lock() && calls().any(is_rival);
         let is_guess = is_elsewhere(wake) || has_rival || sleep.are_ends_assumed;
         let end = self.ends().find(|end| end.keys.contains(&key)).filter(|_| !self.is_for_lock());
         Some(Cause {

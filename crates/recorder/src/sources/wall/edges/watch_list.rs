@@ -13,6 +13,8 @@ struct Entry {
     slot: usize,
     /// How many sleeps need it.
     users: u32,
+/// Whether several have needed it at once.
+is_shared: bool,
 }
 
 #[derive(Default)]
@@ -37,7 +39,7 @@ impl WatchList {
         self.is_taken.resize(self.is_taken.len().max(bucket.end), false);
         if let Some(slot) = bucket.find(|&slot| !self.is_taken[slot]) {
             self.is_taken[slot] = true;
-            self.entries.insert(key, Entry { slot, users: 1 });
+            self.entries.insert(key, Entry { slot, users: 1, is_shared: false });
             watches.arm(slot, key, wants_stack);
         }
     }
@@ -49,13 +51,19 @@ impl WatchList {
         is_allowed
     }
 
-    pub fn remove(&mut self, key: u64) {
+    pub fn is_shared(&self, key: u64) -> bool {
+self.entries.get(&key).is_some_and(|entry| entry.is_shared)
+}
+
+pub fn remove(&mut self, key: u64) {
         self.entries.entry(key).and_modify(|entry| entry.users = entry.users.saturating_sub(1));
     }
 
     /// Gives each key that is still needed its credits back, and takes the others out of the table.
     pub fn renew(&mut self, watches: Watches) {
-        self.entries.retain(|&key, &mut Entry { slot, users }| {
+        self.entries.retain(|&key, entry| {
+let Entry { slot, users, .. } = *entry;
+entry.is_shared |= users > 1;
             self.is_taken[slot] = users > 0;
             if users > 0 {
                 watches.renew(slot, key)
