@@ -114,12 +114,10 @@ impl<M: Memory> Machine<'_, M> {
         }))
     }
 
-    /// Those that may be the one with the known name.
-    pub(super) fn early_threads(&self) -> [u64; 2] {
-        let [_, second, third] =
-            self.threads().fold([0; 3], |[first, second, _], older| [older, first, second]);
-        [second, third]
-    }
+    /// Those that may be the one with the known name. It is the oldest once the main thread has ended.
+pub(super) fn early_threads(&self) -> [u64; 3] {
+self.threads().fold([0; 3], |[first, second, _], older| [older, first, second])
+}
 
     fn find_way(&self) -> Option<Way> {
         let kinds = [(Reference::Compressed, 4), (Reference::Plain, 8), (Reference::Coloured, 8)];
