@@ -79,7 +79,13 @@ fn event() -> impl Strategy<Value = Event> {
         }
         8 => Event::Labels { id, pairs: vec![(text.clone(), text)] },
         9 => Event::Stack(Stack { id, caller: other, location: a }),
-10 => Event::Object(Object { id, kind: ObjectKind::Mutex, name: Some(text), variable: other, address: Some(b) }),
+        10 => Event::Object(Object {
+            id,
+            kind: ObjectKind::Mutex,
+            name: Some(text),
+            variable: other,
+            address: Some(b),
+        }),
         11 => Event::Resident(Resident { process: id, time_ns: a, bytes: b }),
         12 => Event::Task(Task { id, image: a, name: text, awaited_by: other }),
         13 => Event::Lifetime(Lifetime { allocation: a, freed_ns: other }),
@@ -88,7 +94,10 @@ fn event() -> impl Strategy<Value = Event> {
             start_ns: a,
             end_ns: b,
             state: State::blocked_in(&text),
-            stack: id, object: b, is_brief: a % 2 == 0, waker: other.map(|thread| Waker { thread, stack: a, is_guess: b % 2 == 0 }),
+            stack: id,
+            object: b,
+            is_brief: a % 2 == 0,
+            waker: other.map(|thread| Waker { thread, stack: a, is_guess: b % 2 == 0 }),
         }),
         _ => Event::Sample(Sample {
             time_ns: other.unwrap_or(0),
@@ -99,7 +108,9 @@ fn event() -> impl Strategy<Value = Event> {
             stack: b,
             task: a,
             id: b,
-            size: a, object: b, measure: 0,
+            size: a,
+            object: b,
+            measure: 0,
         }),
     })
 }

@@ -110,7 +110,10 @@ fn one_of_everything() -> Vec<Event> {
             start_ns: 1200,
             end_ns: 1900,
             state: State::blocked_in("futex"),
-            stack: 0, object: 0x7000, is_brief: false, waker: Some(Waker { thread: 4, stack: 3, is_guess: false }),
+            stack: 0,
+            object: 0x7000,
+            is_brief: false,
+            waker: Some(Waker { thread: 4, stack: 3, is_guess: false }),
         }),
         Event::End { time_ns: 2000 },
     ]

@@ -26,6 +26,7 @@ const SPOOL_DIVISOR: usize = 128;
 /// Owners that are no image.
 const ANY_SHARER: u64 = u64::MAX;
 const ANY_CLIENT: u64 = u64::MAX - 1;
+const ANY_SENDER: u64 = u64::MAX - 2;
 /// Keeps descriptors apart from addresses.
 const DESCRIPTORS: u64 = 1 << 63;
 
@@ -66,6 +67,9 @@ pub struct Channel {
 }
 
 impl Channel {
+    /// How many channels there are for [signals](Self::signal).
+    pub const SIGNALS: u32 = 8;
+
     /// A futex that is private to an image.
     #[inline]
     pub fn futex(image: u64, address: u64) -> Self {
@@ -90,6 +94,11 @@ impl Channel {
     pub fn listener(name: impl IntoIterator<Item = u8>) -> Self {
         let hash = name.into_iter().fold(0, |hash, byte| mix(hash, u64::from(byte) + 1));
         Self { owner: ANY_CLIENT, place: hash >> 1 }
+    }
+
+    /// Sending a signal to a process, or with 0 to a group. Processes share a few such channels.
+    pub fn signal(pid: u32) -> Self {
+        Self { owner: ANY_SENDER, place: u64::from(pid % Self::SIGNALS) << BLOCK_BITS }
     }
 
     /// What the table, and the report of a wake-up, call it. It is never 0.

@@ -7,9 +7,9 @@ use std::{iter, thread};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use softstep_spool::{Wake, 
+use softstep_spool::{
     Author, Batch, Block, End, Frame, Free, MAX_FRAMES, MAX_MODULES, MAX_TEXT_BYTES, MIN_BYTES,
-    Malformed, Measure, Reader, Record, SampleHeader, Spool, StackBuffer, State,
+    Malformed, Measure, Reader, Record, SampleHeader, Spool, StackBuffer, State, Wake,
 };
 
 fn memory(bytes: usize) -> Vec<AtomicU64> {
@@ -28,7 +28,9 @@ fn header(thread: u64, weight_ns: u64) -> SampleHeader {
         measure: Measure::Time,
         value: weight_ns,
         state: State::Running,
-        labels: 0, object: 0, refused: false,
+        labels: 0,
+        object: 0,
+        refused: false,
         end: End::Root,
     }
 }

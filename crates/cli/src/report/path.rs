@@ -116,11 +116,11 @@ impl Tree {
 /// `thread worker of app`, `3 threads of cc1, as`.
 pub fn threads_text(profile: &Profile, threads: impl IntoIterator<Item = ThreadId>) -> String {
     // A thread that has run several programs counts once, with the last.
-let places = threads.into_iter().map(|id| {
-let thread = &profile.threads[id];
-((profile.images[thread.image].process, thread.tid), id)
-});
-let threads = Vec::from_iter(BTreeMap::from_iter(places).into_values());
+    let places = threads.into_iter().map(|id| {
+        let thread = &profile.threads[id];
+        ((profile.images[thread.image].process, thread.tid), id)
+    });
+    let threads = Vec::from_iter(BTreeMap::from_iter(places).into_values());
     let list = |names: Vec<&str>| match names.split_at(names.len().min(NAMES)) {
         (all, []) => all.join(", "),
         (first, _) => format!("{} and others", first.join(", ")),
@@ -156,7 +156,13 @@ pub fn print(
     if notable.len() > 1 {
         page.line(format!("{:>CELL_WIDTH$} {:>10} {:>10}  step", "total", "self", "from"))?;
         page.rows(&notable, limit, |page, step| {
-            let command = command_line(&profile.images[step.image].command);
+            // A compiler's folder would leave no room for its arguments.
+            let mut words = profile.images[step.image].command.clone();
+            words
+                .iter_mut()
+                .take(1)
+                .for_each(|path| _ = path.drain(..path.rfind('/').map_or(0, |at| at + 1)));
+            let command = command_line(&words);
             let (own, from, indent) =
                 (time(step.self_ns), time(step.start_ns), "  ".repeat(step.depth));
             page.line(format!("{} {own:>10} {from:>10}  {indent}{command}", cell(step.total_ns)))

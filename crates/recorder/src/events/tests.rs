@@ -68,7 +68,16 @@ impl Fixture {
         let mut stack = Box::<StackBuffer>::default();
         frames.iter().for_each(|&frame| stack.push(frame));
         let (measure, value) = (Measure::Time, MS);
-        let header = SampleHeader { thread, measure, value, state, labels: 0, object: 0, refused: false, end };
+        let header = SampleHeader {
+            thread,
+            measure,
+            value,
+            state,
+            labels: 0,
+            object: 0,
+            refused: false,
+            end,
+        };
         let (spool, author) = self.next(IMAGE);
         assert!(spool.write_sample(author, header, &stack));
     }
@@ -218,7 +227,13 @@ fn a_child_that_runs_another_program_is_one_process_and_its_time_is_not_its_pare
     fixture.enter(2000, child, Some(IMAGE), b"");
     fixture.emit(
         2000,
-        Record::Launching { pid: child, obstacle: None, cpu_ns: None, inherited_max_rss: None, thread: None },
+        Record::Launching {
+            pid: child,
+            obstacle: None,
+            cpu_ns: None,
+            inherited_max_rss: None,
+            thread: None,
+        },
         b"cc\0",
     );
     fixture.enter(3000, child, None, b"cc\0");
@@ -227,7 +242,9 @@ fn a_child_that_runs_another_program_is_one_process_and_its_time_is_not_its_pare
         pid: child,
         status: killed,
         cpu_ns: Some(30 * MS),
-        kernel_ns: Some(0), max_rss: None, thread: None,
+        kernel_ns: Some(0),
+        max_rss: None,
+        thread: None,
     };
     fixture.emit(IMAGE, reaped, b"");
     let exiting = Record::Exiting {
@@ -258,7 +275,13 @@ fn a_program_that_never_reports_in_is_listed_with_its_reason() {
     for (pid, obstacle) in [(PID + 1, Some(Obstacle::Static)), (PID + 2, None), (PID + 3, None)] {
         fixture.emit(
             IMAGE,
-            Record::Launching { pid, obstacle, cpu_ns: None, inherited_max_rss: None, thread: None },
+            Record::Launching {
+                pid,
+                obstacle,
+                cpu_ns: None,
+                inherited_max_rss: None,
+                thread: None,
+            },
             b"tool\0",
         );
     }
@@ -280,7 +303,13 @@ fn a_program_whose_agent_is_still_to_come_is_waited_for() {
         (PID + 1, Some(Obstacle::Sanitizer), &b"tool\0"[..]),
         (PID + 2, Some(Obstacle::Static), b"/lib/ld-musl-x86_64.so.1\0tool\0"),
     ] {
-        let record = Record::Launching { pid, obstacle, cpu_ns: None, inherited_max_rss: None, thread: None };
+        let record = Record::Launching {
+            pid,
+            obstacle,
+            cpu_ns: None,
+            inherited_max_rss: None,
+            thread: None,
+        };
         fixture.emit(IMAGE, record, command);
     }
     fixture.read();

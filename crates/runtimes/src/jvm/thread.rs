@@ -115,9 +115,9 @@ impl<M: Memory> Machine<'_, M> {
     }
 
     /// Those that may be the one with the known name. It is the oldest once the main thread has ended.
-pub(super) fn early_threads(&self) -> [u64; 3] {
-self.threads().fold([0; 3], |[first, second, _], older| [older, first, second])
-}
+    pub(super) fn early_threads(&self) -> [u64; 3] {
+        self.threads().fold([0; 3], |[first, second, _], older| [older, first, second])
+    }
 
     fn find_way(&self) -> Option<Way> {
         let kinds = [(Reference::Compressed, 4), (Reference::Plain, 8), (Reference::Coloured, 8)];

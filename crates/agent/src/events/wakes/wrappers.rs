@@ -57,12 +57,16 @@ wrappers! {
     // SAFETY: the program passes a stream, or null.
     fflush | fclose = |stream, _, _| unsafe { before_flush(stream) };
     connect = |_, address, bytes| before_connect(address as u64, (bytes as u32).into());
+    kill = |pid, signal, _| before_signal((pid as c_int).max(0) as u32, signal as c_int);
+    killpg = |_, signal, _| before_signal(0, signal as c_int);
 }
 
 /// # Safety
 /// No other thread may be redirecting.
 pub unsafe fn install() -> sys::Result<()> {
-    let mut redirections = [None; 32];
+    const MOST: usize = 32;
+    const { assert!(WRAPPERS.len() <= MOST) };
+    let mut redirections = [None; MOST];
     for (place, &Wrapper { name, function, original: saved }) in
         redirections.iter_mut().zip(WRAPPERS)
     {
@@ -116,6 +120,14 @@ unsafe fn before_flush(stream: usize) {
         let descriptor = unsafe { next!(fileno_unlocked: fn(usize) -> c_int)(stream) };
         sys::set_errno(errno);
         before_action(descriptor as usize, Action::Write, 1);
+    }
+}
+
+/// `pid` is 0 for a group. Signal 0 only asks whether the process is there.
+#[inline(never)]
+fn before_signal(pid: u32, signal: c_int) {
+    if signal != 0 {
+        before_using(Channel::signal(pid), 1, pid.into());
     }
 }
 

@@ -14,7 +14,8 @@ use crate::filter::{Filter, NoMatch};
 use crate::frames::Frames;
 
 use crate::model::{
-    Function, Interner, Location, LocationId, Marker, Place, Profile, Sample, Stack, StackId, Table, ThreadId,
+    Function, Interner, Location, LocationId, Marker, Place, Profile, Sample, Stack, StackId,
+    Table, ThreadId,
 };
 
 /// Why a profile has no critical path.
@@ -183,10 +184,10 @@ impl Link {
     /// What was waited for, such as `a pipe` or `mutex table_lock`.
     pub fn awaited(&self, profile: &Profile) -> String {
         match self.object {
-Some(id) => profile.objects[id].describe(self.is_for_lock),
-None if self.is_for_lock => "a lock".into(),
-None => "another thread".into(),
-}
+            Some(id) => profile.objects[id].describe(self.is_for_lock),
+            None if self.is_for_lock => "a lock".into(),
+            None => "another thread".into(),
+        }
     }
 }
 

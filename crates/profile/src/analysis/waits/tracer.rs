@@ -55,9 +55,9 @@ struct Open<'a> {
     edge: &'a Edge,
     /// The walk returns to the waiter at this time.
     floor_ns: u64,
-/// The wait that names the link. Before `edge` began, the waiter may have waited for the same thread in another way.
-shown: &'a Edge,
-link: Option<LinkId>,
+    /// The wait that names the link. Before `edge` began, the waiter may have waited for the same thread in another way.
+    shown: &'a Edge,
+    link: Option<LinkId>,
     depth: usize,
 }
 
@@ -118,11 +118,16 @@ impl<'a> Tracer<'a> {
                 Move::Switch(creator) => thread = creator,
                 Move::Spend(start_ns, wait) => {
                     let start_ns = start_ns.max(floor_ns).max(self.name_links(now_ns));
-let link = self.open.last().and_then(|open| open.link);
-match segments.last_mut().filter(|it| (it.thread, it.link, it.wait) == (thread, link, wait)) {
- Some(later) => later.time_ns.start = start_ns,
- None => segments.push(Segment { thread, time_ns: start_ns..now_ns, link, wait }),
-}
+                    let link = self.open.last().and_then(|open| open.link);
+                    match segments
+                        .last_mut()
+                        .filter(|it| (it.thread, it.link, it.wait) == (thread, link, wait))
+                    {
+                        Some(later) => later.time_ns.start = start_ns,
+                        None => {
+                            segments.push(Segment { thread, time_ns: start_ns..now_ns, link, wait })
+                        }
+                    }
                     (now_ns, idle_moves) = (start_ns, 0);
                 }
             }
@@ -192,7 +197,9 @@ match segments.last_mut().filter(|it| (it.thread, it.link, it.wait) == (thread, 
             let Open { edge, shown, .. } = self.open[index];
             let mut wanted = if shown.is_handover() { shown } else { edge };
             match self.graph.last_before(edge.wait.thread, now_ns) {
-                Some(then) if then.wait.end_ns < now_ns => since_ns = since_ns.max(then.wait.end_ns),
+                Some(then) if then.wait.end_ns < now_ns => {
+                    since_ns = since_ns.max(then.wait.end_ns)
+                }
                 Some(then) => {
                     since_ns = since_ns.max(then.wait.start_ns);
                     wanted = if waker(then) == waker(edge) { then } else { wanted };
@@ -212,10 +219,12 @@ match segments.last_mut().filter(|it| (it.thread, it.link, it.wait) == (thread, 
         let (outer, shown) = (self.open[..index].last(), self.open[index].shown);
         let (parent, depth) = outer.map_or((None, 0), |open| (open.link, open.depth));
         // A lock's holder was often in the same queue just before, which explains nothing new.
-        let is_new = depth < MAX_DEPTH && !outer.is_some_and(|open| is_same_lock(open.shown, shown));
+        let is_new =
+            depth < MAX_DEPTH && !outer.is_some_and(|open| is_same_lock(open.shown, shown));
         let Wait { thread: waiter, state, stack, object, waker, .. } = shown.wait;
         let is_guess = waker.is_some_and(|waker| waker.is_guess);
-        let link = Link { parent, waiter, state, stack, object, is_for_lock: shown.is_for_lock, is_guess };
+        let link =
+            Link { parent, waiter, state, stack, object, is_for_lock: shown.is_for_lock, is_guess };
         self.open[index].link = if is_new { Some(self.links.intern(link)) } else { parent };
         self.open[index].depth = depth + usize::from(is_new);
     }

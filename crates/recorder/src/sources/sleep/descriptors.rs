@@ -17,7 +17,7 @@ pub struct Source {
     pub ends: Vec<(u32, u32)>,
     /// For a listening socket, how clients come to it.
     pub listener: Option<Channel>,
-    /// Whether the other end has yet to be accepted. `ends` then has those that listen for it.
+    /// Whether the other end is not known yet. `ends` then has those that listen for it, if any.
     pub is_pending: bool,
 }
 
@@ -73,19 +73,31 @@ impl Counterparts {
 
     fn socket(&mut self, link: &str, inode: u64) -> Source {
         match self.sockets.find(link, inode) {
-            None => Source::new(ObjectKind::Peer, None, Vec::new()),
+            // It has been closed, or is in another network namespace. Its other end may be anywhere.
+            None => {
+                Source { is_pending: true, ..Source::new(ObjectKind::Socket, None, Vec::new()) }
+            }
             Some(Socket::Listening { name, key }) => Source {
                 listener: Some(Channel::listener(key)),
                 ..Source::new(ObjectKind::Connection, Some(name), Vec::new())
             },
             Some(Socket::Connected { peer_name, peer, listener }) => {
-                let holders = |inode| {
+                let mut holders = |inode| {
                     self.holders.find(Path::new(&format!("socket:[{inode}]")), Action::Close)
                 };
-                let ends = peer.or(listener).map(holders).unwrap_or_default();
-                let kind = if ends.is_empty() { ObjectKind::Peer } else { ObjectKind::Socket };
+                let accepted = peer.map(&mut holders).filter(|ends| !ends.is_empty());
+                let listening = listener
+                    .filter(|_| accepted.is_none())
+                    .map(holders)
+                    .filter(|ends| !ends.is_empty());
                 // A Unix socket has neither a peer nor a name until it has been accepted.
-                let is_pending = listener.is_some() || peer.is_none() && peer_name.is_none();
+                let is_pending = listening.is_some() || peer.is_none() && peer_name.is_none();
+                let ends = accepted.or(listening).unwrap_or_default();
+                let kind = if ends.is_empty() && !is_pending {
+                    ObjectKind::Peer
+                } else {
+                    ObjectKind::Socket
+                };
                 Source { is_pending, ..Source::new(kind, peer_name, ends) }
             }
         }

@@ -28,7 +28,7 @@ pub enum Socket {
         peer_name: Option<String>,
         /// The inode of the other end, if that is on this machine and has been accepted.
         peer: Option<u64>,
-        /// Until it has been, the inode of the socket that listens for it.
+        /// The inode of the socket on this machine that it has connected to.
         listener: Option<u64>,
     },
 }
@@ -60,8 +60,9 @@ impl Sockets {
     /// `link` is a descriptor's link in `/proc`, which leads to this inode.
     pub fn find(&mut self, link: &str, inode: u64) -> Option<Socket> {
         let known = || self.tcp.describe(inode).or_else(|| self.udp.describe(inode));
-        let is_settled =
-            |socket: &Socket| !matches!(socket, Socket::Connected { listener: Some(_), .. });
+        let is_settled = |socket: &Socket| {
+            !matches!(socket, Socket::Connected { peer: None, listener: Some(_), .. })
+        };
         if let Some(socket) = self.unix.get(&inode).cloned().or_else(known).filter(is_settled) {
             return Some(socket);
         }
@@ -225,7 +226,8 @@ impl Table {
             false => (remote.port() != 0).then(|| remote.to_string()),
         };
         let peer = self.by_addresses.get(&(remote, local)).copied();
-        let listener = self.listeners.get(&remote.port()).copied().filter(|_| peer == Some(0));
+        let is_near = peer.is_some() || remote.ip().is_loopback();
+        let listener = self.listeners.get(&remote.port()).copied().filter(|_| is_near);
         Some(Socket::Connected { peer_name, peer: peer.filter(|&inode| inode != 0), listener })
     }
 }

@@ -117,12 +117,8 @@ mod tests {
             let depth = if time_ns == 250 { 2000 } else { 20 };
             let trace =
                 Arc::new(Trace { frames: vec![Frame::Generated(1); depth], end: End::Root });
-            let share = Share {
-                wait: Wait::new(State::Queued, trace),
-                time_ns,
-                weight_ns: 7,
-                labels: 0,
-            };
+            let share =
+                Share { wait: Wait::new(State::Queued, trace), time_ns, weight_ns: 7, labels: 0 };
             outbox.add_wait(Author { image: 1, time_ns }, 2, share);
         }
         let (mut reader, mut batch, mut times) =

@@ -29,7 +29,7 @@ pub struct End {
 
 pub struct Ends {
     pub list: Vec<End>,
-    /// Whether a connection among them has yet to be accepted.
+    /// Whether the other end of a connection among them is not known yet.
     pub is_pending: bool,
     /// That of the roster, when they were found.
     generation: u64,
@@ -77,7 +77,11 @@ impl EndFinder {
         if self.remembered.len() >= MAX_REMEMBERED {
             self.remembered.clear();
         }
-        self.remembered.extend(found.clone().map(|ends| (key, ends)));
+        let is_better = |ends: &Arc<Ends>| {
+            !(ends.is_pending || ends.list.is_empty()) || !self.remembered.contains_key(&key)
+        };
+        let better = found.clone().filter(is_better);
+        self.remembered.extend(better.map(|ends| (key, ends)));
         found.map(|ends| sleep.take_ends(ends, false)).is_some()
     }
 }

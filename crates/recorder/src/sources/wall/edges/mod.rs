@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use softstep_profile::file::event::{ObjectKind, State};
 use softstep_runtimes::Queued;
+use softstep_spool::Channel;
 use softstep_spool::{self as spool, Watches};
 
 use super::ledger::Trace;
@@ -53,7 +54,13 @@ pub struct Edges {
 impl Edges {
     /// Call it before each round of polls.
     pub fn prepare(&mut self, watches: Option<Watches>) {
-        watches.inspect(|&watches| self.watch_list.renew(watches));
+        let Some(watches) = watches.filter(|_| self.is_on) else { return };
+        // A signal can end any sleep, so those channels are always watched.
+        if self.watch_list.is_empty() {
+            (0..Channel::SIGNALS)
+                .for_each(|pid| self.watch_list.add(watches, Channel::signal(pid).key(), None));
+        }
+        self.watch_list.renew(watches);
     }
 
     /// Has the channels of a sleep watched. Descriptors cost more, so they may have to wait for a
@@ -84,7 +91,7 @@ impl Edges {
     }
 
     pub fn end(&mut self, mut sleep: Sleep, ending: Ending) {
-sleep.has_company = sleep.keys.iter().any(|&key| self.watch_list.is_shared(key));
+        sleep.has_company = sleep.keys.iter().any(|&key| self.watch_list.is_shared(key));
         self.forget(&sleep);
         if self.is_on && ending.counts {
             self.ended.push_back((sleep, ending));

@@ -56,6 +56,13 @@ pub struct Roster {
     starts: Vec<(Member, Member, u64)>,
 }
 
+impl Image {
+    /// The id that its process knows itself by.
+    pub fn own_pid(&self) -> u32 {
+        self.address.1
+    }
+}
+
 impl Roster {
     pub fn add_image(&mut self, image: u64, pid: u32, builder: &EventBuilder) {
         let Some(record) = builder.tree.process_record(image) else { return };

@@ -34,8 +34,8 @@ pub struct Sleep {
     pub(super) holder: Option<u32>,
     /// The channels that are watched for it.
     pub(super) keys: Vec<u64>,
-/// Whether other threads were seen asleep on one of those too. It is set at the end.
-pub(super) has_company: bool,
+    /// Whether other threads were seen asleep on one of those too. It is set at the end.
+    pub(super) has_company: bool,
     pub(super) ends: Option<Arc<Ends>>,
     /// Whether those are only the ends of an earlier sleep in the same call.
     pub(super) are_ends_assumed: bool,
@@ -74,7 +74,9 @@ impl Sleep {
             deadline: Deadline::Never,
             object: None,
             holder: None,
-            keys: Vec::new(), has_company: false, ends: None,
+            keys: Vec::new(),
+            has_company: false,
+            ends: None,
             are_ends_assumed: false,
             next_look_ns: 0,
         }

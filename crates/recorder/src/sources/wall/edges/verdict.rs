@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use softstep_profile::file::event::ObjectKind;
+use softstep_spool::Channel;
 
 use super::ends::End;
 use super::roster::{Image, Member, Roster};
@@ -67,15 +68,15 @@ impl Judge {
             sleep.start_ns.saturating_add_signed(shift_ns).min(sleep.first_seen_ns)
         });
         let cause = Case { sleep, ending, start_ns, wakes, roster }.cause();
-// A brief sleep stands for others too, and must keep its share of the time.
+        // A brief sleep stands for others too, and must keep its share of the time.
         let exact_ns = cause.end_ns.filter(|_| !sleep.is_brief());
         if let Some(exact_ns) = exact_ns {
             let shift_ns = exact_ns.wrapping_sub(ending.end_ns) as i64;
             self.corrections.insert(sleep.sleeper.thread, (ending.found_ns, shift_ns));
         }
         let object = cause.object.or_else(|| sleep.object.clone());
-// A runtime wakes its own threads through a counter of events, of which the program knows nothing.
-let object = object.filter(|it| it.kind != ObjectKind::Events || cause.waker.is_none());
+        // A runtime wakes its own threads through a counter of events, of which the program knows nothing.
+        let object = object.filter(|it| it.kind != ObjectKind::Events || cause.waker.is_none());
         Edge { time_ns: start_ns..exact_ns.unwrap_or(ending.end_ns), object, waker: cause.waker }
     }
 
@@ -105,6 +106,7 @@ impl Case<'_> {
             .or_else(|| self.holder())
             .or_else(|| self.reaped_child())
             .or_else(|| self.timeout())
+            .or_else(|| self.signal())
             .or_else(|| self.process_exit())
             .or_else(|| self.early_call())
             .or_else(|| self.likeliest_runner());
@@ -165,7 +167,9 @@ impl Case<'_> {
         // Each call may have woken another thread that sleeps there. Any that unlocks was a holder.
         let is_rival = |(_, it): (u64, &Wake)| it.caller != wake.caller && !is_elsewhere(it);
         let has_rival = matches!(sleep.awaited, Awaited::Futex(_))
-            && sleep.has_company && !self.is_for_lock() && calls().any(is_rival);
+            && sleep.has_company
+            && !self.is_for_lock()
+            && calls().any(is_rival);
         let is_guess = is_elsewhere(wake) || has_rival || sleep.are_ends_assumed;
         let end = self.ends().find(|end| end.keys.contains(&key)).filter(|_| !self.is_for_lock());
         Some(Cause {
@@ -232,6 +236,21 @@ impl Case<'_> {
         };
         let end_ns = Some(end_ns.max(self.sleep.last_seen_ns).min(found_ns));
         Some(Cause { end_ns, object: Some(Object::named(ObjectKind::Timer, None)), waker: None })
+    }
+
+    /// A signal that was sent to the sleeper's process, or at a guess, to any group.
+    fn signal(&self) -> Option<Cause> {
+        let pid = self.roster.image(self.sleep.sleeper.image)?.own_pid();
+        let sent_to = |pid: u32| {
+            let mut calls = self.wakes.during(Channel::signal(pid).key(), &self.window()).iter();
+            calls.find(|it| it.address == u64::from(pid) && it.caller != self.sleep.sleeper)
+        };
+        let wake = sent_to(pid).or_else(|| sent_to(0)).filter(|_| !self.is_for_lock())?;
+        Some(Cause {
+            end_ns: Some(wake.time_ns.max(self.sleep.first_seen_ns)),
+            object: Some(Object::named(ObjectKind::Signal, None)),
+            ..Cause::thread(wake.caller, wake.address == 0)
+        })
     }
 
     fn exit_window(&self) -> RangeInclusive<u64> {

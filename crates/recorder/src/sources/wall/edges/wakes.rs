@@ -13,7 +13,7 @@ use crate::time::Origin;
 pub struct Wake {
     pub time_ns: u64,
     pub caller: Member,
-    /// For a futex, its address in the caller's image.
+    /// For a futex, its address in the caller's image. For a signal, the id of its process, or 0.
     pub address: u64,
     pub trace: Option<Arc<Trace>>,
 }

@@ -13,8 +13,8 @@ struct Entry {
     slot: usize,
     /// How many sleeps need it.
     users: u32,
-/// Whether several have needed it at once.
-is_shared: bool,
+    /// Whether several have needed it at once.
+    is_shared: bool,
 }
 
 #[derive(Default)]
@@ -51,19 +51,23 @@ impl WatchList {
         is_allowed
     }
 
-    pub fn is_shared(&self, key: u64) -> bool {
-self.entries.get(&key).is_some_and(|entry| entry.is_shared)
-}
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
 
-pub fn remove(&mut self, key: u64) {
+    pub fn is_shared(&self, key: u64) -> bool {
+        self.entries.get(&key).is_some_and(|entry| entry.is_shared)
+    }
+
+    pub fn remove(&mut self, key: u64) {
         self.entries.entry(key).and_modify(|entry| entry.users = entry.users.saturating_sub(1));
     }
 
     /// Gives each key that is still needed its credits back, and takes the others out of the table.
     pub fn renew(&mut self, watches: Watches) {
         self.entries.retain(|&key, entry| {
-let Entry { slot, users, .. } = *entry;
-entry.is_shared |= users > 1;
+            let Entry { slot, users, .. } = *entry;
+            entry.is_shared |= users > 1;
             self.is_taken[slot] = users > 0;
             if users > 0 {
                 watches.renew(slot, key)
