@@ -159,11 +159,11 @@ fn what_cannot_be_served_is_named_and_the_jvm_runs() {
     let picture = String::from_utf8(folder.read("b.svg")).unwrap();
     assert!(picture.contains("<svg") && picture.contains("Work.inMain"));
 
-    // CPU time must not pass for waits on locks.
-    assert!(run("start,event=lock,file=c.folded").stderr.contains("event=lock: "));
+    // CPU time must not pass for another event.
+    assert!(run("start,event=cycles,file=c.folded").stderr.contains("event=cycles: "));
     assert_eq!(folder.read("c.folded"), b"");
     for file in ["d.html", "d.svg"] {
-        assert_eq!(run(&format!("start,event=lock,loglevel=error,file={file}")).stderr, "");
+        assert_eq!(run(&format!("start,event=cycles,loglevel=error,file={file}")).stderr, "");
         assert!(String::from_utf8(folder.read(file)).unwrap().contains("Nothing was recorded"));
     }
 

@@ -151,8 +151,10 @@ impl Input {
     /// Prints the total, and how much of everything the filters keep.
     pub fn print_total(&self, page: &mut Page<'_>) -> io::Result<()> {
         let (profile, total) = (&self.profile, self.profile.total());
-        let scope = if self.path.is_some() { " on the critical path" } else { "" };
-        page.line(format!("Total: {}{scope}", profile.amount()))?;
+        page.line(match self.path {
+            Some(_) => format!("Total: {} on the critical path", profile.unit().text(total)),
+            None => format!("Total: {}", profile.amount()),
+        })?;
         // For `live` and `peak` a range of time changes the question, and leaves nothing out.
         let is_news = |&all: &u64| all != total || profile.heap_measure().is_none();
         let Some(all) = self.unfiltered_total.filter(is_news) else { return Ok(()) };

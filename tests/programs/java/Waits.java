@@ -105,6 +105,9 @@ public final class Waits {
         System.out.println("post " + postedMs + " " + (nowMs() - start) + "\nlost " + lostMs + " " + lostMs);
     }
 
+    /** In `wakers/contended.c`. */
+    static native int contend();
+
     static void transfer(Phaser bothHoldOne) {
         synchronized (ACCOUNTS) {
             bothHoldOne.arriveAndAwaitAdvance();
@@ -125,6 +128,9 @@ public final class Waits {
             kinds();
         } else if (arguments[0].equals("executor")) {
             executor();
+        } else if (arguments[0].equals("native")) {
+            System.load(arguments[1]);
+            contend();
         } else {
             Phaser bothHoldOne = new Phaser(2);
             new Thread(() -> transfer(bothHoldOne), "teller").start();

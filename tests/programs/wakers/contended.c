@@ -22,9 +22,14 @@ static FRAME void *worker(void *unused) {
     return unused;
 }
 
+#ifdef FOR_JAVA
+#define main Java_Waits_contend
+#endif
+
 int main(void) {
     pthread_t threads[THREADS];
     for (int at = 0; at < THREADS; at++) threads[at] = start_thread(worker, NULL);
     for (int at = 0; at < THREADS; at++) pthread_join(threads[at], NULL);
     print_time("lost", lost_ms, lost_ms);
+    return 0;
 }

@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <poll.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/file.h>
@@ -24,6 +25,7 @@ static pthread_barrier_t barrier;
 static sem_t semaphore;
 static int piped[2], full[2], polled[2], pair[2], listener, client, accepted, counter, events;
 static struct sockaddr_in address = {.sin_family = AF_INET};
+static sigset_t signals;
 static char block[1 << 16];
 
 static void wait_with(void *(*waker)(void *), int is_process, void (*wait)(void), const char *name) {
@@ -78,10 +80,12 @@ KIND(connection, , accepted = accept(listener, NULL, NULL), client = connected()
 KIND(tcp, , take(accepted), give(client))
 KIND(file_lock, int file = lock_file(); flock(file, LOCK_EX), flock(lock_file(), LOCK_EX), flock(file, LOCK_UN))
 KIND(child, , wait(NULL), _exit(0))
+KIND(signal, , sigwaitinfo(&signals, NULL), kill(getppid(), SIGUSR1))
 
 int main(void) {
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     sem_init(&semaphore, 0, 0), sem_init(&shared->semaphore, 1, 0);
+    sigaddset(&signals, SIGUSR1), sigprocmask(SIG_BLOCK, &signals, NULL);
     pthread_barrier_init(&barrier, NULL, 2);
     MUST(!pipe(piped) && !pipe(full) && !pipe(polled) && !socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
     MUST(fcntl(full[1], F_SETPIPE_SZ, sizeof block) == sizeof block);
@@ -95,4 +99,5 @@ int main(void) {
     IN_THREAD(eventfd), IN_THREAD(connection);
     IN_PROCESS(shared_semaphore), IN_PROCESS(pipe), IN_PROCESS(full_pipe), IN_PROCESS(poll);
     IN_PROCESS(unix_socket), IN_PROCESS(tcp), IN_PROCESS(file_lock), IN_PROCESS(child);
+    IN_PROCESS(signal);
 }

@@ -1,10 +1,11 @@
 """For each way to wait, the main thread waits in `on_KIND` while another works in `for_KIND`.
 
-With another argument it waits for a `pool` of processes, for the `gil`, or in a `deadlock`.
+The first argument names the function to run, which for that is `kinds`.
 """
 
 import os
 import queue
+import socket
 import sys
 import threading
 import time
@@ -134,6 +135,39 @@ def gil():
     thread.join()
 
 
+def requests():
+    """Two labelled requests each hand their work to a pool."""
+    import softstep
+
+    def serve(pool, work):
+        pool.submit(lambda: (time.sleep(SETTLE_SECONDS), work(), work())).result()
+
+    with ThreadPoolExecutor(1) as pool:
+        for name, work in [("cart", for_lock), ("search", for_queue)]:
+            start = time.monotonic()
+            with softstep.labels(request=name):
+                serve(pool, work)
+            print(name, 400, (time.monotonic() - start) * 1000)
+
+
+def on_timer():
+    time.sleep(0.3)
+
+
+def on_peer(connection):
+    connection.recv(1)
+
+
+def outside(port):
+    for name, wait, arguments in [
+        ("peer", on_peer, [socket.create_connection(("127.0.0.1", int(port)))]),
+        ("timer", on_timer, []),
+    ]:
+        start = time.monotonic()
+        wait(*arguments)
+        print(name, *[(time.monotonic() - start) * 1000] * 2)
+
+
 def deadlock():
     accounts, audit, both_hold_one = threading.Lock(), threading.Lock(), threading.Barrier(2)
 
@@ -153,4 +187,4 @@ def deadlock():
 
 
 if __name__ == "__main__":
-    {"kinds": kinds, "pool": pool, "gil": gil, "deadlock": deadlock}[sys.argv[1]]()
+    globals()[sys.argv[1]](*sys.argv[2:])

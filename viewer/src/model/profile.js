@@ -36,6 +36,8 @@ import { HEAP_UNITS, unpackBlocks, weigh } from "#model/heap.js";
  * @property {{process: number, tid: number, name: string, samples: number}[]} threads
  * @property {{state: string, labels: [string, string][]}[]} contexts
  * @property {HeapFacts | null} heap
+ * @property {[thread: number, start: number, end: number][]} path Whose time the critical path is.
+ * @property {boolean} isPathShown When the page opens.
  * @property {{lines: number, calls: number, sites: number, samples: number}} lengths
  *
  * @typedef {object} Excerpt What one function has in one file.

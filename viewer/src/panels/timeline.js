@@ -12,6 +12,7 @@ import { byId, element, inputById } from "#ui/dom.js";
 import { fittedText } from "#ui/fit.js";
 import { titleOf, weightText } from "#ui/format.js";
 import { fillList, listItem } from "#ui/lists.js";
+import { PathLine } from "#ui/path-line.js";
 import { Ruler } from "#ui/ruler.js";
 import { hideTip, showTip } from "#ui/tip.js";
 import { Toggles } from "#ui/toggles.js";
@@ -61,6 +62,15 @@ export class Timeline {
       };
       this.#toggles.addChoice(byId("process-order"), "processOrder", titles);
     }
+    if (profile.path.length > 0) {
+      const toggle = this.#toggles.add(
+        byId("path-toggle"),
+        "Critical path",
+        (view) => view.showPath,
+        (view) => ({ showPath: !view.showPath }),
+      );
+      toggle.title = "Draw who was waited for at each moment";
+    }
     byId("timeline").hidden = false;
     byId("time-controls").hidden = byId("ruler").hidden = !profile.timed;
     byId("fold-timeline").addEventListener("click", () => {
@@ -100,7 +110,7 @@ export class Timeline {
     }
 
     const order = [this.#tree, processOrder, processOrder === "total" && view.range];
-    const look = [view.theme, this.#systemIsDark.matches, innerWidth];
+    const look = [view.theme, this.#systemIsDark.matches, innerWidth, view.showPath];
     if (this.#isNewLayout(unfolded, span, states, labels, order, look)) this.#build(scene);
     const [start = 0, end = this.#profile.duration] = span;
     this.#memory.show(scene, { start, end }, look);
@@ -143,13 +153,17 @@ export class Timeline {
     const [start = 0, end = profile.duration] = view.span;
     const { passes } = selection;
     const settings = { profile, start, end, passes, colours: trackColours() };
+    const path = view.showPath ? new PathLine(rows, settings) : null;
     this.#painter?.disconnect();
     this.#painter = new IntersectionObserver(
       (entries, painter) => {
         for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
           const row = this.#rows.get(target);
-          if (row) paintTrack(target.appendChild(element("canvas", "")), row, settings);
           painter.unobserve(target);
+          if (!row) continue;
+          const canvas = target.appendChild(element("canvas", ""));
+          paintTrack(canvas, row, settings);
+          path?.paint(canvas, row);
         }
       },
       { root: byId("lanes"), rootMargin: "100px" },

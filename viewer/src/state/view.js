@@ -39,6 +39,7 @@ export function defaultView({ profile, baseline }) {
     /** The time that the timeline spans, if not all of it. */
     span: /** @type {number[]} */ ([]),
     processOrder: "start",
+    showPath: profile.isPathShown,
     unfolded: /** @type {string[]} */ ([]),
     hideTimeline: false,
     /** In percent of the page, or 0 for the usual width. */
@@ -134,6 +135,7 @@ export function fromFragment(fragment, contents) {
     range: interval("range"),
     span: interval("span"),
     processOrder: oneOf("processOrder", ["start", "total"]),
+    showPath: (fields.get("showPath") ?? String(profile.isPathShown)) === "true",
     unfolded: fields.getAll("unfolded"),
     hideTimeline: fields.get("hideTimeline") === "true",
     sideWidth: numbers("sideWidth").find((percent) => percent > 0 && percent < 100) ?? 0,

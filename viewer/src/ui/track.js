@@ -23,7 +23,7 @@ export const COLUMN_WIDTH = 2;
 /** The theme's colours, in a form that a canvas takes. */
 export function trackColours() {
   const probe = document.body.appendChild(document.createElement("i"));
-  const others = ["life", "heap", "resident", "text", "quiet", "bad", "caution", "panel"];
+  const others = ["life", "heap", "resident", "path", "text", "quiet", "bad", "caution", "panel"];
   const pairs = [...STATES, ...others].map((word) => {
     probe.style.color = `var(--${word})`;
     return [word, getComputedStyle(probe).color];

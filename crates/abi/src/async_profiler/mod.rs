@@ -17,6 +17,8 @@ pub const DEFAULT_CPU_NS: u64 = 10 * MILLISECOND;
 pub const DEFAULT_WALL_NS: u64 = 50 * MILLISECOND;
 /// The same for the bytes between two samples of allocations.
 pub const DEFAULT_ALLOCATION_BYTES: u64 = 512 << 10;
+/// How often threads are looked at where only their waits for locks are wanted.
+const LOCK_PERIOD_NS: u64 = 10 * MILLISECOND;
 /// How many rows and stacks text has, unless told.
 const DEFAULT_TEXT: Output = Output::Text { flat: 200, traces: 200 };
 
@@ -60,6 +62,10 @@ pub enum Event {
     Alloc,
     /// Blocks from `malloc`.
     NativeMemory,
+    /// Waits for Java's monitors and locks.
+    Lock,
+    /// Waits for any other lock.
+    NativeLock,
     /// One that softstep does not have. The profile is empty, since time would pass for it.
     Unsupported,
 }
@@ -68,6 +74,11 @@ impl Event {
     /// Whether its samples are of allocations.
     pub fn is_of_memory(self) -> bool {
         matches!(self, Self::Alloc | Self::NativeMemory)
+    }
+
+    /// Whether its samples are of waits for locks.
+    pub fn is_of_locks(self) -> bool {
+        matches!(self, Self::Lock | Self::NativeLock)
     }
 }
 
@@ -90,7 +101,7 @@ pub struct Options<'a> {
     action: Option<Action>,
     output: Option<Output>,
     event: Option<Event>,
-    /// Whether there is an option such as `lock`, which stands for an event of its own.
+    /// Whether there is an option such as `trace`, which stands for an event of its own.
     has_unsupported_event: bool,
     interval_ns: Option<u64>,
     /// The value of `wall`, or 0 if it has none.
@@ -100,6 +111,8 @@ pub struct Options<'a> {
     /// The values of `alloc` and `nativemem`, each 0 if it has none.
     alloc_bytes: Option<u64>,
     nativemem_bytes: Option<u64>,
+    lock: bool,
+    nativelock: bool,
     filter: Option<&'a str>,
     pub file: Option<&'a str>,
     pub log: Option<&'a str>,
@@ -136,6 +149,8 @@ impl<'a> Options<'a> {
             wall_ns: None,
             alloc_bytes: start.alloc_bytes.filter(|_| start.records(Event::Alloc)),
             nativemem_bytes: start.nativemem_bytes.filter(|_| start.records(Event::NativeMemory)),
+            lock: start.records(Event::Lock),
+            nativelock: start.records(Event::NativeLock),
             live: start.live,
             nofree: start.nofree,
             threads: self.threads || start.threads,
@@ -159,15 +174,27 @@ impl<'a> Options<'a> {
             (Some(event @ (Event::Cpu | Event::Wall)), None) => event,
             _ if self.alloc_bytes.is_some() => Event::Alloc,
             _ if self.nativemem_bytes.is_some() => Event::NativeMemory,
+            _ if self.lock => Event::Lock,
+            _ if self.nativelock => Event::NativeLock,
             (Some(event), None) => event,
             (None, None) if self.has_unsupported_event => Event::Unsupported,
             (None, None) => Event::Cpu,
         }
     }
 
-    /// Whether it is that event, or a kind of allocation that a JFR file holds beside that.
+    /// Whether it is that event, or a kind of allocation or of lock that a JFR file holds beside that.
     pub fn records(&self, event: Event) -> bool {
-        self.event() == event || self.output() == Output::Jfr && self.bytes_of(event).is_some()
+        let is_asked_for = match event {
+            Event::Lock => self.lock,
+            Event::NativeLock => self.nativelock,
+            _ => self.bytes_of(event).is_some(),
+        };
+        self.event() == event || self.output() == Output::Jfr && is_asked_for
+    }
+
+    /// Whether the threads' sleeps must be observed.
+    pub fn needs_wall_time(&self) -> bool {
+        [Event::Wall, Event::Lock, Event::NativeLock].into_iter().any(|event| self.records(event))
     }
 
     fn bytes_of(&self, event: Event) -> Option<u64> {
@@ -199,11 +226,12 @@ impl<'a> Options<'a> {
         match (self.event(), self.event) {
             (Event::Cpu, _) => cpu_ns,
             (Event::Wall, Some(Event::Cpu)) => wall_ns.unwrap_or(cpu_ns).min(cpu_ns),
-            (Event::Wall, Some(Event::Alloc | Event::NativeMemory | Event::Unsupported)) => {
-                wall_ns.unwrap_or(DEFAULT_WALL_NS)
+            (Event::Wall, None | Some(Event::Wall)) => {
+                wall_ns.or(self.interval_ns).unwrap_or(DEFAULT_WALL_NS)
             }
-            (Event::Wall, _) => wall_ns.or(self.interval_ns).unwrap_or(DEFAULT_WALL_NS),
-            (Event::Alloc | Event::NativeMemory | Event::Unsupported, _) => SECOND,
+            (Event::Wall, Some(_)) => wall_ns.unwrap_or(DEFAULT_WALL_NS),
+            _ if self.needs_wall_time() => LOCK_PERIOD_NS,
+            _ => SECOND,
         }
     }
 

@@ -3,7 +3,7 @@
 use super::{Action, Event, NativeFrames, Objection, Options, Output, values};
 
 const UNSUPPORTED_EVENT: &str = "this event is not supported, and is not recorded; \
-    there are cpu, itimer, ctimer, wall, alloc and nativemem";
+    there are cpu, itimer, ctimer, wall, alloc, nativemem, lock and nativelock";
 const LONGEST_NAME: usize = 16;
 
 pub(super) fn split(option: &str) -> (&str, Option<&str>) {
@@ -39,7 +39,9 @@ impl<'a> Options<'a> {
             let is_event =
                 alone.add(option).is_ok() && !split(option).0.eq_ignore_ascii_case("all");
             let event = alone.event();
-            is_event && (event.is_of_memory() || alone.wall_ns.is_some()) && !options.records(event)
+            is_event
+                && (event.is_of_memory() || event.is_of_locks() || alone.wall_ns.is_some())
+                && !options.records(event)
         };
         let second_event = self.text.split(',').filter(is_left_out);
         let why = "only a JFR file holds a second event, so this one is not recorded";
@@ -70,6 +72,14 @@ impl<'a> Options<'a> {
                         self.nativemem_bytes.get_or_insert(0);
                         self.event.unwrap_or(Event::NativeMemory)
                     }
+                    "lock" => {
+                        self.lock = true;
+                        self.event.unwrap_or(Event::Lock)
+                    }
+                    "nativelock" => {
+                        self.nativelock = true;
+                        self.event.unwrap_or(Event::NativeLock)
+                    }
                     _ => {
                         self.event.get_or_insert(Event::Unsupported);
                         return Ok(Some(UNSUPPORTED_EVENT));
@@ -84,12 +94,14 @@ impl<'a> Options<'a> {
                 self.wall_ns.get_or_insert(0);
                 self.alloc_bytes.get_or_insert(0);
                 self.nativemem_bytes.get_or_insert(0);
-                self.live = true;
-                return Ok(Some("only time and allocations are recorded; locks are not supported"));
+                (self.live, self.lock, self.nativelock) = (true, true, true);
             }
             "alloc" => self.alloc_bytes = Some(value.map_or(Ok(0), values::bytes)?),
             "nativemem" => self.nativemem_bytes = Some(value.map_or(Ok(0), values::bytes)?),
-            "lock" | "nativelock" | "trace" => {
+            // Their value thins out async-profiler's events, and softstep's are samples already.
+            "lock" => self.lock = true,
+            "nativelock" => self.nativelock = true,
+            "trace" => {
                 self.has_unsupported_event = true;
                 return Ok(Some(UNSUPPORTED_EVENT));
             }

@@ -18,7 +18,11 @@ fn the_event_and_its_period_follow_the_options() {
         ("start,event=cpu,wall=1ms,file=a.html", Event::Cpu, 10 * MILLISECOND),
         ("start,event=alloc,event=cpu,event=lock", Event::Cpu, 10 * MILLISECOND),
         ("start,event=cache-misses,interval=1000", Event::Unsupported, SECOND),
-        ("start,lock=1ms", Event::Unsupported, SECOND),
+        ("start,trace=Shop.pay", Event::Unsupported, SECOND),
+        ("start,lock=1ms", Event::Lock, 10 * MILLISECOND),
+        ("start,event=nativelock", Event::NativeLock, 10 * MILLISECOND),
+        ("start,alloc,lock", Event::Alloc, SECOND),
+        ("start,alloc,lock,file=a.jfr", Event::Alloc, 10 * MILLISECOND),
     ] {
         assert_eq!((parse(text).event(), parse(text).period_ns()), (event, period_ns), "{text}");
     }

@@ -3,8 +3,10 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use softstep_formats::html::PathOnPage;
 use softstep_formats::html::{Page, Remarks};
 use softstep_profile::analysis::{Comparison, Coverage};
+use softstep_profile::analysis::{CriticalPath, path_stretches};
 
 use super::excerpts::Excerpts;
 use crate::input::{self, Input};
@@ -37,7 +39,12 @@ pub fn write_page(input: &Input, source: Option<&Excerpts>, out: &mut dyn Write)
         notes,
     };
     let source = source.map(Excerpts::as_slice);
-    Page { profile, baseline: None, remarks: &remarks, source }.write(out)?;
+    let stretches = input
+        .path
+        .as_ref()
+        .map_or_else(|| path_stretches(profile, &input.filter), CriticalPath::stretches);
+    let path = PathOnPage { stretches, is_shown: input.path.is_some() };
+    Page { profile, baseline: None, remarks: &remarks, source, path }.write(out)?;
     input.check_unchanged()
 }
 
@@ -65,7 +72,14 @@ pub fn write_comparison(
     remarks.summary = facts.join(SEPARATOR);
     let [before, after] = inputs;
     let (baseline, source) = (Some((&before.profile, by)), source.map(Excerpts::as_slice));
-    Page { profile: &after.profile, baseline, remarks: &remarks, source }.write(out)?;
+    Page {
+        profile: &after.profile,
+        baseline,
+        remarks: &remarks,
+        source,
+        path: PathOnPage::default(),
+    }
+    .write(out)?;
     before.check_unchanged().and(after.check_unchanged())
 }
 
@@ -80,6 +94,8 @@ fn amounts(input: &Input, coverage: &Coverage<'_>) -> Vec<String> {
     let amount = if !profile.measure.is_time() {
         let error = memory::error(profile).map(|error| format!(" ({error})"));
         Some(profile.amount() + &error.unwrap_or_default())
+    } else if input.path.is_some() {
+        Some(format!("{sampled} on the critical path"))
     } else if profile.is_wall() {
         Some(format!("{sampled} of wall time, summed over threads"))
     } else {

@@ -1,5 +1,6 @@
 //! The files that async-profiler would write for a set of options.
 
+mod locks;
 mod style;
 mod text;
 
@@ -29,6 +30,9 @@ pub fn write(
 ) -> io::Result<()> {
     let start = parse(start)?;
     let options = dump.map(parse).transpose()?.map_or(start, |dump| dump.with_recording_of(&start));
+    if start.needs_wall_time() {
+        locks::choose_samples(&mut profile, &options);
+    }
     if profile.has_heap() {
         style::choose_samples(&mut profile, &options);
     }
@@ -54,7 +58,12 @@ pub fn write(
         Output::Collapsed => folded::write(&profile, out),
         Output::Jfr => {
             let contents = jfr::Contents {
-                cpu_and_wall: start.has_both_events(),
+                time: match start.event() {
+                    _ if start.has_both_events() => jfr::Time::CpuAndWall,
+                    Event::Wall => jfr::Time::Own,
+                    _ => jfr::Time::Cpu,
+                },
+                locks: true,
                 allocations: true,
                 live_objects: options.live,
                 frees: !options.nofree,
@@ -90,6 +99,7 @@ fn summary(profile: &Profile, options: &Options) -> String {
         Event::Cpu => format!("{seconds:.3} s of CPU time"),
         Event::Wall => format!("{seconds:.3} s of wall time"),
         Event::Alloc | Event::NativeMemory => profile.amount(),
+        Event::Lock | Event::NativeLock => format!("{seconds:.3} s of waiting for locks"),
         Event::Unsupported => "Nothing was recorded: softstep does not have this event".into(),
     }
 }

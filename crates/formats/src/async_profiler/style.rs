@@ -153,7 +153,9 @@ pub fn choose_samples(profile: &mut Profile, options: &Options) {
     });
     let wants_time = !options.event().is_of_memory();
     profile.map_samples(move |sample| {
-        Some(sample).filter(|it| if it.size == 0 { wants_time } else { is_wanted[it.stack] })
+        let is_for_lock = sample.object.is_some() && !sample.is_running();
+        Some(sample)
+            .filter(|it| if it.size == 0 { wants_time || is_for_lock } else { is_wanted[it.stack] })
     });
 }
 

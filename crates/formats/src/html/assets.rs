@@ -74,6 +74,7 @@ const MODULES: &[(&str, &str)] = viewer_files![
     "ui/format.js",
     "ui/highlights.js",
     "ui/lists.js",
+    "ui/path-line.js",
     "ui/ruler.js",
     "ui/tip.js",
     "ui/toggles.js",

@@ -15,20 +15,25 @@ use softstep_profile::model::{
 use softstep_profile::names::FunctionNames;
 use softstep_profile::printable::printable;
 
+use super::PathOnPage;
 use super::column::Column;
 use super::heap;
 use super::source::{self, Excerpt};
 use super::trees::{Roots, Trees};
 
 /// A profile by itself. One with a heap goes in with all its measures.
-pub fn pack_alone(profile: &Profile, source: Option<&[Excerpt]>) -> io::Result<Vec<u8>> {
+pub fn pack_alone(
+    profile: &Profile,
+    source: Option<&[Excerpt]>,
+    path: &PathOnPage,
+) -> io::Result<Vec<u8>> {
     let (shown, mut profile) = (profile.heap_measure(), Cow::Borrowed(profile));
     if shown.is_some() {
         profile.to_mut().show_heap(None);
     }
     let names = FunctionNames::in_any_measure(&profile);
     let blocks = profile.has_heap().then(|| heap::blocks(&profile));
-    pack(&profile, &names, Roots::Programs, source, blocks.as_deref().map(|it| (it, shown)))
+    pack(&profile, &names, Roots::Programs, source, path, blocks.as_deref().map(|it| (it, shown)))
 }
 
 /// One of two profiles that are compared, in the measure that it shows.
@@ -38,7 +43,7 @@ pub fn pack_side(
     source: Option<&[Excerpt]>,
 ) -> io::Result<Vec<u8>> {
     // Under roots of their own, two builds with different names would have no stack in common.
-    pack(profile, names, Roots::Functions, source, None)
+    pack(profile, names, Roots::Functions, source, &PathOnPage::default(), None)
 }
 
 /// `heap` has the blocks, and the measure of them that the page starts with, if any.
@@ -47,6 +52,7 @@ fn pack(
     names: &FunctionNames,
     roots: Roots,
     source: Option<&[Excerpt]>,
+    path: &PathOnPage,
     heap: Option<(&[Block], Option<HeapMeasure>)>,
 ) -> io::Result<Vec<u8>> {
     let allocations = heap.iter().flat_map(|(blocks, _)| *blocks).map(|block| block.sample);
@@ -97,6 +103,8 @@ fn pack(
             "labels": profile.label_sets[labels],
         }))),
         "heap": heap,
+        "path": Vec::from_iter(path.stretches.iter().map(|(id, ns)| (id.index(), ms(ns.start), ms(ns.end)))),
+        "isPathShown": path.is_shown,
         "lengths": {
             "lines": lines.len(),
             "calls": calls.len(),

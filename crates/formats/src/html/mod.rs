@@ -15,6 +15,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use softstep_profile::Profile;
+use softstep_profile::analysis::Stretch;
 use softstep_profile::analysis::{Comparison, effective_samples};
 use softstep_profile::names::FunctionNames;
 
@@ -31,11 +32,22 @@ pub struct Page<'a> {
     pub remarks: &'a Remarks,
     /// The source of `profile`'s functions, if the page is to hold any.
     pub source: Option<&'a [Excerpt]>,
+    /// The critical path that the timeline can draw.
+    pub path: PathOnPage,
+}
+
+/// The course of a critical path. The default is none.
+#[derive(Default)]
+pub struct PathOnPage {
+    /// Those of each chosen thread or request in the order of time.
+    pub stretches: Vec<Stretch>,
+    /// Whether it is drawn when the page opens.
+    pub is_shown: bool,
 }
 
 /// Writes the page of one profile, without source.
 pub fn write(profile: &Profile, remarks: &Remarks, out: &mut dyn Write) -> io::Result<()> {
-    Page { profile, baseline: None, remarks, source: None }.write(out)
+    Page { profile, baseline: None, remarks, source: None, path: PathOnPage::default() }.write(out)
 }
 
 impl Page<'_> {
@@ -74,7 +86,7 @@ impl Page<'_> {
     /// The baseline, which is empty if there is none, and the profile.
     fn packed_profiles(&self) -> io::Result<(Vec<u8>, Vec<u8>)> {
         let Some((baseline, _)) = self.baseline else {
-            return Ok((Vec::new(), data::pack_alone(self.profile, self.source)?));
+            return Ok((Vec::new(), data::pack_alone(self.profile, self.source, &self.path)?));
         };
         let [old_names, new_names] = FunctionNames::for_comparison([baseline, self.profile]);
         Ok((

@@ -3,6 +3,7 @@
 mod allocations;
 mod chunk;
 mod cursor;
+mod locks;
 mod pools;
 mod read;
 mod schema;
@@ -15,7 +16,7 @@ use softstep_profile::model::{Function, Language};
 
 pub use read::{read, recognises};
 pub use write::write;
-pub(crate) use write::{Contents, write_contents};
+pub(crate) use write::{Contents, Time, write_contents};
 
 const MAGIC: &[u8] = b"FLR\0";
 const HEADER_BYTES: usize = 68;

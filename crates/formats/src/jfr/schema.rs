@@ -33,6 +33,10 @@ pub enum Type {
     LiveObject,
     Malloc,
     Free,
+    Timespan,
+    MonitorEnter,
+    ThreadPark,
+    NativeLock,
 }
 
 /// How a field holds its value.
@@ -41,7 +45,10 @@ enum Held {
     Inline,
     ByKey,
     AsArray,
+    /// A time.
     AsTicks,
+    /// A duration.
+    AsSpan,
 }
 
 type Field = (&'static str, Type, Held);
@@ -49,7 +56,7 @@ type Attribute<'a> = [&'a str; 2];
 
 /// Each type's name, an attribute of it, and its fields in the order in which they are written.
 const TYPES: &[(Type, &str, Option<Attribute>, &[Field])] = {
-    use Held::{AsArray, AsTicks, ByKey, Inline};
+    use Held::{AsArray, AsSpan, AsTicks, ByKey, Inline};
     use Type::*;
     const SIMPLE: Option<Attribute> = Some(["simpleType", "true"]);
     &[
@@ -66,6 +73,12 @@ const TYPES: &[(Type, &str, Option<Attribute>, &[Field])] = {
         (
             Timestamp,
             "jdk.jfr.Timestamp",
+            Some(["superType", "java.lang.annotation.Annotation"]),
+            &[("value", Text, Inline)],
+        ),
+        (
+            Timespan,
+            "jdk.jfr.Timespan",
             Some(["superType", "java.lang.annotation.Annotation"]),
             &[("value", Text, Inline)],
         ),
@@ -136,6 +149,47 @@ const TYPES: &[(Type, &str, Option<Attribute>, &[Field])] = {
             Some(["superType", "jdk.jfr.Event"]),
             &[
                 ("startTime", Long, AsTicks),
+                ("eventThread", Thread, ByKey),
+                ("stackTrace", StackTrace, ByKey),
+                ("address", Long, Inline),
+            ],
+        ),
+        (
+            MonitorEnter,
+            "jdk.JavaMonitorEnter",
+            Some(["superType", "jdk.jfr.Event"]),
+            &[
+                ("startTime", Long, AsTicks),
+                ("duration", Long, AsSpan),
+                ("eventThread", Thread, ByKey),
+                ("stackTrace", StackTrace, ByKey),
+                ("monitorClass", Class, ByKey),
+                ("previousOwner", Thread, ByKey),
+                ("address", Long, Inline),
+            ],
+        ),
+        (
+            ThreadPark,
+            "jdk.ThreadPark",
+            Some(["superType", "jdk.jfr.Event"]),
+            &[
+                ("startTime", Long, AsTicks),
+                ("duration", Long, AsSpan),
+                ("eventThread", Thread, ByKey),
+                ("stackTrace", StackTrace, ByKey),
+                ("parkedClass", Class, ByKey),
+                ("timeout", Long, AsSpan),
+                ("until", Long, AsTicks),
+                ("address", Long, Inline),
+            ],
+        ),
+        (
+            NativeLock,
+            "profiler.NativeLock",
+            Some(["superType", "jdk.jfr.Event"]),
+            &[
+                ("startTime", Long, AsTicks),
+                ("duration", Long, AsSpan),
                 ("eventThread", Thread, ByKey),
                 ("stackTrace", StackTrace, ByKey),
                 ("address", Long, Inline),
@@ -289,17 +343,22 @@ pub fn metadata() -> Vec<u8> {
             let attribute = match held {
                 Held::ByKey => Some(["constantPool", "true"]),
                 Held::AsArray => Some(["dimension", "1"]),
-                Held::Inline | Held::AsTicks => None,
+                Held::Inline | Held::AsTicks | Held::AsSpan => None,
+            };
+            let annotation = match held {
+                Held::AsTicks => Some(Type::Timestamp),
+                Held::AsSpan => Some(Type::Timespan),
+                Held::Inline | Held::ByKey | Held::AsArray => None,
             };
             tree.element(
                 "field",
                 &[Some(["name", name]), Some(["class", &id(kind)]), attribute],
-                (held == Held::AsTicks).into(),
+                annotation.is_some().into(),
             );
-            if held == Held::AsTicks {
+            if let Some(annotation) = annotation {
                 tree.element(
                     "annotation",
-                    &[Some(["class", &id(Type::Timestamp)]), Some(["value", "TICKS"])],
+                    &[Some(["class", &id(annotation)]), Some(["value", "TICKS"])],
                     0,
                 );
             }

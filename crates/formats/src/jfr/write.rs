@@ -6,6 +6,7 @@ use softstep_profile::Profile;
 use softstep_profile::model::{Mode, State};
 use softstep_profile::names::FunctionNames;
 
+use super::locks;
 use super::pools::{Code, Pools, fixed_key, fixed_pool};
 use super::schema::{self, Bytes, Type};
 use super::{CHECKPOINT_EVENT, HEADER_BYTES, MAGIC, allocations, state};
@@ -17,12 +18,24 @@ const VERSION: &[u8] = &[0, 2, 0, 0];
 const MAX_EVENTS: u64 = 100_000_000;
 const STATES: [&str; 3] = [state::ON_CPU, state::RUNNABLE, state::SLEEPING];
 
+/// Which time a file has samples of.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Time {
+    /// What the profile measures.
+    #[default]
+    Own,
+    /// Running time, even if the profile has more.
+    Cpu,
+    /// That as CPU samples, and all time again as wall-clock samples, as when async-profiler is given both events.
+    CpuAndWall,
+}
+
 /// Which events a file has.
 #[derive(Clone, Copy, Default)]
 pub struct Contents {
-    /// The running time of a wall profile is there as CPU samples, and all its time again as
-    /// wall-clock samples, as when async-profiler is given both events.
-    pub cpu_and_wall: bool,
+    pub time: Time,
+    /// Each sample that is not running and has an object, as a wait for that lock.
+    pub locks: bool,
     /// The allocations of the heap. The other two are of no effect without this.
     pub allocations: bool,
     /// The Java objects that were live at the end.
@@ -32,11 +45,12 @@ pub struct Contents {
 }
 
 /// What the samples measure, in async-profiler's words. Pyroscope needs this before the samples.
-fn settings(profile: &Profile, event: Mode) -> Bytes {
+fn settings(profile: &Profile, series: &[(Mode, Type)]) -> Bytes {
     let period_ns = profile.measure.period.to_string();
-    let wall = (profile.is_wall()).then_some(("wall", &*period_ns));
+    let wall = series.iter().any(|&(mode, _)| mode == Mode::Wall).then_some(("wall", &*period_ns));
     let mut events = Bytes::default();
-    for (name, value) in [("event", event.word()), ("interval", &period_ns)].into_iter().chain(wall)
+    for (name, value) in
+        [("event", series[0].0.word()), ("interval", &period_ns)].into_iter().chain(wall)
     {
         // The event's type and time, and the type that the setting is for.
         let head = [Type::Setting as u64, 0, Type::Sample as u64];
@@ -87,9 +101,10 @@ pub fn write_contents(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     // The first series is the file's `event`.
-    let series: &[_] = match contents.cpu_and_wall {
-        true => &[(Mode::Cpu, Type::Sample), (Mode::Wall, Type::WallSample)],
-        false => &[(profile.mode(), Type::Sample)],
+    let series: &[_] = match contents.time {
+        Time::Own => &[(profile.mode(), Type::Sample)],
+        Time::Cpu => &[(Mode::Cpu, Type::Sample)],
+        Time::CpuAndWall => &[(Mode::Cpu, Type::Sample), (Mode::Wall, Type::WallSample)],
     };
     if profile.total() / profile.measure.period > MAX_EVENTS {
         let why = format!(
@@ -98,8 +113,11 @@ pub fn write_contents(
         return Err(io::Error::other(why));
     }
     let names = FunctionNames::of(profile);
-    let (mut pools, mut events) = (Pools::default(), settings(profile, series[0].0));
+    let (mut pools, mut events) = (Pools::default(), settings(profile, series));
     series.iter().for_each(|&one| add_samples((profile, &names), one, &mut pools, &mut events));
+    if contents.locks {
+        locks::add((profile, &names), &mut pools, &mut events);
+    }
     if contents.allocations {
         let wanted = (contents.live_objects, contents.frees);
         allocations::add((profile, &names), wanted, &mut pools, &mut events);

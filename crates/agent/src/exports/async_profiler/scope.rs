@@ -65,7 +65,7 @@ impl Scope {
         let open = |path: Option<&CStr>| {
             let flags = [
                 (NO_FILE, path.is_none()),
-                (WALL, options.event() == Event::Wall),
+                (WALL, options.needs_wall_time()),
                 (RESUME, resumes),
                 (MEMORY, options.allocation_interval().is_some()),
                 (JAVA_ONLY, !options.records(Event::NativeMemory)),

@@ -24,7 +24,7 @@ use crate::sys::{self, Errno, text};
 const MAX_COMMAND_BYTES: usize = 4000;
 /// The version of async-profiler whose interface this is. Callers choose their options by it.
 const INTERFACE_VERSION: &[u8] = b"4.5";
-const EVENTS: &[u8] = b"Basic events:\n  cpu\n  wall\n  itimer\n  ctimer\n  alloc\n  nativemem\n";
+const EVENTS: &[u8] = b"Basic events:\n  cpu\n  wall\n  itimer\n  ctimer\n  alloc\n  nativemem\n  lock\n  nativelock\n";
 const NO_OBJECTS: &[u8] = b"alloc: no objects are recorded; that needs JDK 11 or later, and no other agent that samples them";
 
 /// Who gives a command.

@@ -8,7 +8,7 @@ use super::graph::Graph;
 use super::lock_waits::LockWaits;
 use super::spans::spans;
 use super::steps::{Step, steps};
-use super::timelines::Timelines;
+use super::timelines::{Timelines, start_ns};
 use super::tracer::{Link, LinkId, Tracer};
 use crate::filter::{Filter, NoMatch};
 use crate::frames::Frames;
@@ -136,6 +136,15 @@ impl CriticalPath {
         }
     }
 
+    /// Its course from thread to thread.
+    pub fn stretches(&self) -> Vec<Stretch> {
+        joined(
+            self.pieces
+                .iter()
+                .map(|Piece { sample, .. }| (sample.thread, start_ns(sample)..sample.time_ns)),
+        )
+    }
+
     /// The processes on it.
     pub fn steps(&self, profile: &Profile) -> Vec<Step> {
         steps(profile, self.pieces.iter().map(|piece| piece.sample))
@@ -166,18 +175,32 @@ impl CriticalPath {
     }
 }
 
-/// Whose time each stretch of a critical path is, in the order of time. The filter is as for
-/// [`CriticalPath::apply`], and must have been applied to the profile.
-pub fn path_threads(profile: &Profile, filter: &Filter) -> Vec<(ThreadId, Range<u64>)> {
+/// Some time of a path, and the thread whose time it is.
+pub type Stretch = (ThreadId, Range<u64>);
+
+/// The course of a critical path, for a profile whose samples stay as they are. The filter is as for
+/// [`CriticalPath::apply`], and must have been applied. It is empty if no wait has a waker.
+pub fn path_stretches(profile: &Profile, filter: &Filter) -> Vec<Stretch> {
+    if !profile.is_wall() || !profile.waits().any(|wait| wait.waker.is_some()) {
+        return Vec::new();
+    }
     let graph = Graph::of(profile, &LockWaits::of(profile));
     let mut tracer = Tracer::new(&graph);
     let traces = spans(profile, filter)
         .into_iter()
         .map(|span| tracer.trace(span.thread, span.time_ns, |_| true));
-    traces
-        .flat_map(|segments| segments.into_iter().rev())
-        .map(|it| (it.thread, it.time_ns))
-        .collect()
+    joined(traces.flat_map(|segments| segments.into_iter().rev()).map(|it| (it.thread, it.time_ns)))
+}
+
+fn joined(parts: impl Iterator<Item = Stretch>) -> Vec<Stretch> {
+    let mut stretches = Vec::<Stretch>::new();
+    for (thread, time_ns) in parts {
+        match stretches.last_mut().filter(|last| (last.0, last.1.end) == (thread, time_ns.start)) {
+            Some(last) => last.1.end = time_ns.end,
+            None => stretches.push((thread, time_ns)),
+        }
+    }
+    stretches
 }
 
 impl Link {

@@ -13,7 +13,7 @@ mod steps;
 mod timelines;
 mod tracer;
 
-pub use critical_path::{CriticalPath, NoPath, Piece, path_threads};
+pub use critical_path::{CriticalPath, NoPath, Piece, Stretch, path_stretches};
 pub use lock_waits::{LockName, LockWaits};
 pub use locks::{ContendedLock, contended_locks};
 pub use steps::Step;
