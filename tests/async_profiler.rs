@@ -155,7 +155,7 @@ fn what_cannot_be_served_is_named_and_the_jvm_runs() {
 
     let warned = run("start,cpu,alluser,svg=samples,minwidth=1,lock=1ms,nonsense,file=b.svg");
     let named = warned.stderr.lines().map(|line| line.split(": ").nth(1).unwrap());
-    assert_eq!(Vec::from_iter(named), ["minwidth=1", "lock=1ms", "nonsense"]);
+    assert_eq!(Vec::from_iter(named), ["minwidth=1", "nonsense", "lock=1ms"]);
     let picture = String::from_utf8(folder.read("b.svg")).unwrap();
     assert!(picture.contains("<svg") && picture.contains("Work.inMain"));
 

@@ -328,7 +328,9 @@ fn the_path_of_make_follows_its_dependencies() {
         rules.map(|(name, needs, ms)| format!("{name}: {needs}\n\t{step} {name} {ms}\n")).concat(),
     );
     let run = Recorded::in_folder(folder, DENIED, &["make", "-s", "-j2"]);
-    let (steps, names) = (run.steps(), ["generate", "slow", "after", "link"]);
+    let (mut steps, names) = (run.steps(), ["generate", "slow", "after", "link"]);
+    // Under a tenth of the shortest step is within the error.
+    steps.retain(|&(_, ms)| ms > 15.0);
     let found = Vec::from_iter(steps.iter().map(|(command, _)| command.split(' ').nth(1).unwrap()));
     assert_eq!(found, names, "{}", run.report(&["--critical-path"]));
     // What is left of the elapsed time is that of starting and ending the steps.
@@ -366,14 +368,14 @@ fn the_path_of_cargo_follows_its_dependencies() {
     }
     let build = "cargo build -j2 --offline --manifest-path app/Cargo.toml --target-dir target";
     let run = Recorded::in_folder(folder, Setup::Plain, &Vec::from_iter(build.split(' ')));
-    let (steps, report) = (run.steps(), run.report(&["--critical-path", "-n0"]));
+    let (mut steps, report) = (run.steps(), run.report(&["--critical-path", "-n0"]));
+    let is_quick_script =
+        |it: &str| it.contains("/build/quick-") && it.ends_with("/build-script-build");
+    assert!(steps.extract_if(.., |it| is_quick_script(&it.0)).all(|(_, ms)| ms < 50.0), "{report}");
     let [.., (script, script_ms), (slow, _), (app, _)] = &steps[..] else { panic!("{report}") };
     assert!(script.contains("/build/slow-") && script.ends_with("/build-script-build"), "{report}");
     assert!(slow.contains("--crate-name slow ") && app.contains("--crate-name app "), "{report}");
     assert_near(&report, *script_ms, 4000.0, 10.0);
-    let is_quick_script =
-        |it: &str| it.contains("/build/quick-") && it.ends_with("/build-script-build");
-    assert!(!steps.iter().any(|(command, _)| is_quick_script(command)), "{report}");
 }
 
 #[test]

@@ -90,3 +90,31 @@ test("processes sort by time, and an unfolded one says what it was given", async
   await press("By time");
   assert.deepEqual(await names(), ["java Shop", "cc1 ×3", "cc1 big.c", "cc1 mid.c", "cc1 small.c"]);
 });
+
+/** For each process's row, whether the path's line is in it at 5%, 40% and 85% of the run. */
+async function pathMarks() {
+  await page.waitForSelector(".row:last-child canvas");
+  return page.$$eval(".row canvas", (canvases) =>
+    canvases.slice(1).map((canvas) => {
+      const pen = canvas.getContext("2d");
+      const at = (part) => pen.getImageData(canvas.width * part, canvas.height / 2, 1, 1).data;
+      return [0.05, 0.4, 0.85].map((part) => (at(part).join() === "18,56,168,255" ? "x" : "-")).join("");
+    }),
+  );
+}
+
+test("the critical path is drawn through the rows of those that were waited for", async () => {
+  const drawn = ["x--", "-x-", "---", "--x"];
+  await open("steps", "#theme=light");
+  assert.deepEqual(await pathMarks(), ["---", "---", "---", "---"]);
+  await press("Critical path");
+  assert.deepEqual(await pathMarks(), drawn);
+
+  await open("path", "#theme=light");
+  assert.deepEqual(await pathMarks(), drawn);
+  assert.match(await text("#summary"), /1\.000 s on the critical path/);
+  assert.equal((await table())[0], "600 ms 60.0% 600 ms 60.0% slow");
+
+  await open("build");
+  assert.equal(await text("#path-toggle"), "");
+});

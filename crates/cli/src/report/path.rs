@@ -158,10 +158,9 @@ pub fn print(
         page.rows(&notable, limit, |page, step| {
             // A compiler's folder would leave no room for its arguments.
             let mut words = profile.images[step.image].command.clone();
-            words
-                .iter_mut()
-                .take(1)
-                .for_each(|path| _ = path.drain(..path.rfind('/').map_or(0, |at| at + 1)));
+            if let [path, _, ..] = &mut words[..] {
+                path.drain(..path.rfind('/').map_or(0, |at| at + 1));
+            }
             let command = command_line(&words);
             let (own, from, indent) =
                 (time(step.self_ns), time(step.start_ns), "  ".repeat(step.depth));

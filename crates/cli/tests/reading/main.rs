@@ -2,6 +2,7 @@
 
 mod annotate;
 mod continuous;
+mod critical_path;
 mod diff;
 mod exports;
 mod heap;

@@ -108,6 +108,64 @@ impl Script {
         self.sample(thread, span_ms, &Vec::from_iter(stack.split(';')), state, &[]);
     }
 
+    /// A sleep with what it was for, and the thread that ended it, or 0.
+    pub fn wait_for(
+        &mut self,
+        thread: u64,
+        (from, to): (u64, u64),
+        stack: &str,
+        (kind, name): (ObjectKind, &str),
+        waker: u64,
+    ) {
+        let object = self.define(format!("object {kind:?} {name}"), |id| {
+            let name = Some(name.to_owned()).filter(|name| !name.is_empty());
+            vec![Event::Object(Object { id, kind, name, variable: None, address: None })]
+        });
+        let (state, stack) =
+            (State::blocked_in("futex"), self.stack(&Vec::from_iter(stack.split(';'))));
+        let (start_ns, end_ns) = (from * MS, to * MS);
+        let sample = Sample {
+            time_ns: end_ns,
+            thread,
+            value: end_ns - start_ns,
+            state,
+            stack,
+            ..Sample::default()
+        };
+        self.push(Event::Sample(Sample {
+            object: if kind.is_lock() { object } else { 0 },
+            ..sample
+        }));
+        let waker = (waker != 0).then_some(Waker { thread: waker, stack: 0, is_guess: false });
+        self.push(Event::Wait(Wait {
+            thread,
+            start_ns,
+            end_ns,
+            state,
+            stack,
+            object,
+            is_brief: false,
+            waker,
+        }));
+    }
+
+    /// Says who has started a thread.
+    pub fn created(&mut self, thread: u64, at_ms: u64, creator: u64) {
+        let (start_ns, waker) =
+            (at_ms * MS, Some(Waker { thread: creator, stack: 0, is_guess: false }));
+        let state = State::Running;
+        self.push(Event::Wait(Wait {
+            thread,
+            start_ns,
+            end_ns: start_ns,
+            state,
+            stack: 0,
+            object: 0,
+            is_brief: false,
+            waker,
+        }));
+    }
+
     /// A frame is a name, `NAME|FILE|LINE[|LINKAGE]`, the path of a module, or `NAME@/MODULE`.
     /// Its file's extension gives its language.
     pub fn sample(

@@ -53,6 +53,9 @@ fn write_exports(scratch: &Scratch) {
     for file in ["shop", "hostile", "imported", "novel", "build", "overlapping", "flat"] {
         scratch.softstep(&format!("export {file} -o {file}.html")).text();
     }
+    scratch.write("steps", crate::critical_path::build().finish());
+    scratch.softstep("export steps -o steps.html").text();
+    scratch.softstep("view steps --critical-path --no-open -o path.html").text();
     scratch.softstep("export novel -o energy.html --measure energy").text();
     scratch.softstep("export shop -o empty.html --function absent").text();
 }

@@ -40,23 +40,32 @@ impl Timelines {
         let samples =
             waits.filter_map(|wait| Some(profile.with_frames_hidden(wait.to_sample(wait.stack?))));
         let known_sleeps = FxHashSet::from_iter(samples.map(|it| (it.thread, it.stack)));
-        let is_of_wait = |it: &Sample| {
-            let last_ns = graph.edges[it.thread].last().map_or(0, |edge| edge.wait.end_ns);
-            !matches!(profile.states[it.state], State::Running | State::Queued)
-                && it.time_ns <= last_ns.saturating_add(POLL_GAP_NS)
-                && known_sleeps.contains(&(it.thread, it.stack))
-        };
+        let mut last_ticks = FxHashMap::<ThreadId, u64>::default();
         let mut timelines = FxHashMap::<ThreadId, Timeline>::default();
         for sample in profile.unfiltered_samples() {
             let is_near = |it: &Range<u64>| {
                 sample.time_ns.saturating_add(TICK_GAP_NS) >= it.start
                     && start_ns(&sample) <= it.end.saturating_add(POLL_GAP_NS)
             };
-            if extents.get(&sample.thread).is_some_and(is_near) && !is_of_wait(&sample) {
+            if extents.get(&sample.thread).is_some_and(is_near) {
                 timelines.entry(sample.thread).or_default().samples.push(sample);
+                let last_ns = last_ticks.entry(sample.thread).or_default();
+                *last_ns = (*last_ns).max(if sample.is_running() { sample.time_ns } else { 0 });
             }
         }
+        // A recorder that is killed has stored the samples of the last sleeps, but not their waits.
+        let may_lack_wait = |it: &Sample| {
+            let last_ns = graph.edges[it.thread].last().map_or(0, |edge| edge.wait.end_ns);
+            it.time_ns > last_ns.saturating_add(POLL_GAP_NS)
+                && it.time_ns.saturating_sub(it.value / 2) > last_ticks[&it.thread]
+        };
+        let is_of_wait = |it: &Sample| {
+            !matches!(profile.states[it.state], State::Running | State::Queued)
+                && known_sleeps.contains(&(it.thread, it.stack))
+                && !may_lack_wait(it)
+        };
         for Timeline { samples, earliest_ns } in timelines.values_mut() {
+            samples.retain(|sample| !is_of_wait(sample));
             samples.sort_by_key(|sample| sample.time_ns);
             earliest_ns.extend(samples.iter().map(start_ns));
             (1..samples.len())

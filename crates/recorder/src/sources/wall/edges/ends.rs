@@ -1,22 +1,12 @@
-//! Finds the other ends of the descriptors that a thread sleeps on, within a budget.
+//! The other ends of the descriptors that a thread sleeps on.
 
-use std::sync::Arc;
-
-use rustc_hash::FxHashMap;
 use softstep_elf::Memory;
 use softstep_profile::file::event::ObjectKind;
 use softstep_spool::Channel;
 
 use super::roster::Roster;
-use super::sleep::Sleep;
 use crate::events::Object;
-use crate::sources::sleep::{Awaited, Descriptors};
-use crate::time::{MILLISECOND, cost_ns};
-
-/// Finding ends takes at most one part in this many of a core, after this much at once.
-const BUDGET_DIVISOR: u64 = 64;
-const BURST_NS: u64 = 100 * MILLISECOND;
-const MAX_REMEMBERED: usize = 1 << 12;
+use crate::sources::sleep::Descriptors;
 
 /// One of the things that could end a sleep.
 pub struct End {
@@ -32,7 +22,7 @@ pub struct Ends {
     /// Whether the other end of a connection among them is not known yet.
     pub is_pending: bool,
     /// That of the roster, when they were found.
-    generation: u64,
+    pub generation: u64,
 }
 
 impl Ends {
@@ -41,52 +31,7 @@ impl Ends {
     }
 }
 
-#[derive(Default)]
-pub struct EndFinder {
-    /// The time until which the budget is spent.
-    spent_until_ns: u64,
-    /// What each thread has last waited for in each call.
-    remembered: FxHashMap<(u64, Descriptors), Arc<Ends>>,
-}
-
-impl EndFinder {
-    /// Gives a sleep its ends, or better ones, and says whether it did.
-    pub fn update(&mut self, sleep: &mut Sleep, memory: &impl Memory, roster: &mut Roster) -> bool {
-        let Awaited::Descriptors(descriptors) = sleep.awaited else { return false };
-        let now_ns = sleep.last_seen_ns;
-        // A new process may have inherited an end.
-        let is_current =
-            |ends: &Arc<Ends>| !ends.is_pending && ends.generation == roster.generation;
-        if now_ns < sleep.next_look_ns
-            || !sleep.are_ends_assumed && sleep.ends.as_ref().is_some_and(is_current)
-        {
-            return false;
-        }
-        // Most sleeps are over by the next poll, so half of the budget is kept for the others.
-        let burst_ns = if sleep.is_brief() { BURST_NS / 2 } else { BURST_NS };
-        let key = (sleep.sleeper.thread, descriptors);
-        if self.spent_until_ns > now_ns + burst_ns * BUDGET_DIVISOR {
-            let earlier = self.remembered.get(&key).filter(|_| sleep.ends.is_none());
-            return earlier.map(|ends| sleep.take_ends(ends.clone(), true)).is_some();
-        }
-        let mut found = None;
-        let spent_ns =
-            cost_ns(|| found = Some(Arc::new(find(sleep.pid, descriptors, memory, roster))));
-        self.spent_until_ns = self.spent_until_ns.max(now_ns) + spent_ns * BUDGET_DIVISOR;
-        sleep.next_look_ns = now_ns + (now_ns - sleep.first_seen_ns) / 2;
-        if self.remembered.len() >= MAX_REMEMBERED {
-            self.remembered.clear();
-        }
-        let is_better = |ends: &Arc<Ends>| {
-            !(ends.is_pending || ends.list.is_empty()) || !self.remembered.contains_key(&key)
-        };
-        let better = found.clone().filter(is_better);
-        self.remembered.extend(better.map(|ends| (key, ends)));
-        found.map(|ends| sleep.take_ends(ends, false)).is_some()
-    }
-}
-
-fn find(pid: u32, descriptors: Descriptors, memory: &impl Memory, roster: &mut Roster) -> Ends {
+pub fn find(pid: u32, descriptors: Descriptors, memory: &impl Memory, roster: &mut Roster) -> Ends {
     let mut ends = Ends { list: Vec::new(), is_pending: false, generation: roster.generation };
     for (descriptor, action) in descriptors.list(pid, memory) {
         let Some(source) = roster.counterparts.source(pid, descriptor, action) else { continue };

@@ -5,6 +5,7 @@
 //! these [`wakes`], or else from what the [`roster`] knows of who ran and who ended.
 //! `docs/waits.md` has the method.
 
+mod end_finder;
 mod ends;
 mod roster;
 mod sleep;
@@ -23,7 +24,7 @@ use softstep_spool::{self as spool, Watches};
 use super::ledger::Trace;
 use crate::events::{EventBuilder, Object, PendingSample, PendingWait, root_marker, stored_state};
 use crate::time::{MILLISECOND, SECOND};
-use ends::EndFinder;
+use end_finder::EndFinder;
 pub use roster::{Member, Roster};
 pub use sleep::{Ending, Sleep};
 use verdict::{Edge, Judge};
