@@ -64,6 +64,8 @@ class Bench:
     softstep: Path
     folder: Path
     rounds: int
+    #: Another build of softstep.
+    earlier: Path | None
 
     def run(self, words: Words) -> "subprocess.CompletedProcess[str]":
         command = shlex.join(map(str, words))
