@@ -68,14 +68,18 @@ impl Sockets {
         }
         let mut protocol = [0; 32];
         rustix::fs::getxattr(link, "system.sockprotoname", &mut protocol[..]).ok()?;
+        let families = match &protocol[3..5] {
+            b"v6" => [libc::AF_INET6, libc::AF_INET],
+            _ => [libc::AF_INET, libc::AF_INET6],
+        };
         match &protocol[..3] {
             b"UNI" => self.find_unix(inode),
             b"TCP" => {
-                self.tcp = self.read_table(libc::IPPROTO_TCP);
+                self.tcp = self.read_table(libc::IPPROTO_TCP, families, inode);
                 self.tcp.describe(inode)
             }
             b"UDP" => {
-                self.udp = self.read_table(libc::IPPROTO_UDP);
+                self.udp = self.read_table(libc::IPPROTO_UDP, families, inode);
                 self.udp.describe(inode)
             }
             _ => None,
@@ -128,14 +132,21 @@ impl Sockets {
         found
     }
 
-    /// The kernel cannot be asked for one by its inode.
-    fn read_table(&mut self, protocol: i32) -> Table {
+    /// The kernel cannot be asked for one by its inode, and for each family it goes through all of its
+    /// table. So the second is read only if the socket's other end may be in it.
+    fn read_table(&mut self, protocol: i32, families: [i32; 2], inode: u64) -> Table {
         let mut table = Table::default();
-        for family in [libc::AF_INET, libc::AF_INET6] {
+        for family in families {
             let mut request = [0; 56];
             request[..2].copy_from_slice(&[family as u8, protocol as u8]);
             request[4..8].copy_from_slice(&(!(1u32 << TIME_WAIT)).to_ne_bytes());
             self.ask(&request, libc::NLM_F_DUMP, |reply| _ = table.add(reply));
+            if !matches!(
+                table.describe(inode),
+                Some(Socket::Connected { peer: None, listener: None, .. })
+            ) {
+                break;
+            }
         }
         table
     }

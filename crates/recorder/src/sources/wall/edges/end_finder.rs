@@ -11,9 +11,11 @@ use super::sleep::Sleep;
 use crate::sources::sleep::{Awaited, Descriptors};
 use crate::time::{MILLISECOND, cost_ns};
 
-/// Finding ends takes at most one part in this many of a core, after this much at once.
-const BUDGET_DIVISOR: u64 = 64;
-const BURST_NS: u64 = 100 * MILLISECOND;
+/// Finding ends takes at most one part in so many of a core, after so much time at once.
+const BUDGET: (u64, u64) = (64, 100 * MILLISECOND);
+/// A busy server has countless sleeps that are over before the answer is of any use.
+const YOUNG_BUDGET: (u64, u64) = (512, 4 * MILLISECOND);
+const YOUNG_NS: u64 = 4 * MILLISECOND;
 const MAX_REMEMBERED: usize = 1 << 12;
 
 #[derive(Default)]
@@ -37,17 +39,17 @@ impl EndFinder {
         {
             return false;
         }
-        // Most sleeps are over by the next poll, so half of the budget is kept for the others.
-        let burst_ns = if sleep.is_brief() { BURST_NS / 2 } else { BURST_NS };
+        let (divisor, burst_ns) =
+            if now_ns - sleep.first_seen_ns < YOUNG_NS { YOUNG_BUDGET } else { BUDGET };
         let key = (sleep.sleeper.thread, descriptors);
-        if self.spent_until_ns > now_ns + burst_ns * BUDGET_DIVISOR {
+        if self.spent_until_ns > now_ns + burst_ns * divisor {
             let earlier = self.remembered.get(&key).filter(|_| sleep.ends.is_none());
             return earlier.map(|ends| sleep.take_ends(ends.clone(), true)).is_some();
         }
         let mut found = None;
         let spent_ns =
             cost_ns(|| found = Some(Arc::new(find(sleep.pid, descriptors, memory, roster))));
-        self.spent_until_ns = self.spent_until_ns.max(now_ns) + spent_ns * BUDGET_DIVISOR;
+        self.spent_until_ns = self.spent_until_ns.max(now_ns) + spent_ns * divisor;
         sleep.next_look_ns = now_ns + (now_ns - sleep.first_seen_ns) / 2;
         if self.remembered.len() >= MAX_REMEMBERED {
             self.remembered.clear();
