@@ -308,6 +308,20 @@ fn the_waker_in_a_program_without_the_agent_is_marked_as_a_guess() {
     let texts = ["on_semaphore", "waker guessed]", "for_semaphore"];
     run.assert_on_path(&path, &texts, run.truth_ms("semaphore"));
     run.assert_kinds(&[("mutex", "mutex mutex]")]);
+
+    // The agent enters the child of such a program.
+    let command = [
+        program_with("wakers/step", "gcc -static"),
+        program("wakers/step"),
+        "child".into(),
+        "300".into(),
+    ];
+    let run = Recorded::of(Setup::Plain, &command);
+    run.assert_on_path(
+        &run.path(&[]),
+        &["[waits for a child process]", "work_for"],
+        run.truth_ms("child"),
+    );
 }
 
 #[test]

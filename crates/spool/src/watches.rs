@@ -155,7 +155,12 @@ impl<'a> Watches<'a> {
 
     #[inline]
     fn claim_in_block(self, first: u64, skipped: u64, places: u64, visit: &mut impl FnMut(Hit)) {
-        for slot in &self.0[self.bucket(first)] {
+        let bucket = &self.0[self.bucket(first)];
+        // Nearly all are empty.
+        if bucket.iter().fold(0, |all, slot| all | slot.load(Relaxed)) == 0 {
+            return;
+        }
+        for slot in bucket {
             let word = slot.load(Relaxed);
             let offset = word.wrapping_sub(first) >> FLAG_BITS;
             // A lost race leaves this wake-up out. Another thread has reported one just then.

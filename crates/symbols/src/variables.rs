@@ -36,8 +36,9 @@ impl Variables {
         let offset = Some(address - start).filter(|&offset| offset < size)?;
         let symbol = self.tables[table].name(name);
         // GCC numbers a function's static variables: `lock.0`.
-        let name = demangle(&symbol)
-            .unwrap_or_else(|| symbol.split('.').next().unwrap_or_default().into());
+        let numbered = symbol.rsplit_once('.').filter(|(_, end)| end.parse::<u32>().is_ok());
+        let name =
+            demangle(&symbol).unwrap_or_else(|| numbered.map_or(&*symbol, |(name, _)| name).into());
         Some(if offset == 0 { name } else { format!("{name}+{offset:#x}") })
     }
 }

@@ -184,17 +184,25 @@ impl EventBuilder {
             return;
         }
         let waker = waker.filter(|(it, _)| self.threads.admit(it.thread, end_ns, &mut self.events));
-        let waker = waker.map(|(it, is_guess)| {
-// A waker's stack is taken inside the agent's wrapper.
-let is_agents = |frame: &&Frame| matches!(frame, &&Frame::Native { module, .. } if self.modules.is_agent(module));
-let frames = &it.frames[it.frames.iter().take_while(is_agents).count()..];
-let stack = if frames.is_empty() { 0 } else { self.stack_of(&PendingSample { frames, ..it }) };
-Waker { thread: it.thread, stack, is_guess }
-});
+        let waker = waker.map(|(it, is_guess)| Waker {
+            thread: it.thread,
+            stack: self.stack_of_waker(it),
+            is_guess,
+        });
         let (start_ns, stack) = (end_ns - value, if value == 0 { 0 } else { self.stack_of(sleep) });
         let wait =
             Wait { thread, start_ns, end_ns, state, stack, object, is_brief: *is_brief, waker };
         self.events.push(Event::Wait(wait));
+    }
+
+    /// It was taken inside the agent's wrapper, whose frames are left out. 0 if there is none.
+    fn stack_of_waker(&mut self, sample: PendingSample) -> u64 {
+        let is_agents = |frame: &&Frame| match **frame {
+            Frame::Native { module, .. } => self.modules.is_agent(module),
+            _ => false,
+        };
+        let frames = &sample.frames[sample.frames.iter().take_while(is_agents).count()..];
+        if frames.is_empty() { 0 } else { self.stack_of(&PendingSample { frames, ..sample }) }
     }
 
     fn stack_of(&mut self, sample: &PendingSample) -> u64 {

@@ -45,9 +45,11 @@ wrappers! {
     pthread_mutex_unlock | mtx_unlock = |mutex, _, _| unsafe { before_unlock(mutex) };
     pthread_cond_signal | pthread_cond_broadcast | cnd_signal | cnd_broadcast =
         |at, _, _| before_object::<libc::pthread_cond_t>(at);
-    pthread_rwlock_unlock = |at, _, _| before_object::<libc::pthread_rwlock_t>(at);
+    // SAFETY: as for a mutex.
+    pthread_rwlock_unlock = |lock, _, _| unsafe { before_rwlock_unlock(lock) };
     pthread_barrier_wait = |at, _, _| before_object::<libc::pthread_barrier_t>(at);
-    sem_post = |at, _, _| before_object::<libc::sem_t>(at);
+    // SAFETY: as for a mutex.
+    sem_post = |semaphore, _, _| unsafe { before_post(semaphore) };
     write | writev | send | sendto | sendmsg | sendmmsg | sendfile | sendfile64 | shutdown | eventfd_write =
         |descriptor, _, _| before_action(descriptor, Action::Write, 1);
     read | readv | recv | recvfrom | recvmsg =
@@ -89,11 +91,42 @@ pub unsafe fn install() -> sys::Result<()> {
 }
 
 /// # Safety
+/// The address must be that of an aligned word that threads share.
+#[inline(always)]
+unsafe fn word_at(address: usize) -> u32 {
+    // SAFETY: as the caller promises.
+    unsafe { AtomicU32::from_ptr(address as *mut u32) }.load(Relaxed)
+}
+
+/// # Safety
+/// It must be the address of a read-write lock.
+#[inline(always)]
+unsafe fn before_rwlock_unlock(lock: usize) {
+    const READER_WAITS: u32 = 4;
+    const FUTEX_IS_USED: u32 = 2;
+    // SAFETY: as the caller promises. These are its count of readers and its two futexes.
+    let [readers, phase, writers] = [0, 8, 12].map(|offset| unsafe { word_at(lock + offset) });
+    if readers & READER_WAITS != 0 || (phase | writers) & FUTEX_IS_USED != 0 {
+        before_object::<libc::pthread_rwlock_t>(lock);
+    }
+}
+
+/// # Safety
+/// It must be the address of a semaphore.
+#[inline(always)]
+unsafe fn before_post(semaphore: usize) {
+    // SAFETY: as the caller promises. Its second word counts its waiters.
+    if unsafe { word_at(semaphore + 4) } != 0 {
+        before_object::<libc::sem_t>(semaphore);
+    }
+}
+
+/// # Safety
 /// It must be the address of a mutex.
 #[inline(always)]
 unsafe fn before_unlock(mutex: usize) {
     // SAFETY: as the caller promises. A mutex begins with an aligned word that threads share.
-    if unsafe { AtomicU32::from_ptr(mutex as *mut u32) }.load(Relaxed) >= CONTENDED {
+    if unsafe { word_at(mutex) } >= CONTENDED {
         Thread::current().inspect(|thread| thread.mutexes.note_contended(mutex as u64));
         before_waking(mutex as u64, 1);
     }

@@ -40,7 +40,9 @@ pub struct Roster {
     images: FxHashMap<u64, Image>,
     /// The latest image of each process.
     by_address: FxHashMap<Address, u64>,
-    by_pid: FxHashMap<u32, u64>,
+    /// Those that have not ended, the latest last. The outside engine may announce one after the agent
+    /// has announced its successor.
+    by_pid: FxHashMap<u32, Vec<u64>>,
     /// The images in which calls may get past the agent's wrappers, or that have no agent.
     unwrapped: FxHashSet<u64>,
     /// Changes whenever a process is added.
@@ -84,7 +86,7 @@ impl Roster {
             },
         );
         self.by_address.insert(address, image);
-        self.by_pid.insert(pid, image);
+        self.by_pid.entry(pid).or_default().push(image);
         self.counterparts.add_process(pid);
         self.generation += 1;
     }
@@ -94,7 +96,12 @@ impl Roster {
             return;
         };
         image.ended_ns = Some(time_ns);
-        if self.by_pid.get(&image.pid) == Some(&id) {
+        let others = self.by_pid.entry(image.pid).or_default();
+        others.retain(|&other| other != id);
+        if let Some(&latest) = others.last() {
+            self.by_address.insert(image.address, latest);
+            self.generation += 1;
+        } else {
             self.by_pid.remove(&image.pid);
             self.counterparts.remove_process(image.pid);
         }
@@ -175,7 +182,7 @@ impl Roster {
     }
 
     pub fn image_of_pid(&self, pid: u32) -> Option<u64> {
-        self.by_pid.get(&pid).copied()
+        self.by_pid.get(&pid)?.last().copied()
     }
 
     /// The latest image of each process, with its id in its own namespace.
