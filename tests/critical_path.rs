@@ -52,7 +52,9 @@ impl Recorded {
     pub fn truth_ms(&self, name: &str) -> RangeInclusive<f64> {
         let line = self.printed.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
         let (least, most) = line.and_then(|it| it.split_once(' ')).expect(&self.printed);
-        least.parse().unwrap()..=most.parse().unwrap()
+        // A waiter that is held up itself may begin to wait after the work has begun.
+        let [least_ms, most_ms] = [least, most].map(|it| it.parse::<f64>().unwrap());
+        least_ms.min(most_ms)..=most_ms
     }
 
     pub fn report(&self, options: &[&str]) -> String {
@@ -317,11 +319,9 @@ fn the_waker_in_a_program_without_the_agent_is_marked_as_a_guess() {
         "300".into(),
     ];
     let run = Recorded::of(Setup::Plain, &command);
-    run.assert_on_path(
-        &run.path(&[]),
-        &["[waits for a child process]", "work_for"],
-        run.truth_ms("child"),
-    );
+    let path = run.path(&[]);
+    let truth_ms = *run.truth_ms("child").start()..=path.ms_where(|_| true);
+    run.assert_on_path(&path, &["[waits for a child process]", "work_for"], truth_ms);
 }
 
 #[test]
@@ -349,7 +349,7 @@ fn the_path_of_make_follows_its_dependencies() {
     assert_eq!(found, names, "{}", run.report(&["--critical-path"]));
     // What is left of the elapsed time is that of starting and ending the steps.
     let worked_ms: f64 = names.iter().map(|name| *run.truth_ms(name).start()).sum();
-    let spare_ms = run.path(&[]).ms_where(|_| true) - worked_ms;
+    let spare_ms = (run.path(&[]).ms_where(|_| true) - worked_ms).max(0.0);
     for (name, (_, ms)) in names.iter().zip(steps) {
         let least_ms = *run.truth_ms(name).start();
         assert_between(name, ms, least_ms..=least_ms + spare_ms, 10.0);

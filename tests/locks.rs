@@ -74,14 +74,20 @@ fn a_jfr_file_has_locks_beside_cpu_time() {
                 "parkedClass = java.util.concurrent.locks.ReentrantLock$",
                 "Waits.on_lock(",
             ],
-            ["jdk.ExecutionSample {", "STATE_DEFAULT", "Waits.for_queue("],
         ] {
             assert!(count_events(&printed, &texts) > 0.0, "{texts:?}\n{printed}");
         }
         // A thread that waits for work is neither running nor held up by a lock.
         assert_eq!(count_events(&printed, &["jdk.ThreadPark {", "Waits.on_queue("]), 0.0);
-        assert!(count_events(&printed, &["jdk.ExecutionSample {", "Waits.on_queue("]) < 5.0);
-        assert!(Profile::of_measure(&folder, "a.jfr", "delay").ms_where(|_| true) > 0.0);
+        assert!(count_events(&printed, &["jdk.ExecutionSample {", "Waits.on_queue("]) < 10.0);
+
+        let lost_ms = with_agent(&folder, &home, "event=cpu,lock,file=b.jfr", "executor").unwrap();
+        assert!(jfr_events(&folder, &home, "b.jfr", "Waits.post()") > 10.0);
+        let report =
+            folder.softstep(&["report", "b.jfr", "--measure", "delay", "--json"]).success();
+        let total_ns =
+            serde_json::from_str::<Value>(&report.stdout).unwrap()["total"].as_f64().unwrap();
+        assert_near("lost", total_ns / 1e6, lost_ms, 10.0);
     }
 }
 

@@ -16,12 +16,13 @@ public final class Waits {
     static final class Accounts {}
     static final class Audit {}
 
+    private static final int DELAY_MS = 200;
     private static final Accounts ACCOUNTS = new Accounts();
     private static final Audit AUDIT = new Audit();
     private static final ReentrantLock LOCK = new ReentrantLock();
     private static final BlockingQueue<Double> QUEUE = new LinkedBlockingQueue<>();
     private static final ExecutorService POOL = Executors.newFixedThreadPool(4);
-    private static volatile double workedMs, lostMs;
+    private static volatile double lostMs;
     private static volatile long sink;
 
     static double nowMs() { return System.nanoTime() / 1e6; }
@@ -31,13 +32,13 @@ public final class Waits {
         while (nowMs() < start + ms) {
             for (int round = 0; round < 1000; round++) sink = sink * 31 + round;
         }
-        return workedMs = nowMs() - start;
+        return nowMs() - start;
     }
 
     static void timed(String name, Callable<?> wait) throws Exception {
         double start = nowMs();
         wait.call();
-        System.out.println(name + " " + workedMs + " " + (nowMs() - start));
+        System.out.println(name + " " + DELAY_MS + " " + (nowMs() - start));
     }
 
     /** Lets the main thread go on, and gives it time to fall asleep. */
@@ -55,12 +56,12 @@ public final class Waits {
         return future;
     }
 
-    static double for_monitor() { return workFor(200); }
-    static double for_notify() { return workFor(200); }
-    static double for_lock() { return workFor(200); }
-    static double for_queue() { return workFor(200); }
-    static double for_future() { return workFor(200); }
-    static Object on_monitor() { synchronized (ACCOUNTS) { return workedMs; } }
+    static void for_monitor() throws Exception { Thread.sleep(DELAY_MS); }
+    static void for_notify() throws Exception { Thread.sleep(DELAY_MS); }
+    static void for_lock() throws Exception { Thread.sleep(DELAY_MS); }
+    static void for_queue() throws Exception { Thread.sleep(DELAY_MS); }
+    static void for_future() throws Exception { Thread.sleep(DELAY_MS); }
+    static Object on_monitor() { synchronized (ACCOUNTS) { return sink; } }
     static Object on_notify() throws Exception { synchronized (AUDIT) { AUDIT.wait(); return null; } }
     static Object on_lock() { LOCK.lock(); return null; }
     static Object on_queue() throws Exception { return QUEUE.take(); }
@@ -73,7 +74,7 @@ public final class Waits {
         timed("notify", Waits::on_notify);
         start(prepared -> { LOCK.lock(); settle(prepared); for_lock(); LOCK.unlock(); });
         timed("lock", Waits::on_lock);
-        start(prepared -> { settle(prepared); QUEUE.put(for_queue()); });
+        start(prepared -> { settle(prepared); for_queue(); QUEUE.put(0.0); });
         timed("queue", Waits::on_queue);
         Future<?> future = start(prepared -> { settle(prepared); for_future(); });
         timed("future", () -> on_future(future));

@@ -1,4 +1,4 @@
-// For each way to wait, the main thread waits in `on_KIND` while another thread or process works in
+// For each way to wait, the main thread waits in `on_KIND` while another thread or process sleeps in
 // `for_KIND`, and then wakes it.
 #include "timed.h"
 #include <arpa/inet.h>
@@ -11,11 +11,10 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-enum { WORK_MS = 200 };
+enum { DELAY_MS = 200 };
 
 static struct {
     atomic_int is_prepared;
-    double worked_ms;
     sem_t semaphore;
 } *shared;
 
@@ -36,21 +35,21 @@ static void wait_with(void *(*waker)(void *), int is_process, void (*wait)(void)
     while (!shared->is_prepared) usleep(100);
     double start_ms = now_ms();
     wait();
-    print_time(name, shared->worked_ms, now_ms() - start_ms);
+    print_time(name, DELAY_MS, now_ms() - start_ms);
     if (is_process) waitpid(child, NULL, 0);
     else pthread_join(thread, NULL);
 }
 
 // The waker goes on for a while, so that its end explains nothing.
-#define KIND(name, prepare, wait, wake)                                     \
-    static FRAME void on_##name(void) { wait; }                             \
-    static FRAME void for_##name(void) { shared->worked_ms = work_for(WORK_MS); } \
-    static FRAME void *waker_##name(void *unused) {                         \
-        prepare;                                                            \
-        shared->is_prepared = 1;                                            \
-        settle(), for_##name();                                             \
-        wake;                                                               \
-        return settle(), unused;                                            \
+#define KIND(name, prepare, wait, wake)                         \
+    static FRAME void on_##name(void) { wait; }                 \
+    static FRAME void for_##name(void) { usleep(DELAY_MS * 1000); }\
+    static FRAME void *waker_##name(void *unused) {             \
+        prepare;                                                \
+        shared->is_prepared = 1;                                \
+        settle(), for_##name();                                 \
+        wake;                                                   \
+        return settle(), unused;                                \
     }
 #define IN_THREAD(name) wait_with(waker_##name, 0, on_##name, #name)
 #define IN_PROCESS(name) wait_with(waker_##name, 1, on_##name, #name)

@@ -1,4 +1,4 @@
-"""For each way to wait, the main thread waits in `on_KIND` while another works in `for_KIND`.
+"""For each way to wait, the main thread waits in `on_KIND` while another sleeps in `for_KIND`.
 
 The first argument names the function to run, which for that is `kinds`.
 """
@@ -12,22 +12,20 @@ import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 SETTLE_SECONDS = 0.03
-worked_ms = 0
+DELAY_MS = 200
 
 
 def work_for(ms):
-    global worked_ms
     start = time.monotonic()
     while time.monotonic() < start + ms / 1000:
         sum(range(1000))
-    worked_ms = (time.monotonic() - start) * 1000
-    return worked_ms
+    return (time.monotonic() - start) * 1000
 
 
 def timed(name, wait, *arguments):
     start = time.monotonic()
     wait(*arguments)
-    print(name, worked_ms, (time.monotonic() - start) * 1000, flush=True)
+    print(name, DELAY_MS, (time.monotonic() - start) * 1000, flush=True)
 
 
 def in_thread(name, wait, work, wake):
@@ -43,24 +41,24 @@ def in_thread(name, wait, work, wake):
 
 
 def for_lock():
-    work_for(200)
+    time.sleep(DELAY_MS / 1000)
 
 
 def for_event():
-    work_for(200)
+    time.sleep(DELAY_MS / 1000)
 
 
 def for_queue():
-    work_for(200)
+    time.sleep(DELAY_MS / 1000)
 
 
 def for_join():
-    work_for(200)
+    time.sleep(DELAY_MS / 1000)
 
 
 def for_future():
     time.sleep(SETTLE_SECONDS)
-    work_for(200)
+    time.sleep(DELAY_MS / 1000)
 
 
 def kinds():
@@ -123,14 +121,15 @@ def on_gil():
 
 
 def gil():
-    """Each short sleep is followed by 25 ms of waiting for the other thread."""
+    """Each sleep takes up to 4 ms, and is followed by 25 ms of waiting for the other thread."""
     sys.setswitchinterval(0.025)
     is_over = []
     thread = threading.Thread(target=hog, args=[is_over])
     thread.start()
     start = time.monotonic()
     on_gil()
-    print("gil", 20 * 25, (time.monotonic() - start) * 1000)
+    elapsed_ms = (time.monotonic() - start) * 1000
+    print("gil", elapsed_ms - 20 * 4, elapsed_ms)
     is_over.append(True)
     thread.join()
 
@@ -147,7 +146,7 @@ def requests():
             start = time.monotonic()
             with softstep.labels(request=name):
                 serve(pool, work)
-            print(name, 400, (time.monotonic() - start) * 1000)
+            print(name, 2 * DELAY_MS, (time.monotonic() - start) * 1000)
 
 
 def on_timer():

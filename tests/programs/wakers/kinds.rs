@@ -1,12 +1,11 @@
-//! For each way to wait, the main thread waits in `on_KIND` while another works in `for_KIND`.
+//! For each way to wait, the main thread waits in `on_KIND` while another sleeps in `for_KIND`.
 
 use std::hint::black_box;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Barrier, Condvar, Mutex, RwLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-static WORKED_MS: AtomicU64 = AtomicU64::new(0);
+const DELAY_MS: u64 = 200;
 static TABLE: Mutex<bool> = Mutex::new(false);
 
 macro_rules! kind {
@@ -17,11 +16,8 @@ macro_rules! kind {
  }
         #[inline(never)]
         fn $for() {
-            let start = Instant::now();
-            while black_box(start.elapsed()) < Duration::from_millis(200) {
-                (0..1000).for_each(|_| _ = black_box($name));
-            }
-            WORKED_MS.store(start.elapsed().as_millis() as u64, SeqCst);
+            thread::sleep(Duration::from_millis(DELAY_MS));
+            black_box($name);
         }
         let prepared = Barrier::new(2);
         thread::scope(|scope| {
@@ -35,7 +31,7 @@ macro_rules! kind {
             prepared.wait();
             let start = Instant::now();
             $on(|| $wait);
-            println!("{} {} {}", $name, WORKED_MS.load(SeqCst), start.elapsed().as_millis());
+            println!("{} {DELAY_MS} {}", $name, start.elapsed().as_millis());
         });
     }};
 }

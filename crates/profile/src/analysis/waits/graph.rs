@@ -6,7 +6,7 @@ use super::lock_waits::LockWaits;
 use crate::model::{ObjectKind, Profile, StackId, Table, ThreadId, Wait};
 
 /// An estimate of a sleep's start or end is off by no more than a pause between two polls.
-const MAX_CORRECTION_NS: u64 = 25_000_000;
+pub const MAX_CORRECTION_NS: u64 = 25_000_000;
 
 /// A wait, and what the tracer needs to know about it.
 #[derive(Clone, Copy)]
@@ -56,7 +56,7 @@ impl Graph {
             }
         }
         edges.values_mut().for_each(|list| list.sort_by_key(|edge| edge.wait.end_ns));
-        keep_wakers_awake(&mut edges);
+        keep_wakers_awake(&mut edges, &starts);
         let mut totals = FxHashMap::<_, Vec<(u64, u64)>>::default();
         for list in edges.values_mut() {
             let (mut previous_ns, mut woken_ns) = (0, None);
@@ -95,13 +95,17 @@ impl Graph {
     }
 }
 
-/// A thread that woke another was awake then, whatever the estimate of its own sleep says.
-fn keep_wakers_awake(edges: &mut Table<ThreadId, Vec<Edge>>) {
+/// A thread that woke or created another was awake then, whatever the estimate of its own sleep says.
+fn keep_wakers_awake(
+    edges: &mut Table<ThreadId, Vec<Edge>>,
+    starts: &Table<ThreadId, (u64, Option<ThreadId>)>,
+) {
     let handovers = edges.values().flatten().filter(|edge| edge.is_handover());
     let wakes = handovers.filter_map(|edge| {
         Some((edge.wait.waker.filter(|it| !it.is_guess)?.thread, edge.wait.end_ns))
     });
-    for (waker, time_ns) in Vec::from_iter(wakes) {
+    let creations = starts.values().filter_map(|&(time_ns, creator)| Some((creator?, time_ns)));
+    for (waker, time_ns) in Vec::from_iter(wakes.chain(creations)) {
         let place = edges[waker].partition_point(|edge| edge.wait.end_ns <= time_ns);
         let Some(Edge { wait, .. }) = edges[waker].get_mut(place).filter(|it| !it.wait.is_brief)
         else {

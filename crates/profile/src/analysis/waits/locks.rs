@@ -10,7 +10,7 @@ use super::lock_waits::{LockName, LockWaits};
 use super::timelines::{Timelines, start_ns};
 use super::tracer::{Segment, Tracer, is_same_lock};
 use crate::analysis::sums::sum_by;
-use crate::model::{ObjectKind, Profile, Sample, StackId, ThreadId};
+use crate::model::{ObjectKind, Profile, Sample, StackId, State, ThreadId};
 
 /// In a shorter wait the lock may have had many holders, between any two ticks.
 const LONG_WAIT_NS: u64 = 4_000_000;
@@ -47,6 +47,8 @@ struct Gathered {
     releases: Vec<(StackId, u64)>,
     /// The ticks of threads that held it.
     ticks: FxHashMap<StackId, u64>,
+    /// Each such thread's first. From then on, all of its ticks say whether it holds the lock.
+    first_ticks: FxHashMap<ThreadId, u64>,
     unknown_ns: u64,
     guessed_ns: u64,
 }
@@ -92,7 +94,10 @@ pub fn contended_locks(profile: &Profile) -> Vec<ContendedLock> {
         .filter(|it| it.is_running() && it.object.is_some_and(|id| held.contains(&id)));
     for tick in ticks {
         if let Some(&place) = names.get(&lock_waits.identify(&tick).1) {
-            *locks[place].1.ticks.entry(tick.stack).or_default() += tick.value;
+            let lock = &mut locks[place].1;
+            *lock.ticks.entry(tick.stack).or_default() += tick.value;
+            let first_ns = lock.first_ticks.entry(tick.thread).or_insert(tick.time_ns);
+            *first_ns = tick.time_ns.min(*first_ns);
         }
     }
 
@@ -136,17 +141,31 @@ impl Gathered {
         }
     }
 
+    /// Whether the thread that ended a long wait is known not to have held the lock yet, at this sample.
+    fn is_without_lock(&self, profile: &Profile, sample: &Sample) -> bool {
+        let is_awake = matches!(profile.states[sample.state], State::Running | State::Queued);
+        let would_tell = is_awake
+            && self.first_ticks.get(&sample.thread).is_some_and(|&it| it <= sample.time_ns);
+        would_tell
+            && (!self.ticks.contains_key(&sample.stack)
+                || sample.is_running() && sample.object.is_none())
+    }
+
     fn finish(self, name: LockName, profile: &Profile, timelines: &Timelines) -> ContendedLock {
-        let mut holders = FxHashMap::from_iter([(None, self.unknown_ns)]);
+        let (mut holders, mut short_ns) =
+            (FxHashMap::from_iter([(None, self.unknown_ns)]), self.short_ns);
         for segment in &self.segments {
             timelines.fill(profile, segment, |sample, time_ns| {
-                *holders.entry(sample.map(|it| it.stack)).or_default() +=
-                    time_ns.end - time_ns.start;
+                let sum_ns = match sample {
+                    Some(it) if self.is_without_lock(profile, &it) => &mut short_ns,
+                    _ => holders.entry(sample.map(|it| it.stack)).or_default(),
+                };
+                *sum_ns += time_ns.end - time_ns.start;
             });
         }
         let short = if self.ticks.is_empty() { self.releases } else { Vec::from_iter(self.ticks) };
         let short = short.into_iter().map(|(stack, ns)| (Some(stack), ns));
-        let holders = sum_by(holders.into_iter().chain(scaled(short.collect(), self.short_ns)));
+        let holders = sum_by(holders.into_iter().chain(scaled(short.collect(), short_ns)));
         let (lost_ns, traced_ns) =
             (self.waiters.values().sum(), holders.iter().map(|it| it.1).sum::<u64>());
         let mut waiters = Vec::from_iter(self.waiters);

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::timelines::start_ns;
 use crate::filter::Filter;
-use crate::model::{LabelSetId, Profile, ThreadId};
+use crate::model::{LabelSetId, ProcessId, Profile, ThreadId};
 
 pub struct Span {
     pub thread: ThreadId,
@@ -61,7 +61,32 @@ pub fn spans(profile: &Profile, filter: &Filter) -> Vec<Span> {
             spans[at].time_ns.start = spans[at - 1].time_ns.end;
         }
     }
+    if filter.threads.is_empty() && filter.processes.is_empty() {
+        for own in spans.chunk_by_mut(|a, b| place(a.thread) == place(b.thread)) {
+            extend_to_life(profile, place(own[0].thread).0, filter, own);
+        }
+    }
     spans
+}
+
+/// A process has no samples while it starts and ends, and that is part of the elapsed time too.
+fn extend_to_life(profile: &Profile, process: ProcessId, filter: &Filter, spans: &mut [Span]) {
+    /// A main thread that has ended longer than this before its process has left it to other threads.
+    const MOST_NS: u64 = 250_000_000;
+    let process = &profile.processes[process];
+    let recording = &profile.recordings[process.recording];
+    let start_ns = process.start_ns.max(recording.start_ns).max(filter.from_ns.unwrap_or(0));
+    let end_ns = process.end_ns.unwrap_or(recording.end_ns).min(filter.to_ns.unwrap_or(u64::MAX));
+    if let Some(Span { time_ns, .. }) = spans.first_mut()
+        && time_ns.start.wrapping_sub(start_ns) < MOST_NS
+    {
+        time_ns.start = start_ns;
+    }
+    if let Some(Span { time_ns, .. }) = spans.last_mut()
+        && end_ns.wrapping_sub(time_ns.end) < MOST_NS
+    {
+        time_ns.end = end_ns;
+    }
 }
 
 /// Each run of samples that have one of these sets of labels.

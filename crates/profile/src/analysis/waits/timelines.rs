@@ -54,8 +54,9 @@ impl Timelines {
             }
         }
         // A recorder that is killed has stored the samples of the last sleeps, but not their waits.
+        let last_ns =
+            graph.edges.values().filter_map(|it| Some(it.last()?.wait.end_ns)).max().unwrap_or(0);
         let may_lack_wait = |it: &Sample| {
-            let last_ns = graph.edges[it.thread].last().map_or(0, |edge| edge.wait.end_ns);
             it.time_ns > last_ns.saturating_add(POLL_GAP_NS)
                 && it.time_ns.saturating_sub(it.value / 2) > last_ticks[&it.thread]
         };

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::graph::{Edge, Graph};
+use super::graph::{Edge, Graph, MAX_CORRECTION_NS};
 use crate::model::{Interner, ObjectId, ObjectKind, StackId, StateId, Table, ThreadId, Wait};
 use crate::table::id;
 
@@ -169,14 +169,11 @@ impl<'a> Tracer<'a> {
         match self.position_of(waker).map(|index| (index, self.open[index].edge)) {
             None => Move::Enter(edge, waker),
             Some((index, outer)) if outer.wait.start_ns >= now_ns => Move::Return(index),
-            // Each waits for the other. Between two locks that is a deadlock. Otherwise the times
-            // of one wait are only estimates, and the thread that is waited for was awake.
+            // Each waits for the other. If that lasts, it is a deadlock. Otherwise the times of one
+            // wait are only estimates, and the thread that is waited for was awake.
             Some((_, outer)) => {
-                let is_real = edge.is_for_lock
-                    && outer.is_for_lock
-                    && !edge.wait.is_brief
-                    && !outer.wait.is_brief;
-                Move::Spend(start_ns.max(outer.wait.start_ns), is_real.then_some(edge.wait))
+                let since_ns = start_ns.max(outer.wait.start_ns);
+                Move::Spend(since_ns, (now_ns - since_ns > MAX_CORRECTION_NS).then_some(edge.wait))
             }
         }
     }
@@ -247,16 +244,18 @@ impl<'a> Tracer<'a> {
     /// It has if the waiter was only collecting other results, as `make` does. It has not if the
     /// waiter was busy for far longer than it then waited. The two finishing together is then no
     /// chance: the waiter has told the other to stop, or has sent it a request, in a way that left no
-    /// trace. Over a socket that is the rule.
+    /// trace. Over a socket that is the rule, and a guess gets no more trust.
     fn is_cause_since(&self, edge: &Edge, job_ns: u64) -> bool {
         let alike_ns = match edge.kind {
             Some(ObjectKind::Thread) => 0,
             _ => self.graph.alike_ns(&edge.wait, job_ns),
         };
         let other_ns = edge.wait.start_ns.saturating_sub(job_ns) - alike_ns;
-        match edge.kind {
-            Some(ObjectKind::Socket | ObjectKind::Connection) => other_ns <= edge.length_ns(),
-            _ => {
+        let is_doubtful = matches!(edge.kind, Some(ObjectKind::Socket | ObjectKind::Connection))
+            || edge.wait.waker.is_some_and(|waker| waker.is_guess);
+        match is_doubtful {
+            true => other_ns <= edge.length_ns(),
+            false => {
                 other_ns <= edge.length_ns().saturating_mul(OVERLAP_RATIO).saturating_add(alike_ns)
             }
         }

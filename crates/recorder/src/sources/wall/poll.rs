@@ -142,6 +142,7 @@ impl ProcessState {
         self.check_lock_queue(thread, &mut context.results.edges);
         if is_cold {
             thread.sleep_on(self.alive_ns);
+            thread.sleep.iter_mut().for_each(|sleep| sleep.is_cold = true);
         }
         let Some(reading) = thread.task.reading() else { return false };
         let now_ns = self.origin.elapsed_ns();

@@ -26,6 +26,8 @@ pub struct Sleep {
     pub unseen_ns: u64,
     pub first_seen_ns: u64,
     pub last_seen_ns: u64,
+    /// Whether it was then known only not to have run. It may have been woken before.
+    pub is_cold: bool,
     pub(super) awaited: Awaited,
     /// On the recording's clock.
     pub(super) deadline: Deadline,
@@ -70,6 +72,7 @@ impl Sleep {
             unseen_ns,
             first_seen_ns: now_ns,
             last_seen_ns: now_ns,
+            is_cold: false,
             awaited: Awaited::Unknown,
             deadline: Deadline::Never,
             object: None,

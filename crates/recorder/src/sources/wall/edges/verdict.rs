@@ -22,6 +22,8 @@ const CALL_NS: u64 = MILLISECOND / 2;
 const SLOW_CALL_NS: u64 = 100 * MILLISECOND;
 /// A parent that a child's end has woken reaps that child within this time.
 const REAP_NS: u64 = 20 * MILLISECOND;
+/// A cold thread's run may go unnoticed for this long.
+const COLD_NS: u64 = 20 * MILLISECOND;
 /// Polls of one round are at most about this far apart.
 const ROUND_NS: u64 = 3 * MILLISECOND;
 
@@ -102,7 +104,9 @@ impl Case<'_> {
         if self.ending.is_exact {
             return self.holder().unwrap_or_default();
         }
-        let cause = (self.reported_call(self.window()))
+        let cause = self
+            .first_call()
+            .or_else(|| self.reported_call(self.window()))
             .or_else(|| self.holder())
             .or_else(|| self.reaped_child())
             .or_else(|| self.timeout())
@@ -115,8 +119,15 @@ impl Case<'_> {
 
     /// The time in which the sleep has ended.
     fn window(&self) -> RangeInclusive<u64> {
-        let earliest_ns = self.sleep.last_seen_ns.saturating_sub(self.ending.queued_ns);
+        let earliest_ns =
+            self.asleep_ns().min(self.sleep.last_seen_ns.saturating_sub(self.ending.queued_ns));
         earliest_ns.max(self.sleep.first_seen_ns).saturating_sub(CALL_NS)..=self.ending.found_ns
+    }
+
+    /// The last time at which it is known not to have been woken.
+    fn asleep_ns(&self) -> u64 {
+        let doubt_ns = if self.sleep.is_cold { self.ending.queued_ns + COLD_NS } else { 0 };
+        self.sleep.last_seen_ns.saturating_sub(doubt_ns)
     }
 
     fn is_for_lock(&self) -> bool {
@@ -156,13 +167,10 @@ impl Case<'_> {
             };
             sleep.keys.iter().flat_map(of_key)
         };
-        // The first after the last poll that saw it asleep, or else the last before that.
+        // The first after it was last known to be asleep, or else the last before that.
+        let asleep_ns = self.asleep_ns();
         let (key, wake) = calls().min_by_key(|(_, it)| {
-            (
-                is_elsewhere(it),
-                it.time_ns < sleep.last_seen_ns,
-                it.time_ns.abs_diff(sleep.last_seen_ns),
-            )
+            (is_elsewhere(it), it.time_ns < asleep_ns, it.time_ns.abs_diff(asleep_ns))
         })?;
         // Each call may have woken another thread that sleeps there. Any that unlocks was a holder.
         let is_rival = |(_, it): (u64, &Wake)| it.caller != wake.caller && !is_elsewhere(it);
@@ -179,11 +187,27 @@ impl Case<'_> {
         })
     }
 
-    /// A call that was reported well before the sleep ended.
-    fn early_call(&self) -> Option<Cause> {
+    /// When a call may have been reported whose thread then lost its CPU, until after the last poll.
+    fn early_window(&self) -> RangeInclusive<u64> {
         let Sleep { first_seen_ns, last_seen_ns, .. } = *self.sleep;
-        let time_ns = last_seen_ns.saturating_sub(SLOW_CALL_NS).max(first_seen_ns)..=last_seen_ns;
-        let cause = self.reported_call(time_ns).filter(|_| !self.ending.is_cut)?;
+        last_seen_ns.saturating_sub(SLOW_CALL_NS).max(first_seen_ns)..=last_seen_ns
+    }
+
+    /// A call on a private futex wakes its only sleeper, however long the call takes.
+    fn first_call(&self) -> Option<Cause> {
+        let Awaited::Futex(futex) = self.sleep.awaited else { return None };
+        // Of a read-write lock's readers, only the last to leave wakes anyone.
+        let has_readers =
+            self.sleep.object.as_ref().is_some_and(|it| it.kind == ObjectKind::ReadWriteLock);
+        let is_alone =
+            !(futex.is_shared || self.sleep.has_company || has_readers || self.ending.is_cut);
+        let cause = self.reported_call(self.early_window()).filter(|_| is_alone)?;
+        Some(Cause { end_ns: cause.end_ns.max(Some(*self.window().start())), ..cause })
+    }
+
+    /// Any other call that was reported well before the sleep ended.
+    fn early_call(&self) -> Option<Cause> {
+        let cause = self.reported_call(self.early_window()).filter(|_| !self.ending.is_cut)?;
         Some(Cause {
             end_ns: None,
             waker: cause.waker.map(|it| Waker { is_guess: true, ..it }),
