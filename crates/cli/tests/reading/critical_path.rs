@@ -162,6 +162,17 @@ fn each_moment_is_under_the_wait_that_the_waiter_was_in() {
 }
 
 #[test]
+fn a_sleep_that_seems_to_begin_before_its_thread_woke_another_does_not_lead_astray() {
+    let mut script = app(1000, &[2, 3]);
+    script.wait_for(1, (0, 990), "main;result", plain(Pipe), 2);
+    script.run(1, (990, 1000), "main;finish", &[]);
+    script.run(2, (0, 990), "slow", &[]);
+    script.wait_for(2, (980, 995), "next_job", plain(Futex), 3);
+    script.wait_for(3, (0, 993), "idle", plain(Pipe), 1);
+    assert_eq!(path(script, ""), ["main;finish 10", "main;result;[waits for a pipe];slow 990"]);
+}
+
+#[test]
 fn a_deadlock_or_a_damaged_file_still_has_a_path_of_the_elapsed_time() {
     let mut script = app(500, &[2, 3]);
     script.wait_for(1, (0, 500), "main;transfer", (Mutex, "audit"), 2);

@@ -107,12 +107,15 @@ fn keep_wakers_awake(
     let creations = starts.values().filter_map(|&(time_ns, creator)| Some((creator?, time_ns)));
     for (waker, time_ns) in Vec::from_iter(wakes.chain(creations)) {
         let place = edges[waker].partition_point(|edge| edge.wait.end_ns <= time_ns);
-        let Some(Edge { wait, .. }) = edges[waker].get_mut(place).filter(|it| !it.wait.is_brief)
-        else {
+        let Some(edge) = edges[waker].get_mut(place).filter(|it| !it.wait.is_brief) else {
             continue;
         };
+        let has_exact_end = edge.is_handover() && edge.wait.waker.is_some_and(|it| !it.is_guess);
+        let wait = &mut edge.wait;
         match (time_ns.checked_sub(wait.start_ns), wait.end_ns.saturating_sub(time_ns)) {
-            (Some(since_ns @ ..MAX_CORRECTION_NS), until_ns) if since_ns < until_ns => {
+            (Some(since_ns @ ..MAX_CORRECTION_NS), until_ns)
+                if since_ns < until_ns || has_exact_end =>
+            {
                 wait.start_ns = time_ns
             }
             (Some(_), ..MAX_CORRECTION_NS) => wait.end_ns = time_ns,

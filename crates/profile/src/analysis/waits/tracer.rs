@@ -97,15 +97,27 @@ impl<'a> Tracer<'a> {
         let (mut segments, mut now_ns, mut idle_moves) = (Vec::<Segment>::new(), time_ns.end, 0);
         self.open.clear();
         while now_ns > time_ns.start {
-            self.raise_floors(thread, now_ns, time_ns.start);
-            let floor_ns = self.open.iter().map(|open| open.floor_ns).fold(time_ns.start, u64::max);
             idle_moves += 1;
-            let next = match self.open.iter().position(|open| open.floor_ns >= now_ns) {
-                Some(index) => Move::Return(index),
-                // Only a damaged file has threads that have created each other.
-                None if idle_moves > 4 * self.graph.edges.len() => Move::Spend(0, None),
-                None => self.next_move(thread, now_ns, &follows),
+            // Only a damaged file has threads that have created each other.
+            let is_stuck = idle_moves > 4 * self.graph.edges.len();
+            let next = if is_stuck {
+                Move::Spend(0, None)
+            } else {
+                self.next_move(thread, now_ns, &follows)
             };
+
+            let woken_ns = self.graph.last_before(thread, now_ns).and_then(|edge| edge.woken_ns);
+            let job_ns = woken_ns.unwrap_or(self.graph.starts[thread].0).min(match next {
+                Move::Spend(start_ns, _) => start_ns,
+                _ => now_ns,
+            });
+            self.raise_floors(job_ns.max(time_ns.start));
+            let floor_ns = self.open.iter().map(|open| open.floor_ns).fold(time_ns.start, u64::max);
+            let next = self
+                .open
+                .iter()
+                .position(|open| open.floor_ns >= now_ns)
+                .map_or(next, Move::Return);
             match next {
                 Move::Enter(edge, waker) => {
                     self.enter(edge);
@@ -226,10 +238,8 @@ impl<'a> Tracer<'a> {
         self.open[index].depth = depth + usize::from(is_new);
     }
 
-    /// Ends at its own start each open wait that does not account for all of the thread's present job.
-    fn raise_floors(&mut self, thread: ThreadId, now_ns: u64, first_ns: u64) {
-        let woken_ns = self.graph.last_before(thread, now_ns).and_then(|edge| edge.woken_ns);
-        let mut job_ns = woken_ns.unwrap_or(self.graph.starts[thread].0).min(now_ns).max(first_ns);
+    /// Ends at its own start each open wait that does not account for all of the present job, which began at this time.
+    fn raise_floors(&mut self, mut job_ns: u64) {
         for index in (0..self.open.len()).rev() {
             let Open { edge, floor_ns, .. } = self.open[index];
             if floor_ns == 0 && !self.is_cause_since(edge, job_ns) {
