@@ -65,7 +65,7 @@ class Bench:
     folder: Path
     rounds: int
     #: Another build of softstep.
-    earlier: Path | None
+    earlier: "Path | None" = None
 
     def run(self, words: Words) -> "subprocess.CompletedProcess[str]":
         command = shlex.join(map(str, words))

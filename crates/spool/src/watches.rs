@@ -105,8 +105,8 @@ impl Channel {
     #[inline]
     pub fn key(self) -> u64 {
         let block = mix(self.owner, self.place >> BLOCK_BITS) | 1 << 63;
-        (block >> (BLOCK_BITS + FLAG_BITS) << BLOCK_BITS | self.place % (1 << BLOCK_BITS))
-            << FLAG_BITS
+        let (hash, offset) = (block >> (BLOCK_BITS + FLAG_BITS), self.place % (1 << BLOCK_BITS));
+        ((hash << BLOCK_BITS) | offset) << FLAG_BITS
     }
 }
 

@@ -48,8 +48,8 @@ Thread.new do
   end
 end
 queue.pop
-timed('mutex') { on_mutex(mutex) }
+timed("mutex") { on_mutex(mutex) }
 later { queue << for_queue }
-timed('queue') { on_queue(queue) }
-timed('join') { on_join(later { for_join }) }
-timed('gvl', HOG_MS) { on_gvl(later { for_gvl }) }
+timed("queue") { on_queue(queue) }
+timed("join") { on_join(later { for_join }) }
+timed("gvl", HOG_MS) { on_gvl(later { for_gvl }) }

@@ -32,7 +32,11 @@ export class PathLine {
     this.#stretches = profile.path
       .filter(([, from, to]) => to >= start && from <= end)
       .map(([thread, from, to]) => {
-        return { place: ofThread.get(thread) ?? ofProcess[profile.threads[thread].process], from, to };
+        return {
+          place: ofThread.get(thread) ?? ofProcess[profile.threads[thread].process],
+          from,
+          to,
+        };
       });
   }
 
@@ -56,7 +60,8 @@ export class PathLine {
       const before = this.#stretches[at - 1];
       if (before?.to !== from || before.place === place) return;
       const [top, bottom] = [Math.min(before.place, place), Math.max(before.place, place)];
-      if (top <= own && own <= bottom) across.rect(Math.floor(x(from)), y(top), 1, y(bottom) - y(top));
+      if (top <= own && own <= bottom)
+        across.rect(Math.floor(x(from)), y(top), 1, y(bottom) - y(top));
     });
     pen.fillStyle = colours.path;
     pen.fill(along);

@@ -98,7 +98,9 @@ async function pathMarks() {
     canvases.slice(1).map((canvas) => {
       const pen = canvas.getContext("2d");
       const at = (part) => pen.getImageData(canvas.width * part, canvas.height / 2, 1, 1).data;
-      return [0.05, 0.4, 0.85].map((part) => (at(part).join() === "18,56,168,255" ? "x" : "-")).join("");
+      return [0.05, 0.4, 0.85]
+        .map((part) => (at(part).join() === "18,56,168,255" ? "x" : "-"))
+        .join("");
     }),
   );
 }

@@ -29,13 +29,15 @@ impl Edge {
     }
 }
 
+/// For one thread at one stack: the end of each wait there, and the length of all until then.
+type RunningTotals = Vec<(u64, u64)>;
+
 pub struct Graph {
     /// They do not overlap, and none is empty.
     pub edges: Table<ThreadId, Vec<Edge>>,
     /// When each thread began, and who created it if that is known.
     pub starts: Table<ThreadId, (u64, Option<ThreadId>)>,
-    /// For each thread and stack: the end of each wait there, and the length of all until then.
-    totals: FxHashMap<(ThreadId, Option<StackId>), Vec<(u64, u64)>>,
+    totals: FxHashMap<(ThreadId, Option<StackId>), RunningTotals>,
 }
 
 impl Graph {
@@ -57,7 +59,7 @@ impl Graph {
         }
         edges.values_mut().for_each(|list| list.sort_by_key(|edge| edge.wait.end_ns));
         keep_wakers_awake(&mut edges, &starts);
-        let mut totals = FxHashMap::<_, Vec<(u64, u64)>>::default();
+        let mut totals = FxHashMap::<_, RunningTotals>::default();
         for list in edges.values_mut() {
             let (mut previous_ns, mut woken_ns) = (0, None);
             list.retain_mut(|edge| {
