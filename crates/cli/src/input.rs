@@ -79,7 +79,7 @@ const NO_WAKERS: &str = "no wait in this profile was ended by a thread that is i
 /// A profile, narrowed by the user's filters.
 pub struct Input {
     pub profile: Profile,
-    /// The total before filtering, if there were filters.
+    /// The total before filtering, if there were filters or it is a critical path.
     pub unfiltered_total: Option<u64>,
     /// Whether its total is 0 because all that it sampled was freed, which is an answer.
     pub is_empty_heap: bool,
@@ -139,7 +139,7 @@ impl Input {
         } else {
             (None, filter.apply(&mut profile, frames))
         };
-        let is_part = !filter.is_empty() && critical.is_none();
+        let is_part = !filter.is_empty() || critical.is_some();
         let unfiltered_total = is_part.then(|| profile.whole_heap().unwrap_or(total));
         let is_empty_heap =
             profile.heap_measure().is_some() && profile.total() == 0 && no_match.is_none();
@@ -156,7 +156,8 @@ impl Input {
             None => format!("Total: {}", profile.amount()),
         })?;
         // For `live` and `peak` a range of time changes the question, and leaves nothing out.
-        let is_news = |&all: &u64| all != total || profile.heap_measure().is_none();
+        let is_news =
+            |&all: &u64| self.path.is_none() && (all != total || profile.heap_measure().is_none());
         let Some(all) = self.unfiltered_total.filter(is_news) else { return Ok(()) };
         let (share, all) = (percent(total, all), profile.unit().text(all));
         page.line(format!("The filters keep {share} of {all}"))

@@ -116,6 +116,7 @@ test("the critical path is drawn through the rows of those that were waited for"
   assert.deepEqual(await pathMarks(), drawn);
   assert.match(await text("#summary"), /1\.000 s on the critical path/);
   assert.equal((await table())[0], "600 ms 60.0% 600 ms 60.0% slow");
+  assert.deepEqual(await boxesAt(2), ["main; 1.00 s, 100.0%"]);
 
   await open("build");
   assert.equal(await text("#path-toggle"), "");

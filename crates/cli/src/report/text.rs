@@ -24,7 +24,7 @@ pub(super) fn heading(input: &mut Input) -> Vec<String> {
     if let Some(account) = memory::account(profile, is_filtered) {
         return vec![format!("Coverage: {account}")];
     }
-    if is_filtered || input.path.is_some() {
+    if is_filtered {
         return Vec::new();
     }
     let mut parts = Vec::from_iter(caveats::cpu_account(&Coverage::of(profile)));

@@ -43,7 +43,7 @@ pub fn write_page(input: &Input, source: Option<&Excerpts>, out: &mut dyn Write)
         .path
         .as_ref()
         .map_or_else(|| path_stretches(profile, &input.filter), CriticalPath::stretches);
-    let path = PathOnPage { stretches, is_shown: input.path.is_some() };
+    let path = PathOnPage { stretches, has_all_samples: input.path.is_some() };
     Page { profile, baseline: None, remarks: &remarks, source, path }.write(out)?;
     input.check_unchanged()
 }
@@ -87,6 +87,7 @@ pub fn write_comparison(
 fn amounts(input: &Input, coverage: &Coverage<'_>) -> Vec<String> {
     let profile = &input.profile;
     let account = match input.unfiltered_total {
+        Some(_) if input.path.is_some() => None,
         Some(all) => Some(format!("filtered to {}", percent(coverage.sampled, all))),
         None => caveats::cpu_account(coverage),
     };

@@ -33,7 +33,9 @@ pub fn pack_alone(
     }
     let names = FunctionNames::in_any_measure(&profile);
     let blocks = profile.has_heap().then(|| heap::blocks(&profile));
-    pack(&profile, &names, Roots::Programs, source, path, blocks.as_deref().map(|it| (it, shown)))
+    // A path's stack begins in one program and ends in another.
+    let roots = if path.has_all_samples { Roots::Functions } else { Roots::Programs };
+    pack(&profile, &names, roots, source, path, blocks.as_deref().map(|it| (it, shown)))
 }
 
 /// One of two profiles that are compared, in the measure that it shows.
@@ -104,7 +106,7 @@ fn pack(
         }))),
         "heap": heap,
         "path": Vec::from_iter(path.stretches.iter().map(|(id, ns)| (id.index(), ms(ns.start), ms(ns.end)))),
-        "isPathShown": path.is_shown,
+        "isPathShown": path.has_all_samples,
         "lengths": {
             "lines": lines.len(),
             "calls": calls.len(),

@@ -41,8 +41,8 @@ pub struct Page<'a> {
 pub struct PathOnPage {
     /// Those of each chosen thread or request in the order of time.
     pub stretches: Vec<Stretch>,
-    /// Whether it is drawn when the page opens.
-    pub is_shown: bool,
+    /// Whether the profile's samples are the path's. It is then drawn when the page opens.
+    pub has_all_samples: bool,
 }
 
 /// Writes the page of one profile, without source.
