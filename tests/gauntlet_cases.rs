@@ -245,7 +245,7 @@ cases! {
     sigurg_actions sigurg_blocked sigurg_ignored sigurg_never_lost sigurg_restart sigurg_routing
     sigurg_socket sigurg_timer sigwait_all small_stack spawn spawn_attributes stop_anywhere
     stop_continue thread_churn tsc_disabled unmap_race unshare_user vfork_signals wait_status
-    whole_transfers
+    waking_calls whole_transfers
 }
 
 #[test]
