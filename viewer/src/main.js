@@ -12,6 +12,7 @@ import { StackPanel } from "#panels/stacks.js";
 import { Timeline } from "#panels/timeline.js";
 import { Toolbar } from "#panels/toolbar.js";
 import { Store } from "#state/store.js";
+import { ownersIn } from "#state/view.js";
 import { addMissingColours } from "#ui/colours.js";
 import { byId, element } from "#ui/dom.js";
 import { fittedText } from "#ui/fit.js";
@@ -25,9 +26,13 @@ import { hideTip } from "#ui/tip.js";
 
 /** @returns {Promise<Contents>} */
 async function readContents() {
-  const later = await unpack(byId("profile").textContent);
+  const first = byId("profile").dataset.owners ?? "";
+  const owners = byId("other").textContent ? { first, shown: ownersIn(location.hash, first) } : undefined;
+  const isOther = owners !== undefined && owners.shown !== first;
+  if (isOther) byId("summary").textContent = byId("other-summary").textContent;
+  const later = await unpack(byId(isOther ? "other" : "profile").textContent);
   const terms = JSON.parse(byId("comparison").textContent);
-  if (!terms) return { profile: later, measures: measuresOf(later) };
+  if (!terms) return { profile: later, measures: measuresOf(later), owners };
   const [before, profile] = withSharedFunctions(await unpack(byId("baseline").textContent), later);
   return { profile, measures: measuresOf(profile), baseline: { profile: before, terms } };
 }
@@ -81,6 +86,10 @@ function start(contents) {
   ];
 
   function draw() {
+    // Every panel is built for one profile, so the page starts again once the view is in its address.
+    if (contents.owners && store.view.owners !== contents.owners.shown) {
+      return queueMicrotask(() => location.reload());
+    }
     const scene = sceneOf(store.view);
     document.documentElement.dataset.theme = scene.view.theme;
     const { baseline } = contents;

@@ -22,11 +22,12 @@ WALL = 2
 ACROSS_FORK = 4
 MEMORY = 128
 RESIDENT_SIZE = 512
+FOLLOWS_TASK = 1024
 MAX_LABEL_BYTES = 512
 # Format numbers. To vmprof's, 1 is added for native frames and 2 for lines.
 SOFTSTEP, PPROF, FOLDED, VMPROF = 0, 1, 2, 6
 
-_TABLE_VERSION = 3
+_TABLE_VERSION = 4
 _EXPLANATIONS = {
     errno.EBUSY: "too many profiles are being taken at once",
     errno.ENOTSUP: "this process cannot be sampled",
@@ -64,6 +65,8 @@ class _Table(ctypes.Structure):
         ("sampled_ns", c_void_p),
         ("enter_pypy", CFUNCTYPE(None)),
         ("open_styled_scope", CFUNCTYPE(c_int, POINTER(_Options), c_char_p, POINTER(c_uint64))),
+        ("for_other_bindings", c_void_p * 8),
+        ("watch_greenlet", CFUNCTYPE(None, c_void_p)),
     )
 
 
@@ -119,6 +122,10 @@ class Scope:
         _check(table.open_styled_scope(ctypes.byref(options), style, ctypes.byref(self._id)), path)
 
     @property
+    def id(self) -> int:
+        return self._id.value
+
+    @property
     def is_inherited(self) -> bool:
         """Whether this process is a forked child of the one that opened it."""
         return os.getpid() != self._pid
@@ -132,14 +139,26 @@ class Scope:
             _check(_table().close_scope(self._id), self.path)
 
 
+def watch_greenlet(greenlet: object) -> None:
+    _table().watch_greenlet(id(greenlet))
+
+
 def get_label(key: str) -> str | None:
     value = ctypes.create_string_buffer(MAX_LABEL_BYTES)
     return None if _table().get_label(key.encode(), value) else value.value.decode(errors="replace")
 
 
+def encode_label(key: str, value: str) -> tuple[bytes, bytes]:
+    return _c_string(key.encode()), _c_string(value.encode(errors="replace"))
+
+
+def label_error() -> ValueError:
+    return ValueError(f"a label needs a key, and those in force may take {MAX_LABEL_BYTES} bytes in all")
+
+
 def set_label(key: str, value: str | None) -> None:
-    encoded = None if value is None else _c_string(value.encode(errors="replace"))
-    error = _table().set_label(_c_string(key.encode()), encoded)
+    encoded_key, encoded = encode_label(key, value or "")
+    error = _table().set_label(encoded_key, None if value is None else encoded)
     if error in (errno.EINVAL, errno.E2BIG):
-        raise ValueError(f"a label needs a key, and a thread's may take {MAX_LABEL_BYTES} bytes in all")
+        raise label_error()
     _check(error)

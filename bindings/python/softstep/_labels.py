@@ -1,4 +1,4 @@
-"""Labels on a thread's samples."""
+"""Labels on the samples of a thread or a task."""
 
 from __future__ import annotations
 
@@ -7,14 +7,33 @@ import types
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from typing import Any, TypeVar
 
-from . import _agent
+from . import _agent, _tasks
 
 _Result = TypeVar("_Result")
 
 
 @contextlib.contextmanager
 def labels(**values: str) -> Iterator[None]:
-    """Labels the calling thread's samples within a block. Around `await`, use `labelled`."""
+    """Labels the samples of the calling task, or else of its thread, within a block.
+
+    On PyPy, and in an event loop that is not asyncio's, use `labelled` around an `await`.
+    """
+    with (_on_task if _tasks.may_share_thread() else _on_thread)(values):
+        yield
+
+
+@contextlib.contextmanager
+def _on_task(values: dict[str, str]) -> Iterator[None]:
+    # A token would not do: a generator may end its block in another task.
+    undoing = _tasks.change(dict(_agent.encode_label(key, value) for key, value in values.items()))
+    try:
+        yield
+    finally:
+        _tasks.change(undoing)
+
+
+@contextlib.contextmanager
+def _on_thread(values: dict[str, str]) -> Iterator[None]:
     before = {key: _agent.get_label(key) for key in values}
     try:
         for key, value in values.items():
@@ -31,6 +50,9 @@ def labels(**values: str) -> Iterator[None]:
 
 async def labelled(awaitable: Awaitable[_Result], /, **values: str) -> _Result:
     """Awaits with labels that are off whenever the thread turns to another task."""
+    if _tasks.is_in_asyncio_task():
+        with _on_task(values):
+            return await awaitable
     result: _Result = await _in_steps(awaitable.__await__(), values)
     return result
 

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator, MutableMapping
 from typing import Any, Optional
 
+from . import _tasks
 from ._labels import labelled, labels
 from ._profile import Profile
 
@@ -21,22 +22,41 @@ def _labels_of(method: str, path: bytes) -> dict[str, str]:
     return {key: text.decode(errors="ignore").replace("\0", "") for key, text in texts.items()}
 
 
+def _attempt(step: Callable[[], None]) -> bool:
+    """A profile that fails is logged, and the request is served all the same."""
+    try:
+        step()
+    except OSError as error:
+        logging.getLogger("softstep").warning("cannot profile a request: %s", error)
+        return False
+    return True
+
+
 @contextlib.contextmanager
 def _taking(profile: Profile | None) -> Iterator[None]:
-    """A profile that fails is logged, and the request is served all the same."""
-
-    def attempt(step: Callable[[], None]) -> bool:
-        try:
-            step()
-        except OSError as error:
-            logging.getLogger("softstep").warning("cannot profile a request: %s", error)
-            return False
-        return True
-
     with contextlib.ExitStack() as stack:
-        if profile and attempt(profile.start):
-            stack.callback(attempt, profile.stop)
+        if profile and _attempt(profile.start):
+            stack.callback(_attempt, profile.stop)
         yield
+
+
+async def _follow(profile: Profile, request: Awaitable[None]) -> None:
+    """Profiles the calling task alone. Another thread waits for the file, so the loop goes on."""
+    import asyncio  # A WSGI server has no use for it.
+
+    if not _attempt(lambda: profile._start(follows_task=True)):
+        return await request
+    try:
+        await request
+    finally:
+        close = profile._detach().close
+        try:
+            closing = asyncio.get_running_loop().run_in_executor(None, _attempt, close)
+        except RuntimeError:
+            # The loop is shutting down.
+            _attempt(close)
+        else:
+            await asyncio.shield(closing)
 
 
 class _Response:
@@ -76,5 +96,9 @@ class ASGIMiddleware:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         values = _labels_of(scope["method"], scope["path"].encode(errors="replace"))
-        with _taking(self._choose(scope) if self._choose else None):
-            await labelled(self.app(scope, receive, send), **values)
+        profile = self._choose(scope) if self._choose else None
+        request = labelled(self.app(scope, receive, send), **values)
+        if profile and _tasks.is_in_asyncio_task():
+            return await _follow(profile, request)
+        with _taking(profile):
+            await request

@@ -1,4 +1,4 @@
-"""Profiles of the process, or of one thread."""
+"""Profiles of the process, or of one thread or task."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
-from . import _agent
+from . import _agent, _tasks
 
 if TYPE_CHECKING:
     from typing import Self
@@ -26,9 +26,9 @@ _FORMATS = {
 class Profile:
     """Profiles a `with` block, or each call of the function that it decorates, into a file.
 
-    With `thread`, only the calling thread is sampled. With `wall`, waits count too. With
-    `children`, a forked child goes on into the same path plus `.PID`. With `memory`, allocations
-    are sampled too. `rate` is in hertz.
+    With `thread`, only the caller is sampled: its thread, or its task and those that this starts.
+    With `wall`, waits count too. With `children`, a forked child goes on into the same path plus
+    `.PID`. With `memory`, allocations are sampled too. `rate` is in hertz.
     """
 
     def __init__(
@@ -54,9 +54,17 @@ class Profile:
 
     def start(self) -> None:
         """Begins. Raises OSError if the file cannot be written or the process cannot be sampled."""
+        self._start(follows_task=bool(self._settings[1] & _agent.THIS_THREAD) and _tasks.is_in_task())
+
+    def _start(self, *, follows_task: bool) -> None:
         if self._scope:
             raise RuntimeError("this profile has been started already")
-        self._scope = _agent.Scope(self.path, *self._settings)
+        period_ns, flags, file_format = self._settings
+        if follows_task:
+            flags = flags & ~_agent.THIS_THREAD | _agent.FOLLOWS_TASK
+        self._scope = _agent.Scope(self.path, period_ns, flags, file_format)
+        if follows_task:
+            _tasks.join(self._scope)
 
     def flush(self) -> None:
         """Waits until the file holds all so far."""
@@ -64,8 +72,12 @@ class Profile:
 
     def stop(self) -> None:
         """Ends, and waits for the file. A thread's profile must be stopped by that thread."""
+        self._detach().close()
+
+    def _detach(self) -> _agent.Scope:
         scope, self._scope = self._running(), None
-        scope.close()
+        _tasks.leave(scope)
+        return scope
 
     def _running(self) -> _agent.Scope:
         if not self._scope:

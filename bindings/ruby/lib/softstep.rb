@@ -24,11 +24,11 @@ module Softstep
     raise LoadError, "softstep needs CRuby 3.1 to 4.0, and this is #{RUBY_ENGINE} #{RUBY_VERSION}"
   end
 
-  # Labels the calling thread's samples, in every profile, while the block runs.
+  # Labels the calling fiber's samples, in every profile, while the block runs. The labels of a thread's
+  # first fiber hold for all of its fibers.
   def self.label(key, value)
     key = key.to_s
-    thread = Thread.current
-    labels = thread.thread_variable_get(:softstep_labels) || thread.thread_variable_set(:softstep_labels, {})
+    labels = Thread.current[:softstep_labels] ||= {}
     before = labels[key]
     Native.set_label(key, value.to_s)
     begin

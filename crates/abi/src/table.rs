@@ -8,7 +8,7 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::AtomicBool;
 
 /// The newest version.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// A [`Finder`] that every copy of the agent exports.
 pub const SYMBOL: &CStr = c"softstep_table";
 /// Gives the table of the one agent that is active in the process, or null if that is too old.
@@ -47,6 +47,8 @@ pub const JAVA_ONLY: u32 = 256;
 /// The process reads its own resident size as it opens the scope, and so does a forked child. The
 /// recorder's first reading may come a tenth of a second later. Since version 3.
 pub const RESIDENT_SIZE: u32 = 512;
+/// Take only the samples, on any thread, of the tasks whose labels name the scope. Since version 4.
+pub const FOLLOWS_TASK: u32 = 1024;
 
 /// The longest mean interval between samples of allocations, unless another is asked for.
 pub const DEFAULT_MEMORY_INTERVAL: u64 = 512 << 10;
@@ -62,7 +64,7 @@ pub struct ScopeOptions {
     pub path: *const c_char,
     /// The time that one sample stands for.
     pub period_ns: u64,
-    /// Any of the flags from [`THIS_THREAD`] to [`RESIDENT_SIZE`].
+    /// Any of the flags from [`THIS_THREAD`] to [`FOLLOWS_TASK`].
     pub flags: u32,
     /// The index of one of the spool's `Format`s.
     pub format: u8,
@@ -139,4 +141,8 @@ pub struct Table {
     /// frees that are known so far. Gives `ENOTSUP` if the JVM refuses. The caller must be native code on
     /// one of the JVM's threads, or its `Agent_OnLoad`.
     pub sample_java_objects: unsafe extern "C" fn(machine: *const c_void) -> c_int,
+    // Version 4 begins here.
+    /// Has the recorder watch the greenlet whose object is at this address, wherever it measures the
+    /// calling thread's waits.
+    pub watch_greenlet: extern "C" fn(greenlet: usize),
 }

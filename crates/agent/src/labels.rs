@@ -13,8 +13,9 @@ use crate::sys::{self, Errno};
 
 /// Each key and value, each ended by NUL.
 #[derive(Clone, Copy)]
-struct Text {
-    bytes: [u8; MAX_LABEL_BYTES],
+pub struct Text {
+    /// Zeroes follow the text.
+    pub bytes: [u8; MAX_LABEL_BYTES],
     length: usize,
 }
 
@@ -24,14 +25,23 @@ impl Default for Text {
     }
 }
 
+/// No key is empty.
+fn pairs(text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let mut words = text.split(|&byte| byte == 0);
+    core::iter::from_fn(move || words.next().filter(|key| !key.is_empty()).zip(words.next()))
+}
+
 impl Text {
-    fn as_bytes(&self) -> &[u8] {
-        &self.bytes[..self.length]
+    /// These labels, which zeroes may follow, with a change as for [`Labels::set`].
+    pub fn edited(before: &[u8], key: Option<&[u8]>, value: Option<&[u8]>) -> sys::Result<Self> {
+        let mut text = Self::default();
+        let kept = pairs(before).filter(|&(other, _)| key.is_some_and(|key| key != other));
+        kept.chain(key.zip(value)).try_for_each(|pair| text.push(pair))?;
+        Ok(text)
     }
 
-    fn pairs(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let mut words = self.as_bytes().split(|&byte| byte == 0);
-        core::iter::from_fn(move || words.next().zip(words.next()))
+    fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.length]
     }
 
     fn push(&mut self, (key, value): (&[u8], &[u8])) -> sys::Result<()> {
@@ -61,9 +71,7 @@ impl Labels {
         value: Option<&[u8]>,
         before_change: impl FnOnce(),
     ) -> sys::Result<bool> {
-        let (before, mut text) = (self.text.get(), Text::default());
-        let kept = before.pairs().filter(|&(other, _)| key.is_some_and(|key| key != other));
-        kept.chain(key.zip(value)).try_for_each(|pair| text.push(pair))?;
+        let text = Text::edited(self.text.get().as_bytes(), key, value)?;
         let hash = if text.length == 0 { 0 } else { sys::hash(&[text.as_bytes()]).max(1) };
         if hash == self.key.get() {
             return Ok(false);
@@ -82,7 +90,7 @@ impl Labels {
     pub fn get(&self, key: &[u8], place: &mut [u8; MAX_LABEL_BYTES]) -> sys::Result<()> {
         let text = self.text.get();
         let (_, value) =
-            text.pairs().find(|&(other, _)| other == key).ok_or(Errno(libc::ENOENT))?;
+            pairs(text.as_bytes()).find(|&(other, _)| other == key).ok_or(Errno(libc::ENOENT))?;
         softstep_launch::search::join(place, &[value]);
         Ok(())
     }

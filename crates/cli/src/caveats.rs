@@ -115,6 +115,18 @@ pub fn notes(profile: &Profile, coverage: &Coverage<'_>) -> Vec<String> {
     notes
 }
 
+/// For a profile that has tasks: how to see them, or what their sum means.
+pub fn tasks(profile: &Profile) -> Option<String> {
+    let text = match (profile.is_by_task(), profile.is_wall()) {
+        _ if profile.tasks.is_empty() => return None,
+        (true, true) => "tasks wait side by side, so their time adds up to more than the clock's",
+        (true, false) => return None,
+        (false, true) => "this profile has tasks; --tasks shows what each of them awaited",
+        (false, false) => "this profile has tasks; --tasks shows each under those that await it",
+    };
+    Some(text.into())
+}
+
 /// The programs with a heap that has no samples though memory was asked for, by reason.
 pub fn unseen_heaps(profile: &Profile) -> Vec<String> {
     let mut groups: Vec<(Option<UnseenHeap>, Vec<ImageId>)> = Vec::new();

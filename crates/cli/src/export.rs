@@ -69,7 +69,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if args.source && format != Format::Html {
         bail!("only html can hold source; leave out --source");
     }
-    let input = args.input.load()?;
+    let input = match format {
+        Format::Html => args.input.load_for_page()?,
+        Format::Speedscope | Format::Firefox => args.input.load()?.with_tracks(),
+        _ => args.input.load()?,
+    };
     let profile = &input.profile;
     let target = Target::check(&args.output, format, &[&args.input.file], Some(profile))?;
     let write = |produce: &dyn Fn(&mut dyn Write) -> std::io::Result<()>| {
@@ -84,8 +88,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         Format::Folded => write(&|out| folded::write(profile, out)),
         Format::Pprof => write(&|out| pprof::write(profile, out)),
         Format::Html => {
-            let source =
-                args.source.then(|| Excerpts::of(profile, &args.input.file, &args.source_args));
+            let source = args.source.then(|| {
+                Excerpts::of(&input.fullest().profile, &args.input.file, &args.source_args)
+            });
             write(&|out| view::write_page(&input, source.as_ref(), out))
         }
         Format::Svg => write(&|out| svg::write(profile, out)),

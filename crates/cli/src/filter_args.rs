@@ -8,7 +8,7 @@ use softstep_profile::model::State;
 
 use crate::units::parse_duration;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Filters (repeat one to allow several values)")]
 pub struct FilterArgs {
     /// What to show: time; after `record --memory`, allocated, allocations, live or peak; or one of
@@ -19,6 +19,10 @@ pub struct FilterArgs {
     /// it. That is the first process's main thread, unless --process, --thread or --label choose others
     #[arg(long, help_heading = None)]
     critical_path: bool,
+    /// By task in place of by thread: coroutines, greenlets, fibers and virtual threads, each under those
+    /// that await it. In wall time suspended ones count too, so the total is more than the clock's
+    #[arg(long, help_heading = None)]
+    tasks: bool,
     /// Only this process id, or programs with this name or this argument
     #[arg(long, value_name = "PID|GLOB")]
     process: Vec<Selector>,
@@ -54,6 +58,15 @@ impl FilterArgs {
 
     pub fn wants_critical_path(&self) -> bool {
         self.critical_path
+    }
+
+    pub fn wants_tasks(&self) -> bool {
+        self.tasks
+    }
+
+    /// The same with `--tasks`, or without.
+    pub fn with_tasks(&self, tasks: bool) -> Self {
+        Self { tasks, ..self.clone() }
     }
 
     pub fn frames(&self) -> Option<Frames> {

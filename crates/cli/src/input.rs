@@ -14,6 +14,7 @@ use softstep_profile::filter::Filter;
 use softstep_profile::frames::Frames;
 use softstep_profile::load::{MeasureError, choose_measure};
 use softstep_profile::model::{Measure, Unit};
+use softstep_profile::tasks::{self, Tracks};
 
 use crate::caveats;
 use crate::filter_args::FilterArgs;
@@ -76,6 +77,9 @@ pub fn check_is_time(profile: &Profile, taker: &str) -> anyhow::Result<()> {
 const NO_WAKERS: &str = "no wait in this profile was ended by a thread that is in it, so the path \
     never leaves its first; `softstep record --mode wall` notes those, for all threads unless --threads is given";
 
+const NO_TASKS: &str = "no sample in this profile has a task, so it is shown by thread; softstep follows \
+    asyncio's tasks, greenlets, Ruby's fibers and virtual threads";
+
 /// A profile, narrowed by the user's filters.
 pub struct Input {
     pub profile: Profile,
@@ -89,6 +93,8 @@ pub struct Input {
     pub path: Option<CriticalPath>,
     /// Sentences about what it lacks.
     pub warnings: Vec<String>,
+    /// For a page: the same by task if this is by thread, and the other way round.
+    pub other: Option<Box<Input>>,
 }
 
 impl InputArgs {
@@ -99,16 +105,19 @@ impl InputArgs {
 
     /// Loads and filters the profile, and prints its warnings.
     pub fn load(&self) -> anyhow::Result<Input> {
-        self.load_showing(Frames::All)
+        self.load_showing(Frames::All, false)
     }
 
-    /// The same, with these frames unless the user has chosen others.
-    pub fn load_showing(&self, frames: Frames) -> anyhow::Result<Input> {
-        let input = Input::load(&self.file, &self.period, &self.filter, frames)?;
-        for text in &input.warnings {
-            terminal::warning(text);
-        }
-        Ok(input)
+    /// The same, with these frames unless the user has chosen others, and perhaps by task in any case.
+    pub fn load_showing(&self, frames: Frames, by_task: bool) -> anyhow::Result<Input> {
+        let filter = self.filter.with_tasks(by_task || self.filter.wants_tasks());
+        Input::load(&self.file, &self.period, &filter, frames).inspect(Input::print_warnings)
+    }
+
+    /// As [`Input::load_for_page`], and prints the warnings.
+    pub fn load_for_page(&self) -> anyhow::Result<Input> {
+        Input::load_for_page(&self.file, &self.period, &self.filter, Frames::All)
+            .inspect(Input::print_warnings)
     }
 }
 
@@ -121,11 +130,37 @@ impl Input {
         filters: &FilterArgs,
         frames: Frames,
     ) -> anyhow::Result<Self> {
-        let stored = read(path, period)?;
-        let measure =
-            measure_of(&stored.recordings, filters.measure()).with_context(|| name_of(path))?;
-        let mut profile = Profile::with_measure(stored, measure);
+        Self::of(whole_profile(path, period, filters)?, path, filters, frames)
+    }
+
+    /// The same, with what the viewer's switch between threads and tasks needs.
+    pub fn load_for_page(
+        path: &Path,
+        period: &PeriodArgs,
+        filters: &FilterArgs,
+        frames: Frames,
+    ) -> anyhow::Result<Self> {
+        let profile = whole_profile(path, period, filters)?;
+        let has_both =
+            !(profile.tasks.is_empty() || profile.is_by_task() || filters.wants_critical_path());
+        let other =
+            || Self::of(profile.clone(), path, &filters.with_tasks(!filters.wants_tasks()), frames);
+        let other = has_both.then(other).transpose()?.map(|other| Box::new(other.with_tracks()));
+        Ok(Self { other, ..Self::of(profile, path, filters, frames)?.with_tracks() })
+    }
+
+    fn of(
+        mut profile: Profile,
+        path: &Path,
+        filters: &FilterArgs,
+        frames: Frames,
+    ) -> anyhow::Result<Self> {
         let mut warnings = caveats::warnings(&profile, &Coverage::of(&profile));
+        match filters.wants_tasks() {
+            true if profile.tasks.is_empty() => warnings.push(NO_TASKS.into()),
+            true => tasks::show(&mut profile),
+            false => {}
+        }
         let filter = filters.to_filter();
         let total = profile.total();
         let frames = filters.frames().unwrap_or(frames);
@@ -145,7 +180,32 @@ impl Input {
             profile.heap_measure().is_some() && profile.total() == 0 && no_match.is_none();
         warnings.extend(no_match.map(|why| why.to_string()));
         profile.check_unchanged().with_context(|| name_of(path))?;
-        Ok(Self { profile, unfiltered_total, is_empty_heap, filter, path: critical, warnings })
+        Ok(Self {
+            profile,
+            unfiltered_total,
+            is_empty_heap,
+            filter,
+            path: critical,
+            warnings,
+            other: None,
+        })
+    }
+
+    /// If it is by task, gives the tasks rows of their own, for a timeline. A path keeps its threads.
+    pub fn with_tracks(mut self) -> Self {
+        if self.path.is_none() {
+            tasks::give_tracks(&mut self.profile, Tracks::SideBySide);
+        }
+        self
+    }
+
+    /// Of it and [the other](Self::other), the one that has the functions of suspended tasks too.
+    pub fn fullest(&self) -> &Self {
+        self.other.as_deref().filter(|other| other.profile.is_by_task()).unwrap_or(self)
+    }
+
+    pub fn print_warnings(&self) {
+        self.warnings.iter().for_each(|text| terminal::warning(text));
     }
 
     /// Prints the total, and how much of everything the filters keep.
@@ -167,6 +227,17 @@ impl Input {
     pub fn check_unchanged(&self) -> io::Result<()> {
         self.profile.check_unchanged().map_err(io::Error::other)
     }
+}
+
+fn whole_profile(
+    path: &Path,
+    period: &PeriodArgs,
+    filters: &FilterArgs,
+) -> anyhow::Result<Profile> {
+    let stored = read(path, period)?;
+    let measure =
+        measure_of(&stored.recordings, filters.measure()).with_context(|| name_of(path))?;
+    Ok(Profile::with_measure(stored, measure))
 }
 
 /// Reads a profile in any format.

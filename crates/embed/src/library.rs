@@ -28,7 +28,7 @@ type Files = &'static [(&'static str, &'static [u8])];
 
 const PYTHON: Files = bindings!("python":
     "softstep/__init__.py", "softstep/_agent.py", "softstep/_labels.py", "softstep/_middleware.py",
-    "softstep/_profile.py", "softstep/py.typed"
+    "softstep/_profile.py", "softstep/_tasks.py",  "softstep/py.typed"
 );
 const VMPROF: Files = bindings!("python":
     "vmprof/__init__.py", "vmprof/__main__.py", "vmprof/_records.py", "vmprof/_session.py",

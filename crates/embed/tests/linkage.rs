@@ -21,7 +21,8 @@ const INTERPOSED: &str = "
 const HOOKS: &str = "Init_libsoftstep __asan_default_options";
 const OWN: &str = "
     softstep_flush softstep_set_label softstep_start softstep_stop
-    softstep_own_table softstep_table softstep_pypy_directory softstep_ruby_snapshots";
+    softstep_own_table softstep_table softstep_pypy_directory softstep_ruby_snapshots \
+    softstep_new_tasks";
 const ASYNC_PROFILER: &str = "
     Agent_OnAttach Agent_OnLoad Agent_OnUnload JNI_OnLoad
     Java_one_profiler_AsyncProfiler_execute0 Java_one_profiler_AsyncProfiler_execute1

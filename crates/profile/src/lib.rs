@@ -16,6 +16,7 @@ pub mod names;
 pub mod origin;
 pub mod printable;
 pub mod table;
+pub mod tasks;
 mod word;
 
 pub use model::Profile;

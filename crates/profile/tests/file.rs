@@ -106,6 +106,7 @@ fn event() -> impl Strategy<Value = Event> {
             state: if b % 2 == 0 { State::Running } else { State::blocked_in(&text) },
             labels: b,
             stack: b,
+            task_stack: a,
             task: a,
             id: b,
             size: a,

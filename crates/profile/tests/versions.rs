@@ -36,6 +36,7 @@ fn one_of_everything() -> Vec<Event> {
             clock: Some(Clock::Timer),
             spool: Some("/spool".into()),
             architecture: Some(Word::new("aarch64")),
+            is_of_task: None,
         }),
         Event::Measure(Measure::time(Mode::Wall, 500)),
         Event::Measure(Measure { id: 1, ..Measure::new("allocated", Unit::Bytes) }),

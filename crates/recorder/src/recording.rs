@@ -11,10 +11,11 @@ use std::time::Duration;
 use softstep_profile::file::event::{Event, Notice, Totals};
 use softstep_spool::{Batch, Reader, RecordEntry};
 
-use crate::events::{EventBuilder, PendingSample, Progress, lifetime};
+use crate::events::{EventBuilder, Progress, lifetime};
 use crate::sinks::journal::Journal;
 use crate::sinks::scopes::Done;
 use crate::sinks::{FileSink, Sink, Sinks};
+use crate::sources::tasks::Interest;
 use crate::sources::{Observer, Sources};
 use crate::spool_folder::SpoolFolder;
 use crate::time::{MILLISECOND, SECOND};
@@ -128,7 +129,13 @@ impl<'a> Recording<'a> {
     fn update_wall_period(&mut self) {
         let period_ns = self.sinks.each().filter_map(|sink| sink.wall_period_ns()).min();
         let (period_ns, now_ns) = (period_ns.unwrap_or(MILLISECOND), self.elapsed_ns());
-        self.sources.observer.iter_mut().for_each(|it| it.set_period(period_ns, now_ns));
+        let (is_wall, scopes) = (self.is_wall(), &self.sinks.scopes);
+        if let Some(observer) = &mut self.sources.observer {
+            observer.set_period(period_ns, now_ns);
+            let wanted = scopes.interest_in_tasks();
+            let usual = is_wall.then_some(Interest::Usual);
+            observer.set_interest_in_tasks(|image| wanted.get(&image).copied().or(usual));
+        }
     }
 
     /// Adds a sentence for the user to the profile.
@@ -254,10 +261,10 @@ impl<'a> Recording<'a> {
                     .for_each(|sink| sink.add_free(lifetime(free, builder.origin), builder));
             }
             if let Some(entry) = entry {
-                let sample = PendingSample::of(batch, entry, builder.origin);
+                let sample = builder.pending(batch, entry);
                 if let Some(observer) = sources.observer.as_mut().filter(|_| sample.block.is_none())
                 {
-                    observer.note_sample(entry, sample.frames);
+                    observer.note_sample(entry, batch.stack(entry));
                 }
                 sinks.each().for_each(|sink| sink.add_sample(&sample, builder));
             }

@@ -9,7 +9,9 @@
 
 pub mod cpython;
 pub mod go;
+pub mod greenlet;
 pub mod jvm;
+pub mod new_tasks;
 pub mod pypy;
 pub mod ruby;
 
@@ -22,6 +24,7 @@ mod names;
 mod process;
 mod read;
 mod runtime;
+mod tasks;
 #[cfg(test)]
 mod testing;
 mod walk;
@@ -36,4 +39,5 @@ pub use runtime::{
     Call, HeapFrames, LockKind, MAX_THREAD_NAME_BYTES, Queued, Retry, Runtime, Step, Subject,
     ThreadView, Unsupported, WaitObject, WalkError,
 };
+pub use tasks::{Listing, TaskHandle, TaskReading, TaskState, TaskView, Tasks};
 pub use walk::{Plan, Walk};

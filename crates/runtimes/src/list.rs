@@ -3,15 +3,18 @@
 use core::ops::Range;
 
 use softstep_spool::Frame;
+use softstep_spool::TaskWriter;
 use softstep_unwind::{Extent, Memory, Module, Registers};
 
 use crate::merge::FrameSink;
+use crate::merge::StackEntry;
 use crate::names::Names;
 use crate::process::{Process, ProcessMemory};
 use crate::runtime::{
     HeapFrames, MAX_THREAD_NAME_BYTES, Queued, Runtime, Step, Subject, ThreadView, Unsupported,
     WaitObject,
 };
+use crate::tasks::Tasks;
 
 /// `$d` is a dollar sign, which the inner macro needs.
 macro_rules! runtimes {
@@ -58,6 +61,7 @@ runtimes! { $
     go::Go,
     jvm::HotSpot,
     cpython::CPython,
+    greenlet::Greenlets,
     ruby::CRuby,
     pypy::PyPy,
 }
@@ -207,6 +211,20 @@ impl Loaded {
         at: &Registers,
     ) -> Option<(Registers, bool)> {
         dispatch!(self, it => it.switch_stack(&self.view(thread), file_address, at))
+    }
+
+    pub(crate) fn running_task(
+        &self,
+        thread: &ThreadContext<impl ProcessMemory>,
+        stack: &[StackEntry],
+        out: &mut TaskWriter,
+    ) {
+        dispatch!(self, it => it.running_task(&self.view(thread), stack, out));
+    }
+
+    /// See [`Runtime::tasks`].
+    pub fn tasks(&self) -> Option<&dyn Tasks> {
+        dispatch!(self, it => it.tasks())
     }
 
     /// See [`Runtime::waits_for`].

@@ -59,10 +59,13 @@ impl Memo {
         })
     }
 
-    /// Remembers a value.
+    /// Remembers a value, in place of any that the key had.
     pub fn put(&self, key: u64, value: u64) {
         let set = &self.0[key as usize % SETS];
-        let free = set.iter().find(|[_, value]| value.load(Relaxed) == 0);
+        let holds_key =
+            |[check, value]: &&[AtomicU64; 2]| check.load(Relaxed) ^ value.load(Relaxed) == key;
+        let is_free = |[_, value]: &&[AtomicU64; 2]| value.load(Relaxed) == 0;
+        let free = set.iter().find(holds_key).or_else(|| set.iter().find(is_free));
         // The victim depends on the old entries, so two keys cannot go on evicting each other.
         let victim = || set.iter().fold(key, |hash, [check, _]| mix(hash, check.load(Relaxed)));
         let [check, place] = free.unwrap_or_else(|| &set[victim() as usize % WAYS]);

@@ -30,6 +30,19 @@ impl<'a> Names<'a> {
         self.memos.function(key, define)
     }
 
+    /// Something about the process that is not 0, and that `find` works out only if it has been forgotten.
+    pub(crate) fn recall(&self, key: [u64; 2], find: impl FnOnce() -> Option<u64>) -> Option<u64> {
+        self.recalled(key).or_else(|| find().inspect(|&found| self.remember(key, found)))
+    }
+
+    pub(crate) fn recalled(&self, key: [u64; 2]) -> Option<u64> {
+        self.memos.sites.get(key.into_iter().fold(self.salt, mix))
+    }
+
+    pub(crate) fn remember(&self, key: [u64; 2], value: u64) {
+        self.memos.sites.put(key.into_iter().fold(self.salt, mix), value);
+    }
+
     /// As [`Process::define_function`].
     pub(crate) fn define(&self, text: &[u8], first_line: u32) -> Option<u64> {
         self.process.define_function(self.language, text, first_line)
@@ -47,7 +60,14 @@ impl<'a> Names<'a> {
 
     /// Stands where a frame, or the rest of a chain of them, could not be read.
     pub fn unreadable(&self) -> Frame {
-        let id = self.remark(&["[unreadable ", self.language, " frames]"]);
-        id.map_or(Frame::Gap, |function| Frame::Runtime { function, line: 0, tier: None })
+        self.remark_frame(&["[unreadable ", self.language, " frames]"])
+    }
+
+    pub(crate) fn remark_frame(&self, parts: &[&str]) -> Frame {
+        self.remark(parts).map_or(Frame::Gap, |function| Frame::Runtime {
+            function,
+            line: 0,
+            tier: None,
+        })
     }
 }

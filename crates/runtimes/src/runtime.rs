@@ -2,12 +2,15 @@
 
 use core::ops::Range;
 
+use softstep_spool::TaskWriter;
 use softstep_spool::{End, Frame};
 use softstep_unwind::{Extent, Memory, Module, Registers};
 
 use crate::merge::FrameSink;
+use crate::merge::StackEntry;
 use crate::names::Names;
 use crate::process::{Process, ProcessMemory};
+use crate::tasks::{TaskView, Tasks};
 
 /// A thread's name is cut at this length in UTF-8, or at the character before.
 pub const MAX_THREAD_NAME_BYTES: usize = 256;
@@ -92,6 +95,21 @@ pub trait Runtime: Sized + Clone {
         file_address: u64,
         at: &Registers,
     ) -> Option<(Registers, bool)> {
+        None
+    }
+
+    /// Writes the task that the thread is running or working for, with its labels and the tasks that
+    /// await it. It is asked after a walk, whose frames are in `stack` if they have been merged.
+    fn running_task(
+        &self,
+        thread: &ThreadView<Self, impl ProcessMemory>,
+        stack: &[StackEntry],
+        out: &mut TaskWriter,
+    ) {
+    }
+
+    /// For the tasks that are on no thread.
+    fn tasks(&self) -> Option<&dyn Tasks> {
         None
     }
 
@@ -213,6 +231,14 @@ impl<'a, R: Runtime, M> ThreadView<'a, R, M> {
     #[inline]
     pub fn names(&self) -> Names<'a> {
         Names::new(self.process, R::LANGUAGE)
+    }
+
+    /// The process, for code that also reads the tasks which are on no thread.
+    pub(crate) fn task_view(&self) -> TaskView<'a>
+    where
+        M: Memory,
+    {
+        TaskView { changing: self.memory, memory: self.memory, process: self.process, pid: 0 }
     }
 }
 

@@ -2,12 +2,14 @@
 
 use core::cell::Cell;
 
+use softstep_spool::TaskWriter;
 use softstep_spool::{End, Frame};
 use softstep_unwind::{Extent, Module, Registers};
 
 use crate::detected::Runtimes;
 use crate::list::ThreadContext;
 use crate::merge::MergedStack;
+use crate::merge::StackEntry;
 use crate::process::{Process, ProcessMemory};
 use crate::runtime::{MAX_THREAD_NAME_BYTES, Step};
 
@@ -136,6 +138,22 @@ impl<'a> Walk<'a> {
     ) -> End {
         self.runtimes.for_each(|runtime| end = stack.merge(end, |out| runtime.frames(thread, out)));
         end
+    }
+
+    /// Pushes what follows the root of the thread's stack: its task, if it has one, and its labels.
+    #[inline]
+    pub fn add_task(
+        &self,
+        thread: &ThreadContext<impl ProcessMemory>,
+        stack: &[StackEntry],
+        push: &mut dyn FnMut(Frame),
+    ) {
+        let mut out = TaskWriter::new(push);
+        self.runtimes.for_each(|runtime| {
+            if !out.has_task() {
+                runtime.running_task(thread, stack, &mut out);
+            }
+        });
     }
 
     /// The thread's name in a runtime, if one has a name for it.

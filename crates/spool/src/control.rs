@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 /// Changes with every change to the layout or the entries, so that unlike builds never talk.
-const MAGIC: u64 = u64::from_le_bytes(*b"sspool10");
+const MAGIC: u64 = u64::from_le_bytes(*b"sspool11");
 
 /// The control page. Any process in the tree can write any of it, so no value may be trusted
 /// further than a wrong profile.

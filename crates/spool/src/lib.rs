@@ -20,6 +20,7 @@ mod opening;
 mod reader;
 mod record;
 mod sample;
+mod tasks;
 mod watches;
 mod writer;
 
@@ -39,5 +40,8 @@ pub use record::{Format, Limit, MAX_TEXT_BYTES, Obstacle, Record, UNNAMED_NAMESP
 pub use sample::{
     Block, End, Frame, MAX_MODULES, Measure, SampleHeader, StackBuffer, State, Tier, Wake,
 };
+pub use tasks::{SCOPE_KEY, TaskWriter, task_id};
+#[cfg(feature = "reader")]
+pub use tasks::{TaskFrames, TaskPart};
 pub use watches::{Action, Channel, Hit, Watches, object_at};
 pub use writer::Author;

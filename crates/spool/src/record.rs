@@ -417,6 +417,8 @@ records! {
         resumes: bool,
         /// Whether it takes only the threads that are [chosen](Self::ThreadChosen).
         chooses_threads: bool,
+        /// Whether it takes only the samples whose task names it with a [`SCOPE_KEY`](crate::SCOPE_KEY).
+        follows_task: bool,
         /// The process's resident size now, if the scope asks for that.
         resident_bytes: Option<u64>,
         /// Names the file `.NAME.TICKET`, in eight hexadecimal digits, that the author has made beside the

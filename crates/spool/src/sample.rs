@@ -4,12 +4,14 @@ use crate::frame_list::{FrameList, ListedFrame};
 use crate::record::{Word, word_enum};
 
 /// How many distinct modules one stack can name.
-pub const MAX_MODULES: usize = RUNTIME as usize;
+pub const MAX_MODULES: usize = TASK as usize;
 
 const ADDRESS_BITS: u32 = 56;
 const LINE_BITS: u32 = 20;
 /// A frame's top byte is the index of its module, or one of these. A runtime's frame that has a
 /// tier follows `RUNTIME`, at the tier's index.
+const TASK: u64 = 245;
+const TEXT: u64 = 246;
 const RUNTIME: u64 = 247;
 const GENERATED: u64 = 254;
 const GAP: u64 = 255;
@@ -113,6 +115,19 @@ pub enum State {
     InterpreterLock,
     /// Asleep, in the system call with this number if that is known.
     Blocked(Option<u16>),
+    /// Not the thread, but one of its tasks, waits for an event.
+    Suspended,
+    /// One of its tasks is ready to go on, and waits for the thread.
+    Ready,
+    /// One of its tasks waits for another, whose samples stand for both.
+    AwaitsTask,
+}
+
+impl State {
+    /// Whether it is that of a task which is on no thread. Its time is no part of any thread's.
+    pub fn is_of_task(self) -> bool {
+        matches!(self, Self::Suspended | Self::Ready | Self::AwaitsTask)
+    }
 }
 
 impl Word for State {
@@ -123,7 +138,10 @@ impl Word for State {
             Self::Queued => 2,
             Self::InterpreterLock => 3,
             Self::Blocked(None) => 4,
-            Self::Blocked(Some(call)) => 5 + u64::from(call),
+            Self::Suspended => 5,
+            Self::Ready => 6,
+            Self::AwaitsTask => 7,
+            Self::Blocked(Some(call)) => 8 + u64::from(call),
         }
     }
 
@@ -134,7 +152,10 @@ impl Word for State {
             2 => Self::Queued,
             3 => Self::InterpreterLock,
             4 => Self::Blocked(None),
-            _ => Self::Blocked(Some((word - 5).try_into().ok()?)),
+            5 => Self::Suspended,
+            6 => Self::Ready,
+            7 => Self::AwaitsTask,
+            _ => Self::Blocked(Some((word - 8).try_into().ok()?)),
         })
     }
 }
@@ -185,6 +206,10 @@ pub enum Frame {
     },
     /// Frames were left out here.
     Gap,
+    /// Past the root: the task that has this id of 56 bits. See [`TaskWriter`](crate::TaskWriter).
+    Task(u64),
+    /// Past the root: seven bytes of a task's name or labels.
+    Text(u64),
 }
 
 #[cfg(feature = "reader")]
@@ -193,6 +218,8 @@ impl Frame {
         let address = word & ((1 << ADDRESS_BITS) - 1);
         Some(match word >> ADDRESS_BITS {
             GAP => Self::Gap,
+            TASK => Self::Task(address),
+            TEXT => Self::Text(address),
             tag @ RUNTIME..GENERATED => Self::Runtime {
                 tier: (tag - RUNTIME)
                     .checked_sub(1)
@@ -251,6 +278,8 @@ impl StackBuffer {
                 function << LINE_BITS | if line >> LINE_BITS == 0 { line.into() } else { 0 },
             ),
             Frame::Gap => (GAP, 0),
+            Frame::Task(id) => (TASK, id),
+            Frame::Text(bytes) => (TEXT, bytes),
         };
         self.frames.push(tag << ADDRESS_BITS | address & ((1 << ADDRESS_BITS) - 1));
     }

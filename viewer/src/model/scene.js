@@ -21,6 +21,8 @@ import { select } from "#model/selection.js";
  * @property {Profile} profile In a comparison, the later one.
  * @property {Map<string, () => Profile>} measures The same in each measure that the page has.
  * @property {{profile: Profile, terms: Terms}} [baseline] The earlier one.
+ * @property {{first: string, shown: string}} [owners] If the page has the profile by "threads" and by
+ *   "tasks": which it opens with, and which `profile` is.
  *
  * @typedef {object} Scene What every panel draws from. A part that has not changed is the same object.
  * @property {View} view

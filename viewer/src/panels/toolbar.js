@@ -1,4 +1,4 @@
-// The measure, the filters by state, frames and label, and the line that says how much they leave.
+// The measure, threads or tasks, the filters by state, frames and label, and how much they leave.
 
 import { changeDetector } from "#model/cache.js";
 import { isRuntime } from "#model/calls.js";
@@ -35,7 +35,7 @@ export class Toolbar {
    * @param {Contents} contents
    * @param {Store} store
    */
-  constructor({ profile, measures, baseline }, store) {
+  constructor({ profile, measures, baseline, owners }, store) {
     this.#store = store;
     this.#toggles = new Toggles(store);
     byId("reset").addEventListener("click", () => store.reset());
@@ -44,6 +44,13 @@ export class Toolbar {
     if (measures.size > 1) {
       const titles = Object.fromEntries([...measures.keys()].map((name) => [name, titleOf(name)]));
       this.#toggles.addChoice(byId("measures"), "measure", titles, { zoom: [], states: [] });
+    }
+
+    if (owners) {
+      // These are numbers that mean something else on the other side.
+      const reset = { zoom: [], func: [], line: [], threads: [], processes: [], states: [] };
+      const titles = { threads: "Threads", tasks: "Tasks" };
+      this.#toggles.addChoice(byId("owners"), "owners", titles, reset);
     }
 
     const present = profiles.flatMap(({ contexts }) => contexts.map(({ state }) => state));

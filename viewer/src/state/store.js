@@ -55,8 +55,8 @@ export class Store {
   }
 
   reset() {
-    const { measure, tab } = this.view;
-    this.update({ ...defaultView(this.#contents), ...layoutOf(this.view), measure, tab });
+    const { owners, measure, tab } = this.view;
+    this.update({ ...defaultView(this.#contents), ...layoutOf(this.view), owners, measure, tab });
   }
 
   /** @param {"pushState" | "replaceState"} method */

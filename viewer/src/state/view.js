@@ -12,8 +12,10 @@ export function tabsOf({ baseline }) {
 }
 
 /** @param {Contents} contents */
-export function defaultView({ profile, baseline }) {
+export function defaultView({ profile, baseline, owners }) {
   return {
+    /** Whether the samples are by "threads" or by "tasks". */
+    owners: owners?.first ?? "",
     measure: profile.heap?.shown ?? profile.measure,
     tab: "graph",
     search: "",
@@ -92,6 +94,15 @@ export function toFragment(view, contents) {
 }
 
 /**
+ * @param {string} fragment
+ * @param {string} first What the page opens with.
+ */
+export function ownersIn(fragment, first) {
+  const wanted = new URLSearchParams(fragment.slice(1)).get("owners");
+  return wanted === "threads" || wanted === "tasks" ? wanted : first;
+}
+
+/**
  * Whatever does not fit these contents is dropped, since a link may have been made for others.
  * @param {string} fragment
  * @param {Contents} contents
@@ -113,6 +124,7 @@ export function fromFragment(fragment, contents) {
   };
   const contexts = [...profile.contexts, ...(baseline?.profile.contexts ?? [])];
   const view = {
+    owners: contents.owners ? ownersIn(fragment, contents.owners.first) : "",
     measure: oneOf("measure", [defaultView(contents).measure, ...contents.measures.keys()]),
     tab: oneOf("tab", tabsOf(contents)),
     search: fields.get("search") ?? "",

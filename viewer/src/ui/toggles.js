@@ -32,7 +32,7 @@ export class Toggles {
   /**
    * Adds a button for each value of one field.
    * @param {HTMLElement} group
-   * @param {"measure" | "tab" | "frames" | "by" | "processOrder"} field
+   * @param {"owners" | "measure" | "tab" | "frames" | "by" | "processOrder"} field
    * @param {Record<string, string>} titles By value.
    * @param {Partial<View>} [alsoChange]
    */

@@ -10,6 +10,7 @@ use softstep_spool::{Format, Record, UnseenHeap};
 use crate::capture::Thread;
 use crate::events::allocations::{self, unseen};
 use crate::events::ruby::api::{FALSE, TRUE, Value};
+use crate::events::ruby::fibers;
 use crate::events::ruby::vm::{Gvl, vm};
 use crate::events::ruby::{attach, gvl, objects};
 use crate::lifecycle::scopes;
@@ -222,7 +223,9 @@ unsafe extern "C" fn set_label(_: Value, mut key: Value, mut value: Value) -> Va
         let text =
             |string: &mut Value| unsafe { CStr::from_ptr((gvl.api.rb_string_value_cstr)(string)) };
         let (key, value) = (text(&mut key), (value != gvl.api.nil).then(|| text(&mut value)));
-        scopes::set_label(Some(key), value).map(|()| TRUE)
+        scopes::caller()?;
+        let of_fiber = fibers::set_label(gvl, key.to_bytes(), value.map(CStr::to_bytes));
+        of_fiber.unwrap_or_else(|| scopes::set_label(Some(key), value)).map(|()| TRUE)
     };
     // SAFETY: Ruby calls this as a method.
     unsafe { method(c"softstep cannot set a label", body) }

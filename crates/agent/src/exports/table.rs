@@ -38,6 +38,7 @@ static OWN: Table = Table {
     allocate,
     free,
     sample_java_objects,
+    watch_greenlet: events::greenlets::announce,
 };
 static ACTIVE: AtomicPtr<Table> = AtomicPtr::new((&raw const OWN).cast_mut());
 

@@ -84,8 +84,13 @@ pub unsafe fn walk(
             target.walk = Walk::new(&RUNTIMES);
         }
     });
-    if let Some(merged) = merged {
-        merged.copy_to(stack);
+    let entries = merged.map_or(&[][..], MergedStack::entries);
+    entries.iter().for_each(|entry| stack.push(entry.frame));
+    if end.is_some() && RUNTIMES.generation() != 0 {
+        let context = ThreadContext { memory: process, process, subject, states };
+        let add_task =
+            || Walk::new(&RUNTIMES).add_task(&context, entries, &mut |it| stack.push(it));
+        thread.private_stack.attempt(add_task);
     }
     end.unwrap_or(End::Unreadable)
 }

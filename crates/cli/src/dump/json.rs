@@ -3,11 +3,18 @@
 use serde_json::{Value, json};
 use softstep_profile::Profile;
 use softstep_profile::model::Line;
+use softstep_profile::model::StackId;
 use softstep_recorder::dump::Deadlock;
 
 use super::Shown;
+use super::tasks::{ShownTask, Tasks};
 
-pub fn document(profile: &Profile, threads: &[Shown], deadlocks: &[Deadlock]) -> Value {
+pub fn document(
+    profile: &Profile,
+    threads: &[Shown],
+    tasks: &Tasks,
+    deadlocks: &[Deadlock],
+) -> Value {
     let processes = threads.chunk_by(|a, b| a.pid == b.pid).map(|own| {
         let image = profile.image_of(&own[0].sample);
         json!({
@@ -15,6 +22,7 @@ pub fn document(profile: &Profile, threads: &[Shown], deadlocks: &[Deadlock]) ->
             "parent_pid": profile.parent_pid(image.process),
             "command": image.command,
             "threads": Value::from_iter(own.iter().map(|it| thread(profile, it))),
+        "tasks": Value::from_iter(tasks.in_process(own[0].pid).map(|it| task(tasks.profile, it))),
         })
     });
     let deadlocks = deadlocks.iter().map(|deadlock| {
@@ -38,6 +46,27 @@ fn thread(profile: &Profile, shown: &Shown) -> Value {
             "holders": Value::from_iter(shown.holders.iter().map(|it| json!({"pid": it.pid, "tid": it.tid}))),
         })
     });
+    json!({
+        "tid": shown.tid,
+        "name": shown.name,
+        "state": state.word(),
+        "system_call": state.system_call(),
+        "waits_for": waits_for,
+        "frames": if shown.has_stack { frames(profile, shown.sample.stack) } else { json!([]) },
+    })
+}
+
+fn task(profile: &Profile, task: &ShownTask) -> Value {
+    json!({
+        "name": task.title,
+        "tid": task.tid,
+        "state": task.state,
+        "awaited_by": task.awaited_by,
+        "frames": frames(profile, task.stack),
+    })
+}
+
+fn frames(profile: &Profile, stack: StackId) -> Value {
     let frame = |line: &Line| {
         let function = &profile.functions[line.function];
         json!({
@@ -47,12 +76,5 @@ fn thread(profile: &Profile, shown: &Shown) -> Value {
             "line": Some(line.line).filter(|&line| line != 0),
         })
     };
-    json!({
-        "tid": shown.tid,
-        "name": shown.name,
-        "state": state.word(),
-        "system_call": state.system_call(),
-        "waits_for": waits_for,
-        "frames": Value::from_iter(profile.lines_of(shown.sample.stack).filter(|_| shown.has_stack).map(frame)),
-    })
+    profile.lines_of(stack).map(frame).collect()
 }

@@ -1,6 +1,7 @@
 //! `softstep dump`.
 
 mod json;
+mod tasks;
 mod text;
 
 use clap::value_parser;
@@ -8,6 +9,7 @@ use softstep_profile::analysis::LockWaits;
 use softstep_profile::frames::Frames;
 use softstep_profile::model::{Marker, Place, Sample};
 use softstep_recorder::dump::{Dump, Holder};
+use tasks::Tasks;
 
 use crate::filter_args::parse_frames;
 use crate::terminal;
@@ -52,7 +54,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             object.map(|id| profile.objects[id].describe(locks.is_lock_wait(state, stack, object)));
         (leaf != Place::Marker(Marker::Unobserved), awaited)
     }));
+    let mut by_task = dump.profile.clone();
+    softstep_profile::tasks::show(&mut by_task);
+    args.frames.apply(&mut by_task);
     args.frames.apply(&mut dump.profile);
+    let tasks = Tasks::of(&by_task);
 
     let Dump { profile, holders, deadlocks } = &dump;
     let threads = profile.samples().zip(facts).zip(holders).map(
@@ -74,7 +80,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     );
     let threads = Vec::from_iter(threads);
     match args.json {
-        true => crate::json::print(&json::document(profile, &threads, deadlocks)),
-        false => terminal::to_stdout(|page| text::print(page, profile, &threads, deadlocks)),
+        true => crate::json::print(&json::document(profile, &threads, &tasks, deadlocks)),
+        false => {
+            terminal::to_stdout(|page| text::print(page, profile, &threads, &tasks, deadlocks))
+        }
     }
 }

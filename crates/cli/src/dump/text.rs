@@ -1,14 +1,17 @@
-//! A dump for people: the deadlocks, and then each process, with like threads taken together.
+//! A dump for people: the deadlocks, and then each process, with like threads and tasks taken together.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::io;
 
 use softstep_profile::Profile;
+use softstep_profile::model::StackId;
 use softstep_profile::model::{ObjectKind, Place};
 use softstep_profile::names::shorten;
 use softstep_recorder::dump::{Deadlock, Holder};
 
 use super::Shown;
+use super::tasks::Tasks;
 use crate::terminal::Page;
 use crate::units::{command_line, count};
 
@@ -27,12 +30,54 @@ pub fn print(
     page: &mut Page<'_>,
     profile: &Profile,
     threads: &[Shown],
+    tasks: &Tasks,
     deadlocks: &[Deadlock],
 ) -> io::Result<()> {
     let printer =
         Printer { profile, threads, by_tid: threads.iter().map(|it| (it.tid, it)).collect() };
     deadlocks.iter().try_for_each(|deadlock| printer.deadlock(page, deadlock))?;
-    threads.chunk_by(|a, b| a.pid == b.pid).try_for_each(|own| printer.process(page, own))
+    threads.chunk_by(|a, b| a.pid == b.pid).try_for_each(|own| {
+        printer.process(page, own)?;
+        print_tasks(page, tasks, own[0].pid)
+    })
+}
+
+/// Those that are in one state at one stack are taken together.
+fn print_tasks(page: &mut Page<'_>, tasks: &Tasks, pid: u32) -> io::Result<()> {
+    for group in grouped(tasks.in_process(pid), |task| (task.state, task.stack)) {
+        let first = group[0];
+        let who = match group.len() {
+            1 => format!("Task {}", first.title),
+            number if group.iter().all(|it| it.title == first.title) => {
+                format!("{number} tasks {}", first.title)
+            }
+            number => format!("{number} tasks, {}", list(group.iter().map(|it| it.title.into()))),
+        };
+        let place =
+            if first.state == "running" { format!(" on tid {}", first.tid) } else { String::new() };
+        let awaiter =
+            first.awaited_by.filter(|_| group.iter().all(|it| it.awaited_by == first.awaited_by));
+        let awaiter = awaiter.map(|name| format!("; awaited by {name}")).unwrap_or_default();
+        page.line(format!("  {who}: {}{place}{awaiter}", first.state))?;
+        print_stack(page, tasks.profile, first.stack)?;
+        page.line("")?;
+    }
+    Ok(())
+}
+
+/// In the order of each group's first.
+fn grouped<'a, T, K: Hash + Eq>(
+    items: impl Iterator<Item = &'a T>,
+    key: impl Fn(&'a T) -> K,
+) -> Vec<Vec<&'a T>> {
+    let (mut groups, mut places) = (Vec::<Vec<&T>>::new(), HashMap::new());
+    for item in items {
+        match *places.entry(key(item)).or_insert(groups.len()) {
+            place if place == groups.len() => groups.push(vec![item]),
+            place => groups[place].push(item),
+        }
+    }
+    groups
 }
 
 fn list(items: impl ExactSizeIterator<Item = String>) -> String {
@@ -73,14 +118,9 @@ impl Printer<'_> {
             threads[0].pid,
             count(threads.len(), "thread")
         ))?;
-        let (mut groups, mut places) = (Vec::<Vec<&Shown>>::new(), HashMap::new());
-        for thread in threads {
-            let key = (thread.sample.state, thread.sample.stack, &thread.awaited, thread.holders);
-            match *places.entry(key).or_insert(groups.len()) {
-                place if place == groups.len() => groups.push(vec![thread]),
-                place => groups[place].push(thread),
-            }
-        }
+        let groups = grouped(threads.iter(), |it| {
+            (it.sample.state, it.sample.stack, &it.awaited, it.holders)
+        });
         for group in groups {
             let names = list(group.iter().map(|it| thread_text(it)));
             let who = if group.len() == 1 {
@@ -91,7 +131,10 @@ impl Printer<'_> {
             let wait = self.wait(group[0]).map(|text| format!("; {text}")).unwrap_or_default();
             page.line("")?;
             page.line(format!("  {who}: {}{wait}", self.profile.states[group[0].sample.state]))?;
-            self.stack(page, group[0])?;
+            match group[0].has_stack {
+                true => print_stack(page, self.profile, group[0].sample.stack)?,
+                false => page.line(format!("{FRAME_INDENT}{NO_STACK}"))?,
+            }
         }
         page.line("")
     }
@@ -116,27 +159,21 @@ impl Printer<'_> {
         };
         Some(format!("waits for {awaited}{relation}{}", list(thread.holders.iter().map(holder))))
     }
+}
 
-    fn stack(&self, page: &mut Page<'_>, thread: &Shown) -> io::Result<()> {
-        let profile = self.profile;
-        if !thread.has_stack {
-            return page.line(format!("{FRAME_INDENT}{NO_STACK}"));
+fn print_stack(page: &mut Page<'_>, profile: &Profile, stack: StackId) -> io::Result<()> {
+    for location in profile.locations_of(stack).map(|id| &profile.locations[id]) {
+        for line in &location.lines {
+            let place = match (profile.path_of(line.file), line.line, location.place) {
+                (Some(path), 0, _) => path.into(),
+                (Some(path), number, _) => format!("{path}:{number}"),
+                (None, _, Place::Native { module, .. }) => profile.modules[module].name().into(),
+                (None, ..) => String::new(),
+            };
+            let name =
+                shorten(&profile.functions[line.function].name, page.room(FRAME_INDENT.len()));
+            page.line(format!("{FRAME_INDENT}{name}  {place}"))?;
         }
-        for location in profile.locations_of(thread.sample.stack).map(|id| &profile.locations[id]) {
-            for line in &location.lines {
-                let place = match (profile.path_of(line.file), line.line, location.place) {
-                    (Some(path), 0, _) => path.into(),
-                    (Some(path), number, _) => format!("{path}:{number}"),
-                    (None, _, Place::Native { module, .. }) => {
-                        profile.modules[module].name().into()
-                    }
-                    (None, ..) => String::new(),
-                };
-                let name =
-                    shorten(&profile.functions[line.function].name, page.room(FRAME_INDENT.len()));
-                page.line(format!("{FRAME_INDENT}{name}  {place}"))?;
-            }
-        }
-        Ok(())
     }
+    Ok(())
 }

@@ -13,6 +13,7 @@ use softstep_profile::analysis::{
 use softstep_profile::filter::Glob;
 use softstep_profile::model::{ImageId, ThreadId};
 use softstep_profile::names::FunctionNames;
+use softstep_profile::tasks::{self, TaskGroup};
 
 use super::path::{self, PathRow};
 use crate::terminal;
@@ -41,6 +42,7 @@ pub enum Grouping {
     Library,
     Process,
     Thread,
+    Task,
     Lock,
     Label(String),
 }
@@ -72,6 +74,8 @@ pub trait Output {
     fn tree(&mut self) -> io::Result<()>;
     fn processes(&mut self, rows: &[(ImageId, u64)]) -> io::Result<()>;
     fn threads(&mut self, rows: &[((ThreadId, &str), u64)]) -> io::Result<()>;
+    /// `rest` is the sum of the samples that have no task.
+    fn tasks(&mut self, groups: &[TaskGroup<'_>], rest: u64) -> io::Result<()>;
     fn label_values(&mut self, key: &str, rows: &[(Option<&str>, u64)]) -> io::Result<()>;
     fn locks(&mut self, locks: &[ContendedLock]) -> io::Result<()>;
     /// The steps are in the order of time, and the rows are a tree.
@@ -91,11 +95,12 @@ impl FromStr for Grouping {
             "library" => Ok(Self::Library),
             "process" => Ok(Self::Process),
             "thread" => Ok(Self::Thread),
-            "lock" => Ok(Self::Lock),
+            "task" => Ok(Self::Task),
+"lock" => Ok(Self::Lock),
             _ => (text.strip_prefix("label:").filter(|key| !key.is_empty()))
                 .map(|key| Self::Label(key.into()))
                 .ok_or(
-                    "expected function, line, file, library, process, thread, lock or label:KEY",
+                    "expected function, line, file, library, process, thread, task, lock or label:KEY",
                 ),
         }
     }
@@ -124,6 +129,10 @@ impl Request<'_> {
             }
             Subject::Groups(Grouping::Process) => out.processes(&by_process(profile)),
             Subject::Groups(Grouping::Thread) => out.threads(&by_thread(profile)),
+            Subject::Groups(Grouping::Task) => {
+                let groups = tasks::groups(profile);
+                out.tasks(&groups, profile.total() - groups.iter().map(|it| it.total).sum::<u64>())
+            }
             Subject::Groups(Grouping::Label(key)) => {
                 let rows = by_label(profile, key);
                 if rows.iter().all(|(value, _)| value.is_none()) {

@@ -8,6 +8,7 @@ use softstep_profile::analysis::{
     CallTree, ContendedLock, Cost, Reason, Step, ThreadGroup, sum_by,
 };
 use softstep_profile::model::{HeapMeasure, ImageId, StackId, State, ThreadId};
+use softstep_profile::tasks::{self, TaskGroup};
 
 use super::contents::{Output, Request, Rows};
 use super::locks;
@@ -139,6 +140,21 @@ impl Output for Json<'_> {
         self.list("threads", rows.iter().map(describe))
     }
 
+    fn tasks(&mut self, groups: &[TaskGroup<'_>], rest: u64) -> io::Result<()> {
+        let unit = self.profile.unit();
+        let describe = |group: &TaskGroup<'_>| {
+            json!({
+                "name": group.name,
+                "function": group.function,
+                "program": group.program,
+                "count": group.tasks.len(),
+                "total": amount(unit, group.total),
+            })
+        };
+        self.document["without_task"] = json!(amount(unit, rest));
+        self.list("tasks", groups.iter().map(describe))
+    }
+
     fn label_values(&mut self, _: &str, rows: &[(Option<&str>, u64)]) -> io::Result<()> {
         let unit = self.profile.unit();
         let rows =
@@ -194,6 +210,7 @@ impl Output for Json<'_> {
                 "function": row.activity.function,
                 "is_guess": row.activity.is_guess,
                 "tids": Value::from_iter(row.threads.iter().map(|&id| profile.threads[id].tid)),
+                "tasks": Value::from_iter(row.tasks.iter().map(|&id| tasks::name_of(profile, id))),
                 "total": row.total_ns,
             })
         };
@@ -214,7 +231,8 @@ impl Output for Json<'_> {
                 "names": group.names,
                 "program": profile.images[threads[0].image].program(),
                 "tids": Value::from_iter(threads.iter().map(|thread| thread.tid)),
-                "kind": group.relevance.word(),
+                "is_task": profile.is_track(group.threads[0]),
+            "kind": group.relevance.word(),
                 "total": group.total_ns,
                 "states": Value::from_iter(states),
                 "stacks": Value::from_iter(stacks),

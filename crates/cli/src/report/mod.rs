@@ -14,6 +14,7 @@ use anyhow::bail;
 use softstep_profile::analysis::Coverage;
 use softstep_profile::filter::Glob;
 use softstep_profile::frames::Frames;
+use softstep_profile::tasks::{self, Tracks};
 
 use crate::input::InputArgs;
 use crate::{caveats, terminal};
@@ -32,7 +33,7 @@ pub struct Args {
     /// Show what this function calls
     #[arg(long, value_name = "FUNCTION")]
     callees: Option<Glob>,
-    /// Group by function, line, file, library, process, thread, lock or label:KEY
+    /// Group by function, line, file, library, process, thread, task, lock or label:KEY
     #[arg(long, value_name = "WHAT", value_parser = Grouping::from_str)]
     by: Option<Grouping>,
     /// The column that orders the rows [default: self; for callers and callees, total]
@@ -50,7 +51,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let mut input = args.input.load_showing(Frames::Program)?;
+    let mut input =
+        args.input.load_showing(Frames::Program, matches!(args.by, Some(Grouping::Task)))?;
     if matches!(args.by, Some(Grouping::Lock)) && (!input.profile.is_wall() || input.path.is_some())
     {
         bail!(
@@ -58,6 +60,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         );
     }
     let heading = if args.json { Vec::new() } else { text::heading(&mut input) };
+    let is_overview =
+        !args.tree && args.callers.is_none() && args.callees.is_none() && args.by.is_none();
+    if is_overview && input.path.is_none() {
+        tasks::give_tracks(&mut input.profile, Tracks::One);
+    }
     let subject = match (args.tree, &args.callers, &args.callees, &args.by) {
         (true, ..) => Subject::Tree,
         (_, Some(function), ..) => Subject::Callers(function),
@@ -67,7 +74,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     };
     let request = Request { subject, sort: args.sort };
     let limit = args.limit.map(|rows| if rows == 0 { usize::MAX } else { rows });
-    let notes = caveats::notes(&input.profile, &Coverage::of(&input.profile));
+    let mut notes = caveats::notes(&input.profile, &Coverage::of(&input.profile));
+    notes.extend(caveats::tasks(&input.profile).filter(|_| input.path.is_none()));
     if args.json {
         let document = json::document(&input, &request, limit, &notes)?;
         input.check_unchanged()?;

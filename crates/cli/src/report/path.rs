@@ -8,8 +8,10 @@ use softstep_profile::Profile;
 use softstep_profile::analysis::{
     CriticalPath, LinkId, OwnCode, Step, common_names, functions_from_libc,
 };
+use softstep_profile::model::TaskId;
 use softstep_profile::model::{StackId, State, Table, ThreadId};
 use softstep_profile::names::{FunctionNames, shorten};
+use softstep_profile::tasks;
 
 use crate::terminal::Page;
 use crate::units::{CELL_WIDTH, amount_and_share, command_line, count, time};
@@ -38,6 +40,37 @@ pub struct PathRow {
     pub total_ns: u64,
     /// The threads that were waited for; for the first row, the chosen ones.
     pub threads: BTreeSet<ThreadId>,
+    /// The tasks among them, in place of their threads.
+    pub tasks: BTreeSet<TaskId>,
+}
+
+impl PathRow {
+    fn add(&mut self, thread: ThreadId, task: Option<TaskId>) {
+        match task {
+            Some(task) => self.tasks.insert(task),
+            None => self.threads.insert(thread),
+        };
+    }
+
+    /// `task fetch`, `3 tasks handle and thread worker of app`. It is empty if nobody was waited for.
+    fn who(&self, profile: &Profile) -> String {
+        let names = BTreeSet::from_iter(self.tasks.iter().map(|&id| tasks::name_of(profile, id)));
+        let tasks = match (self.tasks.len(), list(names.into_iter().collect())) {
+            (0, _) => None,
+            (1, name) => Some(format!("task {name}")),
+            (number, names) => Some(format!("{number} tasks {names}")),
+        };
+        let threads =
+            (!self.threads.is_empty()).then(|| threads_text(profile, self.threads.iter().copied()));
+        Vec::from_iter(threads.into_iter().chain(tasks)).join(" and ")
+    }
+}
+
+fn list(names: Vec<&str>) -> String {
+    match names.split_at(names.len().min(NAMES)) {
+        (all, []) => all.join(", "),
+        (first, _) => format!("{} and others", first.join(", ")),
+    }
 }
 
 /// Each row comes before its children, and those come heaviest first.
@@ -57,16 +90,25 @@ pub fn rows(profile: &Profile, path: &CriticalPath) -> Vec<PathRow> {
             (format!("waits for {}", link.awaited(profile)), link.stack.and_then(function_of));
         let parent = link.parent.map_or(0, |parent| of_link[parent]);
         of_link.push(tree.child(parent, Activity { text, function, is_guess: link.is_guess }));
-        tree.rows[parent].1.threads.insert(link.waiter);
+        tree.rows[parent].1.add(link.waiter, link.task);
     }
     let mut known = HashMap::new();
     for piece in &path.pieces {
         let (sample, parent) = (piece.sample, piece.link.map_or(0, |link| of_link[link]));
-        let key =
-            (parent, sample.state, sample.stack, sample.object.filter(|_| piece.is_last_wait));
+        let key = (
+            parent,
+            sample.state,
+            sample.is_suspended,
+            sample.stack,
+            sample.object.filter(|_| piece.is_last_wait),
+        );
         let place = *known.entry(key).or_insert_with(|| {
             let text = match (piece.awaited(profile), profile.states[sample.state]) {
                 (Some(awaited), _) => format!("waits for {awaited}"),
+                (None, State::Queued) if sample.is_suspended => {
+                    "is ready, and waits for its thread".into()
+                }
+                (None, _) if sample.is_suspended => "is suspended".into(),
                 (None, State::Queued) => "waits for a CPU".into(),
                 (None, state) => state.to_string(),
             };
@@ -76,7 +118,7 @@ pub fn rows(profile: &Profile, path: &CriticalPath) -> Vec<PathRow> {
             )
         });
         tree.rows[place].1.total_ns += sample.value;
-        tree.rows[parent].1.threads.insert(sample.thread);
+        tree.rows[parent].1.add(sample.thread, sample.task);
     }
     tree.in_order()
 }
@@ -121,10 +163,7 @@ pub fn threads_text(profile: &Profile, threads: impl IntoIterator<Item = ThreadI
         ((profile.images[thread.image].process, thread.tid), id)
     });
     let threads = Vec::from_iter(BTreeMap::from_iter(places).into_values());
-    let list = |names: Vec<&str>| match names.split_at(names.len().min(NAMES)) {
-        (all, []) => all.join(", "),
-        (first, _) => format!("{} and others", first.join(", ")),
-    };
+
     let programs = BTreeSet::from_iter(
         threads.iter().map(|&id| profile.images[profile.threads[id].image].program()),
     );
@@ -181,12 +220,11 @@ pub fn print(
                 .as_ref()
                 .map(|name| format!(" in {}", shorten(name, FUNCTION_WIDTH)))
                 .unwrap_or_default();
-            let threads = || threads_text(profile, row.threads.iter().copied());
-            let text = match (row.depth, row.threads.is_empty(), is_guess) {
-                (0, ..) => threads(),
-                (_, true, _) => format!("{text}{place}"),
-                (_, _, false) => format!("{text}{place}: {}", threads()),
-                (_, _, true) => format!("{text}{place}: at a guess, {}", threads()),
+            let text = match (row.depth, row.who(profile), is_guess) {
+                (0, who, _) => who,
+                (_, who, _) if who.is_empty() => format!("{text}{place}"),
+                (_, who, false) => format!("{text}{place}: {who}"),
+                (_, who, true) => format!("{text}{place}: at a guess, {who}"),
             };
             page.line(format!("{}  {}{text}", cell(row.total_ns), "  ".repeat(row.depth)))
         },

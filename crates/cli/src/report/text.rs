@@ -6,6 +6,7 @@ use softstep_profile::Profile;
 use softstep_profile::analysis::{ContendedLock, Cost, Coverage, FlatProfile, Step, ThreadGroup};
 use softstep_profile::model::{ImageId, ThreadId, Unit};
 use softstep_profile::names::shorten;
+use softstep_profile::tasks::TaskGroup;
 
 use super::contents::{Output, Request, Rows};
 use super::path::{self, PathRow};
@@ -177,6 +178,18 @@ impl Output for Text<'_, '_> {
         })
     }
 
+    fn tasks(&mut self, groups: &[TaskGroup<'_>], rest: u64) -> io::Result<()> {
+        let unit = self.profile.unit();
+        let describe = |group: &TaskGroup<'_>| {
+            let (count, each) =
+                (group.tasks.len(), unit.text(group.total / group.tasks.len() as u64));
+            format!("{count:>7} {each:>12}  {}, in {}", group.title(), group.program)
+        };
+        let mut rows = Vec::from_iter(groups.iter().map(|group| (describe(group), group.total)));
+        rows.extend((rest > 0).then(|| (format!("{:22}[no task]", ""), rest)));
+        self.sums(&format!("{:>7} {:>12}  task", "count", "each"), &rows, String::clone)
+    }
+
     fn label_values(&mut self, key: &str, rows: &[(Option<&str>, u64)]) -> io::Result<()> {
         self.sums(key, rows, |value| value.unwrap_or("[no label]").into())
     }
@@ -192,10 +205,8 @@ impl Output for Text<'_, '_> {
     fn thread_groups(&mut self, groups: &[ThreadGroup<'_>], listed_ns: u64) -> io::Result<()> {
         let (profile, limit) = (self.profile, self.limit());
         self.page.rows(groups, limit, |page, group| threads::print(page, profile, group, limit))?;
-        let scope = match listed_ns < profile.total() {
-            true => "All threads, without their idle time",
-            false => "All threads",
-        };
-        self.page.line(format!("{scope}: {}", milliseconds(listed_ns)))
+        let all = if profile.is_by_task() { "All tasks and threads" } else { "All threads" };
+        let scope = if listed_ns < profile.total() { ", without their idle time" } else { "" };
+        self.page.line(format!("{all}{scope}: {}", milliseconds(listed_ns)))
     }
 }

@@ -60,6 +60,7 @@ fn title(profile: &Profile, group: &ThreadGroup<'_>) -> String {
     }
     let (program, pid) = (image.program(), profile.processes[image.process].pid);
     match (group.threads.len(), group.relevance) {
+        _ if profile.is_track(group.threads[0]) => format!("Task {names} of {program} (pid {pid})"),
         (1, _) => format!("Thread {names} (tid {}) of {program} (pid {pid})", first.tid),
         (count, Relevance::Housekeeping) => {
             format!("{count} housekeeping threads of {program} ({names})")
@@ -71,6 +72,7 @@ fn title(profile: &Profile, group: &ThreadGroup<'_>) -> String {
 
 fn state_text((state, reason): (State, Reason)) -> String {
     match (state, reason) {
+        (_, Reason::Suspended | Reason::Ready) => reason.text().into(),
         (State::Blocked(_), reason) if reason != Reason::Blocked => {
             format!("{state}, {}", reason.text())
         }

@@ -69,6 +69,12 @@ fn write(page: &mut Page<'_>, profile: &mut Profile, path: &Path) -> io::Result<
         (false, true) => "info",
     };
     let file = if path == DEFAULT_FILE { String::new() } else { quoted(&path.to_string_lossy()) };
+    if !profile.tasks.is_empty() && !profile.is_by_task() {
+        let tasks = count(profile.tasks.len(), "task");
+        page.line(format!(
+            "softstep: to see it by task ({tasks}), try: softstep report --tasks {file}"
+        ))?;
+    }
     if profile.waits().any(|wait| !wait.is_start() && wait.waker.is_some()) {
         page.line(format!(
             "softstep: to see who was waited for, try: softstep report --critical-path {file}"

@@ -71,9 +71,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 fn show_one(args: &Args) -> anyhow::Result<PathBuf> {
-    let input = Input::load(&args.file, &args.period, &args.filter, Frames::Program)?;
-    input.warnings.iter().for_each(|text| terminal::warning(text));
-    let source = args.excerpts(&input, &args.file);
+    let input = Input::load_for_page(&args.file, &args.period, &args.filter, Frames::Program)?;
+    input.print_warnings();
+    let source = args.excerpts(input.fullest(), &args.file);
     args.save(&[&args.file], source.as_ref(), |out| write_page(&input, source.as_ref(), out))
 }
 

@@ -3,10 +3,8 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use softstep_formats::html::PathOnPage;
-use softstep_formats::html::{Page, Remarks};
-use softstep_profile::analysis::{Comparison, Coverage};
-use softstep_profile::analysis::{CriticalPath, path_stretches};
+use softstep_formats::html::{OtherSide, Page, PathOnPage, Remarks};
+use softstep_profile::analysis::{Comparison, Coverage, path_stretches};
 
 use super::excerpts::Excerpts;
 use crate::input::{self, Input};
@@ -15,36 +13,51 @@ use crate::{caveats, memory};
 
 const SEPARATOR: &str = " · ";
 
-/// Writes the page of one profile.
-pub fn write_page(input: &Input, source: Option<&Excerpts>, out: &mut dyn Write) -> io::Result<()> {
-    let profile = &input.profile;
-    let coverage = Coverage::of(profile);
-    let mut facts = Vec::new();
+/// The line under the title.
+fn summary(input: &Input, coverage: &Coverage<'_>, source: Option<&Excerpts>) -> String {
+    let (profile, mut facts) = (&input.profile, Vec::new());
     if profile.processes.values().any(|process| process.pid != 0) {
         facts.push(count(profile.processes.len(), "process"));
         facts.push(count(profile.thread_count(), "thread"));
     }
-    facts.extend(amounts(input, &coverage));
+    facts.extend((!profile.tasks.is_empty()).then(|| count(profile.tasks.len(), "task")));
+    facts.extend(amounts(input, coverage));
     facts.extend(memory::resident(profile, input.unfiltered_total.is_some()));
     facts.extend(source_fact(source));
+    facts.join(SEPARATOR)
+}
+
+fn path_on_page(input: &Input) -> PathOnPage {
+    let stretches = match &input.path {
+        Some(path) => path.stretches(),
+        None if input.profile.is_by_task() => Vec::new(),
+        None => path_stretches(&input.profile, &input.filter),
+    };
+    PathOnPage { stretches, has_all_samples: input.path.is_some() }
+}
+
+/// Writes the page of one profile.
+pub fn write_page(input: &Input, source: Option<&Excerpts>, out: &mut dyn Write) -> io::Result<()> {
+    let profile = &input.profile;
+    let coverage = Coverage::of(profile);
     let mut notes = caveats::poor_stacks(profile, &coverage);
     notes.extend(caveats::remarks(&coverage));
     // A page with a heap holds every measure.
     notes.extend(caveats::other_measures(profile).filter(|_| !profile.has_heap()));
     let remarks = Remarks {
-        summary: facts.join(SEPARATOR),
+        summary: summary(input, &coverage, source),
         warnings: input.warnings.clone(),
         unfollowed: [caveats::unfollowed(profile, &coverage), caveats::unseen_heaps(profile)]
             .concat(),
         notes,
     };
-    let source = source.map(Excerpts::as_slice);
-    let stretches = input
-        .path
-        .as_ref()
-        .map_or_else(|| path_stretches(profile, &input.filter), CriticalPath::stretches);
-    let path = PathOnPage { stretches, has_all_samples: input.path.is_some() };
-    Page { profile, baseline: None, remarks: &remarks, source, path }.write(out)?;
+    let other = input.other.as_deref().map(|other| OtherSide {
+        profile: &other.profile,
+        summary: summary(other, &Coverage::of(&other.profile), source),
+        path: path_on_page(other),
+    });
+    let (source, path) = (source.map(Excerpts::as_slice), path_on_page(input));
+    Page { profile, baseline: None, remarks: &remarks, source, path, other }.write(out)?;
     input.check_unchanged()
 }
 
@@ -78,6 +91,7 @@ pub fn write_comparison(
         remarks: &remarks,
         source,
         path: PathOnPage::default(),
+        other: None,
     }
     .write(out)?;
     before.check_unchanged().and(after.check_unchanged())
@@ -97,6 +111,10 @@ fn amounts(input: &Input, coverage: &Coverage<'_>) -> Vec<String> {
         Some(profile.amount() + &error.unwrap_or_default())
     } else if input.path.is_some() {
         Some(format!("{sampled} on the critical path"))
+    } else if profile.is_wall() && profile.is_by_task() {
+        Some(format!(
+            "{sampled} of wall time, summed over tasks and threads, so more than the clock's"
+        ))
     } else if profile.is_wall() {
         Some(format!("{sampled} of wall time, summed over threads"))
     } else {

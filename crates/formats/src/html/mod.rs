@@ -34,6 +34,18 @@ pub struct Page<'a> {
     pub source: Option<&'a [Excerpt]>,
     /// The critical path that the timeline can draw.
     pub path: PathOnPage,
+    /// What the switch between threads and tasks leads to, if the page has one.
+    pub other: Option<OtherSide<'a>>,
+}
+
+/// The same profile by task if the page opens by thread, and the other way round.
+pub struct OtherSide<'a> {
+    /// It has the same functions and files.
+    pub profile: &'a Profile,
+    /// As [`Remarks::summary`].
+    pub summary: String,
+    /// As [`Page::path`].
+    pub path: PathOnPage,
 }
 
 /// The course of a critical path. The default is none.
@@ -47,7 +59,15 @@ pub struct PathOnPage {
 
 /// Writes the page of one profile, without source.
 pub fn write(profile: &Profile, remarks: &Remarks, out: &mut dyn Write) -> io::Result<()> {
-    Page { profile, baseline: None, remarks, source: None, path: PathOnPage::default() }.write(out)
+    Page {
+        profile,
+        baseline: None,
+        remarks,
+        source: None,
+        path: PathOnPage::default(),
+        other: None,
+    }
+    .write(out)
 }
 
 impl Page<'_> {
@@ -55,12 +75,17 @@ impl Page<'_> {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let title = markup::escape(&format!("{:.300}", self.profile.title()));
         let summary = markup::escape(&self.remarks.summary);
+        let other_summary = markup::escape(self.other.as_ref().map_or("", |it| &it.summary));
         let remarks = markup::remarks(self.remarks);
         let functions = markup::heaviest_functions(self.profile);
         // Only scripts that carry this may run. It is a hash of all the markup that holds users'
         // text, so that text cannot carry it, and the same profile still gives the same page.
-        let nonce = Sha256::digest([&*title, &summary, &remarks, &functions].concat());
+        let nonce =
+            Sha256::digest([&*title, &summary, &other_summary, &remarks, &functions].concat());
         let (baseline, profile) = self.packed_profiles()?;
+        let other =
+            self.other.as_ref().map(|it| data::pack_alone(it.profile, self.source, &it.path));
+        let other = other.transpose()?.unwrap_or_default();
 
         // One pass over the template, so that nothing in users' text is taken for a slot.
         for (index, piece) in assets::TEMPLATE.split("@@").enumerate() {
@@ -68,6 +93,15 @@ impl Page<'_> {
                 _ if index % 2 == 0 => piece,
                 "title" => &title,
                 "summary" => &summary,
+                "other summary" => &other_summary,
+                "owners" => {
+                    if self.profile.is_by_task() {
+                        "tasks"
+                    } else {
+                        "threads"
+                    }
+                }
+                "other" => &BASE64_STANDARD.encode(&other),
                 "remarks" => &remarks,
                 "functions" => &functions,
                 "nonce" => &BASE64_STANDARD.encode(nonce),

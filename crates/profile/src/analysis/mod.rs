@@ -28,7 +28,7 @@ pub use thread_groups::{
     Activity, ThreadGroup, brief_frames, common_names, functions_from_libc, thread_groups,
 };
 pub use waits::{
-    ContendedLock, CriticalPath, Link, LinkId, LockName, LockWaits, NoPath, Piece, Step, Stretch,
-    contended_locks, path_stretches,
+    Awaited, ContendedLock, CriticalPath, Link, LinkId, LockName, LockWaits, NoPath, Piece, Step,
+    Stretch, contended_locks, path_stretches,
 };
 pub use wall_time::{Part, Reason, Relevance, WallTime};

@@ -112,7 +112,7 @@ fn judge(profile: &Profile, id: ThreadId, parts: &[&Part]) -> (Relevance, Likene
     let is_first = thread.tid == process.pid && process.parent.is_none();
     let name = thread.name_at(u64::MAX);
     let likeness = match reason.relevance() {
-        _ if reason == Reason::Running || is_first => Likeness::Alone(id),
+        _ if reason == Reason::Running || is_first || profile.is_track(id) => Likeness::Alone(id),
         // Only the last number counts the threads, and it matters which pool is held up.
         Relevance::Busy => {
             let end = name.trim_end_matches(|c: char| !c.is_ascii_digit());

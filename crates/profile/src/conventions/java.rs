@@ -37,6 +37,7 @@ pub static JAVA: Conventions = Conventions {
         "jdk.internal.ref.CleanerImpl.run",
         "java.lang.ProcessHandleImpl$1.run",
     ]),
+    scheduler: Patterns::NONE,
     waits: &[
         (Patterns(&[MONITOR]), Lock),
         (Patterns(&[GARBAGE_COLLECTION, SAFEPOINT]), Runtime),

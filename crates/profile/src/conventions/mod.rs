@@ -75,6 +75,8 @@ pub(crate) struct Conventions {
     pub library: for<'a> fn(&'a Function, Option<&'a str>) -> Option<&'a str>,
     /// Functions in the language that only the runtime's own threads run.
     pub housekeeping: Patterns,
+    /// The files of the library that schedules its tasks.
+    pub scheduler: Patterns,
     /// For library functions in the language, and for plain names.
     pub waits: &'static [(Patterns, WaitHint)],
 }

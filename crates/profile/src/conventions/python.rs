@@ -20,6 +20,7 @@ pub static PYTHON: Conventions = Conventions {
     ],
     library,
     housekeeping: Patterns::NONE,
+    scheduler: Patterns(&["*/asyncio/*", "*/selectors.py", "*/uvloop/*"]),
     // Names have no class before 3.11.
     waits: &[
         (Patterns(&["Condition.wait", "Condition.wait_for", "wait", "wait_for"]), Condition),

@@ -14,6 +14,7 @@ pub static RUBY: Conventions = Conventions {
     plain_names: &[(COMPILER, COMPILING)],
     library,
     housekeeping: Patterns::NONE,
+    scheduler: Patterns::NONE,
     waits: &[
         (Patterns(&["*Mutex#sleep"]), AskCaller),
         (Patterns(&["*ConditionVariable#wait*", "Monitor#wait_for_cond"]), Condition),

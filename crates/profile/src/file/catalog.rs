@@ -50,7 +50,7 @@ impl Catalog {
                 return;
             }
             Event::Sample(sample) => {
-                if sample.measure != Measure::ALLOCATED_ID {
+                if !matches!(sample.measure, Measure::ALLOCATED_ID | Measure::SUSPENDED_ID) {
                     self.last_stacks.insert(sample.thread, sample.stack);
                 }
                 return self.samples.push(sample);
@@ -103,7 +103,7 @@ impl Catalog {
         let lifetimes = std::mem::take(&mut self.lifetimes);
         let mut roots = owners(&samples);
         roots.extend(self.carry(&samples, &lifetimes));
-        let mut recording = self.gather(roots, samples.iter().map(|s| s.stack));
+        let mut recording = self.gather(roots, samples.iter().flat_map(stacks_of));
         recording.samples.extend(samples);
         recording.lifetimes.extend(lifetimes);
         recording.push(Event::End { time_ns: end_ns });
@@ -192,7 +192,7 @@ impl Catalog {
         let carried = self.carried_in_order();
         let roots = roots.map(|(&key, _)| key).chain(owners(&carried)).collect();
         self.last_stacks.retain(|&thread, _| alive(thread));
-        let leaves = self.last_stacks.values().copied().chain(carried.iter().map(|s| s.stack));
+        let leaves = self.last_stacks.values().copied().chain(carried.iter().flat_map(stacks_of));
         let StoredRecording { mut events, stacks, .. } = self.gather(roots, leaves);
         events.extend(stacks.iter().map(Event::Stack));
         events.extend(carried.into_iter().map(Event::Sample));
@@ -250,6 +250,10 @@ impl Catalog {
         }
         recording
     }
+}
+
+fn stacks_of(sample: &Sample) -> impl Iterator<Item = u64> + use<> {
+    [sample.stack].into_iter().chain((sample.task != 0).then_some(sample.task_stack))
 }
 
 /// The threads, label sets, tasks and locks of these samples.

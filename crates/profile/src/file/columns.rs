@@ -13,12 +13,17 @@ use super::description::{Description, Kind};
 use super::event::{Lifetime, Resident, Sample, Stack, State, Wait, Waker};
 use crate::table::Interner;
 
-const MAX_COLUMNS: usize = 10;
+const MAX_COLUMNS: usize = 11;
 /// No real block comes near it.
 const MAX_STATES: usize = 1 << 16;
 
 /// One row's numbers, by the tag of their column.
 pub type Cells = [u64; MAX_COLUMNS];
+
+/// Those of a row that has these columns.
+fn cells<const N: usize>(own: [u64; N]) -> Cells {
+    std::array::from_fn(|tag| own.get(tag).copied().unwrap_or(0))
+}
 
 /// How a column's numbers are stored.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,7 +67,7 @@ impl Row for Stack {
 
     fn to_cells(&self, _: impl FnOnce(State) -> u64) -> Cells {
         let to_caller = self.caller.map_or(0, |caller| self.id.wrapping_sub(caller));
-        [self.id, self.location, to_caller, self.caller.is_none().into(), 0, 0, 0, 0, 0, 0]
+        cells([self.id, self.location, to_caller, self.caller.is_none().into()])
     }
 
     fn from_cells(&[id, location, to_caller, is_root, ..]: &Cells, _: &[State], _: u32) -> Self {
@@ -73,7 +78,7 @@ impl Row for Stack {
 impl Row for Sample {
     const KIND: Kind = Kind::Samples;
     const COLUMNS: &[Coding] =
-        &[Delta, Delta, Delta, Plain, Delta, Delta, Delta, Delta, Plain, Delta];
+        &[Delta, Delta, Delta, Plain, Delta, Delta, Delta, Delta, Plain, Delta, Delta];
 
     fn to_cells(&self, state_index: impl FnOnce(State) -> u64) -> Cells {
         let Self {
@@ -87,15 +92,42 @@ impl Row for Sample {
             id,
             size,
             object,
+            task_stack,
             measure: _,
         } = *self;
-        [time_ns, thread, value, state_index(state), labels, stack, task, id, size, object]
+        [
+            time_ns,
+            thread,
+            value,
+            state_index(state),
+            labels,
+            stack,
+            task,
+            id,
+            size,
+            object,
+            task_stack,
+        ]
     }
 
     fn from_cells(cells: &Cells, states: &[State], measure: u32) -> Self {
-        let [time_ns, thread, value, state, labels, stack, task, id, size, object] = *cells;
+        let [time_ns, thread, value, state, labels, stack, task, id, size, object, task_stack] =
+            *cells;
         let state = state_at(states, state);
-        Self { measure, time_ns, thread, value, state, labels, stack, task, id, size, object }
+        Self {
+            measure,
+            time_ns,
+            thread,
+            value,
+            state,
+            labels,
+            stack,
+            task,
+            id,
+            size,
+            object,
+            task_stack,
+        }
     }
 
     fn measure(&self) -> Option<u32> {
@@ -113,7 +145,7 @@ impl Row for Lifetime {
 
     fn to_cells(&self, _: impl FnOnce(State) -> u64) -> Cells {
         let is_live = self.freed_ns.is_none().into();
-        [self.allocation, self.freed_ns.unwrap_or(0), is_live, 0, 0, 0, 0, 0, 0, 0]
+        cells([self.allocation, self.freed_ns.unwrap_or(0), is_live])
     }
 
     fn from_cells(&[allocation, freed_ns, is_live, ..]: &Cells, _: &[State], _: u32) -> Self {
@@ -135,11 +167,22 @@ impl Row for Wait {
         let (length_ns, state) = (end_ns.wrapping_sub(start_ns), state_index(state));
         let [known, waker, its_stack] =
             waker.map_or([0; 3], |it| [1 + u64::from(it.is_guess), it.thread, it.stack]);
-        [end_ns, length_ns, thread, state, object, known, waker, its_stack, stack, is_brief.into()]
+        cells([
+            end_ns,
+            length_ns,
+            thread,
+            state,
+            object,
+            known,
+            waker,
+            its_stack,
+            stack,
+            is_brief.into(),
+        ])
     }
 
     fn from_cells(cells: &Cells, states: &[State], _: u32) -> Self {
-        let [end_ns, length_ns, thread, state, object, known, waker, its_stack, stack, brief] =
+        let [end_ns, length_ns, thread, state, object, known, waker, its_stack, stack, brief, ..] =
             *cells;
         let waker =
             (known != 0).then_some(Waker { thread: waker, stack: its_stack, is_guess: known != 1 });
@@ -157,7 +200,7 @@ impl Row for Resident {
     const COLUMNS: &[Coding] = &[Delta, Delta, Delta];
 
     fn to_cells(&self, _: impl FnOnce(State) -> u64) -> Cells {
-        [self.time_ns, self.process, self.bytes, 0, 0, 0, 0, 0, 0, 0]
+        cells([self.time_ns, self.process, self.bytes])
     }
 
     fn from_cells(&[time_ns, process, bytes, ..]: &Cells, _: &[State], _: u32) -> Self {

@@ -227,8 +227,15 @@ impl OldEvent {
                 // Only an import has no host.
                 let architecture = (!host.is_empty()).then_some(Word::new(arch::OF_VERSION_1));
                 let spool = spool.map(Into::into);
-                let begin =
-                    event::Begin { command, host, unix_time_ns, clock, spool, architecture };
+                let begin = event::Begin {
+                    command,
+                    host,
+                    unix_time_ns,
+                    clock,
+                    spool,
+                    architecture,
+                    is_of_task: None,
+                };
                 let time = event::Measure::time(pick(&[Mode::Cpu, Mode::Wall], mode)?, period_ns);
                 return Some(vec![Event::Begin(begin), Event::Measure(time)]);
             }

@@ -80,6 +80,8 @@ struct Loader {
     /// The recordings that have allocations, each with its room for their values.
     heap_sources: Vec<(Arc<Source>, u64)>,
     heap_total: u64,
+    /// The sum of the samples so far, with those of suspended tasks.
+    total: u64,
 }
 
 impl Loader {
@@ -103,7 +105,7 @@ impl Loader {
     }
 
     fn add_rows(&mut self, mut source: Source, mut processes: Processes) {
-        source.room = MAX_TOTAL - self.profile.total();
+        source.room = MAX_TOTAL - self.total;
         let has_heap = self.profile.recordings[source.recording].allocation_interval.is_some();
         let heap_room = MAX_TOTAL - self.heap_total;
         if has_heap {
@@ -116,6 +118,10 @@ impl Loader {
                 let sample = self.resolve(&stored, &mut room, ids, &mut processes);
                 self.profile.sums.add(&sample);
             }
+            for stored in rows.samples.of_measure(Measure::SUSPENDED_ID) {
+                self.resolve(&stored, &mut room, ids, &mut processes);
+            }
+            self.total = MAX_TOTAL - room;
         }
         for wait in rows.waits.iter() {
             self.define_state(wait.state, ids);
@@ -174,6 +180,9 @@ impl Loader {
         self.define_state(sample.state, ids);
         self.define_thread(sample.thread, ids, processes);
         self.define_stack(sample.stack, ids);
+        if sample.task_stack != 0 {
+            self.define_stack(sample.task_stack, ids);
+        }
         if ids.label_sets.get(sample.labels).is_none() {
             self.repairs.dangling_ids = true;
             ids.label_sets.insert(sample.labels, self.label_sets.intern(LabelSet::new()));
@@ -249,6 +258,9 @@ impl Loader {
                 .push(format!("{unfinished} of {all} recordings are unfinished: {why}")),
         }
         profile.warnings.extend(self.repairs.warnings(profile.measure.unit));
+        if profile.recordings.values().any(|recording| recording.is_of_task) {
+            crate::tasks::show(&mut profile);
+        }
         profile
     }
 }
@@ -272,7 +284,7 @@ fn describe(stored: &StoredRecording, start_ns: u64, mut measure: Measure) -> Re
             _ => {}
         }
     }
-    let event::Begin { command, host, clock, architecture, .. } =
+    let event::Begin { command, host, clock, architecture, is_of_task, .. } =
         stored.begin().cloned().unwrap_or_default();
     Recording {
         command,
@@ -280,6 +292,7 @@ fn describe(stored: &StoredRecording, start_ns: u64, mut measure: Measure) -> Re
         start_ns,
         end_ns: start_ns.saturating_add(length_ns),
         finished: stored.is_finished(),
+        is_of_task: is_of_task == Some(true),
         architecture,
         measure,
         allocation_interval: measures::allocations(stored).map(|measure| measure.period),

@@ -185,7 +185,12 @@ impl Processes {
         let mut added = Vec::new();
         for task in stored.into_values() {
             let image = self.image(profile, task.image, repairs);
-            let id = profile.tasks.push(Task { image, name: task.name.clone(), awaited_by: None });
+            let id = profile.tasks.push(Task {
+                image,
+                name: task.name.clone(),
+                awaited_by: None,
+                function: None,
+            });
             ids.tasks.insert(task.id, Some(id));
             added.push((id, task.awaited_by));
         }

@@ -80,6 +80,8 @@ pub struct Recording {
     pub end_ns: u64,
     /// Whether it was closed properly.
     pub finished: bool,
+    /// Whether it is of one task and those that it started.
+    pub is_of_task: bool,
     /// The processor's architecture, if it is known.
     pub architecture: Option<Word>,
     /// Its own form of the profile's measure, or its main measure if it lacks that one. The period
@@ -158,7 +160,7 @@ pub struct Thread {
     pub names: Vec<(u64, String)>,
 }
 
-/// A goroutine, fiber or coroutine.
+/// A coroutine, greenlet, fiber or virtual thread.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Task {
     /// Its image.
@@ -167,6 +169,9 @@ pub struct Task {
     pub name: String,
     /// The task that awaits it. In a damaged file these links may form a cycle.
     pub awaited_by: Option<TaskId>,
+    /// What it is known by: the outermost of the user's functions in it, or else its outermost. It is
+    /// set once the samples are [by task](crate::tasks::show).
+    pub function: Option<FunctionId>,
 }
 
 /// Something that threads wait for, such as a lock, a pipe or a peer.

@@ -56,6 +56,8 @@ pub struct Profile {
     pub(crate) set_aside: Option<Measure>,
     pub(crate) heap: Heap,
     pub(crate) sums: Sums,
+    /// The threads from this one on are [tracks](crate::tasks::give_tracks) for tasks.
+    pub(crate) first_track: Option<ThreadId>,
 }
 
 impl Profile {
@@ -67,6 +69,16 @@ impl Profile {
     /// Whether the samples are of wall time, in any recording.
     pub fn is_wall(&self) -> bool {
         self.measure.mode == Some(Mode::Wall)
+    }
+
+    /// Whether the samples are [by task](crate::tasks::show).
+    pub fn is_by_task(&self) -> bool {
+        self.stream.is_by_task()
+    }
+
+    /// Whether a thread is only a [track](crate::tasks::give_tracks) for tasks.
+    pub fn is_track(&self, thread: ThreadId) -> bool {
+        self.first_track.is_some_and(|first| thread >= first)
     }
 
     /// Which time the samples are of, for the formats that hold nothing else.
@@ -340,6 +352,12 @@ impl Profile {
 
     /// The same for a part of the total.
     pub fn amount_of(&self, value: u64) -> String {
-        self.heap_measure().map_or_else(|| self.measure.amount(value), |it| it.amount(value))
+        match self.heap_measure() {
+            Some(measure) => measure.amount(value),
+            None if self.is_wall() && self.is_by_task() => {
+                format!("{} of wall time, summed over tasks and threads", self.unit().text(value))
+            }
+            None => self.measure.amount(value),
+        }
     }
 }

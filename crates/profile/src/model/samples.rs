@@ -22,8 +22,12 @@ pub struct Sample {
     pub value: u64,
     /// The thread.
     pub thread: ThreadId,
-    /// The task that the thread was running.
+    /// The task that the thread was running or working for.
     pub task: Option<TaskId>,
+    /// That task's frames, under those of the tasks that await it.
+    pub task_stack: Option<StackId>,
+    /// Whether it is of a task that was on no thread. Only a profile that is by task has such samples.
+    pub is_suspended: bool,
     /// What the thread was doing.
     pub state: StateId,
     /// Its labels.
@@ -127,6 +131,8 @@ impl Sample {
             value: 0,
             thread,
             task: None,
+            task_stack: None,
+            is_suspended: false,
             state,
             labels,
             stack,
@@ -134,6 +140,11 @@ impl Sample {
             size: 0,
             object: None,
         }
+    }
+
+    /// For one of time, when the time that it stands for began.
+    pub fn start_ns(&self) -> u64 {
+        self.time_ns.saturating_sub(self.value)
     }
 
     /// Whether the thread was on a CPU.
@@ -237,6 +248,12 @@ impl Ids {
             value: stored.value.min(*room),
             thread: self.threads.get(stored.thread)?,
             task: if stored.task == 0 { None } else { self.tasks.get(stored.task)? },
+            task_stack: if stored.task_stack == 0 {
+                None
+            } else {
+                Some(self.stacks.get(stored.task_stack)?)
+            },
+            is_suspended: stored.measure == event::Measure::SUSPENDED_ID,
             state: self.state(&stored.state)?,
             labels: self.label_sets.get(stored.labels)?,
             stack: self.stacks.get(stored.stack)?,
@@ -292,6 +309,16 @@ pub struct Source {
     pub known_failures: usize,
 }
 
+impl Source {
+    /// Its samples of the profile's measure, and perhaps then those of suspended tasks.
+    pub fn stored(&self, with_suspended: bool) -> impl Iterator<Item = event::Sample> {
+        let own = self.measure.into_iter().flat_map(|it| self.rows.samples.of_measure(it));
+        let suspended = (with_suspended && self.measure == Some(0))
+            .then(|| self.rows.samples.of_measure(event::Measure::SUSPENDED_ID));
+        own.chain(suspended.into_iter().flatten())
+    }
+}
+
 pub type Step = Arc<dyn Fn(Sample) -> Option<Sample> + Send + Sync>;
 
 #[inline]
@@ -308,6 +335,8 @@ pub struct SampleStream {
     frame_steps: Vec<Step>,
     /// What takes the place of the sources' samples.
     derived: Option<Arc<Vec<Sample>>>,
+    /// If the samples are by task, the step that makes them so. It comes before all others.
+    by_task: Option<Step>,
 }
 
 impl SampleStream {
@@ -328,26 +357,42 @@ impl SampleStream {
         (self.derived, self.steps) = (Some(Arc::new(samples)), Vec::new());
     }
 
-    fn stored_samples(sources: &[Arc<Source>]) -> impl Iterator<Item = Sample> {
-        let sources = sources.iter().filter_map(|source| Some((source, source.measure?)));
-        sources.flat_map(move |(source, measure)| {
+    pub fn show_by_task(&mut self, step: Step) {
+        self.by_task = Some(step);
+    }
+
+    pub fn is_by_task(&self) -> bool {
+        self.by_task.is_some()
+    }
+
+    /// The samples as they are stored, and perhaps those of suspended tasks too.
+    pub fn stored_samples(&self, with_suspended: bool) -> impl Iterator<Item = Sample> {
+        self.sources.iter().flat_map(move |source| {
             let mut room = source.room;
-            let rows = source.rows.samples.of_measure(measure);
-            rows.filter_map(move |stored| source.ids.sample(&stored, &mut room))
+            source.stored(with_suspended).filter_map(move |it| source.ids.sample(&it, &mut room))
         })
     }
 
+    fn first_samples(&self) -> impl Iterator<Item = Sample> {
+        self.stored_samples(self.is_by_task()).filter_map(|sample| self.as_shown(sample))
+    }
+
+    /// A stored sample, by task if the samples are so.
+    pub fn as_shown(&self, sample: Sample) -> Option<Sample> {
+        take_steps(self.by_task.as_slice(), sample)
+    }
+
     pub fn samples(&self) -> impl Iterator<Item = Sample> {
-        let (sources, derived) = match &self.derived {
-            Some(derived) => (&[][..], &derived[..]),
-            None => (&self.sources[..], &[][..]),
-        };
-        let all = Self::stored_samples(sources).chain(derived.iter().copied());
+        let stored = self.derived.is_none().then(|| self.first_samples());
+        let all = stored
+            .into_iter()
+            .flatten()
+            .chain(self.derived.iter().flat_map(|it| it.iter().copied()));
         all.filter_map(|sample| take_steps(&self.steps, sample))
     }
 
     pub fn unfiltered_samples(&self) -> impl Iterator<Item = Sample> {
-        Self::stored_samples(&self.sources).map(|sample| self.with_frames_hidden(sample))
+        self.first_samples().map(|sample| self.with_frames_hidden(sample))
     }
 
     pub fn lifetimes(&self) -> impl Iterator<Item = Lifetime> {

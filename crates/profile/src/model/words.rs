@@ -21,6 +21,7 @@ impl Marker {
             Self::Late => "[read after the sample]",
             Self::InKernel => "[no stack: in the kernel]",
             Self::Damaged => "[damaged]",
+            Self::Awaiter => "[awaits a task]",
             Self::Other(_) => "[unknown remark]",
         }
     }

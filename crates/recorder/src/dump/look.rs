@@ -17,6 +17,7 @@ use crate::sources::remote::{AddressSpace, Request, Walker};
 use crate::sources::sleep::{
     Activity, Awaited, Call, Counterparts, Deadline, Descriptors, SchedStat, Task, lock_or_thread,
 };
+use crate::sources::tasks::{self, Sighting};
 use crate::time::monotonic_ns;
 
 /// A thread that wakes during each of so many walks counts as running.
@@ -115,6 +116,24 @@ impl Looker {
         threads
     }
 
+    /// The tasks that are on no thread, each with its process's id and its thread's, or any thread's.
+    pub fn look_at_tasks(&mut self, targets: &mut [Target]) -> Vec<(u32, u32, Sighting)> {
+        let mut all = Vec::new();
+        for Target { pid, space, tids } in targets {
+            let Some((space, &(first, inner_pid))) = space.as_mut().zip(tids.first()) else {
+                continue;
+            };
+            let outer_tids =
+                FxHashMap::from_iter(tids.iter().map(|&(outer, inner)| (inner, outer)));
+            let tasks = tasks::read_all(&mut self.walker, space, inner_pid).into_iter();
+            all.extend(
+                tasks.map(|it| (*pid, *outer_tids.get(&it.reading.tid).unwrap_or(&first), it)),
+            );
+            self.announce_findings(*pid);
+        }
+        all
+    }
+
     /// Whether a thread still waits for the same holders, and has not been awake meanwhile.
     pub fn is_unchanged(&mut self, before: &Seen, targets: &mut [Target]) -> bool {
         let Some(target) = targets.iter_mut().find(|target| target.pid == before.pid) else {
@@ -196,9 +215,13 @@ impl Looker {
     fn take_stack(&mut self, seen: &mut Seen, end: End, name: Option<Vec<u8>>) {
         (seen.frames, seen.end) = (self.walker.stack.frames().collect(), end);
         seen.name = name.unwrap_or(std::mem::take(&mut seen.name));
+        self.announce_findings(seen.pid);
+    }
+
+    fn announce_findings(&mut self, pid: u32) {
         // A dump leaves no trace.
         self.walker.findings().flags.clear();
-        let author = Author { image: seen.pid.into(), time_ns: monotonic_ns() };
+        let author = Author { image: pid.into(), time_ns: monotonic_ns() };
         self.records.extend(announce::findings(author, self.walker.findings(), &mut self.files));
     }
 

@@ -33,7 +33,8 @@ pub struct Deadlock {
 
 /// The threads of a tree at one time.
 pub struct Dump {
-    /// It has one sample for each thread, with its state, its stack and what it waits for.
+    /// It has one sample for each thread, with its state, its stack and what it waits for. By task it also
+    /// has one for each task that is on no thread.
     pub profile: Profile,
     /// For each sample, in their order: who could end its wait.
     pub holders: Vec<Vec<Holder>>,
@@ -69,11 +70,16 @@ pub fn dump(pid: u32, with_children: bool) -> Result<Dump, Error> {
 
     let mut looker = Looker::new(&targets);
     let mut threads = looker.look_at_all(&mut targets);
+    let tasks = looker.look_at_tasks(&mut targets);
     let mut deadlocks = deadlocks::find(&threads);
     // The threads were seen one after another, so a cycle counts only if it is still there.
     deadlocks.retain(|deadlock| {
         deadlock.threads.iter().all(|&at| looker.is_unchanged(&threads[at], &mut targets))
     });
     let holders = threads.iter_mut().map(|thread| std::mem::take(&mut thread.holders)).collect();
-    Ok(Dump { profile: stored::profile(origin, &targets, &threads, looker), holders, deadlocks })
+    Ok(Dump {
+        profile: stored::profile(origin, &targets, (&threads, &tasks), looker),
+        holders,
+        deadlocks,
+    })
 }

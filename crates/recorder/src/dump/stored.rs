@@ -6,17 +6,20 @@ use softstep_launch::arguments::kept;
 use softstep_profile::Profile;
 use softstep_profile::file::StoredRecording;
 use softstep_profile::file::event::{Begin, DEFAULT_PERIOD_NS, Event, Measure, Mode};
+use softstep_runtimes::TaskState;
 use softstep_spool::{Arguments, Author, Batch, MIN_BYTES, Record, RecordEntry, Spool};
+use softstep_spool::{Frame, State, TaskFrames};
 
 use super::look::{Looker, Seen, Target};
 use crate::events::{EventBuilder, PendingSample, root_marker, stored_state};
+use crate::sources::tasks::Sighting;
 use crate::time::Origin;
 use crate::{Threads, procfs};
 
 pub fn profile(
     origin: Origin,
     targets: &[Target],
-    threads: &[Seen],
+    (threads, tasks): (&[Seen], &[(u32, u32, Sighting)]),
     mut looker: Looker,
 ) -> Profile {
     let entry = |pid: u32, body, text| RecordEntry {
@@ -51,18 +54,14 @@ pub fn profile(
     for seen in threads {
         seen.object.iter().for_each(|object| builder.objects.add(object.clone()));
         builder.add_sample(&PendingSample {
-            image: seen.pid.into(),
-            thread: seen.tid.into(),
-            time_ns: 1,
-            value: 1,
-            block: None,
-            state: stored_state(seen.state),
-            labels: 0,
             object: seen.object.as_ref().map_or(0, |object| object.id),
-            refused: false,
-            frames: &seen.frames,
             root: root_marker(seen.end),
+            ..sample(seen.pid, seen.tid, seen.state, &seen.frames)
         });
+    }
+    for &(pid, tid, Sighting { reading, ref frames }) in tasks {
+        let state = if reading.state == TaskState::Ready { State::Ready } else { State::Suspended };
+        builder.add_sample(&sample(pid, tid, state, frames));
     }
     builder.name(&|_| {});
 
@@ -73,4 +72,23 @@ pub fn profile(
     ]);
     recording.extend(builder.events.drain(..).chain([Event::End { time_ns: 1 }]));
     Profile::from_stored(recording.into())
+}
+
+fn sample(pid: u32, tid: u32, state: State, frames: &[Frame]) -> PendingSample<'_> {
+    let (frames, task) = TaskFrames::split(frames);
+    PendingSample {
+        image: pid.into(),
+        thread: tid.into(),
+        time_ns: 1,
+        value: 1,
+        block: None,
+        state: stored_state(state),
+        labels: 0,
+        object: 0,
+        refused: false,
+        frames,
+        root: None,
+        task,
+        is_suspended: state.is_of_task(),
+    }
 }

@@ -4,6 +4,7 @@ use softstep_naming::{Modules as _, Namer, Progress};
 use softstep_profile::file::StoredRecording;
 use softstep_profile::file::event::{Event, Wait, Waker};
 use softstep_spool::{Batch, Control, Frame, Limit, Record, RecordEntry, Spool, State};
+use softstep_spool::{SampleEntry, TaskFrames};
 use softstep_symbols::Binary;
 
 use super::fingerprints::Fingerprints;
@@ -167,13 +168,22 @@ impl EventBuilder {
         }
     }
 
+    /// One of a batch's samples, with its task's labels besides its thread's.
+    pub fn pending<'a>(&mut self, batch: &'a Batch, entry: &SampleEntry) -> PendingSample<'a> {
+        let sample = PendingSample::of(batch, entry, self.origin);
+        PendingSample {
+            labels: self.labels.with_those_of(sample.labels, sample.task, &mut self.events),
+            ..sample
+        }
+    }
+
     /// Adds a sample to the profile, if its thread is one that the user wants.
     pub fn add_sample(&mut self, sample: &PendingSample) {
         if !self.torn_store.has(sample)
             && self.threads.admit(sample.thread, sample.time_ns, &mut self.events)
         {
-            let stack = self.stack_of(sample);
-            self.events.push(Event::Sample(sample.to_sample(stack)));
+            let stacks = self.stacks_of(sample);
+            self.events.push(Event::Sample(sample.to_sample(stacks)));
         }
     }
 
@@ -205,7 +215,12 @@ impl EventBuilder {
         if frames.is_empty() { 0 } else { self.stack_of(&PendingSample { frames, ..sample }) }
     }
 
+    /// That of its thread.
     fn stack_of(&mut self, sample: &PendingSample) -> u64 {
+        self.stacks_of(&PendingSample { task: TaskFrames::default(), ..*sample })[0]
+    }
+
+    fn stacks_of(&mut self, sample: &PendingSample) -> [u64; 2] {
         let Self { modules, functions, tree, objects, .. } = self;
         self.stacks.intern(sample, Code { modules, functions, tree, objects }, &mut self.events)
     }

@@ -1,7 +1,11 @@
 //! The sets of labels that are in use.
 
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
 use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_profile::file::event::Event;
+use softstep_spool::TaskFrames;
 
 const FEWEST_KEPT: usize = 1024;
 
@@ -29,6 +33,30 @@ impl LabelSets {
             self.sets.insert(key, Set { pairs, may_be_forgotten: false });
             events.extend(self.describe(key));
         }
+    }
+
+    /// The key of the set that has a task's labels, and for other keys those of the set with this key.
+    pub fn with_those_of(
+        &mut self,
+        of_thread: u64,
+        task: TaskFrames,
+        events: &mut Vec<Event>,
+    ) -> u64 {
+        if task.label_words().is_empty() {
+            return of_thread;
+        }
+        let key = FxBuildHasher.hash_one((of_thread, task.label_words())).max(1);
+        if let Some(known) = self.sets.get_mut(&key) {
+            known.may_be_forgotten = false;
+            return key;
+        }
+        let own = Vec::from_iter(task.labels());
+        let mut pairs = self.sets.get(&of_thread).map_or(Vec::new(), |set| set.pairs.clone());
+        pairs.retain(|pair| own.iter().all(|it| it.0 != pair.0));
+        pairs.extend(own);
+        self.sets.insert(key, Set { pairs, may_be_forgotten: false });
+        events.extend(self.describe(key));
+        key
     }
 
     pub fn describe(&self, key: u64) -> Option<Event> {

@@ -16,6 +16,7 @@ mod objects;
 mod overcount;
 mod pending_sample;
 mod stacks;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod threads;

@@ -1,6 +1,8 @@
 //! A sample or a wait before it is stored.
 
 use softstep_profile::file::event::{Lifetime, Marker, Measure, Sample, State};
+use softstep_spool::TaskFrames;
+use softstep_spool::TaskPart;
 use softstep_spool::{self as spool, Batch, Block, End, Frame, Free, SampleEntry};
 
 use crate::time::Origin;
@@ -26,6 +28,10 @@ pub struct PendingSample<'a> {
     pub frames: &'a [Frame],
     /// Why those do not reach the thread's root, if they do not.
     pub root: Option<Marker>,
+    /// What follows those frames.
+    pub task: TaskFrames<'a>,
+    /// Whether it is of a task that is on no thread.
+    pub is_suspended: bool,
 }
 
 /// A wait before it is stored.
@@ -40,7 +46,9 @@ pub struct PendingWait<'a> {
 pub fn stored_state(state: spool::State) -> State {
     match state {
         spool::State::Running | spool::State::InKernel => State::Running,
-        spool::State::Queued => State::Queued,
+        spool::State::Queued | spool::State::Ready => State::Queued,
+        spool::State::Suspended => State::Blocked(None),
+        spool::State::AwaitsTask => State::AwaitsTask,
         spool::State::InterpreterLock => State::InterpreterLock,
         spool::State::Blocked(call) => call.map_or(State::Blocked(None), State::blocked_in_number),
     }
@@ -64,7 +72,7 @@ pub fn root_marker(end: End) -> Option<Marker> {
 impl<'a> PendingSample<'a> {
     /// One of a batch's samples.
     pub fn of(batch: &'a Batch, record: &SampleEntry, origin: Origin) -> Self {
-        let header = record.header;
+        let (header, (frames, task)) = (record.header, TaskFrames::split(batch.stack(record)));
         Self {
             image: record.author.image,
             thread: header.thread,
@@ -78,7 +86,9 @@ impl<'a> PendingSample<'a> {
             object: header.object,
             labels: header.labels,
             refused: header.refused,
-            frames: batch.stack(record),
+            frames,
+            task,
+            is_suspended: header.state.is_of_task(),
             root: match header.state {
                 spool::State::InKernel => Some(Marker::InKernel),
                 _ => root_marker(header.end),
@@ -86,11 +96,35 @@ impl<'a> PendingSample<'a> {
         }
     }
 
-    pub fn to_sample(self, stack: u64) -> Sample {
+    /// The id in the file of one of its tasks.
+    pub fn task_id(&self, task: &TaskPart) -> u64 {
+        spool::task_id(softstep_runtimes::mix(self.image, task.id))
+    }
+
+    /// `stacks` are the ids of its thread's and its task's.
+    pub fn to_sample(self, [stack, task_stack]: [u64; 2]) -> Sample {
         let Self { time_ns, thread, value, state, labels, block, object, .. } = self;
-        let measure = if block.is_some() { Measure::ALLOCATED_ID } else { 0 };
+        let measure = match block {
+            Some(_) => Measure::ALLOCATED_ID,
+            None if self.is_suspended => Measure::SUSPENDED_ID,
+            None => 0,
+        };
+        let task = self.task.tasks().next().map_or(0, |task| self.task_id(&task));
         let Block { id, size } = block.unwrap_or_default();
-        Sample { measure, time_ns, thread, value, state, labels, stack, task: 0, id, size, object }
+        Sample {
+            measure,
+            time_ns,
+            thread,
+            value,
+            state,
+            labels,
+            stack,
+            task,
+            task_stack,
+            id,
+            size,
+            object,
+        }
     }
 }
 

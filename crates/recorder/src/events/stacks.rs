@@ -11,6 +11,7 @@ use softstep_spool::{Frame, Tier};
 use super::functions::{self, FIRST_ID, RuntimeFunctions};
 use super::generated::{CodeId, Dumps};
 use super::objects::Objects;
+use super::tasks::{StoredTasks, frames_of_task};
 use super::tree::Lineage;
 use super::{Modules, PendingSample, Tree};
 
@@ -102,6 +103,7 @@ pub struct Stacks {
     stacks: FxHashMap<(u64, u64), u64>,
     /// The objects that have been stored.
     objects: FxHashSet<u64>,
+    tasks: StoredTasks,
     last_location: u64,
     last_stack: u64,
     unnamed: Unnamed,
@@ -126,10 +128,14 @@ impl Stacks {
         self.last_stack = stored.stacks.iter().map(|stack| stack.id).max().unwrap_or(0);
     }
 
-    /// The id of a sample's stack. The agent's wrappers are left out of it, unless
-    /// the time was spent in one. The sample's object is stored too.
-    pub fn intern(&mut self, sample: &PendingSample, code: Code, events: &mut Vec<Event>) -> u64 {
-        let PendingSample { frames, root, .. } = *sample;
+    /// The ids of a sample's stack and of its task's, or 0 for none. Its object and its tasks are
+    /// stored too.
+    pub fn intern(
+        &mut self,
+        sample: &PendingSample,
+        code: Code,
+        events: &mut Vec<Event>,
+    ) -> [u64; 2] {
         if self.stacks.len() > MAX_ENTRIES {
             self.stacks.clear();
         }
@@ -141,11 +147,58 @@ impl Stacks {
         if sample.object != 0 {
             self.store_object(sample.object, code, events);
         }
-        let mut stack = 0;
-        if let Some(marker) = root {
-            let location = self.location(Place::Marker(marker), code.tree, events);
-            stack = self.call(stack, location, events);
+        let root = sample.root.map_or(0, |marker| self.mark(0, marker, code, events));
+        let stack = match self.extend(root, sample.frames, sample, code, events) {
+            0 => self.mark(0, Marker::Unobserved, code, events),
+            stack => stack,
+        };
+        [stack, self.intern_task(sample, stack, code, events)]
+    }
+
+    fn intern_task(
+        &mut self,
+        sample: &PendingSample,
+        of_thread: u64,
+        code: Code,
+        events: &mut Vec<Event>,
+    ) -> u64 {
+        let mut parts = sample.task.tasks().rev().peekable();
+        let (mut stack, mut awaiter) = (0, None);
+        while let Some(part) = parts.next() {
+            // A job for a pool comes under the frames of its own task.
+            if awaiter != Some(sample.task_id(&part)) {
+                self.tasks.store(sample, &part, awaiter, events);
+                stack =
+                    if stack == 0 { 0 } else { self.mark(stack, Marker::Awaiter, code, events) };
+            }
+            awaiter = Some(sample.task_id(&part));
+            let frames = match parts.peek() {
+                None if !sample.is_suspended => match frames_of_task(sample.frames, &part) {
+                    Some(frames) => frames,
+                    None => return of_thread,
+                },
+                _ => part.frames,
+            };
+            stack = self.extend(stack, frames, sample, code, events);
         }
+        stack
+    }
+
+    fn mark(&mut self, caller: u64, marker: Marker, code: Code, events: &mut Vec<Event>) -> u64 {
+        let location = self.location(Place::Marker(marker), code.tree, events);
+        self.call(caller, location, events)
+    }
+
+    /// Puts frames, which come leaf first, under a stack or 0. The agent's wrappers are left out, unless
+    /// the time was spent in one.
+    fn extend(
+        &mut self,
+        mut stack: u64,
+        frames: &[Frame],
+        sample: &PendingSample,
+        code: Code,
+        events: &mut Vec<Event>,
+    ) -> u64 {
         for (depth, frame) in frames.iter().enumerate().rev() {
             let location = match *frame {
                 Frame::Native { module, .. }
@@ -161,11 +214,8 @@ impl Stacks {
                     self.runtime_location((FIRST_ID | function, line, tier), code.functions, events)
                 }
                 Frame::Gap => self.location(Place::Marker(Marker::Gap), code.tree, events),
+                Frame::Task(_) | Frame::Text(_) => continue,
             };
-            stack = self.call(stack, location, events);
-        }
-        if stack == 0 {
-            let location = self.location(Place::Marker(Marker::Unobserved), code.tree, events);
             stack = self.call(stack, location, events);
         }
         stack
@@ -253,6 +303,7 @@ impl Stacks {
             self.runtime_locations,
             self.generated_locations,
             self.objects,
+            self.tasks,
         ) = Default::default();
     }
 

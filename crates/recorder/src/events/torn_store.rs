@@ -11,10 +11,10 @@ use crate::time::Origin;
 
 /// The samples that are both in the file and in the spool.
 #[derive(Default)]
-pub struct TornStore(FxHashSet<(u32, u64, u64, u64, State)>);
+pub struct TornStore(FxHashSet<(u32, [u64; 4], State)>);
 
-fn key(sample: Sample) -> (u32, u64, u64, u64, State) {
-    (sample.measure, sample.thread, sample.time_ns, sample.value, sample.state)
+fn key(sample: Sample) -> (u32, [u64; 4], State) {
+    (sample.measure, [sample.thread, sample.task, sample.time_ns, sample.value], sample.state)
 }
 
 impl TornStore {
@@ -30,6 +30,6 @@ impl TornStore {
 
     /// Whether the file has this sample. It says so once for each.
     pub fn has(&mut self, sample: &PendingSample) -> bool {
-        !self.0.is_empty() && self.0.remove(&key(sample.to_sample(0)))
+        !self.0.is_empty() && self.0.remove(&key(sample.to_sample([0; 2])))
     }
 }

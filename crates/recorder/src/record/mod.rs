@@ -228,6 +228,7 @@ impl<'a> Run<'a> {
             clock: Some(self.clock()),
             spool: Some(self.folder.path().into()),
             architecture: Some(Begin::OWN_ARCHITECTURE),
+            is_of_task: None,
         }));
         builder.events.push(Event::Measure(Measure::time(settings.mode, settings.period_ns())));
         builder.events.extend(settings.memory_interval.map(Measure::allocated).map(Event::Measure));

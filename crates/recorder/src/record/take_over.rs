@@ -172,8 +172,10 @@ impl Run<'_> {
         let (mut batch, spool, origin) = (Batch::default(), self.folder.spool(), self.owner.origin);
         Reader::new(spool, stored.next_sequence).read(spool, &mut batch);
         let samples = || {
-            let unstored =
-                batch.samples.iter().map(|it| PendingSample::of(&batch, it, origin).to_sample(0));
+            let unstored = batch
+                .samples
+                .iter()
+                .map(|it| PendingSample::of(&batch, it, origin).to_sample([0; 2]));
             stored.samples.of_measure(0).chain(unstored)
         };
         let mut positions = FxHashMap::<u64, Position>::default();

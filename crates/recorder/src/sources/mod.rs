@@ -2,13 +2,14 @@
 //!
 //! The [`wall`] observer measures waits through `/proc`. The outside engine, in [`perf`], samples
 //! where there is no agent. Both walk stacks through [`remote`]. [`silent_threads`] finds the threads
-//! that an agent has missed.
+//! that an agent has missed, and [`tasks`] reads for the observer those tasks that are on no thread.
 
 pub mod announce;
 pub mod perf;
 pub mod remote;
 mod silent_threads;
 pub mod sleep;
+pub mod tasks;
 mod wall;
 
 use softstep_spool::{Batch, Spool};

@@ -2,13 +2,48 @@
 
 use softstep_unwind::Memory;
 
+use super::interpreter::CPython;
 use super::layout::{Boundary, Chain, Layout};
 use crate::read::Fields;
 use crate::runtime::WalkError::{self, Endless, Unreadable};
 
 /// More than this is taken for a chain that goes round in circles.
-const MAX_FRAMES: u32 = 1 << 17;
+pub(super) const MAX_FRAMES: u32 = 1 << 17;
 const FIRST_DUMMY_OWNER: u8 = 3;
+
+impl Layout {
+    /// Whether a frame only marks where the evaluator was entered.
+    pub(super) fn is_dummy(&self, memory: &impl Memory, frame: u64) -> Option<bool> {
+        let Boundary::Owner(owner) = self.boundary else { return Some(false) };
+        Some(memory.u8_at(frame, owner)? >= FIRST_DUMMY_OWNER)
+    }
+}
+
+impl CPython {
+    /// Visits the frames of one thread state, innermost first.
+    pub(super) fn visit_frames(
+        &self,
+        memory: &impl Memory,
+        state: u64,
+        mut visit: impl FnMut(u64),
+    ) -> Result<(), WalkError> {
+        let states = [state];
+        let mut groups = Groups::new(&self.layout, memory, &states);
+        while groups.anchor().is_some() {
+            groups.visit_next(&mut |frame| {
+                visit(frame);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn outermost_frame(&self, memory: &impl Memory, state: u64) -> Option<u64> {
+        let mut outermost = None;
+        self.visit_frames(memory, state, |frame| outermost = Some(frame)).ok()?;
+        outermost
+    }
+}
 
 /// The groups that have yet to be visited, innermost first.
 pub(super) struct Groups<'a, M> {
@@ -44,8 +79,7 @@ impl<'a, M: Memory> Groups<'a, M> {
     }
 
     fn is_dummy(&self, frame: u64) -> Option<bool> {
-        let Boundary::Owner(owner) = self.layout.boundary else { return Some(false) };
-        Some(self.memory.u8_at(frame, owner)? >= FIRST_DUMMY_OWNER)
+        self.layout.is_dummy(self.memory, frame)
     }
 
     /// Some versions end each chain with an empty record or a dummy in the state itself.

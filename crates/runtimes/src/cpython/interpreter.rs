@@ -10,6 +10,8 @@ use crate::elf;
 use crate::process::{Getter, Loading, Process};
 use crate::read::Fields;
 
+pub(super) const LANGUAGE: &str = "Python";
+
 /// From this version on `PyGILState_GetThisThreadState` reads a thread-local, which in a library
 /// can allocate.
 const USES_TLS: u32 = 0x30f;
@@ -31,7 +33,7 @@ pub struct CPython {
 
 impl CPython {
     /// `None` if the version is unknown.
-    pub(super) fn identify(
+    pub(crate) fn identify(
         module: &Module,
         memory: &impl Memory,
         process: &dyn Process,

@@ -47,6 +47,49 @@ pub(super) enum Attributes {
     Inline,
 }
 
+/// Where a coroutine has its frame, and that frame the top of its stack of values.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Coroutine {
+    /// It points to a frame, which points to the top unless it is running.
+    FrameWithTop,
+    /// It points to a frame, which has a depth and a state.
+    FrameWithDepth,
+    /// It holds its frame at this offset, and its state five bytes before that. The states from
+    /// `created` up to `running` are suspended ones.
+    Inline { frame: u64, created: i8, running: i8, has_top_pointer: bool },
+}
+
+/// Where a thread's state says which event loop it runs.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum RunningLoop {
+    /// In the dictionary at this offset, by way of a holder that also has a process id.
+    Held(u64),
+    /// In the dictionary at this offset.
+    InDictionary(u64),
+    /// At this offset.
+    InState(u64),
+    /// So many bytes before the head of its list of tasks, and followed by the running task. That
+    /// head is the first past `state_bytes`.
+    BeforeTasks { state_bytes: u64, distance: u64 },
+}
+
+/// What is needed only for tasks.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct TaskLayout {
+    /// In an interpreter: `sys.modules`.
+    pub modules: u64,
+    /// In a thread state: its `contextvars.Context`.
+    pub context: u64,
+    pub running_loop: RunningLoop,
+    pub coroutine: Coroutine,
+    // After the header that every object has:
+    pub future_state: u64,
+    /// The future that a task waits for. Its coroutine, name, context and place in a list follow.
+    pub task_waiter: u64,
+    pub closure: u64,
+    pub tuple_items: u64,
+}
+
 /// Offsets in bytes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Layout {
@@ -89,6 +132,7 @@ pub(super) struct Layout {
     pub attributes: Attributes,
     /// In a class: the names of its instances' attributes.
     pub shared_keys: u64,
+    pub tasks: TaskLayout,
 }
 
 pub(super) const PYTHON_3_9: Layout = Layout {
@@ -122,6 +166,16 @@ pub(super) const PYTHON_3_9: Layout = Layout {
     wide_data: 72,
     attributes: Attributes::InDictionary,
     shared_keys: 864,
+    tasks: TaskLayout {
+        modules: 856,
+        context: 240,
+        running_loop: RunningLoop::Held(152),
+        coroutine: Coroutine::FrameWithTop,
+        future_state: 64,
+        task_waiter: 128,
+        closure: 32,
+        tuple_items: 8,
+    },
 };
 
 pub(super) const PYTHON_3_10: Layout = Layout {
@@ -129,6 +183,13 @@ pub(super) const PYTHON_3_10: Layout = Layout {
     position: 96,
     locals: 352,
     shared_keys: 872,
+    tasks: TaskLayout {
+        coroutine: Coroutine::FrameWithDepth,
+        future_state: 72,
+        task_waiter: 136,
+        closure: 56,
+        ..PYTHON_3_9.tasks
+    },
     ..PYTHON_3_9
 };
 
@@ -150,6 +211,14 @@ const PYTHON_3_11: Layout = Layout {
     bytecode: 184,
     attributes: Attributes::BehindPointer,
     shared_keys: 872,
+    tasks: TaskLayout {
+        modules: 888,
+        context: 224,
+        running_loop: RunningLoop::Held(128),
+        coroutine: Coroutine::Inline { frame: 80, created: -2, running: 0, has_top_pointer: false },
+        task_waiter: 112,
+        ..PYTHON_3_10.tasks
+    },
     ..PYTHON_3_9
 };
 
@@ -168,11 +237,19 @@ const PYTHON_3_12: Layout = Layout {
     wide_data: 56,
     attributes: Attributes::BehindTaggedPointer,
     shared_keys: 880,
+    tasks: TaskLayout {
+        modules: 944,
+        context: 208,
+        running_loop: RunningLoop::InDictionary(112),
+        coroutine: Coroutine::Inline { frame: 72, created: -2, running: 0, has_top_pointer: false },
+        ..PYTHON_3_11.tasks
+    },
     ..PYTHON_3_11
 };
 
-/// Where the groups of `_Py_DebugOffsets` begin, and the two entries that move within theirs.
+/// Where the groups of `_Py_DebugOffsets` begin, and the entries that move within theirs.
 struct Published {
+    modules: u64,
     gil: u64,
     thread: u64,
     pthread: u64,
@@ -185,9 +262,9 @@ struct Published {
 
 #[rustfmt::skip]
 const PUBLISHED: [Published; 3] = [
-    Published { gil: 112, thread: 152, pthread: 192, frame: 224, code: 272, object: 352, bytes: 512, text: 536 },
-    Published { gil: 120, thread: 176, pthread: 216, frame: 248, code: 312, object: 400, bytes: 592, text: 616 },
-    Published { gil: 120, thread: 176, pthread: 240, frame: 312, code: 376, object: 464, bytes: 688, text: 712 },
+    Published { modules: 88, gil: 112, thread: 152, pthread: 192, frame: 224, code: 272, object: 352, bytes: 512, text: 536 },
+    Published { modules: 96, gil: 120, thread: 176, pthread: 216, frame: 248, code: 312, object: 400, bytes: 592, text: 616 },
+    Published { modules: 96, gil: 120, thread: 176, pthread: 240, frame: 312, code: 376, object: 464, bytes: 688, text: 712 },
 ];
 
 impl Layout {
@@ -211,7 +288,28 @@ impl Layout {
         let has_copies = entry(16)? != 0 && version >= 0x30e;
         let header = entry(table.object)?;
         let (first_line, ascii_data) = (entry(table.code + 40)?, entry(table.text + 24)?);
+        let (is_3_13, state_bytes) = (version == 0x30d, entry(table.thread)?);
+        let (created, running, distance) = if version < 0x30f { (-3, 0, 16) } else { (0, 4, 24) };
+        let tasks = TaskLayout {
+            modules: entry(table.modules)?,
+            context: entry(table.pthread)? + 56,
+            running_loop: match is_3_13 {
+                true => RunningLoop::InState(state_bytes),
+                false => RunningLoop::BeforeTasks { state_bytes, distance },
+            },
+            coroutine: Coroutine::Inline {
+                frame: header + 56,
+                created,
+                running,
+                has_top_pointer: !is_3_13,
+            },
+            future_state: if is_3_13 { 80 } else { 88 },
+            task_waiter: if is_3_13 { 96 } else { 104 },
+            closure: 56,
+            tuple_items: if is_3_13 { 8 } else { 16 },
+        };
         Some(Self {
+            tasks,
             chain: Chain::Dummies,
             gil: Gil::PerInterpreter(entry(table.gil)?),
             first_interpreter: entry(40)?,

@@ -1,11 +1,15 @@
-//! CPython 3.9 to 3.15: its threads, their frames, and its lock.
+//! CPython 3.9 to 3.15: its threads, their frames, its lock, and asyncio's tasks.
 
+mod asyncio;
 mod attributes;
 mod code;
+mod coroutines;
 mod groups;
 mod interpreter;
+mod labels;
 mod layout;
 mod lines;
+mod objects;
 mod placement;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -19,11 +23,14 @@ use core::cell::Cell;
 
 use groups::Groups;
 pub use interpreter::CPython;
+pub(crate) use objects::Objects;
 use softstep_spool::Frame;
+use softstep_spool::TaskWriter;
 use softstep_unwind::{Memory, Module};
 use threads::States;
 
 use crate::merge::FrameSink;
+use crate::merge::StackEntry;
 use crate::names::Names;
 use crate::process::{Process, ProcessMemory, is_still_loaded};
 use crate::read::{Fields, is_thread};
@@ -31,6 +38,7 @@ use crate::runtime::{
     Call, HeapFrames, MAX_THREAD_NAME_BYTES, Retry, Runtime, Subject, ThreadView, Unsupported,
     WaitObject, WalkError,
 };
+use crate::tasks::Tasks;
 
 /// Every CPython exports this, and nothing else does.
 const DETECT_SYMBOL: &str = "PyEval_EvalFrameEx";
@@ -48,6 +56,8 @@ pub struct KnownState {
     state: Cell<(u64, u64)>,
     /// Whether something else than `threading` started it, so that it has no name to look for.
     is_nameless: Cell<bool>,
+    /// Like `state`, but only if the present walk has found it.
+    walked: Cell<(u64, u64)>,
 }
 
 impl CPython {
@@ -60,13 +70,12 @@ impl CPython {
     fn states(
         &self,
         thread: &ThreadView<Self, impl ProcessMemory>,
-        out: &FrameSink,
+        stack: &[StackEntry],
     ) -> Option<States> {
         let ThreadView { memory, process, module, subject, state: known } = *thread;
         // While a thread is inside the library, nobody can unload it.
         let is_inside = || {
-            out.stack().iter().any(|entry| entry.is_in(module.key))
-                && is_still_loaded(module, process)
+            stack.iter().any(|entry| entry.is_in(module.key)) && is_still_loaded(module, process)
         };
         match self.own_state {
             Some(own_state) if !self.has_subinterpreters(memory) => {
@@ -81,6 +90,15 @@ impl CPython {
         known.state.set((states.innermost(), self.runtime));
         Some(states)
     }
+
+    /// The thread's innermost state, for another runtime that builds on this one.
+    pub(crate) fn state_of(
+        &self,
+        thread: &ThreadView<Self, impl ProcessMemory>,
+        stack: &[StackEntry],
+    ) -> Option<u64> {
+        self.states(thread, stack).map(|states| states.innermost())
+    }
 }
 
 fn is_subject(memory: &impl Memory, subject: Subject, pthread: u64) -> bool {
@@ -88,7 +106,7 @@ fn is_subject(memory: &impl Memory, subject: Subject, pthread: u64) -> bool {
 }
 
 impl Runtime for CPython {
-    const LANGUAGE: &str = "Python";
+    const LANGUAGE: &str = interpreter::LANGUAGE;
     const READS_CHANGING_MEMORY: bool = true;
     type ThreadState = KnownState;
 
@@ -101,13 +119,39 @@ impl Runtime for CPython {
         process.symbol(module, DETECT_SYMBOL).map(identify).transpose()
     }
 
+    fn begin_walk(known: &KnownState) {
+        known.walked.set((0, 0));
+    }
+
     fn frames(
         &self,
         thread: &ThreadView<Self, impl ProcessMemory>,
         out: &mut FrameSink,
     ) -> Result<(), WalkError> {
-        let Some(states) = self.states(thread, out) else { return Ok(()) };
+        let Some(states) = self.states(thread, out.stack()) else { return Ok(()) };
+        thread.state.walked.set((states.innermost(), self.runtime));
         self.place_frames(thread.memory, &states, &thread.names(), out)
+    }
+
+    fn running_task(
+        &self,
+        thread: &ThreadView<Self, impl ProcessMemory>,
+        _: &[StackEntry],
+        out: &mut TaskWriter,
+    ) {
+        let (state, runtime) = thread.state.walked.get();
+        if runtime == self.runtime {
+            let (names, may_be_in_pool) = (thread.names(), !thread.state.is_nameless.get());
+            Objects::new(self, &thread.task_view(), &names).write_running(
+                state,
+                may_be_in_pool,
+                out,
+            );
+        }
+    }
+
+    fn tasks(&self) -> Option<&dyn Tasks> {
+        Some(self)
     }
 
     fn waits_for(&self, thread: &ThreadView<Self, impl ProcessMemory>) -> Option<WaitObject> {

@@ -42,6 +42,26 @@ impl Text {
             && memory.bytes(self.data, self.bytes).eq(text.bytes())
     }
 
+    /// Whether it ends with this ASCII text.
+    pub fn ends_with(self, memory: &impl Memory, end: &str) -> bool {
+        let skipped = (self.bytes / self.width).checked_sub(end.len() as u64);
+        let rest = skipped.map(|skipped| Self {
+            data: self.data.wrapping_add(skipped * self.width),
+            bytes: end.len() as u64 * self.width,
+            ..self
+        });
+        rest.is_some_and(|rest| rest.characters(memory).eq(end.chars().map(Some)))
+    }
+
+    /// Its characters, of which none is NUL. `None` stands for one that cannot be read.
+    pub fn characters(self, memory: &impl Memory) -> impl Iterator<Item = Option<char>> {
+        (0..self.bytes).step_by(self.width as usize).map(move |offset| {
+            let unit = memory.u32_at(self.data, offset)? & u32::MAX >> (32 - 8 * self.width);
+            let character = char::from_u32(unit).filter(|&character| character != '\0');
+            Some(character.unwrap_or(char::REPLACEMENT_CHARACTER))
+        })
+    }
+
     /// Folds its contents into a hash.
     #[inline]
     pub fn hash(self, memory: &impl Memory, hash: u64) -> Option<u64> {
@@ -55,11 +75,8 @@ impl Text {
 
     /// Writes it as UTF-8 with no NUL, and gives the length. There must be room for any text.
     pub fn encode(self, memory: &impl Memory, buffer: &mut [u8]) -> Option<usize> {
-        (0..self.bytes).step_by(self.width as usize).try_fold(0, |length, offset| {
-            let unit = memory.u32_at(self.data, offset)? & u32::MAX >> (32 - 8 * self.width);
-            let character = char::from_u32(unit).filter(|&character| character != '\0');
-            let character = character.unwrap_or(char::REPLACEMENT_CHARACTER);
-            Some(length + character.encode_utf8(&mut buffer[length..]).len())
+        self.characters(memory).try_fold(0, |length, character| {
+            Some(length + character?.encode_utf8(&mut buffer[length..]).len())
         })
     }
 }

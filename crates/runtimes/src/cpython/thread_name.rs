@@ -4,29 +4,13 @@
 
 use softstep_unwind::Memory;
 
-use super::groups::Groups;
 use super::interpreter::CPython;
+use super::objects::TAG_BITS;
 use super::text::{MAX_CHARACTERS, Text};
 use crate::read::Fields;
 use crate::runtime::MAX_THREAD_NAME_BYTES;
 
-/// From 3.14 the low bits of a local variable are a tag.
-const TAG_BITS: u64 = 3;
-
 impl CPython {
-    pub(super) fn outermost_frame(&self, memory: &impl Memory, state: u64) -> Option<u64> {
-        let (states, mut outermost) = ([state], None);
-        let mut groups = Groups::new(&self.layout, memory, &states);
-        while groups.anchor().is_some() {
-            let mut keep = |frame| {
-                outermost = Some(frame);
-                Ok(())
-            };
-            groups.visit_next(&mut keep).ok()?;
-        }
-        outermost
-    }
-
     pub(super) fn starts_thread(&self, memory: &impl Memory, frame: u64) -> Option<bool> {
         let name = memory.at(self.code_of(memory, frame)?, self.layout.name)?;
         let name = Text::read(memory, &self.layout, name)?;

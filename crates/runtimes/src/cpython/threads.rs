@@ -33,7 +33,7 @@ impl States {
 }
 
 impl CPython {
-    fn thread_states(&self, memory: &impl Memory) -> impl Iterator<Item = u64> {
+    pub(super) fn thread_states(&self, memory: &impl Memory) -> impl Iterator<Item = u64> {
         let layout = &self.layout;
         let list = move |owner: u64, head: u64, next: u64| {
             let link = move |from, offset| memory.at(from, offset).filter(|&to| to != 0);
@@ -44,6 +44,13 @@ impl CPython {
             .take(MAX_THREAD_STATES >> 6)
             .flat_map(move |interpreter| list(interpreter, layout.first_thread, layout.next_thread))
             .take(MAX_THREAD_STATES)
+    }
+
+    /// The interpreter with which the process began.
+    pub(super) fn main_interpreter(&self, memory: &impl Memory) -> Option<u64> {
+        let first = memory.at(self.runtime, self.layout.first_interpreter);
+        let next = |&it: &u64| memory.at(it, self.layout.next_interpreter).filter(|&it| it != 0);
+        core::iter::successors(first, next).take(MAX_THREAD_STATES >> 6).last()
     }
 
     /// Whether a thread may have more than one state.

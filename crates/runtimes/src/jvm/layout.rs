@@ -111,6 +111,18 @@ fields! {
     FlagName = "JVMFlag" | "Flag", "_name";
     FlagAddress = "JVMFlag" | "Flag", "_addr";
     FlagOrigin = "JVMFlag" | "Flag", "_flags";
+    // For virtual threads.
+    ThreadMounted = "JavaThread", "_vthread";
+    ClassFields = "InstanceKlass", "_fieldinfo_stream";
+    ClassPool = "InstanceKlass", "_constants";
+    ClassParent = "Klass", "_super";
+    ClassLayout = "Klass", "_layout_helper";
+    ClassMirror = "Klass", "_java_mirror";
+    ClassLoader = "Klass", "_class_loader_data";
+    ClassNext = "Klass", "_next_link";
+    LoaderClasses = "ClassLoaderData", "_klasses";
+    Heap = "Universe", "_collectedHeap";
+    HeapCollections = "CollectedHeap", "_total_collections";
 }
 
 /// For each field, its offset or address, with its width in the top byte.
@@ -129,8 +141,8 @@ fn width(type_name: &[u8]) -> u64 {
         b"bool" | b"CompLevel" => (1, 0),
         b"u2" | b"uint16_t" | b"unsigned short" => (2, 0),
         b"int16_t" => (2, SIGNED),
-        b"int" | b"uint" | b"u4" | b"pid_t" | b"OSThread::thread_id_t" => (4, SIGNED),
-        b"JVMFlag::Flags" | b"Flag::Flags" => (4, 0),
+        b"int" | b"jint" | b"uint" | b"u4" | b"pid_t" | b"OSThread::thread_id_t" => (4, SIGNED),
+        b"JVMFlag::Flags" | b"Flag::Flags" | b"unsigned int" => (4, 0),
         _ => (8, 0),
     };
     bytes << WIDTH_SHIFT | sign

@@ -1,18 +1,14 @@
 //! The monitor or the `java.util.concurrent` lock that a thread waits for, and who holds it.
 
-use core::ops::Range;
-
 use softstep_unwind::Memory;
 
 use super::layout::Field;
 use super::machine::Machine;
+use super::objects::{Header, Memo};
 use super::thread::Reference;
-use crate::memo::mix;
 use crate::read::Fields;
 use crate::runtime::{LockKind, WaitObject};
 
-/// The class of the thread that every machine has among its first few.
-const KNOWN_CLASS: &str = "java/lang/ref/Reference$ReferenceHandler";
 const LOCKS_PACKAGE: &str = "java/util/concurrent/locks/";
 /// In place of a monitor's owner, until the thread that had locked its object notices the monitor.
 const ANONYMOUS_OWNER: u64 = 1;
@@ -20,29 +16,9 @@ const MAX_LOCK_STACK: u64 = 16;
 /// The fields of `java.lang.Thread` end before this.
 const THREAD_OBJECT_BYTES: u64 = 160;
 
-/// Where an object has its class.
-#[derive(Clone, Copy)]
-enum Header {
-    Compressed,
-    Plain,
-    /// In the top of the mark word, with `-XX:+UseCompactObjectHeaders`.
-    Compact,
-}
-
-/// The things that are worked out once, and then remembered.
-#[derive(Clone, Copy)]
-enum Memo {
-    Header = 1,
-    BlockerOffset,
-    ThreadWithId,
-    MonitorOwner,
-    ThreadWithObject,
-}
-
 impl<M: Memory> Machine<'_, M> {
     pub fn awaited_lock(&self) -> Option<WaitObject> {
-        let is_own = |thread| self.layout.tid_of(self.memory, thread) == Some(self.tid);
-        let thread = self.find_thread(Memo::ThreadWithId, self.tid.into(), is_own)?;
+        let thread = self.remembered_own_thread()?;
         let (kind, object, holder) = match self.get(thread, Field::ThreadPendingMonitor)? {
             0 => {
                 let (lock, reference) = (self.blocking_lock(thread)?, self.reference()?);
@@ -61,22 +37,6 @@ impl<M: Memory> Machine<'_, M> {
             holder: holder.and_then(|holder| self.layout.tid_of(self.memory, holder)),
             class: object.and_then(|object| self.class_name(object, self.header()?)),
         })
-    }
-
-    fn key(&self, memo: Memo, about: u64) -> u64 {
-        mix(mix(self.names.salt, memo as u64), about)
-    }
-
-    fn recall(&self, memo: Memo, find: impl FnOnce() -> Option<u64>) -> Option<u64> {
-        let (memos, key) = (&self.names.memos.sites, self.key(memo, 0));
-        memos.get(key).or_else(|| find().inspect(|&found| memos.put(key, found)))
-    }
-
-    /// From outside, each thread that is looked at costs a read. So the last answer is tried first.
-    fn find_thread(&self, memo: Memo, about: u64, is_it: impl Fn(u64) -> bool) -> Option<u64> {
-        let (memos, key) = (&self.names.memos.sites, self.key(memo, about));
-        let search = || self.threads().find(|&it| is_it(it)).inspect(|&it| memos.put(key, it));
-        memos.get(key).filter(|&thread| is_it(thread)).or_else(search)
     }
 
     /// The owner is a thread, an address on its stack, or from JDK 24 on its id.
@@ -121,7 +81,7 @@ impl<M: Memory> Machine<'_, M> {
             self.class_name(object, header)
                 .is_some_and(|name| self.is_like(name, LOCKS_PACKAGE, end))
         };
-        let offset = self.recall(Memo::BlockerOffset, || {
+        let offset = self.recall(Memo::BlockerOffset, 0, || {
             // A subclass may keep a condition of its own, but never a lock's inner part.
             let is_plain = self
                 .class_name(object, header)
@@ -145,45 +105,5 @@ impl<M: Memory> Machine<'_, M> {
         let owner = self.follow(lock.checked_add(offset)?, reference).filter(|&it| it != 0)?;
         let is_it = |thread| self.object_of(thread, Field::ThreadObject, reference) == Some(owner);
         self.find_thread(Memo::ThreadWithObject, owner, is_it)
-    }
-
-    fn header(&self) -> Option<Header> {
-        const HEADERS: [Header; 3] = [Header::Compressed, Header::Plain, Header::Compact];
-        let number = self.recall(Memo::Header, || {
-            let reference = self.reference()?;
-            let objects =
-                self.early_threads().map(|it| self.object_of(it, Field::ThreadObject, reference));
-            let fits = |&header: &Header| {
-                let mut names =
-                    objects.iter().filter_map(|&object| self.class_name(object?, header));
-                names.any(|name| self.is_like(name, KNOWN_CLASS, ""))
-            };
-            Some(HEADERS.iter().position(fits)? as u64 + 1)
-        })?;
-        HEADERS.get(number as usize - 1).copied()
-    }
-
-    /// Where the name of an object's class is.
-    fn class_name(&self, object: u64, header: Header) -> Option<Range<u64>> {
-        const COMPACT_SHIFT: u32 = 42;
-        let widen = |narrow: u64| {
-            let shift = self.get(0, Field::ClassShift)? & 0x1f;
-            Some(self.get(0, Field::ClassBase)?.wrapping_add(narrow << shift))
-        };
-        let class = match header {
-            Header::Compressed => widen(self.memory.u32_at(object, 8)?.into())?,
-            Header::Plain => self.memory.at(object, 8)?,
-            Header::Compact => widen(self.memory.word(object)? >> COMPACT_SHIFT)?,
-        };
-        let symbol = self.get(class, Field::ClassName)?;
-        let start = symbol.checked_add(self.layout.place(Field::SymbolText)?)?;
-        Some(start..start.checked_add(self.get(symbol, Field::SymbolLength)?)?)
-    }
-
-    fn is_like(&self, name: Range<u64>, start: &str, end: &str) -> bool {
-        let has = |at, text: &str| self.memory.bytes(at, text.len() as u64).eq(text.bytes());
-        name.end - name.start >= start.len().max(end.len()) as u64
-            && has(name.start, start)
-            && has(name.end - end.len() as u64, end)
     }
 }

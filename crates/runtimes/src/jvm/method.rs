@@ -107,8 +107,13 @@ impl<M: Memory> Machine<'_, M> {
         Some((symbols, pool, identity))
     }
 
-    fn constant(&self, pool: u64, index: u64) -> Option<u64> {
+    pub(super) fn constant(&self, pool: u64, index: u64) -> Option<u64> {
         self.memory.at(pool, self.layout.place(Field::PoolSize)? + index * 8)
+    }
+
+    /// The symbol of a method's name.
+    pub(super) fn name_of(&self, method: u64) -> Option<u64> {
+        self.identify(method).map(|([_, name, _], ..)| name)
     }
 
     pub(super) fn interpreted_frame(&self, method: u64, index: u64, tier: Tier) -> Option<Frame> {

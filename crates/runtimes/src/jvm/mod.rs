@@ -11,9 +11,11 @@ mod locks;
 mod machine;
 mod method;
 mod numbers;
+mod objects;
 #[cfg(test)]
 mod testing;
 mod thread;
+mod virtual_threads;
 
 use core::cell::Cell;
 
@@ -22,12 +24,16 @@ use layout::Field;
 pub use layout::Layout;
 use machine::Machine;
 use softstep_spool::Frame;
+use softstep_spool::TaskWriter;
 use softstep_unwind::{Memory, Module, Registers};
 
+use crate::merge::StackEntry;
+use crate::names::Names;
 use crate::process::{LastingAddress, Process, ProcessMemory};
 use crate::runtime::{
     MAX_THREAD_NAME_BYTES, Retry, Runtime, Step, ThreadView, Unsupported, WaitObject,
 };
+use crate::tasks::{Listing, TaskHandle, TaskReading, TaskView, Tasks};
 
 const UNKNOWN_VERSION: &str = "a JVM is of a version that softstep does not know, so it has native \
                                stacks only; HotSpot 8 to 25 are known";
@@ -56,8 +62,8 @@ impl HotSpot {
     /// The code cache grows, so it is read once in each walk.
     #[inline]
     fn code_cache(&self, thread: &ThreadView<Self, impl ProcessMemory>) -> Option<CodeCache> {
-        let read = || CodeCache::read(thread.memory, &self.0);
-        thread.state.get().or_else(|| read().inspect(|&code| thread.state.set(Some(code))))
+        let (known, read) = (&thread.state.code, || CodeCache::read(thread.memory, &self.0));
+        known.get().or_else(|| read().inspect(|&code| known.set(Some(code))))
     }
 
     fn with_machine<M: ProcessMemory, T>(
@@ -67,8 +73,42 @@ impl HotSpot {
     ) -> Option<T> {
         let code = &self.code_cache(thread)?;
         let memory = &WithCode { memory: thread.memory, code };
-        let (layout, names, tid) = (&self.0, thread.names(), thread.subject.tid);
-        Some(work(&Machine { memory, layout, code, names, tid }))
+        Some(work(&Machine::new(memory, &self.0, code, thread.names(), thread.subject.tid)))
+    }
+}
+
+/// What holds for one walk of a thread.
+#[derive(Default)]
+pub struct JavaThread {
+    code: Cell<Option<CodeCache>>,
+    /// The outermost frame of the virtual thread that it carries.
+    virtual_root: Cell<Option<Frame>>,
+}
+
+impl Tasks for HotSpot {
+    fn list(
+        &self,
+        view: &TaskView,
+        cursor: &mut u64,
+        visit: &mut dyn FnMut(TaskHandle) -> bool,
+    ) -> Option<Listing> {
+        let (code, names) = (CodeCache::default(), Names::new(view.process, Self::LANGUAGE));
+        let visit = &mut |address| _ = visit(TaskHandle { address, tid: 0 });
+        Machine::new(&view.memory, &self.0, &code, names, 0).list_virtual(
+            &view.changing,
+            cursor,
+            visit,
+        )
+    }
+
+    fn read(&self, view: &TaskView, task: TaskHandle, out: &mut TaskWriter) -> Option<TaskReading> {
+        let (code, names) =
+            (CodeCache::read(&view.memory, &self.0)?, Names::new(view.process, Self::LANGUAGE));
+        Machine::new(&view.memory, &self.0, &code, names, 0).read_virtual(
+            &view.changing,
+            task.address,
+            out,
+        )
     }
 }
 
@@ -76,7 +116,7 @@ impl Runtime for HotSpot {
     const LANGUAGE: &str = "Java";
     const READS_CHANGING_MEMORY: bool = true;
     const MERGES_FRAMES: bool = false;
-    type ThreadState = Cell<Option<CodeCache>>;
+    type ThreadState = JavaThread;
 
     fn detect(
         module: &Module,
@@ -101,8 +141,9 @@ impl Runtime for HotSpot {
         }
     }
 
-    fn begin_walk(code: &Self::ThreadState) {
-        code.set(None);
+    fn begin_walk(thread: &JavaThread) {
+        thread.code.set(None);
+        thread.virtual_root.set(None);
     }
 
     #[inline]
@@ -117,8 +158,31 @@ impl Runtime for HotSpot {
         is_interrupted: bool,
         visit: &mut dyn FnMut(Frame),
     ) -> Step {
-        let step = self.with_machine(thread, |machine| machine.pass(at, is_interrupted, visit));
+        let step = self.with_machine(thread, |machine| {
+            let (step, root) =
+                (machine.pass(at, is_interrupted, visit), &thread.state.virtual_root);
+            root.set(machine.virtual_root.get().or(root.get()));
+            step
+        });
         step.unwrap_or(Step::NotMine)
+    }
+
+    fn running_task(
+        &self,
+        thread: &ThreadView<Self, impl ProcessMemory>,
+        _: &[StackEntry],
+        out: &mut TaskWriter,
+    ) {
+        if let Some(root) = thread.state.virtual_root.get()
+            && let Some(Some(_)) =
+                self.with_machine(thread, |it| it.write_virtual(it.mounted()?, out))
+        {
+            out.frame(root);
+        }
+    }
+
+    fn tasks(&self) -> Option<&dyn Tasks> {
+        self.0.place(Field::ThreadMounted).map(|_| self as &dyn Tasks)
     }
 
     fn waits_for(&self, thread: &ThreadView<Self, impl ProcessMemory>) -> Option<WaitObject> {

@@ -47,7 +47,11 @@ impl<M: Memory> Machine<'_, M> {
     }
 
     fn own_thread(&self) -> Option<u64> {
-        self.threads().find(|&thread| self.layout.tid_of(self.memory, thread) == Some(self.tid))
+        self.threads().find(|&thread| self.is_own(thread))
+    }
+
+    pub(super) fn is_own(&self, thread: u64) -> bool {
+        self.layout.tid_of(self.memory, thread) == Some(self.tid)
     }
 
     /// The last Java frame of a thread that is in native code.
@@ -169,9 +173,19 @@ impl<M: Memory> Machine<'_, M> {
     /// The thread's name in Java, of which the kernel has 15 bytes at most. `None` unless it is
     /// printable: the collector may be moving it, and that is how nonsense is told.
     pub fn thread_name<'a>(&self, buffer: &'a mut [u8; MAX_THREAD_NAME_BYTES]) -> Option<&'a [u8]> {
+        let thread = self.object_of(self.own_thread()?, Field::ThreadObject, self.reference()?)?;
+        self.name_of_object(thread, buffer)
+    }
+
+    /// The same for a `java.lang.Thread`, which may be a virtual one.
+    pub(super) fn name_of_object<'a>(
+        &self,
+        thread: u64,
+        buffer: &'a mut [u8; MAX_THREAD_NAME_BYTES],
+    ) -> Option<&'a [u8]> {
         let way = self.way()?;
         let units =
-            self.code_units(self.string(self.own_thread()?, way.reference, way.name)?, way)?;
+            self.code_units(self.follow(thread.checked_add(way.name)?, way.reference)?, way)?;
         let mut length = 0;
         for character in char::decode_utf16(units) {
             let character = character.ok().filter(|character| !character.is_control())?;

@@ -1,5 +1,6 @@
 //! CRuby 3.1 to 4.0, through the snapshots that the agent's helper takes of each thread's stack.
 
+mod fibers;
 mod placement;
 mod snapshot;
 #[cfg(test)]
@@ -8,16 +9,21 @@ mod tests;
 use core::cell::Cell;
 use core::mem::offset_of;
 
+pub use fibers::{FiberRecord, LABEL_WORDS, MAX_FIBER_ENTRIES};
 use placement::{Root, RubyStack};
 pub use snapshot::{
     DIRECTORY_SYMBOL, Entry, HOLDING, Header, MAX_ENTRIES, RELEASED, UNKNOWN, WANTING,
 };
+use softstep_spool::TaskWriter;
 use softstep_unwind::{Memory, Module};
 
 use crate::merge::FrameSink;
+use crate::merge::StackEntry;
+use crate::new_tasks::{self, Kind};
 use crate::process::{Loading, Process, ProcessMemory};
 use crate::read::Fields;
 use crate::runtime::{Queued, Runtime, ThreadView, Unsupported, WaitObject, WalkError};
+use crate::tasks::{Listing, TaskHandle, TaskReading, TaskView, Tasks};
 
 /// Only the interpreter exports this.
 pub const DETECT_SYMBOL: &str = "rb_profile_frames";
@@ -39,6 +45,8 @@ pub struct RubyThread {
     root: Root,
     /// Where the last walk from outside found its snapshot.
     snapshot: Cell<Option<u64>>,
+    /// What the present walk has found in its [`Header`]: its fiber, that one's root, and whose labels it has.
+    fiber: Cell<[u64; 3]>,
 }
 
 /// Each thread's id, and the address of its snapshot.
@@ -78,6 +86,12 @@ fn place_snapshot(
     if count != 0 {
         let stack = RubyStack { entries, innermost: field(offset_of!(Header, innermost))? };
         stack.place(thread.module.key, &thread.state.root, out);
+        let fiber = [
+            offset_of!(Header, fiber),
+            offset_of!(Header, fiber_root),
+            offset_of!(Header, labelled),
+        ];
+        thread.state.fiber.set(fiber.map(|offset| word(offset).unwrap_or(0)));
     }
     Ok(())
 }
@@ -124,6 +138,30 @@ impl Runtime for CRuby {
         result
     }
 
+    fn begin_walk(thread: &RubyThread) {
+        thread.fiber.set([0; 3]);
+    }
+
+    fn running_task(
+        &self,
+        thread: &ThreadView<Self, impl ProcessMemory>,
+        _: &[StackEntry],
+        out: &mut TaskWriter,
+    ) {
+        let [id, root, labelled] = thread.state.fiber.get();
+        if labelled != 0 {
+            fibers::write_labels(thread.memory, labelled, out);
+        }
+        if id != 0 {
+            out.task(id, []);
+            out.frame(Entry(root).frame(None));
+        }
+    }
+
+    fn tasks(&self) -> Option<&dyn Tasks> {
+        Some(self)
+    }
+
     fn waits_for(&self, thread: &ThreadView<Self, impl ProcessMemory>) -> Option<WaitObject> {
         self.queued(thread.state, thread.memory)?;
         let directory = thread.process.agent_word(DIRECTORY_SYMBOL)?;
@@ -135,5 +173,21 @@ impl Runtime for CRuby {
         field(offset_of!(Header, lock)).filter(|&lock| lock == WANTING)?;
         let waker = field(offset_of!(Header, waker)).filter(|&tid| tid != 0).map(|tid| tid as u32);
         Some(Queued { since_ns: field(offset_of!(Header, wanted_ns))?, waker })
+    }
+}
+
+impl Tasks for CRuby {
+    fn list(
+        &self,
+        view: &TaskView,
+        cursor: &mut u64,
+        visit: &mut dyn FnMut(TaskHandle) -> bool,
+    ) -> Option<Listing> {
+        new_tasks::visit_new(view, Kind::Fiber, cursor, |handle| _ = visit(handle))?;
+        Some(Listing::Newest)
+    }
+
+    fn read(&self, view: &TaskView, task: TaskHandle, out: &mut TaskWriter) -> Option<TaskReading> {
+        fibers::read(view, task.address, task.tid, out)
     }
 }

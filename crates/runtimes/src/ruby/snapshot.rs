@@ -35,6 +35,12 @@ pub struct Header {
     pub innermost: AtomicU64,
     /// The id of the thread that made it want the GVL by ending its sleep, or 0.
     pub waker: AtomicU64,
+    /// The id of the fiber that is its task, or 0.
+    pub fiber: AtomicU64,
+    /// That fiber's outermost entry.
+    pub fiber_root: AtomicU64,
+    /// The address of the [`FiberRecord`](super::FiberRecord) whose labels it has, or 0.
+    pub labelled: AtomicU64,
 }
 
 /// One Ruby frame, in a word.
@@ -59,12 +65,18 @@ impl Entry {
         Self(flags | function << Self::LINE_BITS | line)
     }
 
-    pub(super) fn has(self, flag: u64) -> bool {
+    /// Whether it has one of the flags.
+    pub fn has(self, flag: u64) -> bool {
         self.0 & flag != 0
     }
 
+    /// The id of its function, or 0.
+    pub fn function(self) -> u64 {
+        (self.0 % Self::NATIVE) >> Self::LINE_BITS
+    }
+
     pub(super) fn frame(self, tier: Option<Tier>) -> Frame {
-        match (self.0 % Self::NATIVE) >> Self::LINE_BITS {
+        match self.function() {
             0 => Frame::Gap,
             function => {
                 Frame::Runtime { function, line: self.0 as u32 % (1 << Self::LINE_BITS), tier }

@@ -78,7 +78,7 @@ impl Program {
             let end = walk(self, &cache, Registers::all(values), |frame| match frame {
                 Frame::Native { address, .. } => functions.push(address & !(FUNCTION_BYTES - 1)),
                 Frame::Generated(address) => functions.push(address),
-                Frame::Gap | Frame::Runtime { .. } => unreachable!(),
+                _ => unreachable!(),
             });
             (functions, end)
         });

@@ -23,6 +23,9 @@ pub const SPECIAL_VARIABLES: u64 = 2;
 pub const METHOD: u64 = 6;
 pub const CODE: u64 = 7;
 
+/// The hook may not raise, and is given the event as it is, which spares a `TracePoint`.
+pub const HOOK_FLAGS: u32 = 1 | 4;
+
 pub type Callback = extern "C" fn(usize);
 /// It gets its data, and an `rb_trace_arg_t *`.
 pub type Hook = unsafe extern "C" fn(Value, usize);

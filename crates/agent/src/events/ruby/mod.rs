@@ -2,9 +2,11 @@
 //!
 //! A thread only ever reads its own Ruby [`stack`], into its [`snapshot`]: at a tick, and for the
 //! observer as it gives up the [`gvl`]. Functions get their [`names`] afterwards. Where allocations
-//! are wanted it also hooks [`objects`].
+//! are wanted it also hooks [`objects`], and in wall mode the switches between [`fibers`].
 
 pub mod api;
+mod fiber_table;
+pub mod fibers;
 pub mod gvl;
 mod names;
 pub mod objects;
@@ -93,6 +95,7 @@ pub unsafe fn attach() -> Option<Gvl> {
     vm.snapshots.publish();
     vm::publish(Some(vm));
     gvl::mark_as_holding(gvl);
+    fibers::watch(gvl);
     walk::register_helper(Helper { address: vm.code[0], answer });
     Some(gvl)
 }
@@ -137,6 +140,7 @@ unsafe fn study(library: &LinkMap) -> Option<Vm> {
             resumer_offset: AtomicU64::new(0),
             names: map_zeroed()?,
             snapshots: map_zeroed()?,
+            fibers: map_zeroed()?,
             api,
         })
     }
@@ -163,7 +167,10 @@ fn answer(thread: &Interrupted, take: Taker) {
     // SAFETY: it runs inside `reading`.
     let capture = || unsafe { context.capture(vm, snapshot, true) };
     let is_taken = snapshot.reading(|| thread.private_stack.attempt(capture)).is_some();
-    if vm.names.has_pending() || snapshot.lock() == UNKNOWN && vm.api.version >= [3, 2] {
+    if vm.names.has_pending()
+        || fibers::is_due()
+        || snapshot.lock() == UNKNOWN && vm.api.version >= [3, 2]
+    {
         vm.ask_for_job();
     }
     sys::set_errno(errno);
@@ -179,6 +186,7 @@ extern "C" fn job(_: usize) {
         let gvl = unsafe { Gvl::assume(vm) };
         gvl::mark_as_holding(gvl);
         gvl.resolve_names();
+        fibers::resume_watching(gvl);
     }
 }
 

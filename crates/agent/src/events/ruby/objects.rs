@@ -9,6 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use softstep_spool::UnseenHeap;
 use softstep_unwind::Memory;
 
+use super::api::HOOK_FLAGS;
 use super::api::{Api, DATA, Hook, MOVED, TRUE, TYPE_MASK, Value, word};
 use super::vm::{Gvl, vm};
 use crate::capture::Thread;
@@ -18,8 +19,6 @@ use crate::sys::{self, Errno};
 
 const NEW_OBJECT: u32 = 0x10_0000;
 const FREE_OBJECT: u32 = 0x20_0000;
-/// The hook may not raise, and is given the event as it is, which spares a `TracePoint`.
-const HOOK_FLAGS: u32 = 1 | 4;
 /// The size of every object before 3.2.
 const SLOT_BYTES: usize = 40;
 /// Tells an object from a block of `malloc` among the sampled addresses.

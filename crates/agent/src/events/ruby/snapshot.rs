@@ -30,6 +30,8 @@ pub struct StackSnapshot {
     /// The id by which the recorder knows its thread.
     pub thread_id: AtomicU64,
     pub released_ns: AtomicU64,
+    /// The context of the fiber that its thread last switched to, and which turn of the hook saw that.
+    pub last_fiber: Cell<(u64, u64)>,
     /// By depth: an entry, and that mixed with its frame's key, so that a torn pair matches nothing.
     recent: [[AtomicU64; 2]; RECENT_FRAMES],
 }
@@ -72,6 +74,7 @@ impl Snapshots {
             snapshot.set_lock(UNKNOWN);
             snapshot.header.count.store(0, Relaxed);
             snapshot.readers.store(0, Relaxed);
+            snapshot.last_fiber.set((0, 0));
             known_tid.store(tid, Release);
         }
         Some(snapshot)
@@ -149,8 +152,10 @@ impl StackSnapshot {
 impl Memory for StackSnapshot {
     #[inline]
     fn word(&self, address: u64) -> Option<u64> {
-        let Header { lock, wanted_ns, count, innermost, waker } = &self.header;
-        let (header, index) = ([lock, wanted_ns, count, innermost, waker], address as usize / 8);
+        let Header { lock, wanted_ns, count, innermost, waker, fiber, fiber_root, labelled } =
+            &self.header;
+        let header = [lock, wanted_ns, count, innermost, waker, fiber, fiber_root, labelled];
+        let index = address as usize / 8;
         let word = header.get(index).copied().or_else(|| self.entries.get(index - header.len()));
         word.map(|word| word.load(Relaxed))
     }

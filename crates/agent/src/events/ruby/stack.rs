@@ -4,10 +4,12 @@
 //! whose Ruby thread has ended, under a frame that is half built, or while objects are moved.
 
 use core::ops::Range;
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use softstep_arch::page;
 use softstep_arch::thread::static_tls_word;
+use softstep_runtimes::ruby::Header;
 use softstep_runtimes::ruby::{Entry, HOLDING, MAX_ENTRIES};
 use softstep_unwind::Memory;
 
@@ -17,11 +19,14 @@ use super::snapshot::StackSnapshot;
 use super::vm::{RACTOR_OFFSET, Vm};
 use crate::arch;
 use crate::slots::{Slot, StackExtent};
+use crate::sys;
 use crate::sys::memory::Reader;
 
 /// In an execution context.
 pub const THREAD_OFFSET: u64 = 48;
 const FIBER_OFFSET: u64 = 40;
+/// The table of the fiber's own variables, or in later versions a serial number.
+const IDENTITY_OFFSET: u64 = 56;
 /// In a fiber: its object, which a thread's first fiber gets only when another is made.
 const FIBER_OBJECT_OFFSET: u64 = 16;
 /// A fiber holds its context, and is no longer than this.
@@ -47,7 +52,12 @@ const DEFINED_IN_C: u64 = 1;
 
 const MAX_NESTED_BLOCKS: usize = 256;
 /// Room is kept for a gap, the collector's two frames and the last entry.
-const FRAMES_AT_EACH_END: u64 = (MAX_ENTRIES as u64 - 4) / 2;
+const SPARE_ENTRIES: usize = 4;
+
+/// Whether a fiber that has this outermost frame is a task. One that an enumerator has made begins in C.
+pub fn is_task(root: Entry) -> bool {
+    !root.has(Entry::NATIVE)
+}
 
 /// Whether the calling thread has the GVL.
 pub fn is_held(vm: &Vm, context: &Context, snapshot: &StackSnapshot) -> bool {
@@ -62,11 +72,11 @@ pub fn is_held(vm: &Vm, context: &Context, snapshot: &StackSnapshot) -> bool {
 pub struct Context {
     /// From the leaf's frame to the end of the interpreter's stack.
     frames: Range<u64>,
-    stack_start: u64,
+    pub stack_start: u64,
     /// The address, on the native stack, of the innermost place that catches exceptions.
     pub innermost: u64,
     pub thread: u64,
-    address: u64,
+    pub address: u64,
     /// The native stack that the thread began on, or nothing if that is not known.
     thread_stack: Range<u64>,
 }
@@ -104,7 +114,7 @@ impl Context {
 
     /// The fiber that has resumed this one, and waits for it. A fiber points to that one, whose next
     /// word points back.
-    fn resumer(&self, vm: &Vm, reader: &Reader) -> Option<Self> {
+    pub fn resumer(&self, vm: &Vm, reader: &Reader) -> Option<Self> {
         let fiber = reader.word(self.address + FIBER_OFFSET)?;
         let inset = self.address.checked_sub(fiber).filter(|&inset| inset < FIBER_BYTES)?;
         let linked_at = |offset: u64| {
@@ -119,6 +129,12 @@ impl Context {
             0 => (inset + THREAD_OFFSET..FIBER_BYTES).step_by(8).find_map(linked_at),
             offset => linked_at(offset),
         }?;
+        self.sibling_at(address, reader)
+    }
+
+    /// The context at an address, if it is that of a fiber of the same thread which has not ended.
+    pub fn sibling_at(&self, address: u64, reader: &Reader) -> Option<Self> {
+        reader.word(address.checked_add(THREAD_OFFSET)?).filter(|&thread| thread == self.thread)?;
         let [start, words, leaf, innermost] = [0, 8, 16, 24].map(|at| reader.word(address + at));
         let (start, leaf) = (start.filter(|&start| start != 0)?, leaf?);
         let end = start.checked_add(words?.checked_mul(8)?)?;
@@ -133,7 +149,7 @@ impl Context {
     }
 
     /// Whether it is surely the fiber with which its thread began.
-    fn is_first(&self, reader: &Reader) -> bool {
+    pub fn is_first(&self, reader: &Reader) -> bool {
         self.thread_stack.contains(&self.innermost) || {
             let fiber = reader.word(self.address + FIBER_OFFSET).unwrap_or(0);
             // A thread points to its first fiber, and to no other. That spares a vain search for a
@@ -142,6 +158,62 @@ impl Context {
                 (0..THREAD_BYTES).step_by(8).map_while(|at| reader.word(self.thread + at));
             reader.word(fiber + FIBER_OBJECT_OFFSET).is_none_or(|object| object == 0)
                 || self.thread_stack.is_empty() && fields.any(|field| field == fiber)
+        }
+    }
+
+    pub fn task_id(&self, root: Entry) -> u64 {
+        softstep_spool::task_id(names::hash([
+            self.address,
+            self.stack_start,
+            root.function(),
+            0,
+            0,
+        ]))
+    }
+
+    /// Tells it from an earlier fiber at the same address, which was collected with its labels set.
+    pub fn label_owner(&self) -> u64 {
+        // SAFETY: the context is live.
+        sys::mix(self.stack_start, unsafe { word(self.address + IDENTITY_OFFSET) }).max(1)
+    }
+
+    fn frame_addresses(&self, vm: &Vm) -> impl DoubleEndedIterator<Item = u64> {
+        let (start, size) = (self.frames.start, frame_bytes(vm));
+        (0..self.depth(vm)).map(move |index| start + index * size)
+    }
+
+    /// Stands for its whole stack.
+    pub fn place_of_all_frames(&self, vm: &Vm) -> u64 {
+        let collections = vm.collections.load(Relaxed);
+        self.frame_addresses(vm).fold(0, |all, it| sys::mix(all, self.fingerprint(it, collections)))
+    }
+
+    /// For a fiber that is switched out, by the holder of the GVL.
+    pub fn outermost_entry(&self, vm: &Vm) -> Option<Entry> {
+        self.frame_addresses(vm).rev().find_map(|frame| Heap { vm, check: None }.entry(frame))
+    }
+
+    /// The same for all of its entries. Gives their count.
+    pub fn read_into(&self, vm: &Vm, snapshot: &StackSnapshot, entries: &[AtomicU64]) -> usize {
+        self.read_own(vm, (snapshot, entries), 0, false, false)
+    }
+
+    /// Notes its task and its labels in the snapshot, unless a fiber that it has resumed has its own.
+    fn note_task(&self, vm: &Vm, snapshot: &StackSnapshot, count: usize) {
+        let Header { fiber, fiber_root, labelled, .. } = &snapshot.header;
+        let root = count.checked_sub(1).map(|last| Entry(snapshot.entries[last].load(Relaxed)));
+        if let Some(root) = root.filter(|&root| is_task(root) && fiber.load(Relaxed) == 0) {
+            fiber.store(self.task_id(root), Relaxed);
+            fiber_root.store(root.0, Relaxed);
+        }
+        let record = vm
+            .fibers
+            .get(self.address)
+            .map(|it| &it.record)
+            .filter(|_| labelled.load(Relaxed) == 0);
+        if let Some(record) = record.filter(|it| it.label_owner.load(Relaxed) == self.label_owner())
+        {
+            labelled.store(core::ptr::from_ref(record) as u64, Relaxed);
         }
     }
 
@@ -208,7 +280,10 @@ impl Context {
         doubts_leaf: bool,
         doubts_all: bool,
     ) {
-        let mut count = self.read_own(vm, snapshot, count, doubts_leaf, doubts_all);
+        let places = (snapshot, &snapshot.entries[..]);
+        let mut count = self.read_own(vm, places, count, doubts_leaf, doubts_all);
+        snapshot.header.fiber.store(0, Relaxed);
+        snapshot.header.labelled.store(0, Relaxed);
         let (reader, mut resumer) = (Reader::default(), None::<Self>);
         let mut fibers = 0..MAX_ENTRIES;
         let last = loop {
@@ -216,16 +291,17 @@ impl Context {
             if fiber.is_first(&reader) {
                 break None;
             }
+            fiber.note_task(vm, snapshot, count);
             match fiber.resumer(vm, &reader) {
                 None => break Some(Entry::NO_CALLER).filter(|_| !self.thread_stack.is_empty()),
                 Some(next)
-                    if count as u64 + next.depth(vm) > 2 * FRAMES_AT_EACH_END
+                    if count + next.depth(vm) as usize > MAX_ENTRIES - SPARE_ENTRIES
                         || fibers.next().is_none() =>
                 {
                     break Some(Entry::GAP);
                 }
                 Some(next) => {
-                    count = next.read_own(vm, snapshot, count, false, true);
+                    count = next.read_own(vm, places, count, false, true);
                     resumer = Some(next);
                 }
             }
@@ -237,22 +313,23 @@ impl Context {
         snapshot.header.count.store(count as u64, Relaxed);
     }
 
-    /// Gives the new count of entries.
+    /// Adds to the first `count` of these entries, and gives their new count.
     fn read_own(
         &self,
         vm: &Vm,
-        snapshot: &StackSnapshot,
+        (snapshot, entries): (&StackSnapshot, &[AtomicU64]),
         mut count: usize,
         doubts_leaf: bool,
         doubts_all: bool,
     ) -> usize {
         // SAFETY: a live context's stack is allocated.
         let reader = unsafe { Reader::trusting(self.stack_start..self.frames.end) };
-        let depth = self.depth(vm);
+        let (depth, kept_at_each_end) =
+            (self.depth(vm), (entries.len() - SPARE_ENTRIES) as u64 / 2);
         let (mut index, collections) = (0, vm.collections.load(Relaxed));
         while index < depth {
-            let entry = if index == FRAMES_AT_EACH_END && depth > 2 * FRAMES_AT_EACH_END {
-                index = depth - FRAMES_AT_EACH_END - 1;
+            let entry = if index == kept_at_each_end && depth > 2 * kept_at_each_end {
+                index = depth - kept_at_each_end - 1;
                 Some(Entry::GAP)
             } else {
                 let check = (doubts_all || doubts_leaf && index == 0).then_some(&reader);
@@ -261,7 +338,7 @@ impl Context {
                 snapshot.recall((depth - index) as usize, key, || Heap { vm, check }.entry(frame))
             };
             if let Some(entry) = entry {
-                snapshot.entries[count].store(entry.0, Relaxed);
+                entries[count].store(entry.0, Relaxed);
                 count += 1;
             }
             index += 1;

@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
 use super::api::{Api, Callback, Value};
+use super::fiber_table::FiberTable;
 use super::names::Names;
 use super::snapshot::Snapshots;
 
@@ -38,6 +39,7 @@ pub struct Vm {
     pub resumer_offset: AtomicU64,
     pub names: &'static Names,
     pub snapshots: &'static Snapshots,
+    pub fibers: &'static FiberTable,
 }
 
 #[inline]

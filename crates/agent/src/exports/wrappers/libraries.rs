@@ -7,8 +7,10 @@ use core::ffi::{CStr, c_char, c_int};
 
 use crate::arch::prepare_and_jump;
 use crate::events::allocations::{self, java};
+use crate::events::greenlets;
 use crate::lifecycle::unseen_threads;
 use crate::loader::{self, LinkMap, Symbol};
+use crate::scopes;
 use crate::signals::tick_action;
 use crate::sys::signal::Blocked;
 use crate::{link, slots};
@@ -43,17 +45,36 @@ unsafe extern "C" fn before_dlopen(path: *const c_char, flags: c_int) -> usize {
     if name == b"libjvm.so" && is_plain && allocations::is_wanted() {
         return open_jvm as *const () as usize;
     }
+    if greenlets::is_module(name) && is_plain && scopes::is_tree_observed() {
+        return open_greenlets as *const () as usize;
+    }
     real(&DLOPEN, "dlopen")
 }
 
 /// # Safety
 /// As for `dlopen`.
-unsafe extern "C" fn open_jvm(path: *const c_char, flags: c_int) -> *const LinkMap {
+unsafe fn open(path: *const c_char, flags: c_int) -> *const LinkMap {
     type Open = unsafe extern "C" fn(*const c_char, c_int) -> *const LinkMap;
-    // SAFETY: that symbol has this signature, and the program is still waiting for the handle.
+    // SAFETY: that symbol has this signature; the rest is as the caller promises.
+    unsafe { core::mem::transmute::<usize, Open>(real(&DLOPEN, "dlopen"))(path, flags) }
+}
+
+/// # Safety
+/// As for `dlopen`.
+unsafe extern "C" fn open_jvm(path: *const c_char, flags: c_int) -> *const LinkMap {
+    // SAFETY: as the caller promises, and the program is still waiting for the handle.
+    unsafe { java::load_wrapped(|| open(path, flags)) }
+}
+
+/// # Safety
+/// As for `dlopen`.
+unsafe extern "C" fn open_greenlets(path: *const c_char, flags: c_int) -> *const LinkMap {
+    // SAFETY: as the caller promises. A handle is the object's entry, and Python initialises a module
+    // only once it has that.
     unsafe {
-        let open = core::mem::transmute::<usize, Open>(real(&DLOPEN, "dlopen"));
-        java::load_wrapped(|| open(path, flags))
+        let handle = open(path, flags);
+        handle.as_ref().inspect(|library| greenlets::wrap_creation(library));
+        handle
     }
 }
 

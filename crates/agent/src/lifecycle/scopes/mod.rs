@@ -3,8 +3,10 @@
 mod output;
 
 use core::ffi::CStr;
+use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use softstep_abi::table::FOLLOWS_TASK;
 use softstep_abi::table::{
     ACROSS_EXEC, ACROSS_FORK, CHOSEN_THREADS, DEFAULT_MEMORY_INTERVAL, JAVA_ONLY, MEMORY, NO_FILE,
     RESUME, ScopeOptions, THIS_THREAD, WALL,
@@ -80,7 +82,19 @@ pub unsafe fn open(options: &ScopeOptions, style: &CStr) -> Result<u64> {
     if options.flags & (MEMORY | JAVA_ONLY) == MEMORY {
         allocations::start();
     }
+    if options.flags & (FOLLOWS_TASK | WALL) == FOLLOWS_TASK | WALL {
+        await_observer();
+    }
     Ok(id)
+}
+
+/// The observer takes milliseconds to find a process's tasks, which would be missing from the first
+/// profile of one. So that one waits for it.
+fn await_observer() {
+    static PREPARED_PID: AtomicU32 = AtomicU32::new(0);
+    if PREPARED_PID.swap(link::pid(), Relaxed) != link::pid() {
+        let _ = link::await_outputs();
+    }
 }
 
 /// # Safety
@@ -127,6 +141,7 @@ unsafe fn announce(options: &ScopeOptions, style: &CStr) -> Result<u64> {
         across_exec: flags & ACROSS_EXEC != 0,
         resumes: flags & RESUME != 0,
         chooses_threads: flags & CHOSEN_THREADS != 0,
+        follows_task: flags & FOLLOWS_TASK != 0,
         resident_bytes: scope.resident_bytes(),
         ticket: output::make_ticket(path, id)?,
     };

@@ -8,7 +8,9 @@ use super::graph::Graph;
 use super::lock_waits::LockWaits;
 use super::spans::spans;
 use super::steps::{Step, steps};
-use super::timelines::{Timelines, start_ns};
+use super::task_lives::TaskLives;
+use super::task_waits::Awaited;
+use super::timelines::Timelines;
 use super::tracer::{Link, LinkId, Tracer};
 use crate::filter::{Filter, NoMatch};
 use crate::frames::Frames;
@@ -58,6 +60,8 @@ pub struct CriticalPath {
 impl CriticalPath {
     /// Replaces a profile's samples with those of a critical path, and hides frames.
     ///
+    /// It goes through tasks, so a profile that has any is then by task.
+    ///
     /// The filter's processes, threads, labels and range choose whose path it is. Its functions and
     /// states then choose among the path's samples.
     pub fn apply(
@@ -70,6 +74,9 @@ impl CriticalPath {
         } else if !profile.is_empty() && !profile.samples().any(|sample| profile.has_time(&sample))
         {
             return Err(NoPath::NoTimes);
+        }
+        if !profile.tasks.is_empty() {
+            crate::tasks::show(profile);
         }
         let (functions, states) = (filter.functions.clone(), filter.states.clone());
         let subject = Filter { functions: Vec::new(), states: Vec::new(), ..filter.clone() };
@@ -96,9 +103,9 @@ impl CriticalPath {
         let unobserved = profile.stacks.push(Stack { caller: None, location: unobserved });
         profile.sums.by_stack.extend_to(unobserved);
 
-        let graph = Graph::of(profile, &LockWaits::of(profile));
+        let graph = Graph::of(profile, &LockWaits::of(profile), TaskLives::of(profile));
         let mut tracer = Tracer::new(&graph);
-        let spans = spans(profile, filter).into_iter();
+        let spans = spans(profile, filter, &graph).into_iter();
         let traces = Vec::from_iter(
             spans.map(|span| (tracer.trace(span.thread, span.time_ns, |_| true), span.labels)),
         );
@@ -108,7 +115,14 @@ impl CriticalPath {
         for (segments, labels) in &traces {
             for segment in segments.iter().rev() {
                 timelines.fill(profile, segment, |found, time_ns| {
-                    let base = found.unwrap_or(Sample::awake(segment.thread, unobserved));
+                    let mut base = found.unwrap_or(Sample::awake(segment.thread, unobserved));
+                    if let Some(task) = graph.tasks.task_of(base.thread) {
+                        // Only a thread's sleep is in a system call.
+                        let is_suspended = profile.states[base.state].system_call().is_none()
+                            && !base.is_running();
+                        let thread = graph.tasks.thread_of(base.thread);
+                        base = Sample { thread, task: Some(task), is_suspended, ..base };
+                    }
                     let (value, labels) =
                         (time_ns.end - time_ns.start, labels.unwrap_or(base.labels));
                     let sample = Sample { time_ns: time_ns.end, value, labels, ..base };
@@ -141,7 +155,7 @@ impl CriticalPath {
         joined(
             self.pieces
                 .iter()
-                .map(|Piece { sample, .. }| (sample.thread, start_ns(sample)..sample.time_ns)),
+                .map(|Piece { sample, .. }| (sample.thread, sample.start_ns()..sample.time_ns)),
         )
     }
 
@@ -155,16 +169,21 @@ impl CriticalPath {
         let stacks = Interner::from(std::mem::take(&mut profile.stacks));
         let mut joiner =
             Joiner { profile, stacks, joined: FxHashMap::default(), markers: FxHashMap::default() };
-        let mut prefixes = Table::<LinkId, StackId>::default();
+        let mut prefixes = Table::<LinkId, Option<StackId>>::default();
         for link in self.links.values() {
-            let above = link.parent.map(|parent| prefixes[parent]);
+            let above = link.parent.and_then(|parent| prefixes[parent]);
+            if link.awaited == Awaited::Child {
+                prefixes.push(above);
+                continue;
+            }
             let waiter = link.stack.map(|stack| joiner.join(above, stack)).or(above);
             let remark = if link.is_guess { ", waker guessed" } else { "" };
             let text = format!("[waits for {}{remark}]", link.awaited(joiner.profile));
-            prefixes.push(joiner.mark(waiter, text));
+            prefixes.push(Some(joiner.mark(waiter, text)));
         }
         let samples = Vec::from_iter(self.pieces.iter().map(|piece| {
-            let mut stack = joiner.join(piece.link.map(|link| prefixes[link]), piece.sample.stack);
+            let mut stack =
+                joiner.join(piece.link.and_then(|link| prefixes[link]), piece.sample.stack);
             if let Some(awaited) = piece.awaited(joiner.profile) {
                 stack = joiner.mark(Some(stack), format!("[waits for {awaited}]"));
             }
@@ -184,12 +203,16 @@ pub fn path_stretches(profile: &Profile, filter: &Filter) -> Vec<Stretch> {
     if !profile.is_wall() || !profile.waits().any(|wait| wait.waker.is_some()) {
         return Vec::new();
     }
-    let graph = Graph::of(profile, &LockWaits::of(profile));
+    let graph = Graph::of(profile, &LockWaits::of(profile), TaskLives::of(profile));
     let mut tracer = Tracer::new(&graph);
-    let traces = spans(profile, filter)
+    let traces = spans(profile, filter, &graph)
         .into_iter()
         .map(|span| tracer.trace(span.thread, span.time_ns, |_| true));
-    joined(traces.flat_map(|segments| segments.into_iter().rev()).map(|it| (it.thread, it.time_ns)))
+    joined(
+        traces
+            .flat_map(|segments| segments.into_iter().rev())
+            .map(|it| (graph.tasks.thread_of(it.thread), it.time_ns)),
+    )
 }
 
 fn joined(parts: impl Iterator<Item = Stretch>) -> Vec<Stretch> {
@@ -208,6 +231,7 @@ impl Link {
     pub fn awaited(&self, profile: &Profile) -> String {
         match self.object {
             Some(id) => profile.objects[id].describe(self.is_for_lock),
+            None if self.awaited != Awaited::Other => "a task".into(),
             None if self.is_for_lock => "a lock".into(),
             None => "another thread".into(),
         }

@@ -3,6 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::lock_waits::LockWaits;
+use super::task_lives::TaskLives;
+use super::task_waits::{Awaited, all_waits};
 use crate::model::{ObjectKind, Profile, StackId, Table, ThreadId, Wait};
 
 /// An estimate of a sleep's start or end is off by no more than a pause between two polls.
@@ -14,6 +16,7 @@ pub struct Edge {
     pub wait: Wait,
     pub kind: Option<ObjectKind>,
     pub is_for_lock: bool,
+    pub awaited: Awaited,
     /// When another thread last gave this one something to do, by this wait or an earlier one.
     pub woken_ns: Option<u64>,
 }
@@ -37,28 +40,34 @@ pub struct Graph {
     pub edges: Table<ThreadId, Vec<Edge>>,
     /// When each thread began, and who created it if that is known.
     pub starts: Table<ThreadId, (u64, Option<ThreadId>)>,
+    /// They follow the threads in those tables.
+    pub tasks: TaskLives,
     totals: FxHashMap<(ThreadId, Option<StackId>), RunningTotals>,
 }
 
 impl Graph {
-    pub fn of(profile: &Profile, locks: &LockWaits) -> Self {
+    pub fn of(profile: &Profile, locks: &LockWaits, tasks: TaskLives) -> Self {
         let mut edges: Table<ThreadId, Vec<Edge>> = profile.threads.map(|_| Vec::new());
         let mut starts = profile.threads.map(|thread| {
             let image_ns = profile.images[thread.image].start_ns;
             (thread.names.first().map_or(image_ns, |&(time_ns, _)| time_ns), None)
         });
-        for wait in profile.waits() {
+        for _ in tasks.lives.values() {
+            edges.push(Vec::new());
+            starts.push((0, None));
+        }
+        for (wait, awaited) in all_waits(profile, &tasks) {
             if wait.is_start() {
                 starts[wait.thread] = (wait.end_ns, wait.waker.map(|waker| waker.thread));
             } else if wait.start_ns < wait.end_ns {
                 let kind = wait.object.map(|id| profile.objects[id].kind);
                 let is_for_lock =
                     wait.stack.is_some_and(|it| locks.is_lock_wait(wait.state, it, wait.object));
-                edges[wait.thread].push(Edge { wait, kind, is_for_lock, woken_ns: None });
+                edges[wait.thread].push(Edge { wait, kind, is_for_lock, awaited, woken_ns: None });
             }
         }
         edges.values_mut().for_each(|list| list.sort_by_key(|edge| edge.wait.end_ns));
-        keep_wakers_awake(&mut edges, &starts);
+        keep_wakers_awake(&mut edges, &starts, profile.threads.len());
         let mut totals = FxHashMap::<_, RunningTotals>::default();
         for list in edges.values_mut() {
             let (mut previous_ns, mut woken_ns) = (0, None);
@@ -77,7 +86,7 @@ impl Graph {
                 ));
             }
         }
-        Self { edges, starts, totals }
+        Self { edges, starts, tasks, totals }
     }
 
     /// A thread's last wait that began before a time.
@@ -101,12 +110,15 @@ impl Graph {
 fn keep_wakers_awake(
     edges: &mut Table<ThreadId, Vec<Edge>>,
     starts: &Table<ThreadId, (u64, Option<ThreadId>)>,
+    thread_count: usize,
 ) {
-    let handovers = edges.values().flatten().filter(|edge| edge.is_handover());
+    let handovers =
+        edges.values().flatten().filter(|it| it.is_handover() && it.awaited == Awaited::Other);
     let wakes = handovers.filter_map(|edge| {
         Some((edge.wait.waker.filter(|it| !it.is_guess)?.thread, edge.wait.end_ns))
     });
-    let creations = starts.values().filter_map(|&(time_ns, creator)| Some((creator?, time_ns)));
+    let of_threads = starts.values().take(thread_count);
+    let creations = of_threads.filter_map(|&(time_ns, creator)| Some((creator?, time_ns)));
     for (waker, time_ns) in Vec::from_iter(wakes.chain(creations)) {
         let place = edges[waker].partition_point(|edge| edge.wait.end_ns <= time_ns);
         let Some(edge) = edges[waker].get_mut(place).filter(|it| !it.wait.is_brief) else {

@@ -7,7 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::graph::{Edge, Graph};
 use super::lock_waits::{LockName, LockWaits};
-use super::timelines::{Timelines, start_ns};
+use super::task_lives::TaskLives;
+use super::timelines::Timelines;
 use super::tracer::{Segment, Tracer, is_same_lock};
 use crate::analysis::sums::sum_by;
 use crate::model::{ObjectKind, Profile, Sample, StackId, State, ThreadId};
@@ -72,12 +73,12 @@ pub fn contended_locks(profile: &Profile) -> Vec<ContendedLock> {
         if let Some((_, lock)) = place.map(|place| &mut locks[place]) {
             *lock.waiters.entry(sample.stack).or_default() += sample.value;
             let extent =
-                lock.extents.entry(sample.thread).or_insert(start_ns(&sample)..sample.time_ns);
-            *extent = extent.start.min(start_ns(&sample))..extent.end.max(sample.time_ns);
+                lock.extents.entry(sample.thread).or_insert(sample.start_ns()..sample.time_ns);
+            *extent = extent.start.min(sample.start_ns())..extent.end.max(sample.time_ns);
         }
     }
 
-    let graph = Graph::of(profile, &lock_waits);
+    let graph = Graph::of(profile, &lock_waits, TaskLives::default());
     let mut tracer = Tracer::new(&graph);
     for edge in graph.edges.values().flatten().filter(|edge| edge.is_for_lock) {
         let sample =

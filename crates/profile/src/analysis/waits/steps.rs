@@ -27,8 +27,7 @@ pub fn steps(profile: &Profile, samples: impl Iterator<Item = Sample>) -> Vec<St
     let mut own = BTreeMap::<ProcessId, (u64, u64)>::new();
     for sample in samples {
         let (start_ns, ns) = own.entry(profile.image_of(&sample).process).or_insert((u64::MAX, 0));
-        (*start_ns, *ns) =
-            (sample.time_ns.saturating_sub(sample.value).min(*start_ns), *ns + sample.value);
+        (*start_ns, *ns) = (sample.start_ns().min(*start_ns), *ns + sample.value);
     }
     let lineage = |process| {
         std::iter::successors(Some(process), |&it| profile.processes[it].parent).take(MAX_DEPTH)

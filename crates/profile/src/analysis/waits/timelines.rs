@@ -45,30 +45,34 @@ impl Timelines {
         for sample in profile.unfiltered_samples() {
             let is_near = |it: &Range<u64>| {
                 sample.time_ns.saturating_add(TICK_GAP_NS) >= it.start
-                    && start_ns(&sample) <= it.end.saturating_add(POLL_GAP_NS)
+                    && sample.start_ns() <= it.end.saturating_add(POLL_GAP_NS)
             };
-            if extents.get(&sample.thread).is_some_and(is_near) {
-                timelines.entry(sample.thread).or_default().samples.push(sample);
-                let last_ns = last_ticks.entry(sample.thread).or_default();
+            // A suspended task's time is all in its waits, unless it is ready.
+            let is_wait = sample.is_suspended && profile.states[sample.state] != State::Queued;
+            let owners = graph.tasks.owners_of(&sample).filter(|_| !is_wait);
+            for owner in owners.filter(|owner| extents.get(owner).is_some_and(is_near)) {
+                timelines.entry(owner).or_default().samples.push(sample);
+                let last_ns = last_ticks.entry(owner).or_default();
                 *last_ns = (*last_ns).max(if sample.is_running() { sample.time_ns } else { 0 });
             }
         }
+
         // A recorder that is killed has stored the samples of the last sleeps, but not their waits.
         let last_ns =
             graph.edges.values().filter_map(|it| Some(it.last()?.wait.end_ns)).max().unwrap_or(0);
-        let may_lack_wait = |it: &Sample| {
+        let may_lack_wait = |it: &Sample, owner| {
             it.time_ns > last_ns.saturating_add(POLL_GAP_NS)
-                && it.time_ns.saturating_sub(it.value / 2) > last_ticks[&it.thread]
+                && it.time_ns.saturating_sub(it.value / 2) > last_ticks[&owner]
         };
-        let is_of_wait = |it: &Sample| {
+        let is_of_wait = |it: &Sample, owner| {
             !matches!(profile.states[it.state], State::Running | State::Queued)
-                && known_sleeps.contains(&(it.thread, it.stack))
-                && !may_lack_wait(it)
+                && known_sleeps.contains(&(owner, it.stack))
+                && !may_lack_wait(it, owner)
         };
-        for Timeline { samples, earliest_ns } in timelines.values_mut() {
-            samples.retain(|sample| !is_of_wait(sample));
+        for (&owner, Timeline { samples, earliest_ns }) in &mut timelines {
+            samples.retain(|sample| !is_of_wait(sample, owner));
             samples.sort_by_key(|sample| sample.time_ns);
-            earliest_ns.extend(samples.iter().map(start_ns));
+            earliest_ns.extend(samples.iter().map(Sample::start_ns));
             (1..samples.len())
                 .rev()
                 .for_each(|at| earliest_ns[at - 1] = earliest_ns[at - 1].min(earliest_ns[at]));
@@ -96,7 +100,7 @@ impl Timelines {
         };
         let first = samples.partition_point(|sample| sample.time_ns <= start);
         let near = &samples[first..earliest_ns.partition_point(|&it| it < end).max(first)];
-        let overlap_ns = |it: &Sample| it.time_ns.min(end).saturating_sub(start_ns(it).max(start));
+        let overlap_ns = |it: &Sample| it.time_ns.min(end).saturating_sub(it.start_ns().max(start));
         let sampled_ns = near.iter().map(overlap_ns).fold(0, u64::saturating_add);
         let length_ns = end - start;
         if sampled_ns == 0 {
@@ -119,8 +123,4 @@ impl Timelines {
             visit(None, now_ns..end);
         }
     }
-}
-
-pub fn start_ns(sample: &Sample) -> u64 {
-    sample.time_ns.saturating_sub(sample.value)
 }

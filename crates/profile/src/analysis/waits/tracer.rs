@@ -6,6 +6,8 @@
 use std::ops::Range;
 
 use super::graph::{Edge, Graph, MAX_CORRECTION_NS};
+use super::task_waits::Awaited;
+use crate::model::TaskId;
 use crate::model::{Interner, ObjectId, ObjectKind, StackId, StateId, Table, ThreadId, Wait};
 use crate::table::id;
 
@@ -27,6 +29,8 @@ pub struct Link {
     pub parent: Option<LinkId>,
     /// The thread that waited.
     pub waiter: ThreadId,
+    /// The task of that thread's that waited, if it was one.
+    pub task: Option<TaskId>,
     /// How it waited.
     pub state: StateId,
     /// Where it waited.
@@ -35,6 +39,8 @@ pub struct Link {
     pub object: Option<ObjectId>,
     /// Whether that is a lock.
     pub is_for_lock: bool,
+    /// Whether that is a task.
+    pub awaited: Awaited,
     /// Whether the waker is only the likeliest of several.
     pub is_guess: bool,
 }
@@ -232,8 +238,17 @@ impl<'a> Tracer<'a> {
             depth < MAX_DEPTH && !outer.is_some_and(|open| is_same_lock(open.shown, shown));
         let Wait { thread: waiter, state, stack, object, waker, .. } = shown.wait;
         let is_guess = waker.is_some_and(|waker| waker.is_guess);
-        let link =
-            Link { parent, waiter, state, stack, object, is_for_lock: shown.is_for_lock, is_guess };
+        let link = Link {
+            parent,
+            waiter: self.graph.tasks.thread_of(waiter),
+            task: self.graph.tasks.task_of(waiter),
+            state,
+            stack,
+            object,
+            is_for_lock: shown.is_for_lock,
+            awaited: shown.awaited,
+            is_guess,
+        };
         self.open[index].link = if is_new { Some(self.links.intern(link)) } else { parent };
         self.open[index].depth = depth + usize::from(is_new);
     }

@@ -132,7 +132,7 @@ impl<'a> Classifier<'a> {
             State::Running => return Reason::Running,
             State::Queued => return Reason::Queued,
             State::InterpreterLock => return Reason::InterpreterLock,
-            State::Other(_) => return Reason::Blocked,
+            State::AwaitsTask | State::Other(_) => return Reason::Blocked,
             State::Blocked(_) if contents.is_housekeeping() => return Reason::Housekeeping,
             State::Blocked(_) => {}
         }

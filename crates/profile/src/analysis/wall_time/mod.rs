@@ -37,23 +37,31 @@ impl WallTime {
     /// Divides a profile.
     pub fn of(profile: &Profile) -> Self {
         let samples = profile.samples();
-        let sums = sum_by(samples.map(|it| ((it.thread, it.state, it.stack), it.value)));
+        let sums =
+            sum_by(samples.map(|it| ((it.thread, it.state, it.stack, it.is_suspended), it.value)));
         let classifier = Classifier::new(profile);
         let mut has_own_code = profile.images.map(|_| false);
         let (mut serves_runtime, mut serves_program) =
             (profile.threads.map(|_| false), profile.threads.map(|_| false));
-        for &((thread, _, stack), _) in &sums {
+        for &((thread, _, stack, _), _) in &sums {
             let contents = classifier.contents(stack);
             has_own_code[profile.threads[thread].image] |= contents.has_own_code;
             serves_runtime[thread] |= contents.is_housekeeping();
             serves_program[thread] |= contents.has_program();
         }
-        let parts = sums.into_iter().map(|((thread, state, stack), ns)| {
+        let parts = sums.into_iter().map(|((thread, state, stack, is_suspended), ns)| {
             let Thread { image, tid, .. } = profile.threads[thread];
             let is_main = tid == profile.processes[profile.images[image].process].pid;
             let facts = ThreadFacts { is_main, program_has_own_code: has_own_code[image] };
             let state = profile.states[state];
-            let reason = classifier.reason(state, stack, facts);
+            let reason = match state {
+                _ if !is_suspended => classifier.reason(state, stack, facts),
+                State::Queued => Reason::Ready,
+                _ if facts.program_has_own_code && !classifier.contents(stack).has_own_code => {
+                    Reason::Events
+                }
+                _ => Reason::Suspended,
+            };
             Part { thread, state, stack, reason, ns }
         });
         let threads = profile.threads.ids();

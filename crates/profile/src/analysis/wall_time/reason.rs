@@ -20,6 +20,9 @@ pub enum Reason {
     Running,
     Queued,
     InterpreterLock,
+    /// A task waits in the user's code.
+    Suspended,
+    Ready,
     Lock,
     Peer,
     Disk,
@@ -48,6 +51,8 @@ impl Reason {
             Self::Running => ("running", "running"),
             Self::Queued => ("cpu", "waiting for a CPU"),
             Self::InterpreterLock => ("interpreter-lock", "waiting for the interpreter lock"),
+            Self::Suspended => ("suspended", "suspended"),
+            Self::Ready => ("ready", "ready, and waiting for its thread"),
             Self::Lock => ("lock", "waiting for a lock"),
             Self::Peer => ("peer", "waiting for a peer"),
             Self::Disk => ("disk", "waiting for a disk"),

@@ -86,6 +86,8 @@ named_enum! {
         Late = "late",
         /// The whole stack: the thread ran in the kernel, where it may not be sampled.
         InKernel = "in-kernel",
+        /// In the middle of a task's stack: the frames above are those of a task that awaits it.
+        Awaiter = "awaiter",
     }
 }
 

@@ -107,6 +107,9 @@ impl Measure {
     /// The id of the samples with which a rotated file repeats the blocks that are still live. They
     /// belong to the measure of allocations, and have no definition of their own.
     pub const CARRIED_ID: u32 = u32::MAX;
+    /// The id of the samples of tasks that are on no thread. They belong to the measure of wall time, and
+    /// have no definition of their own.
+    pub const SUSPENDED_ID: u32 = u32::MAX - 1;
 
     /// Anything else, with the id 0. Its period is one of the unit, or for a time one microsecond.
     pub fn new(name: impl Into<String>, unit: Unit) -> Self {

@@ -131,7 +131,7 @@ pub enum Event {
         #[n(2)]
         cpu_ns: u64,
     },
-    /// A goroutine, fiber or coroutine.
+    /// A coroutine, greenlet, fiber or virtual thread.
     #[n(16)]
     Task(#[n(0)] Task),
     /// What a source file held.
@@ -189,6 +189,9 @@ pub struct Begin {
     /// The processor's architecture, such as `x86_64`, if it is known.
     #[n(5)]
     pub architecture: Option<Word>,
+    /// Whether it is of one task and those that it started, and so is always shown by task.
+    #[n(6)]
+    pub is_of_task: Option<bool>,
 }
 
 impl Begin {

@@ -156,7 +156,7 @@ pub struct Thread {
     pub tid: u32,
 }
 
-/// A unit of work that a runtime moves on and off threads: a goroutine, fiber or coroutine.
+/// A unit of work that a runtime moves on and off threads: a coroutine, greenlet, fiber or virtual thread.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 #[cbor(map)]
 pub struct Task {
@@ -169,7 +169,7 @@ pub struct Task {
     /// The runtime's name for it; empty if it has none.
     #[n(2)]
     pub name: String,
-    /// The id of the task that awaits it.
+    /// The id of the last task that was seen to await it.
     #[n(3)]
     pub awaited_by: Option<u64>,
 }

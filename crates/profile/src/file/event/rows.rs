@@ -34,8 +34,10 @@ pub struct Sample {
     pub labels: u64,
     /// The id of its stack.
     pub stack: u64,
-    /// The id of the task that the thread was running, or 0 for none.
+    /// The id of the task that the thread was running or working for, or 0 for none.
     pub task: u64,
+    /// The id of that task's stack: its own frames, under those of the tasks that await it.
+    pub task_stack: u64,
     /// What a [`Lifetime`] calls it, or 0 if none does.
     pub id: u64,
     /// For an allocation, the size of the block that was sampled; otherwise 0.
@@ -120,6 +122,8 @@ pub enum State {
     Blocked(Option<Word>),
     /// Waiting for an interpreter's global lock.
     InterpreterLock,
+    /// Of a task: suspended until another task ends.
+    AwaitsTask,
     /// A state that only a newer softstep knows.
     Other(Word),
 }
@@ -150,6 +154,7 @@ impl State {
             Self::Queued => "queued",
             Self::Blocked(_) => "blocked",
             Self::InterpreterLock => "interpreter-lock",
+            Self::AwaitsTask => "awaits-task",
             Self::Other(word) => word.as_str(),
         }
     }
@@ -169,6 +174,7 @@ impl State {
             "queued" => Self::Queued,
             "blocked" => Self::Blocked(system_call.map(Word::new)),
             "interpreter-lock" => Self::InterpreterLock,
+            "awaits-task" => Self::AwaitsTask,
             other => Self::Other(Word::new(other)),
         }
     }

@@ -30,10 +30,10 @@ pub struct Collection {
     stacks: Stacks,
     /// The ids of the images, threads and label sets that it has described.
     described: FxHashSet<u64>,
-    /// The samples that are merged, and where among them each thread, state, label set, stack, size
-    /// and object is.
+    /// The samples that are merged, and where among them each thread, state, label set, pair of stacks,
+    /// size, object and measure is.
     merged: Vec<Sample>,
-    places: FxHashMap<(u64, State, [u64; 4]), usize>,
+    places: FxHashMap<(u64, State, [u64; 6]), usize>,
     pub blocks: Blocks,
 }
 
@@ -90,12 +90,12 @@ impl Collection {
         if self.described.insert(sample.labels) {
             events.extend(builder.labels.describe(sample.labels));
         }
-        let stack = self.stacks.intern(sample, builder.code(), &mut events);
+        let stacks = self.stacks.intern(sample, builder.code(), &mut events);
         events.into_iter().for_each(|event| self.push(event));
 
         let sample = Sample {
             time_ns: sample.time_ns.saturating_sub(self.start_ns),
-            ..sample.to_sample(stack)
+            ..sample.to_sample(stacks)
         };
         let is_stored = self.keeps_times && self.recording.samples.len() < MAX_TIMED_SAMPLES;
         if is_stored {
@@ -136,7 +136,8 @@ impl Collection {
         // Sizes that agree in their first bits are alike, or each size would have a sample.
         let spare_bits = (sample.size >> SIZE_BITS).checked_ilog2().map_or(0, |bits| bits + 1);
         let size = sample.size >> spare_bits << spare_bits;
-        let key = (sample.thread, sample.state, [sample.labels, sample.stack, size, sample.object]);
+        let Sample { thread, state, labels, stack, task_stack, object, measure, .. } = sample;
+        let key = (thread, state, [labels, stack, task_stack, size, object, measure.into()]);
         let place = *self.places.entry(key).or_insert(self.merged.len());
         match self.merged.get_mut(place) {
             Some(like) => {

@@ -64,7 +64,9 @@ impl Member {
     pub fn offer(&mut self, sample: &PendingSample, builder: &EventBuilder) {
         let (scope, close_ns) = (&self.scope, self.close_ns.unwrap_or(u64::MAX));
         let is_its_own = self.thread.is_none_or(|thread| thread == sample.thread)
-            && (scope.across_exec || self.image == sample.image);
+            && (scope.across_exec || self.image == sample.image)
+            && (!scope.follows_task || sample.task.is_in_scope(scope.id))
+            && (!sample.is_suspended || scope.takes_suspended());
         if !is_its_own || scope.filtered && sample.refused || !scope.takes(sample.block) {
             return;
         }

@@ -27,6 +27,7 @@ pub use writer::{Done, Writer};
 use super::sink::Sink;
 use crate::events::{EventBuilder, PendingSample, unseen_heap};
 use crate::procfs;
+use crate::sources::tasks::Interest;
 
 /// So many of the scopes that children may join are remembered after their openers have left them.
 const MAX_INHERITABLE: usize = 64;
@@ -45,6 +46,7 @@ struct Scope {
     memory_interval: u64,
     wall: bool,
     filtered: bool,
+    follows_task: bool,
     separator: u8,
     across_exec: bool,
     /// The process whose file has no suffix.
@@ -71,6 +73,11 @@ impl Scope {
             Some(Block::COUNTED) => self.counts_objects(),
             Some(_) => self.memory_interval != 0,
         }
+    }
+
+    /// Whether its file can show the tasks that are on no thread.
+    fn takes_suspended(&self) -> bool {
+        self.wall && (self.follows_task || self.format == Format::Softstep)
     }
 
     /// Whether its file needs the time of each sample.
@@ -110,6 +117,7 @@ impl Scopes {
             across_exec,
             resumes,
             chooses_threads,
+            follows_task,
             resident_bytes,
             ticket,
         } = record.body
@@ -127,6 +135,7 @@ impl Scopes {
             memory_interval,
             wall,
             filtered,
+            follows_task,
             separator,
             across_exec,
             opener: process,
@@ -186,6 +195,7 @@ impl Scopes {
             architecture: Some(Begin::OWN_ARCHITECTURE),
             clock: None,
             spool: None,
+            is_of_task: scope.follows_task.then_some(true),
         };
         let mut collection = Collection::new(begin, scope.measure(), open_ns, scope.needs_times());
         if scope.memory_interval != 0 {
@@ -256,7 +266,8 @@ impl Scopes {
             self.members.values_mut().flatten().filter(|member| member.due != Due::Nothing)
         {
             member.due = Due::Now;
-            let needs_waits = member.scope.wall && member.thread.is_none();
+            let needs_waits =
+                member.scope.wall && member.thread.is_none() || member.scope.takes_suspended();
             images.get_or_insert_with(Vec::new).extend(needs_waits.then_some(member.image));
         }
         images
@@ -286,6 +297,16 @@ impl Scopes {
         for member in members.filter(|member| member.close_ns.is_none()) {
             member.collection.add_resident(size);
         }
+    }
+
+    /// By image, for those that have a scope which takes the samples of suspended tasks.
+    pub fn interest_in_tasks(&self) -> FxHashMap<u64, Interest> {
+        let mut images = FxHashMap::default();
+        for member in self.all().filter(|it| it.scope.takes_suspended() && !it.is_finished()) {
+            let own = if member.scope.follows_task { Interest::Close } else { Interest::Usual };
+            images.entry(member.image).and_modify(|it| *it = own.max(*it)).or_insert(own);
+        }
+        images
     }
 
     pub fn is_empty(&self) -> bool {

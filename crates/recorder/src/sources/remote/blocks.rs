@@ -77,6 +77,11 @@ impl<'a> Copying<'a> {
         self.used.borrow().clone()
     }
 
+    /// Whether it will soon have no room for more.
+    pub fn is_crowded(&self) -> bool {
+        self.blocks.borrow().places.len() > MAX_BLOCKS / 2
+    }
+
     pub fn finish(self) -> Blocks {
         self.blocks.into_inner()
     }

@@ -11,11 +11,14 @@ mod objects;
 mod regions;
 mod snapshot;
 mod space;
+mod streaming;
 mod view;
 mod walker;
 mod window;
 
+pub use blocks::Copying;
 pub use snapshot::{Moment, Snapshots};
 pub use space::AddressSpace;
+pub use streaming::Streaming;
 pub use view::Findings;
 pub use walker::{Interruption, Request, Walked, Walker};

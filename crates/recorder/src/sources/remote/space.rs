@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_runtimes::{Flag, Queued, Runtimes, ThreadStates};
 use softstep_unwind::Memory;
 
+use super::blocks::Copying;
 use super::regions::Regions;
 use super::snapshot::Snapshots;
 use crate::procfs::{self, Mapping, living_thread};
@@ -18,6 +19,8 @@ use crate::time::{MILLISECOND, cost_ns, monotonic_ns};
 
 /// Reading a process's mappings takes at most one part in this many of the time.
 const REREAD_DIVISOR: u64 = 50;
+/// So many readings may come in a row, since a program often loads several libraries and then sleeps.
+const REREAD_BURST: u64 = 8;
 /// Past this many, the threads are forgotten and found again, so those that have ended do not add up.
 const MAX_THREADS: usize = 1 << 14;
 
@@ -96,8 +99,10 @@ impl AddressSpace {
     pub fn read_regions(&mut self) {
         let cost_ns = cost_ns(|| self.regions = Regions::read(living_thread(self.pid)));
         self.is_all_searched.set(false);
-        let next_ns = monotonic_ns() + MILLISECOND.max(cost_ns * REREAD_DIVISOR);
-        self.may_reread_ns = self.may_reread_ns.and(Some(next_ns));
+        let pause_ns = MILLISECOND.max(cost_ns * REREAD_DIVISOR);
+        let earliest_ns = monotonic_ns().saturating_sub(REREAD_BURST * pause_ns);
+        self.may_reread_ns =
+            self.may_reread_ns.map(|before_ns| before_ns.max(earliest_ns) + pause_ns);
     }
 
     /// The files that it has code from.
@@ -112,6 +117,16 @@ impl AddressSpace {
     pub(super) fn memory(&self) -> Option<&File> {
         let open = || File::open(format!("/proc/{}/mem", living_thread(self.pid)));
         self.memory.get_or_init(open).as_ref().ok()
+    }
+
+    /// Its memory, for many small reads within a moment.
+    pub fn copying(&self) -> Option<Copying<'_>> {
+        Some(Copying::new(self.memory()?, self.pid))
+    }
+
+    /// Whether any of the runtimes that have been found in it can have tasks.
+    pub fn may_have_tasks(&self) -> bool {
+        self.runtimes.find_map(|runtime| runtime.tasks().map(drop)).is_some()
     }
 
     /// Turns on a flag of a runtime's.

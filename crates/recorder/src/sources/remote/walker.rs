@@ -1,6 +1,7 @@
 //! Walks one stack of another process.
 
 use softstep_runtimes::{MAX_THREAD_NAME_BYTES, MergedStack, StackEntry, Subject, WaitObject};
+use softstep_runtimes::{Process, Runtimes, ThreadStates};
 use softstep_spool::{End, Frame, StackBuffer};
 use softstep_unwind::{Registers, RuleCache};
 
@@ -117,6 +118,29 @@ impl Walker {
         stack.frames().next().is_some()
     }
 
+    /// Finds the runtimes of a process, also those that no walk has met.
+    pub fn search_for_runtimes(&mut self, space: &mut AddressSpace) {
+        space.read_regions();
+        space.walks += 1;
+        let states = ThreadStates::default();
+        let view = View::new(space, (Subject::default(), &states), None, &mut self.shared);
+        view.search_all_for_runtimes();
+        space.runtimes.detect_pending(&view, &view);
+    }
+
+    /// Lends the runtimes of a process, and what their readers need of it besides its memory.
+    pub fn with_runtimes<T>(
+        &mut self,
+        space: &AddressSpace,
+        work: impl FnOnce(&Runtimes, &dyn Process) -> T,
+    ) -> T {
+        let states = ThreadStates::default();
+        work(
+            &space.runtimes,
+            &View::new(space, (Subject::default(), &states), None, &mut self.shared),
+        )
+    }
+
     /// Adds the frames of an interrupted thread to the stack, which may hold the kernel's already.
     pub fn walk_copy(
         &mut self,
@@ -166,6 +190,10 @@ impl Walker {
                 walked.variable = subject.futex.and_then(|address| view.variable_at(address));
             }
             merged.copy_to(stack);
+            // What a thread has run since the kernel copied its stack may be another task.
+            if view.window.is_none() {
+                walk.add_task(&thread, merged.entries(), &mut |frame| stack.push(frame));
+            }
 
             let mut buffer = [0; MAX_THREAD_NAME_BYTES];
             let name = request.wants_name.then(|| walk.thread_name(&thread, &mut buffer));

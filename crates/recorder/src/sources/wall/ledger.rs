@@ -140,6 +140,11 @@ impl Ledger {
         self.sleep.is_some()
     }
 
+    /// The sleep that the thread was in at the last poll.
+    pub fn sleep(&self) -> Option<&Wait> {
+        self.sleep.as_ref().map(|sleep| &sleep.wait)
+    }
+
     /// Whether the thread was asleep at the last poll, and has had no CPU since.
     pub fn has_slept_on(&self, reading: SchedStat) -> bool {
         self.is_asleep() && reading == self.reading

@@ -3,7 +3,7 @@
 //! The agents' ticks divide a thread's running time among stacks. This observer adds the rest: it
 //! reads each thread in `/proc` at random moments, walks a sleeper's stack, and
 //! keeps a [`ledger`] of the scheduler's totals. Its samples go to the spool through an [`outbox`].
-//! [`edges`] finds out who ends each sleep.
+//! [`edges`] finds out who ends each sleep, and [`tasks`] adds the time of those that are on no thread.
 //! `docs/wall-time.md` has the method.
 
 mod edges;
@@ -11,6 +11,7 @@ mod ledger;
 mod outbox;
 mod poll;
 mod process;
+mod tasks;
 
 use std::collections::hash_map::Entry;
 use std::hash::{BuildHasher, RandomState};
@@ -24,7 +25,9 @@ use softstep_spool::{Batch, Frame, Record, RecordEntry, SampleEntry, Spool, Stat
 
 use crate::events::EventBuilder;
 use crate::sources::perf::sees_kernel_time;
+use crate::sources::remote::AddressSpace;
 use crate::sources::remote::Walker;
+use crate::sources::tasks::Interest;
 use crate::time::{MILLISECOND, Origin, SECOND, cost_ns};
 
 const SHORTEST_PERIOD_NS: u64 = MILLISECOND / 2;
@@ -45,6 +48,8 @@ pub struct Observer {
     processes: FxHashMap<u64, Process>,
     /// The images that the outside engine samples, until their threads are announced.
     covered: FxHashSet<u64>,
+    /// What is known of the memory of images that go on, and whose next scope will need it again.
+    spaces: FxHashMap<u64, AddressSpace>,
     walker: Walker,
     results: Results,
     /// The mean time between polls.
@@ -76,6 +81,13 @@ impl Observer {
             self.next_poll_ns = self.next_poll_ns.min(now_ns + period_ns);
         }
         self.period_ns = period_ns;
+    }
+
+    /// Says for each image how closely its tasks are to be watched, if at all.
+    pub fn set_interest_in_tasks(&mut self, of_image: impl Fn(u64) -> Option<Interest>) {
+        for (&image, process) in &mut self.processes {
+            process.set_interest_in_tasks(of_image(image), &mut self.walker, &mut self.results);
+        }
     }
 
     /// When [`Self::poll`] is next due.
@@ -127,7 +139,8 @@ impl Observer {
         };
         if let Entry::Vacant(place) = self.processes.entry(image) {
             let lacks_kernel_ticks = self.covered.remove(&image) && !sees_kernel_time();
-            if let Some(process) = Process::find(image, lacks_kernel_ticks, builder) {
+            if let Some(mut process) = Process::find(image, lacks_kernel_ticks, builder) {
+                *process.space() = self.spaces.remove(&image);
                 self.results.edges.roster.add_image(image, place.insert(process).pid(), builder);
             }
         }
@@ -138,6 +151,7 @@ impl Observer {
 
     fn drop_process(&mut self, image: u64, time_ns: u64) {
         if let Some(mut process) = self.processes.remove(&image) {
+            process.settle_tasks(true, &mut self.results);
             process.drop_threads(Some(time_ns), &mut self.results, |_| true);
             self.results.edges.roster.end_image(image, time_ns);
         }
@@ -151,7 +165,9 @@ impl Observer {
     ) {
         let process =
             self.processes.get_mut(&author.image).filter(|_| header.state == State::Running);
-        if let Some(thread) = process.and_then(|process| process.thread(header.thread)) {
+        let Some(process) = process else { return };
+        process.task_ticks.note(header.thread, frames);
+        if let Some(thread) = process.thread(header.thread) {
             thread.ledger.tick(frames, header.end, header.value);
         }
     }
@@ -163,9 +179,12 @@ impl Observer {
             .processes
             .extract_if(|&image, process| process.is_empty() || builder.tree.has_ended(image));
         for (image, mut process) in ended {
+            process.settle_tasks(true, &mut self.results);
+            self.spaces.extend(process.space().take().map(|space| (image, space)));
             process.drop_threads(None, &mut self.results, |_| true);
             self.results.edges.roster.end_image(image, process.last_seen_ns());
         }
+        self.spaces.retain(|&image, _| !builder.tree.has_ended(image));
     }
 
     /// Stops watching the threads of an image, but for those that are still wanted.
@@ -204,8 +223,12 @@ impl Observer {
             });
             self.next_check_ns = polled_ns + COLD_CHECK_NS.max(cost_ns * CHECK_DIVISOR);
         }
+        self.processes.values_mut().for_each(|process| process.poll_tasks(start_ns, &mut context));
         if start_ns >= self.next_settle_ns {
-            self.processes.values_mut().for_each(|process| process.settle(&mut context));
+            for process in self.processes.values_mut() {
+                process.settle(&mut context);
+                process.settle_tasks(false, context.results);
+            }
             let threads: usize = self.processes.values().map(Process::thread_count).sum();
             let pause_ns = threads as u64 * SETTLE_NS_PER_THREAD;
             self.next_settle_ns = start_ns + pause_ns.clamp(*SETTLE_NS.start(), *SETTLE_NS.end());

@@ -6,6 +6,7 @@ use super::outbox::Outbox;
 use crate::procfs;
 use crate::sources::remote::{AddressSpace, Request, Walker};
 use crate::sources::sleep::{Activity, Call, Task};
+use crate::sources::tasks::Watcher;
 use crate::time::Origin;
 use softstep_runtimes::{LockKind, Queued, Subject};
 use softstep_spool::{Author, End, Record, State, Watches};
@@ -54,6 +55,8 @@ pub struct Thread {
 pub(super) struct ProcessState {
     pub(super) image: u64,
     pub(super) pid: u32,
+    /// Its id in its own PID namespace.
+    pub(super) inner_pid: u32,
     pub(super) origin: Origin,
     pub(super) space: Option<AddressSpace>,
     pub(super) renamings: u64,
@@ -63,6 +66,8 @@ pub(super) struct ProcessState {
     pub(super) last_end_ns: u64,
     /// Whether its threads are sampled in user code only.
     pub(super) lacks_kernel_ticks: bool,
+    /// Its tasks that are on no thread.
+    pub(super) tasks: Watcher,
 }
 
 impl Thread {
@@ -107,7 +112,7 @@ impl ProcessState {
     }
 
     /// For an entry about this time of the recording.
-    fn author(&self, time_ns: u64) -> Author {
+    pub(super) fn author(&self, time_ns: u64) -> Author {
         Author { image: self.image, time_ns: self.origin.monotonic_ns.saturating_add(time_ns) }
     }
 
@@ -154,6 +159,7 @@ impl ProcessState {
         let has_slept_on = thread.ledger.has_slept_on(reading);
         if !has_slept_on {
             thread.walks_left = MAX_WALKS;
+            self.tasks.note_run();
         }
         let activity = (!(has_slept_on && is_cold)).then(|| thread.task.activity());
         let (polled_ns, queued_ns) = (thread.ledger.time_ns(), thread.ledger.queued_ns());

@@ -5,7 +5,10 @@ use rustc_hash::FxHashMap;
 use super::edges::Edges;
 use super::ledger::Ledger;
 use super::poll::{PollContext, ProcessState, Results, Thread};
+use super::tasks::TaskTicks;
+use crate::sources::remote::{AddressSpace, Walker};
 use crate::sources::sleep::{SchedStat, Task};
+use crate::sources::tasks::{Interest, Watcher};
 
 use crate::events::EventBuilder;
 use crate::time::MILLISECOND;
@@ -27,6 +30,7 @@ pub struct Process {
     cold: FxHashMap<u64, Thread>,
     /// The process's CPU time, less that of its warm threads, when no cold thread had run.
     cold_cpu_ns: Option<u64>,
+    pub task_ticks: TaskTicks,
 }
 
 impl Process {
@@ -34,10 +38,14 @@ impl Process {
     pub fn find(image: u64, lacks_kernel_ticks: bool, builder: &EventBuilder) -> Option<Self> {
         let (namespace, pid) = builder.tree.address_of(image)?;
         let pid = if namespace == 0 { pid } else { procfs::outer_pid(namespace, pid)? };
+        let inner_pid = procfs::innermost_id(&pid.to_string());
         Some(Self {
+            task_ticks: TaskTicks::default(),
             shared: ProcessState {
                 image,
                 pid,
+                inner_pid: inner_pid.unwrap_or(pid),
+                tasks: Watcher::default(),
                 origin: builder.origin,
                 space: None,
                 renamings: 0,
@@ -46,7 +54,7 @@ impl Process {
                 lacks_kernel_ticks,
             },
             is_in_other_namespace: namespace != 0,
-            is_nested: procfs::innermost_id(&pid.to_string()) != Some(pid),
+            is_nested: inner_pid != Some(pid),
             warm: FxHashMap::default(),
             cold: FxHashMap::default(),
             cold_cpu_ns: None,
@@ -167,6 +175,36 @@ impl Process {
         }
     }
 
+    /// What is known of its memory.
+    pub fn space(&mut self) -> &mut Option<AddressSpace> {
+        &mut self.shared.space
+    }
+
+    pub fn set_interest_in_tasks(
+        &mut self,
+        interest: Option<Interest>,
+        walker: &mut Walker,
+        results: &mut Results,
+    ) {
+        self.shared.set_interest_in_tasks(interest, walker, results);
+    }
+
+    pub fn poll_tasks(&mut self, now_ns: u64, context: &mut PollContext) {
+        let threads = self.warm.iter().chain(&self.cold);
+        self.shared.poll_tasks(
+            now_ns,
+            threads,
+            &mut self.task_ticks,
+            (context.walker, context.results),
+        );
+    }
+
+    /// Hands over the time of its tasks. Unless `is_urgent`, that of many idle ones can wait.
+    pub fn settle_tasks(&mut self, is_urgent: bool, results: &mut Results) {
+        self.shared.tasks.give_all(is_urgent);
+        self.shared.collect_tasks(results);
+    }
+
     /// Polls each warm thread that is due.
     pub fn poll_warm(&mut self, now_ns: u64, context: &mut PollContext) {
         let shared = &mut self.shared;
@@ -275,6 +313,8 @@ impl Process {
     /// Also hands over the long waits for a CPU that no tick has claimed yet.
     pub fn settle_without_ticks(&mut self, context: &mut PollContext) {
         self.settle(context);
+        self.poll_tasks(self.shared.origin.elapsed_ns(), context);
+        self.settle_tasks(true, context.results);
         for (&id, thread) in &mut self.warm {
             thread.ledger.give_long_queued();
             self.shared.collect(id, thread, context.results);

@@ -19,6 +19,7 @@ use std::sync::Arc;
 use softstep_profile::file::event::{ObjectKind, State};
 use softstep_runtimes::Queued;
 use softstep_spool::Channel;
+use softstep_spool::TaskFrames;
 use softstep_spool::{self as spool, Watches};
 
 use super::ledger::Trace;
@@ -139,7 +140,9 @@ fn sample(member: Member, time_ns: u64, trace: Option<&Trace>) -> PendingSample<
         labels: 0,
         object: 0,
         refused: false,
-        frames: trace.map_or(&[], |trace| &trace.frames),
+        frames: trace.map_or(&[], |trace| TaskFrames::split(&trace.frames).0),
+        task: TaskFrames::default(),
+        is_suspended: false,
         root: root_marker(trace.map_or(spool::End::Root, |trace| trace.end)),
     }
 }

@@ -8,13 +8,14 @@ use softstep_spool::{End, Frame, Tier};
 use softstep_unwind::{Memory, Registers};
 
 use crate::jvm::code_cache::{Blob, Code};
-use crate::jvm::machine::{At, Machine};
+use crate::jvm::machine::{At, Chunk, Machine};
 use crate::read::Fields;
 use crate::runtime::Step;
 
 /// The interpreter's slots, in bytes below its frame pointer.
 const SENDER_SP: u64 = 8;
 const METHOD: u64 = 24;
+const LOCALS: u64 = 56;
 /// One more slot follows it in every frame.
 const BYTECODE_POINTER: u64 = 64;
 const BYTECODE_POINTER_IN_JDK_8: u64 = 56;
@@ -43,6 +44,10 @@ impl<M: Memory> Machine<'_, M> {
         if !self.code.contains(registers.pc()) {
             return Step::NotMine;
         }
+        let visit = &mut |frame| {
+            self.last_frame.set(Some(frame));
+            visit(frame);
+        };
         let register = |index| registers.value(index, self.memory).unwrap_or(0);
         let at = At { pc: registers.pc(), sp: registers.sp(), fp: register(RBP) };
         let first = match is_interrupted {
@@ -75,6 +80,9 @@ impl<M: Memory> Machine<'_, M> {
                 };
             };
             let usual = self.caller(code, at);
+            if matches!(code, Code::Compiled(blob) if self.is_continuation_entry(blob)) {
+                self.virtual_root.set(self.last_frame.get());
+            }
             match code {
                 Code::CallStub => return usual.ok_or("[failed walk: in the call stub]"),
                 Code::Interpreter if is_in_vm && step == 0 => {
@@ -103,7 +111,14 @@ impl<M: Memory> Machine<'_, M> {
         if let Some(barrier) =
             usual.filter(|usual| matches!(self.code_at(usual.pc), Some(Code::Stub(_))))
         {
-            return self.search(barrier.sp, barrier.fp).inspect(|_| visit(Frame::Gap));
+            let carrier = self.search(barrier.sp, barrier.fp)?;
+            let thread = self.mounted();
+            let is_read = thread.and_then(|it| self.visit_frozen(self.memory, it, visit)).is_some();
+            if !is_read {
+                visit(Frame::Gap);
+            }
+            self.virtual_root.set(self.last_frame.get());
+            return Some(carrier);
         }
         match code {
             // It has pushed more than its frame holds.
@@ -116,6 +131,56 @@ impl<M: Memory> Machine<'_, M> {
                 self.search(at.sp, at.fp).inspect(|_| visit(Frame::Gap))
             }
         }
+    }
+
+    /// Visits the frames of a stack chunk. They are as on a stack, but the interpreter's pointers into
+    /// the chunk count in words from the place that holds them, or from the frame pointer.
+    pub(in crate::jvm) fn visit_chunk(
+        &self,
+        memory: &impl Memory,
+        chunk: Chunk,
+        visit: Visit,
+    ) -> Option<()> {
+        let relative =
+            |base: u64, place: u64| Some(base.wrapping_add(memory.word(place)?.wrapping_mul(8)));
+        let mut sp = chunk.sp;
+        // Where a compiled frame really ends, if an interpreted callee has made it longer.
+        let mut unextended_sp = sp;
+        // A return address and a frame pointer lie past the last compiled frame.
+        while sp.checked_add(16)? < chunk.end {
+            let pc = memory.word(sp.checked_sub(8)?)?;
+            let next = match self.code_at(pc)? {
+                Code::Interpreter => {
+                    let slot = sp.checked_sub(16)?;
+                    let fp = relative(slot, slot)
+                        .filter(|fp| (sp + BYTECODE_POINTER..chunk.end).contains(fp))?;
+                    let method = memory.word(fp - METHOD)?;
+                    let (start, length) = self.bytecode(method)?;
+                    let index = memory.word(fp - BYTECODE_POINTER)?.wrapping_sub(start);
+                    (index < length || length == 0).then_some(())?;
+                    let tier = if length == 0 { Tier::Native } else { Tier::Interpreted };
+                    visit(self.interpreted_frame(method, index.min(length), tier)?);
+                    if relative(fp, fp - LOCALS)?.checked_add(8)? >= chunk.end {
+                        break;
+                    }
+                    unextended_sp = relative(fp, fp - SENDER_SP)?;
+                    fp + 16
+                }
+                Code::Compiled(blob) => {
+                    let pc = self.original_pc(blob, pc, unextended_sp).unwrap_or(pc);
+                    self.visit_compiled(blob, Some(pc), visit);
+                    unextended_sp = unextended_sp.checked_add(blob.frame_bytes)?;
+                    unextended_sp
+                }
+                Code::Stub(blob) => {
+                    unextended_sp = unextended_sp.checked_add(blob.frame_bytes)?;
+                    unextended_sp
+                }
+                Code::CallStub => return None,
+            };
+            sp = Some(next).filter(|&next| next > sp)?;
+        }
+        Some(())
     }
 
     /// The caller whose return address is in this slot, with the frame pointer saved below it.

@@ -1,0 +1,458 @@
+//! Polls the tasks of one image.
+//!
+//! A change is taken to have come midway between the two polls around it. So each poll stands for half of
+//! the time on either side, and a state that is briefer than a pause is right on average.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use softstep_runtimes::{Listing, TaskReading, TaskState};
+use softstep_spool::{Frame, State, TaskFrames};
+
+use super::account::{Account, Doing, TaskShare};
+use super::budget::Budget;
+use super::reader::{Draft, Key, Reader, Sighting, Source};
+use super::witnesses::Witnesses;
+use crate::sources::remote::{AddressSpace, Walker};
+use crate::time::{MILLISECOND, SECOND, cost_ns};
+
+/// Once there are more tasks than this, one that has not changed for `COLD_NS` is *cold*, and is
+/// looked at only in sweeps.
+const MANY_TASKS: usize = 64;
+const COLD_NS: u64 = 100 * MILLISECOND;
+/// A process that has no tasks is asked this often, while it runs.
+const EMPTY_PAUSE_NS: u64 = 4 * MILLISECOND;
+/// The time of cold tasks is handed over no more often than this for each of them.
+const SETTLE_NS_PER_TASK: u64 = MILLISECOND / 2;
+/// So many tasks are checked with one read.
+const BATCH: usize = 64;
+/// So many blocks of those that the last readings needed are read ahead for the next.
+const RECENT_BLOCKS: usize = 192;
+/// A timer that was due longer ago than this, when it is first seen, is on another clock.
+const STALE_TIMER_NS: u64 = 10 * SECOND;
+
+/// How closely the tasks of an image are watched.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Interest {
+    Usual,
+    /// For the profile of a single request, which has no others to even its errors out.
+    Close,
+}
+
+impl Interest {
+    /// Polls take at most one part in the first many of a core, and sweeps one part in the second.
+    fn divisors(self) -> (u64, u64) {
+        match self {
+            Self::Usual => (40, 80),
+            Self::Close => (5, 10),
+        }
+    }
+}
+
+/// A thread whose waits are measured.
+pub struct WatchedThread<'a> {
+    pub id: u64,
+    pub labels: u64,
+    /// Its stack if it is asleep, and whether that sleep is an event loop's wait for events.
+    pub sleep: Option<(&'a [Frame], bool)>,
+}
+
+/// What a poll needs.
+pub struct Poll<'a> {
+    pub walker: &'a mut Walker,
+    pub space: &'a AddressSpace,
+    /// The process's id in its own PID namespace.
+    pub pid: u32,
+    /// By their ids there.
+    pub threads: FxHashMap<u32, WatchedThread<'a>>,
+    /// The thread for the tasks that belong to none.
+    pub carrier: u32,
+    /// When the recording began, on `CLOCK_MONOTONIC`.
+    pub origin_ns: u64,
+}
+
+#[derive(Default)]
+struct Task {
+    sighting: Option<Sighting>,
+    witnesses: Witnesses,
+    account: Account,
+    changed_ns: u64,
+    /// Whether it changed in the last sweep.
+    is_stirring: bool,
+}
+
+impl Task {
+    fn reading(&self) -> Option<&TaskReading> {
+        self.sighting.as_ref().map(|sighting| &sighting.reading)
+    }
+
+    /// Whether a new reading at its place finds it ended, or finds another.
+    fn is_gone_in(&self, draft: &Draft) -> bool {
+        let (before, Some(Sighting { reading, .. })) =
+            (self.reading().map_or(0, |it| it.id), &draft.sighting)
+        else {
+            return true;
+        };
+        reading.state == TaskState::Ended || ![0, reading.id].contains(&before) && reading.id != 0
+    }
+
+    fn has_ended(&self) -> bool {
+        self.reading().is_some_and(|it| it.state == TaskState::Ended)
+    }
+}
+
+/// One runtime's list of tasks.
+#[derive(Default)]
+struct List {
+    cursor: u64,
+    witnesses: Witnesses,
+    /// Whether it names all tasks each time. One that has ended is then kept until it is left out.
+    is_whole: bool,
+    /// Whether the next listing is to go past the tasks that have long been known.
+    may_have_missed: bool,
+}
+
+#[derive(Default)]
+pub struct Watcher {
+    pub interest: Option<Interest>,
+    /// The time that has found its stack.
+    pub shares: Vec<TaskShare>,
+    lists: FxHashMap<Source, List>,
+    warm: FxHashMap<Key, Task>,
+    cold: FxHashMap<Key, Task>,
+    /// For each task that awaits others, how many those are.
+    awaiting: FxHashMap<u64, u32>,
+    recent_blocks: Vec<u64>,
+    polls: Budget,
+    sweeps: Budget,
+    polled_ns: u64,
+    swept_ns: u64,
+    settled_ns: u64,
+    /// Whether any thread has run since the last poll, and since the last sweep.
+    has_run: [bool; 2],
+}
+
+fn middle(from_ns: u64, to_ns: u64) -> u64 {
+    from_ns + to_ns.saturating_sub(from_ns) / 2
+}
+
+impl Watcher {
+    pub fn note_run(&mut self) {
+        self.has_run = [true; 2];
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.warm.is_empty() && self.cold.is_empty()
+    }
+
+    /// Whether [`Self::poll`] is due. `may_have_tasks` is about the process's runtimes.
+    pub fn is_due(&mut self, now_ns: u64, may_have_tasks: bool) -> bool {
+        if self.interest.is_none() || !may_have_tasks || self.is_empty() && !self.has_run[0] {
+            self.polled_ns = now_ns;
+            return false;
+        }
+        let is_idle = self.is_empty() && self.interest == Some(Interest::Usual);
+        self.polls.is_due(now_ns) && !(is_idle && now_ns < self.polled_ns + EMPTY_PAUSE_NS)
+    }
+
+    /// Stops watching, once all time so far has been given out.
+    pub fn stop(&mut self, now_ns: u64) {
+        self.give_all(true);
+        *self =
+            Self { shares: std::mem::take(&mut self.shares), polled_ns: now_ns, ..Self::default() };
+    }
+
+    /// Hands over the time up to the last poll. Unless `is_urgent`, that of many cold tasks can wait.
+    pub fn give_all(&mut self, is_urgent: bool) {
+        let Self { warm, cold, shares, polled_ns, swept_ns, .. } = self;
+        warm.values_mut().for_each(|task| task.account.give_until(*polled_ns, shares));
+        if is_urgent || *swept_ns >= self.settled_ns + cold.len() as u64 * SETTLE_NS_PER_TASK {
+            self.settled_ns = if is_urgent { *polled_ns } else { *swept_ns };
+            cold.values_mut().for_each(|task| task.account.give_until(self.settled_ns, shares));
+        }
+    }
+
+    pub fn poll(
+        &mut self,
+        now_ns: u64,
+        Poll { walker, space, pid, threads, carrier, origin_ns }: Poll,
+    ) {
+        let Some((poll_divisor, sweep_divisor)) = self.interest.map(Interest::divisors) else {
+            return;
+        };
+        walker.with_runtimes(space, |runtimes, process| {
+            let Some(reader) = Reader::new(space, runtimes, process, pid) else { return };
+            let (blockers, job_owners) = Default::default();
+            let round =
+                &mut Round { reader, threads, carrier, origin_ns, now_ns, blockers, job_owners };
+            if self.cold.is_empty() {
+                self.swept_ns = now_ns;
+            } else if self.sweeps.is_due(now_ns) {
+                let cost_ns = cost_ns(|| self.sweep(round));
+                self.sweeps.charge(cost_ns, now_ns + cost_ns, sweep_divisor);
+            }
+            let cost_ns = cost_ns(|| self.poll_warm(round));
+            self.polls.charge(cost_ns, now_ns + cost_ns, poll_divisor);
+        });
+    }
+
+    fn poll_warm(&mut self, round: &mut Round) {
+        let (now_ns, between_ns) = (round.now_ns, middle(self.polled_ns, round.now_ns));
+        (self.polled_ns, self.has_run[0]) = (now_ns, false);
+
+        let changed = changed_among(&self.warm, self.lists.values(), &mut round.reader);
+        let mut stale = round.reader.sources();
+        stale.retain(|source| {
+            !self.lists.entry(*source).or_default().witnesses.hold(&round.reader.memory)
+        });
+        if !changed.is_empty() || !stale.is_empty() {
+            round.reader.memory.read_ahead(self.recent_blocks.iter().copied());
+        }
+        let mut readings =
+            Vec::from_iter(changed.into_iter().map(|key| (key, round.reader.read(key))));
+        // A new task may have taken the place of one that has ended, and left the list as it was.
+        for (key, draft) in &readings {
+            stale.extend(
+                (!stale.contains(&key.0) && self.warm[key].is_gone_in(draft)).then_some(key.0),
+            );
+        }
+        for source in stale {
+            let new = self.list(source, between_ns, &round.reader);
+            readings.extend(new.into_iter().map(|key| (key, round.reader.read(key))));
+        }
+
+        let has_read = !readings.is_empty();
+        let mut used = round.reader.memory.used();
+        self.take_in(readings, now_ns, &mut round.reader);
+        if has_read {
+            round.reader.memory.read_ahead(self.recent_blocks.iter().copied());
+        }
+        let has_ready =
+            round.update(&mut self.warm, &self.awaiting, |_| between_ns, &mut self.shares);
+        if has_read || has_ready {
+            used.extend(round.reader.memory.used());
+            used.sort_unstable();
+            used.dedup();
+            used.truncate(RECENT_BLOCKS);
+            self.recent_blocks = used;
+        }
+
+        self.warm.retain(|key, task| !task.has_ended() || self.lists[&key.0].is_whole);
+        if self.warm.len() + self.cold.len() > MANY_TASKS {
+            let is_close = self.interest == Some(Interest::Close);
+            let has_labels =
+                |it: &Sighting| !TaskFrames::split(&it.frames).1.label_words().is_empty();
+            self.cold.extend(self.warm.extract_if(|_, task| {
+                now_ns > task.changed_ns + COLD_NS
+                    && !(is_close && task.sighting.as_ref().is_some_and(has_labels))
+            }));
+        }
+    }
+
+    /// Brings the tasks of one runtime up to date, and gives those that are new.
+    fn list(&mut self, source: Source, between_ns: u64, reader: &Reader) -> Vec<Key> {
+        let list = self.lists.entry(source).or_default();
+        let (mut listed, goes_on) = (Vec::new(), std::mem::take(&mut list.may_have_missed));
+        let listing;
+        (listing, list.witnesses) = reader.list(source, &mut list.cursor, &mut |handle| {
+            listed.push((source, handle));
+            goes_on || list.is_whole || !self.cold.contains_key(&(source, handle))
+        });
+        if listing == Some(Listing::Interrupted) {
+            (list.witnesses, list.may_have_missed) = (Witnesses::default(), goes_on);
+        }
+        list.is_whole = listing.map_or(list.is_whole, |it| it == Listing::Whole);
+
+        if listing == Some(Listing::Whole) {
+            let listed = FxHashSet::from_iter(listed.iter().copied());
+            let is_gone = |key: &Key, _: &mut Task| key.0 == source && !listed.contains(key);
+            for (_, mut task) in self.warm.extract_if(is_gone).chain(self.cold.extract_if(is_gone))
+            {
+                task.account.give_until(between_ns, &mut self.shares);
+                count_awaiter(&mut self.awaiting, task.reading(), -1);
+            }
+        }
+        // A list of the newest names only those that live, so one that had ended is another by now.
+        let is_whole = list.is_whole;
+        listed.retain(|key| match self.warm.get(key).or(self.cold.get(key)) {
+            Some(task) => !is_whole && task.has_ended(),
+            None => self.warm.insert(*key, Task::default()).is_none(),
+        });
+        listed.sort_unstable_by_key(|key| key.1.address);
+        listed
+    }
+
+    /// Keeps the readings that a second look confirms. Any other may mix two moments.
+    fn take_in(&mut self, drafts: Vec<(Key, Draft)>, now_ns: u64, reader: &mut Reader) {
+        let mut drafts = drafts.into_iter();
+        while let batch @ [_, ..] = &mut Vec::from_iter(drafts.by_ref().take(BATCH))[..] {
+            reader.refresh(batch.iter().flat_map(|(_, draft)| draft.addresses()));
+            for (key, draft) in batch {
+                let Some(task) = self.warm.get_mut(key).or(self.cold.get_mut(key)) else {
+                    continue;
+                };
+                let is_confirmed = draft.is_confirmed_by(&reader.memory);
+                let mut sighting = draft.sighting.take();
+                // Nothing tells when a dormant task's loop starts.
+                let may_rest = is_confirmed
+                    && sighting.as_ref().is_some_and(|it| it.reading.state != TaskState::Dormant);
+                task.witnesses = if may_rest {
+                    std::mem::take(&mut draft.witnesses)
+                } else {
+                    Witnesses::default()
+                };
+                if !is_confirmed {
+                    task.changed_ns = now_ns;
+                    // One that is on the move has no stack that could be wrong, but may not have ended.
+                    let Some(bare) = sighting.as_mut().filter(|it| it.frames.is_empty()) else {
+                        continue;
+                    };
+                    bare.reading.state = TaskState::Running;
+                }
+                if sighting != task.sighting {
+                    count_awaiter(&mut self.awaiting, task.reading(), -1);
+                    (task.sighting, task.changed_ns) = (sighting, now_ns);
+                    count_awaiter(&mut self.awaiting, task.reading(), 1);
+                }
+            }
+        }
+    }
+
+    /// Looks at the cold tasks, unless no thread has run.
+    fn sweep(&mut self, round: &mut Round) {
+        let (before_ns, now_ns) =
+            (std::mem::replace(&mut self.swept_ns, round.now_ns), round.now_ns);
+        let changed = match std::mem::take(&mut self.has_run[1]) {
+            true => changed_among(&self.cold, [].into_iter(), &mut round.reader),
+            false => Vec::new(),
+        };
+        // Over so long a pause, a timer tells better than the middle does.
+        let timer = |key: &Key| Some((*key, round.timer_of(self.cold[key].reading()?)?));
+        let timers = FxHashMap::from_iter(changed.iter().filter_map(timer));
+        let readings = Vec::from_iter(changed.into_iter().map(|key| (key, round.reader.read(key))));
+        for (key, _) in readings.iter().filter(|(key, draft)| self.cold[key].is_gone_in(draft)) {
+            let list = self.lists.entry(key.0).or_default();
+            (list.witnesses, list.may_have_missed) = (Witnesses::default(), true);
+        }
+        self.take_in(readings, now_ns, &mut round.reader);
+        let change_ns = |key: &Key| {
+            let timer_ns = timers.get(key).copied().filter(|it| (before_ns..now_ns).contains(it));
+            timer_ns.unwrap_or(middle(before_ns, now_ns))
+        };
+        round.update(&mut self.cold, &self.awaiting, change_ns, &mut self.shares);
+
+        // A task stays for one sweep after a change, so that this sweep stands for as much time as any.
+        let leaving = self.cold.extract_if(|key, task| {
+            let (has_changed, list) =
+                (task.changed_ns == now_ns, self.lists.entry(key.0).or_default());
+
+            std::mem::replace(&mut task.is_stirring, has_changed) && has_changed
+                || task.has_ended() && !list.is_whole
+        });
+        self.warm.extend(leaving);
+    }
+}
+
+fn count_awaiter(awaiting: &mut FxHashMap<u64, u32>, reading: Option<&TaskReading>, change: i32) {
+    let Some(awaiter) = reading.and_then(|reading| reading.awaiter) else { return };
+    match awaiting.get(&awaiter).unwrap_or(&0).saturating_add_signed(change) {
+        0 => awaiting.remove(&awaiter),
+        count => awaiting.insert(awaiter, count),
+    };
+}
+
+/// The tasks whose witnesses no longer hold. The reader is left with the words of these lists.
+fn changed_among<'a>(
+    tasks: &FxHashMap<Key, Task>,
+    lists: impl Iterator<Item = &'a List>,
+    reader: &mut Reader,
+) -> Vec<Key> {
+    // Neighbours in memory share what is read for them.
+    let mut tasks = Vec::from_iter(tasks);
+    tasks.sort_unstable_by_key(|(key, _)| key.1.address);
+    let of_lists = Vec::from_iter(lists.flat_map(|list| list.witnesses.addresses()));
+    let mut changed = Vec::new();
+    for batch in tasks.chunks(BATCH) {
+        let own = batch.iter().flat_map(|(_, task)| task.witnesses.addresses());
+        reader.refresh(own.chain(of_lists.iter().copied()));
+        changed
+            .extend(batch.iter().filter(|it| !it.1.witnesses.hold(&reader.memory)).map(|it| *it.0));
+    }
+    changed
+}
+
+/// One poll, with what it has found out about the threads.
+struct Round<'a> {
+    reader: Reader<'a>,
+    threads: FxHashMap<u32, WatchedThread<'a>>,
+    carrier: u32,
+    origin_ns: u64,
+    now_ns: u64,
+    /// By the id of a thread that has ready tasks.
+    blockers: FxHashMap<u32, Option<Arc<[Frame]>>>,
+    /// The tasks for which a watched thread is running a job.
+    job_owners: Option<FxHashSet<u64>>,
+}
+
+impl Round<'_> {
+    /// When a task's timer is due, in the recording's time.
+    fn timer_of(&self, reading: &TaskReading) -> Option<u64> {
+        let TaskState::Suspended { until_ns: Some(until_ns) } = reading.state else { return None };
+        let is_on_our_clock =
+            until_ns.saturating_add(STALE_TIMER_NS) > self.origin_ns + self.now_ns;
+        is_on_our_clock.then(|| until_ns.saturating_sub(self.origin_ns))
+    }
+
+    /// Brings each task's account up to its last sighting. Says whether any is ready.
+    fn update(
+        &mut self,
+        tasks: &mut FxHashMap<Key, Task>,
+        awaiting: &FxHashMap<u64, u32>,
+        change_ns: impl Fn(&Key) -> u64,
+        shares: &mut Vec<TaskShare>,
+    ) -> bool {
+        for (key, task) in tasks {
+            let doing = task.sighting.as_ref().and_then(|it| self.doing(it, awaiting));
+            task.account.change(doing, change_ns(key), shares);
+        }
+        !self.blockers.is_empty()
+    }
+
+    fn doing(
+        &mut self,
+        Sighting { reading, frames }: &Sighting,
+        awaiting: &FxHashMap<u64, u32>,
+    ) -> Option<Doing> {
+        let tid = if reading.tid == 0 { self.carrier } else { reading.tid };
+        let &WatchedThread { id: thread, labels, .. } = self.threads.get(&tid)?;
+        let state = match reading.state {
+            TaskState::Ended | TaskState::Running | TaskState::Dormant => return None,
+            TaskState::Ready => State::Ready,
+            _ if self.timer_of(reading).is_some_and(|it| it <= self.now_ns) => State::Ready,
+            TaskState::Suspended { until_ns: Some(_) } => State::Suspended,
+            _ if awaiting.contains_key(&reading.id) => State::AwaitsTask,
+            _ if reading.tid != 0 && self.is_job_owner(reading) => return None,
+            TaskState::Suspended { until_ns: None } => State::Suspended,
+        };
+        let blocker = (state == State::Ready).then(|| self.blocker_of(tid)).flatten();
+        let labels = if reading.tid == 0 { 0 } else { labels };
+        Some(Doing { state, thread, labels, frames: frames.clone(), blocker })
+    }
+
+    fn blocker_of(&mut self, tid: u32) -> Option<Arc<[Frame]>> {
+        let is_idle = self.threads[&tid].sleep.is_some_and(|(_, is_for_events)| is_for_events);
+        let read = || (!is_idle).then(|| self.reader.functions_of(tid)).flatten();
+        self.blockers.entry(tid).or_insert_with(read).clone()
+    }
+
+    fn is_job_owner(&mut self, reading: &TaskReading) -> bool {
+        let owners = self.job_owners.get_or_insert_with(|| {
+            // A sleeper's stack shows whether it had a job, which it may have finished since.
+            let has_task = |frames| TaskFrames::split(frames).1.tasks().next().is_some();
+            let others = self.threads.iter().filter(|it| *it.0 != reading.tid);
+            let busy = others.filter(|(_, it)| it.sleep.is_none_or(|(frames, _)| has_task(frames)));
+            busy.filter_map(|(&tid, _)| self.reader.job_owner(tid)).collect()
+        });
+        owners.contains(&reading.id)
+    }
+}
