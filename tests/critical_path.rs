@@ -18,7 +18,7 @@ const PYTHON: &str = "/usr/bin/python3";
 /// A wall recording, with what its program printed.
 pub struct Recorded {
     pub folder: Folder,
-    printed: String,
+    pub printed: String,
 }
 
 /// A folder that has the scripts, where any user can read them.
@@ -41,7 +41,7 @@ impl Recorded {
     }
 
     #[track_caller]
-    fn in_folder(folder: Folder, setup: Setup, command: &[impl AsRef<str>]) -> Self {
+    pub fn in_folder(folder: Folder, setup: Setup, command: &[impl AsRef<str>]) -> Self {
         let command = Vec::from_iter(command.iter().map(AsRef::as_ref));
         let run = folder.start_recording(setup, &["--mode", "wall"], &command).wait().success();
         Self { folder, printed: run.stdout }
@@ -65,7 +65,7 @@ impl Recorded {
         serde_json::from_str(&self.report(&[options, &["--json"]].concat())).unwrap()
     }
 
-    fn path(&self, filters: &[&str]) -> Profile {
+    pub fn path(&self, filters: &[&str]) -> Profile {
         Profile::filtered(&self.folder, "out.softstep", &[&["--critical-path"], filters].concat())
     }
 
@@ -99,7 +99,7 @@ impl Recorded {
     }
 }
 
-fn ms_through(path: &Profile, texts: &[&str]) -> f64 {
+pub fn ms_through(path: &Profile, texts: &[&str]) -> f64 {
     path.ms_where(|stack| {
         let mut frames = stack.iter();
         texts.iter().all(|text| frames.any(|frame| frame.contains(text)))

@@ -5,15 +5,15 @@ use crate::support::*;
 
 /// Checks that `verdict` makes the same of the command unprofiled and recorded, and gives the profile.
 fn compare(
-    has_memory: bool,
+    flags: &[&str],
     command: &[&str],
     verdict: impl Fn(&Finished) -> Vec<String>,
 ) -> Profile {
     let folder = Folder::new();
     let bare = ["env", "-i", "PATH=/usr/bin:/bin", "HOME=/nonexistent"];
     let plain = folder.run(&Folder::as_ordinary_user(&[&bare, command].concat()));
-    let flags: &[&str] = if has_memory { &["--quiet", "--memory"] } else { &["--quiet"] };
-    let recorded = folder.start_recording(Setup::Ordinary, flags, command).wait();
+    let recorded =
+        folder.start_recording(Setup::Ordinary, &[&["--quiet"], flags].concat(), command).wait();
     assert!(!verdict(&plain).is_empty(), "{plain:?}");
     assert_eq!(
         (recorded.status, verdict(&recorded)),
@@ -21,7 +21,7 @@ fn compare(
         "{command:?}\n{}",
         recorded.stderr
     );
-    if has_memory {
+    if flags.contains(&"--memory") {
         let allocated = folder.measure("allocated");
         assert!(allocated.ms_where(|_| true) > 0.0, "{command:?} has no allocations");
     }
@@ -31,6 +31,28 @@ fn compare(
 /// The sampled time, and the CPU time apart from `exec`, loading and exit, where no clock runs.
 fn sampled_and_used_ms(profile: &Profile) -> (f64, f64) {
     (profile.figure_ms("sampled_ns"), profile.figure_ms("cpu_ns") - profile.gap("start-and-exit").0)
+}
+
+fn memory_flag(has_memory: bool) -> &'static [&'static str] {
+    if has_memory { &["--memory"] } else { &[] }
+}
+
+fn unittest_verdict(run: &Finished) -> Vec<String> {
+    let starts = ["FAIL:", "ERROR:", "FAILED", "OK", "Ran "];
+    let verdicts =
+        run.stdout.lines().filter(|line| starts.iter().any(|start| line.starts_with(start)));
+    verdicts.map(|line| line.split(" in ").next().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn cpython_s_asyncio() {
+    need!(installed("/usr/lib/python3.11/test/test_asyncio/test_tasks.py"));
+    let quick =
+        ["tasks", "futures", "locks", "threads"].map(|it| format!("test_asyncio.test_{it}"));
+    let quick = quick.each_ref().map(String::as_str);
+    let modules = sized(&quick[..], &["test_asyncio"]);
+    let command = [&["/usr/bin/python3.11", "-m", "test", "-v"][..], modules].concat();
+    compare(&["--mode", "wall"], &command, unittest_verdict);
 }
 
 #[test]
@@ -54,16 +76,9 @@ fn check_cpython(has_memory: bool) {
     ];
     let filters = if full_size() { Vec::new() } else { quick.map(|name| ["-m", name]).concat() };
     let profile = compare(
-        has_memory,
+        memory_flag(has_memory),
         &[&["/usr/bin/python3.11", "-m", "test", "-v"][..], &modules, &filters].concat(),
-        |run| {
-            let starts = ["FAIL:", "ERROR:", "FAILED", "OK", "Ran "];
-            let verdicts = run
-                .stdout
-                .lines()
-                .filter(|line| starts.iter().any(|start| line.starts_with(start)));
-            verdicts.map(|line| line.split(" in ").next().unwrap().to_owned()).collect()
-        },
+        unittest_verdict,
     );
     let (sampled, used) = sampled_and_used_ms(&profile);
     assert!(sampled >= 0.75 * used, "only {sampled:.0} of {used:.0} ms were sampled");
@@ -93,7 +108,7 @@ fn stress_ng() {
             "--timeout",
             "5",
         ];
-        let profile = compare(has_memory, &command, |run| {
+        let profile = compare(memory_flag(has_memory), &command, |run| {
             let words = run.stdout.split_whitespace().chain(run.stderr.split_whitespace());
             words
                 .filter(|word| ["successful", "unsuccessful", "fail:", "error:"].contains(word))

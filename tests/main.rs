@@ -38,6 +38,7 @@ mod scarcity;
 mod scopes;
 mod secrets;
 mod support;
+mod tasks;
 mod terminal;
 mod unfollowed;
 mod unseen;

@@ -305,6 +305,8 @@ fn the_package_profiles_blocks_threads_and_requests() {
         assert!(with_label("wsgi.softstep", "method=GET").ms_under(&["body", "burn"]) > 75.0);
         let request = with_label("asgi.softstep", "path=/a");
         assert!(request.ms_under(&["for_a"]) > 75.0 && request.ms_under(&["for_b"]) == 0.0);
+        let unfiltered = Profile::read(&folder, "asgi.softstep");
+        assert_eq!(unfiltered.ms_under(&["for_b"]) > 0.0, python == [PYPY]);
     }
 }
 

@@ -9,5 +9,6 @@ import "./page/memory.js";
 import "./page/search.js";
 import "./page/source.js";
 import "./page/tables.js";
+import "./page/tasks.js";
 import "./page/timeline.js";
 import "./page/whole-page.js";

@@ -141,19 +141,21 @@ impl<'a> Walk<'a> {
     }
 
     /// Pushes what follows the root of the thread's stack: its task, if it has one, and its labels.
+    /// True if it has none, but [may get one](TaskWriter::may_get_task).
     #[inline]
     pub fn add_task(
         &self,
         thread: &ThreadContext<impl ProcessMemory>,
         stack: &[StackEntry],
         push: &mut dyn FnMut(Frame),
-    ) {
+    ) -> bool {
         let mut out = TaskWriter::new(push);
         self.runtimes.for_each(|runtime| {
             if !out.has_task() {
                 runtime.running_task(thread, stack, &mut out);
             }
         });
+        out.may_get_task && !out.has_task()
     }
 
     /// The thread's name in a runtime, if one has a name for it.

@@ -32,12 +32,14 @@ pub struct TaskWriter<'a> {
     /// How many words follow the thread's root so far.
     words: usize,
     has_task: bool,
+    /// Set for a thread that may soon have a task though it does not move: its job is not awaited yet.
+    pub may_get_task: bool,
 }
 
 impl<'a> TaskWriter<'a> {
     /// For a stack that has all of its thread's frames.
     pub fn new(push: &'a mut dyn FnMut(Frame)) -> Self {
-        Self { push, words: 0, has_task: false }
+        Self { push, words: 0, has_task: false, may_get_task: false }
     }
 
     /// Whether a task has been added.

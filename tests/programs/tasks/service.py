@@ -18,27 +18,30 @@ CLIENTS, REQUESTS = 8, 20
 PROFILED = 6
 
 
-def send(port, path, name):
+def connect(port):
     connection = http.client.HTTPConnection("127.0.0.1", port)
-    connection.connect()
+    send(connection, "/ready", "ready")
+    return connection
+
+
+def send(connection, path, name):
     with timed(name):
         connection.request("GET", path)
         assert connection.getresponse().read() == b"1"
-    connection.close()
 
 
 def load(port, has_profiles):
     def client(index):
+        connection, path = connect(port), "orders" if index % 4 else "stock"
         for turn in range(REQUESTS):
-            path = "orders" if index % 4 else "stock"
-            send(port, f"/{path}", f"latency_{path}")
             time.sleep((7 * index + 11 * turn) % 23 / 1000)
+            send(connection, f"/{path}", f"latency_{path}")
 
     def profiled():
+        connection = connect(port)
         for number in range(PROFILED):
-            send(port, f"/report?{number}", f"latency_{number}")
+            send(connection, f"/report?{number}", f"latency_{number}")
 
-    send(port, "/ready", "ready")
     threads = [threading.Thread(target=client, args=(index,)) for index in range(CLIENTS)]
     threads += [threading.Thread(target=profiled)] * has_profiles
     for thread in threads:

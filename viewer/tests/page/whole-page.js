@@ -58,7 +58,7 @@ test("hostile names stay text everywhere", async () => {
   for (const index of [0, 1, 2, 5, 6]) assert.ok(names.includes(hostileNames[index]));
   assert.ok(names.includes("new\\nline 7"));
   const harm = () => [Boolean(window.owned), document.images.length, document.scripts.length];
-  assert.deepEqual(await page.evaluate(harm), [false, 0, 5]);
+  assert.deepEqual(await page.evaluate(harm), [false, 0, 6]);
 });
 
 test("an imported profile, an empty one and a nonsensical link all open", async () => {

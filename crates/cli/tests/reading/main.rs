@@ -20,6 +20,7 @@ mod reports;
 mod script;
 mod store;
 mod support;
+mod tasks;
 mod units;
 mod viewer;
 mod waits;

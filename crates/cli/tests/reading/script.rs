@@ -191,6 +191,28 @@ impl Script {
         }));
     }
 
+    /// A task of an image, and the one that awaits it, or 0.
+    pub fn task(&mut self, id: u64, image: u64, name: &str, awaiter: u64) {
+        let awaited_by = Some(awaiter).filter(|&it| it != 0);
+        self.push(Event::Task(Task { id, image, name: name.into(), awaited_by }));
+    }
+
+    /// Some time of a task. `stacks` are its thread's, and its own with `^` below each awaiter's frames.
+    /// Unless it is running it is on no thread, and the first is what keeps that busy.
+    pub fn in_task(
+        &mut self,
+        (thread, task): (u64, u64),
+        (from, to): (u64, u64),
+        state: State,
+        stacks: [&str; 2],
+    ) {
+        let [stack, task_stack] = stacks.map(|it| self.stack(&Vec::from_iter(it.split(';'))));
+        let measure = if state == State::Running { 0 } else { Measure::SUSPENDED_ID };
+        let (time_ns, value) = (to * MS, (to - from) * MS);
+        let sample = Sample { measure, time_ns, thread, value, state, stack, ..Sample::default() };
+        self.push(Event::Sample(Sample { task, task_stack, ..sample }));
+    }
+
     /// A sampled block, which stands for `value` bytes. It is freed at the second time, if any.
     pub fn allocate(
         &mut self,
@@ -226,6 +248,10 @@ impl Script {
     }
 
     fn location(&mut self, frame: &str) -> u64 {
+        if frame == "^" {
+            let place = Place::Marker(Marker::Awaiter);
+            return self.define("awaiter".into(), |id| vec![Event::Location { id, place }]);
+        }
         let (name, module) = match frame.find("@/") {
             Some(at) => (&frame[..at], Some(&frame[at + 1..])),
             None => (frame, Some(frame).filter(|_| frame.starts_with('/') || frame == "[vdso]")),

@@ -123,6 +123,7 @@ fields! {
     LoaderClasses = "ClassLoaderData", "_klasses";
     Heap = "Universe", "_collectedHeap";
     HeapCollections = "CollectedHeap", "_total_collections";
+    HeapIsCollecting = "CollectedHeap", "_is_gc_active" | "_is_stw_gc_active";
 }
 
 /// For each field, its offset or address, with its width in the top byte.

@@ -210,8 +210,12 @@ impl<M: Memory> Machine<'_, M> {
             }
             self.find_container_classes(changing, cursor)?;
         }
-        // Each collection may move them all.
-        self.layout.get(changing, self.get(0, Field::Heap)?, Field::HeapCollections)?;
+        // Each collection may move them all, and is counted as it begins.
+        let heap = self.get(0, Field::Heap)?;
+        self.layout.get(changing, heap, Field::HeapCollections)?;
+        if self.layout.get(changing, heap, Field::HeapIsCollecting) > Some(0) {
+            return Some(Listing::Interrupted);
+        }
         let registry = self.static_object(changing, Memo::Containers, "CONTAINER_REGISTRY")?;
 
         let mut visit_threads = |set| {

@@ -56,6 +56,9 @@ fn write_exports(scratch: &Scratch) {
     scratch.write("steps", crate::critical_path::build().finish());
     scratch.softstep("export steps -o steps.html").text();
     scratch.softstep("view steps --critical-path --no-open -o path.html").text();
+    scratch.write("gathering", crate::tasks::gathering("page"));
+    scratch.softstep("view gathering --no-open -o threads.html").text();
+    scratch.softstep("export gathering --tasks -o tasks.html").text();
     scratch.softstep("export novel -o energy.html --measure energy").text();
     scratch.softstep("export shop -o empty.html --function absent").text();
 }

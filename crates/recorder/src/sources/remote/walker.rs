@@ -46,12 +46,22 @@ pub struct Walked {
     /// through its list of threads, which is replaced whenever one starts or ends, so another walk
     /// may do better.
     pub may_improve: bool,
+    /// The thread runs a job that a task may be about to await.
+    pub may_get_task: bool,
 }
 
 impl Walked {
     /// One that has found nothing else.
     pub fn ending(end: End) -> Self {
-        Self { end, wait: None, variable: None, name: None, is_late: false, may_improve: false }
+        Self {
+            end,
+            wait: None,
+            variable: None,
+            name: None,
+            is_late: false,
+            may_improve: false,
+            may_get_task: false,
+        }
     }
 }
 
@@ -192,7 +202,8 @@ impl Walker {
             merged.copy_to(stack);
             // What a thread has run since the kernel copied its stack may be another task.
             if view.window.is_none() {
-                walk.add_task(&thread, merged.entries(), &mut |frame| stack.push(frame));
+                walked.may_get_task =
+                    walk.add_task(&thread, merged.entries(), &mut |frame| stack.push(frame));
             }
 
             let mut buffer = [0; MAX_THREAD_NAME_BYTES];

@@ -261,7 +261,7 @@ impl Watcher {
         if listing == Some(Listing::Interrupted) {
             (list.witnesses, list.may_have_missed) = (Witnesses::default(), goes_on);
         }
-        list.is_whole = listing.map_or(list.is_whole, |it| it == Listing::Whole);
+        list.is_whole |= listing == Some(Listing::Whole);
 
         if listing == Some(Listing::Whole) {
             let listed = FxHashSet::from_iter(listed.iter().copied());

@@ -47,6 +47,8 @@ pub struct Thread {
     pub(super) full_name_renamings: Option<u64>,
     /// How many more walks its present sleep may have.
     pub(super) walks_left: u8,
+    /// When that sleep is to have one more, to see whether a task has come to await its job.
+    pub(super) next_walk_ns: Option<u64>,
     /// The time that it had spent in the kernel before it was watched, if that is needed.
     pub(super) earlier_kernel_ns: u64,
 }
@@ -160,6 +162,8 @@ impl ProcessState {
         if !has_slept_on {
             thread.walks_left = MAX_WALKS;
             self.tasks.note_run();
+        } else if thread.next_walk_ns.take_if(|due_ns| *due_ns <= now_ns).is_some() {
+            thread.walks_left = 1;
         }
         let activity = (!(has_slept_on && is_cold)).then(|| thread.task.activity());
         let (polled_ns, queued_ns) = (thread.ledger.time_ns(), thread.ledger.queued_ns());
@@ -241,6 +245,7 @@ impl ProcessState {
         let (author, Results { outbox, edges }) =
             (self.author(sleep.first_seen_ns), &mut *context.results);
         let walks_left = std::mem::take(&mut thread.walks_left);
+        thread.next_walk_ns = None;
         sleep.wait = Wait::new(State::Blocked(call.number), Arc::new(denied()));
         sleep.note_call(call);
         let Some(space) = &mut self.space else { return (sleep, true) };
@@ -255,6 +260,12 @@ impl ProcessState {
         outbox.announce(author, context.walker.findings());
         let Some(mut walked) = walked else { return (sleep, false) };
         thread.walks_left = if walked.may_improve { walks_left - 1 } else { 0 };
+        if walked.may_get_task {
+            // Each pause is as long as the sleep so far.
+            let is_same = thread.task.reading().is_some_and(|now| thread.ledger.has_slept_on(now));
+            let slept_ns = sleep.first_seen_ns.saturating_sub(thread.ledger.asleep_since_ns);
+            thread.next_walk_ns = Some(sleep.first_seen_ns + if is_same { slept_ns } else { 0 });
+        }
         if let Some(name) = walked.name.take() {
             outbox.emit(author, Record::FullName { thread: sleep.sleeper.thread }, name);
             thread.full_name_renamings = Some(self.renamings);

@@ -146,6 +146,7 @@ impl Process {
             renamings: cpu_ns.map(|_| self.shared.renamings),
             full_name_renamings: None,
             walks_left: 0,
+            next_walk_ns: None,
             earlier_kernel_ns: is_older.then(|| task.kernel_ns()).flatten().unwrap_or(0),
             task,
         })

@@ -26,6 +26,13 @@ pub(super) struct Awaiter {
     pub busy_with_group: Option<u64>,
 }
 
+/// Whose pool of threads runs a job.
+#[derive(Clone, Copy)]
+pub(super) enum Pool {
+    Standard,
+    AnyIo,
+}
+
 impl Objects<'_> {
     pub(super) fn is_task(&self, object: u64) -> bool {
         self.is_instance(object, b"_asyncio.Task")
@@ -111,16 +118,22 @@ impl Objects<'_> {
         self.chain(first).position(holds_it).unwrap_or(0) + 1
     }
 
-    /// If a frame is the one in which a pool's thread runs a job, asyncio's future for its result.
-    pub(super) fn future_of_job(&self, frame: u64) -> Option<u64> {
+    /// The kind of pool, if a frame is the one in which a pool's thread runs a job.
+    pub(super) fn pool_of(&self, frame: u64) -> Option<Pool> {
         const ANYIO: &str = "anyio/_backends/_asyncio.py";
-        const ANYIO_LOCALS: u64 = 7;
-
-        let is_open = |&it: &u64| self.is_future(it) && !self.is_task(it) && self.is_pending(it);
         if self.runs(frame, "run", ANYIO) || self.runs(frame, "_run_job", ANYIO) {
+            return Some(Pool::AnyIo);
+        }
+        self.runs(frame, "run", "concurrent/futures/thread.py").then_some(Pool::Standard)
+    }
+
+    /// For such a frame, asyncio's future for the job's result.
+    pub(super) fn future_of_job(&self, (frame, pool): (u64, Pool)) -> Option<u64> {
+        const ANYIO_LOCALS: u64 = 7;
+        let is_open = |&it: &u64| self.is_future(it) && !self.is_task(it) && self.is_pending(it);
+        if let Pool::AnyIo = pool {
             return self.locals(frame, ANYIO_LOCALS).find(is_open);
         }
-        self.runs(frame, "run", "concurrent/futures/thread.py").then_some(())?;
         let (layout, memory) = (self.layout(), &self.memory);
         let own = layout.attribute(memory, self.locals(frame, 1).next()?, "future")?;
         let mut callbacks =

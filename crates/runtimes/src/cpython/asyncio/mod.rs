@@ -7,6 +7,7 @@ mod registry;
 
 use softstep_spool::{Frame, TaskWriter, task_id};
 
+use self::awaiters::Pool;
 use super::coroutines::Link;
 use super::interpreter::CPython;
 use super::objects::Objects;
@@ -153,8 +154,8 @@ impl Objects<'_> {
         Some(TaskReading { id, state, tid, awaiter })
     }
 
-    /// The frame in which a pool's thread runs its present job, and the future for the result.
-    fn job(&self, state: u64) -> Option<(u64, u64)> {
+    /// The frame in which a pool's thread runs its present job.
+    fn job(&self, state: u64) -> Option<(u64, Pool)> {
         let mut outermost = [0; JOB_DEPTH];
         let keep = |frame| {
             outermost.rotate_right(1);
@@ -163,7 +164,7 @@ impl Objects<'_> {
         self.python.visit_frames(&self.memory, state, keep).ok()?;
         // The first two start the thread.
         let mut frames = outermost.into_iter().skip(2).filter(|&frame| frame != 0);
-        frames.find_map(|frame| Some((frame, self.future_of_job(frame)?)))
+        frames.find_map(|frame| Some((frame, self.pool_of(frame)?)))
     }
 
     /// For [`Runtime::running_task`](crate::Runtime::running_task). Only a thread that `threading`
@@ -197,8 +198,10 @@ impl Objects<'_> {
         }
 
         // A job counts as part of the task that waits for it.
-        let (frame, future) = may_be_in_pool.then(|| self.job(state))??;
-        let (task, outermost) = (self.awaiter_of(future)?.task, self.describe(frame)??);
+        let job = may_be_in_pool.then(|| self.job(state))??;
+        out.may_get_task = true;
+        let future = self.future_of_job(job)?;
+        let (task, outermost) = (self.awaiter_of(future)?.task, self.describe(job.0)??);
         self.write_labels(self.task_field(task, CONTEXT)?, out);
         self.write_task(task, out)?;
         out.frame(outermost);
@@ -231,6 +234,6 @@ impl Tasks for CPython {
         let hint = names.recalled(key).unwrap_or(0);
         let state = self.states_of(memory, hint, |it| is_thread(memory, it, tid))?.innermost();
         names.remember(key, state);
-        objects.id_of(objects.awaiter_of(objects.job(state)?.1)?.task)
+        objects.id_of(objects.awaiter_of(objects.future_of_job(objects.job(state)?)?)?.task)
     }
 }
