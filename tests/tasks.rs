@@ -126,10 +126,8 @@ fn an_endpoint_under_load_has_its_await_its_computation_and_its_clients_latency(
             &["run_asgi", "orders"],
             least_ms..=*run.truth_ms("latency_orders").end(),
         );
-        assert_eq!(
-            tasks.ms_under(&["stock", "price"]) + ms_through(&tasks, &["stock", "query_orders"]),
-            0.0
-        );
+        let strays = ["price", "query_orders"].map(|it| tasks.ms_under(&["stock", it]));
+        assert_eq!(strays, [0.0; 2]);
     }
 }
 

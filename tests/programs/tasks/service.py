@@ -40,7 +40,7 @@ def load(port, has_profiles):
     def profiled():
         connection = connect(port)
         for number in range(PROFILED):
-            send(connection, f"/report?{number}", f"latency_{number}")
+            send(connection, f"/report?number={number}", f"latency_{number}")
 
     threads = [threading.Thread(target=client, args=(index,)) for index in range(CLIENTS)]
     threads += [threading.Thread(target=profiled)] * has_profiles
@@ -78,40 +78,41 @@ def read_template():
     time.sleep(0.1)
 
 
+async def ready():
+    return 1
+
+
+async def orders():
+    await query_orders()
+    price()
+    return 1
+
+
+async def stock():
+    await query_stock()
+    return 1
+
+
+async def report(number: int):
+    with timed(f"handler_{number}"):
+        await asyncio.gather(query_report())
+        await asyncio.to_thread(read_template)
+        render_report()
+    return 1
+
+
 def make_app(has_profiles):
     import fastapi
 
     app = fastapi.FastAPI()
-
-    @app.get("/ready")
-    async def ready():
-        return 1
-
-    @app.get("/orders")
-    async def orders():
-        await query_orders()
-        price()
-        return 1
-
-    @app.get("/stock")
-    async def stock():
-        await query_stock()
-        return 1
-
-    @app.get("/report")
-    async def report(request: fastapi.Request):
-        with timed(f"handler_{request.url.query}"):
-            await asyncio.gather(query_report())
-            await asyncio.to_thread(read_template)
-            render_report()
-        return 1
-
+    for handler in (ready, orders, stock, report):
+        app.get(f"/{handler.__name__}")(handler)
     if not has_profiles:
         return app
     import softstep
 
     def choose(scope):
-        number = scope["query_string"].decode()
+        number = scope["query_string"].decode().removeprefix("number=")
         return softstep.Profile(f"request{number}.softstep", wall=True) if number else None
 
     return softstep.ASGIMiddleware(app, choose)

@@ -41,6 +41,8 @@ impl TaskLives {
             }
         }
         let life = |own: &mut Vec<Sample>| {
+            // A thread's wait for a CPU may go to a tick long after it, and says nothing of when the task lived.
+            own.retain(|it| it.is_suspended || profile.states[it.state] != State::Queued);
             own.sort_by_key(|sample| sample.time_ns);
             let start_ns = own.iter().map(Sample::start_ns).min()?;
             let thread = own.iter().find(|it| it.is_suspended).unwrap_or(&own[0]).thread;

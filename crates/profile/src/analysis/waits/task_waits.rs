@@ -13,7 +13,7 @@ use crate::model::*;
 const NEAR_NS: u64 = 10_000_000;
 /// So many of a suspended task's innermost frames say what it waits for.
 const TELLING_FRAMES: usize = 6;
-const SLEEPS: Patterns = Patterns(&["sleep", "*.sleep", "*#sleep", "*kernel_sleep"]);
+const SLEEPS: Patterns = Patterns(&["sleep", "*.sleep", "*#sleep", "*kernel_sleep", "*.parkNanos"]);
 /// The functions and the files in which a task waits for another that it does not await.
 const HANDOVERS: Patterns = Patterns(&[
     "*/asyncio/locks.py",
@@ -46,7 +46,9 @@ pub fn all_waits(profile: &Profile, tasks: &TaskLives) -> Vec<(Wait, Awaited)> {
         for wait in of_threads.iter_mut().chain(all.iter_mut().map(|it| &mut it.0)) {
             // A task that begins has the thread's time before it.
             if !(wait.is_start() && tasks.task_of(wait.thread).is_some()) {
-                wait.waker = wait.waker.map(|waker| turns.task_for(wait, waker).unwrap_or(waker));
+                wait.waker = wait
+                    .waker
+                    .map(|waker| turns.task_for(wait, waker, [NEAR_NS, SLACK_NS]).unwrap_or(waker));
             }
         }
     }
@@ -55,33 +57,48 @@ pub fn all_waits(profile: &Profile, tasks: &TaskLives) -> Vec<(Wait, Awaited)> {
 }
 
 /// For each thread, the times at which a task is known to have been on it, in order.
-struct Turns(FxHashMap<ThreadId, Vec<(u64, ThreadId)>>);
+struct Turns(FxHashMap<ThreadId, Vec<Turn>>);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    time_ns: u64,
+    task: ThreadId,
+    /// When that task began.
+    born_ns: u64,
+}
 
 impl Turns {
     fn of(tasks: &TaskLives) -> Self {
         let mut all = FxHashMap::<_, Vec<_>>::default();
-        for (task, Life { samples, .. }) in tasks.iter() {
+        for (task, Life { samples, time_ns, .. }) in tasks.iter() {
             for (at, sample) in samples.iter().enumerate() {
                 // A long wait is stored in parts.
                 let goes_on = samples.get(at + 1).is_some_and(|next| is_continued(sample, next));
-                all.entry(sample.thread)
-                    .or_default()
-                    .extend((!goes_on).then_some((sample.time_ns, tasks.id_of(task))));
+                all.entry(sample.thread).or_default().extend((!goes_on).then_some(Turn {
+                    time_ns: sample.time_ns,
+                    task: tasks.id_of(task),
+                    born_ns: time_ns.start,
+                }));
             }
         }
         all.values_mut().for_each(|turns| turns.sort_unstable());
         Self(all)
     }
 
-    /// The task in which a thread has ended a wait.
-    fn task_for(&self, wait: &Wait, waker: Waker) -> Option<Waker> {
+    /// The task in which a thread has ended a wait. Its turn is no further from that than `reach_ns`.
+    /// One that is younger than `young_ns` is as likely what the waiter went on to.
+    fn task_for(&self, wait: &Wait, waker: Waker, [reach_ns, young_ns]: [u64; 2]) -> Option<Waker> {
         const MOST_TRIED: usize = 16;
         let turns = self.0.get(&waker.thread)?;
-        let at = turns.partition_point(|turn| turn.0 < wait.end_ns);
+        let at = turns.partition_point(|turn| turn.time_ns < wait.end_ns);
         let near = &turns[at.saturating_sub(MOST_TRIED)..turns.len().min(at + MOST_TRIED)];
-        let others = near.iter().filter(|turn| turn.1 != wait.thread);
-        let distances = others.map(|&(time_ns, task)| (time_ns.abs_diff(wait.end_ns), task));
-        let (least_ns, thread) = distances.clone().min().filter(|it| it.0 <= NEAR_NS)?;
+        let others =
+            near.iter().filter(|turn| turn.task != wait.thread && turn.born_ns < wait.end_ns);
+
+        let doubt_ns = |turn: &Turn| young_ns.saturating_sub(wait.end_ns - turn.born_ns);
+        let distances =
+            others.map(|turn| (turn.time_ns.abs_diff(wait.end_ns) + doubt_ns(turn), turn.task));
+        let (least_ns, thread) = distances.clone().min().filter(|it| it.0 <= reach_ns)?;
         let has_rival =
             distances.into_iter().any(|it| it.1 != thread && it.0 <= least_ns + SLACK_NS / 2);
         Some(Waker { thread, is_guess: waker.is_guess || has_rival, ..waker })
@@ -171,6 +188,10 @@ impl<'a> Finder<'a> {
             if life.time_ns.end <= wait.start_ns || wait.end_ns <= wait.start_ns {
                 break;
             } else if life.time_ns.start.saturating_add(SLACK_NS / 2) < wait.end_ns {
+                if life.time_ns.end.saturating_add(NEAR_NS) < wait.end_ns {
+                    out.push((Wait { start_ns: life.time_ns.end, ..wait }, Awaited::Task));
+                    wait.end_ns = life.time_ns.end;
+                }
                 let start_ns = life.time_ns.start.max(wait.start_ns);
                 let waker =
                     Some(Waker { thread: self.tasks.id_of(child), stack: None, is_guess: false });
@@ -212,9 +233,10 @@ impl<'a> Finder<'a> {
         if is_in(SLEEPS) {
             return (wait, Awaited::Other);
         } else if is_in(HANDOVERS) {
-            let waker = self
-                .turns
-                .task_for(&wait, Waker { thread: sample.thread, stack: None, is_guess: true });
+            // Both times are those of polls, which a busy machine delays.
+            let guess = Waker { thread: sample.thread, stack: None, is_guess: true };
+            let young_ns = wait.end_ns.saturating_sub(wait.start_ns).min(2 * NEAR_NS);
+            let waker = self.turns.task_for(&wait, guess, [5 * NEAR_NS, young_ns]);
             return (Wait { waker, ..wait }, Awaited::Task);
         }
         // What has woken an idle loop just then has woken the task.

@@ -130,6 +130,8 @@ pub struct Watcher {
     settled_ns: u64,
     /// Whether any thread has run since the last poll, and since the last sweep.
     has_run: [bool; 2],
+    /// When the next timer is due, of the warm tasks and of the cold ones.
+    next_timer_ns: [Option<u64>; 2],
 }
 
 fn middle(from_ns: u64, to_ns: u64) -> u64 {
@@ -147,7 +149,14 @@ impl Watcher {
 
     /// Whether [`Self::poll`] is due. `may_have_tasks` is about the process's runtimes.
     pub fn is_due(&mut self, now_ns: u64, may_have_tasks: bool) -> bool {
-        if self.interest.is_none() || !may_have_tasks || self.is_empty() && !self.has_run[0] {
+        // Until a thread runs or a timer is due, all is as it was.
+        let [warm, cold] = [0, 1]
+            .map(|it| self.has_run[it] || self.next_timer_ns[it].is_some_and(|it| it <= now_ns));
+        if !cold || self.cold.is_empty() {
+            self.swept_ns = now_ns;
+        }
+        let is_sweep_due = self.swept_ns != now_ns && self.sweeps.is_due(now_ns);
+        if self.interest.is_none() || !may_have_tasks || !(warm || is_sweep_due) {
             self.polled_ns = now_ns;
             return false;
         }
@@ -185,9 +194,7 @@ impl Watcher {
             let (blockers, job_owners) = Default::default();
             let round =
                 &mut Round { reader, threads, carrier, origin_ns, now_ns, blockers, job_owners };
-            if self.cold.is_empty() {
-                self.swept_ns = now_ns;
-            } else if self.sweeps.is_due(now_ns) {
+            if self.swept_ns != now_ns && self.sweeps.is_due(now_ns) {
                 let cost_ns = cost_ns(|| self.sweep(round));
                 self.sweeps.charge(cost_ns, now_ns + cost_ns, sweep_divisor);
             }
@@ -227,9 +234,9 @@ impl Watcher {
         if has_read {
             round.reader.memory.read_ahead(self.recent_blocks.iter().copied());
         }
-        let has_ready =
+        self.next_timer_ns[0] =
             round.update(&mut self.warm, &self.awaiting, |_| between_ns, &mut self.shares);
-        if has_read || has_ready {
+        if has_read || !round.blockers.is_empty() {
             used.extend(round.reader.memory.used());
             used.sort_unstable();
             used.dedup();
@@ -242,10 +249,12 @@ impl Watcher {
             let is_close = self.interest == Some(Interest::Close);
             let has_labels =
                 |it: &Sighting| !TaskFrames::split(&it.frames).1.label_words().is_empty();
-            self.cold.extend(self.warm.extract_if(|_, task| {
+            let cooled = self.warm.extract_if(|_, task| {
                 now_ns > task.changed_ns + COLD_NS
                     && !(is_close && task.sighting.as_ref().is_some_and(has_labels))
-            }));
+            });
+            self.cold.extend(cooled);
+            self.next_timer_ns[1] = self.next_timer_ns.into_iter().flatten().min();
         }
     }
 
@@ -260,6 +269,7 @@ impl Watcher {
         });
         if listing == Some(Listing::Interrupted) {
             (list.witnesses, list.may_have_missed) = (Witnesses::default(), goes_on);
+            self.has_run[0] = true;
         }
         list.is_whole |= listing == Some(Listing::Whole);
 
@@ -339,7 +349,8 @@ impl Watcher {
             let timer_ns = timers.get(key).copied().filter(|it| (before_ns..now_ns).contains(it));
             timer_ns.unwrap_or(middle(before_ns, now_ns))
         };
-        round.update(&mut self.cold, &self.awaiting, change_ns, &mut self.shares);
+        self.next_timer_ns[1] =
+            round.update(&mut self.cold, &self.awaiting, change_ns, &mut self.shares);
 
         // A task stays for one sweep after a change, so that this sweep stands for as much time as any.
         let leaving = self.cold.extract_if(|key, task| {
@@ -350,6 +361,7 @@ impl Watcher {
                 || task.has_ended() && !list.is_whole
         });
         self.warm.extend(leaving);
+        self.has_run[0] = true;
     }
 }
 
@@ -403,19 +415,23 @@ impl Round<'_> {
         is_on_our_clock.then(|| until_ns.saturating_sub(self.origin_ns))
     }
 
-    /// Brings each task's account up to its last sighting. Says whether any is ready.
+    /// Brings each task's account up to its last sighting. Gives the time of the next timer.
     fn update(
         &mut self,
         tasks: &mut FxHashMap<Key, Task>,
         awaiting: &FxHashMap<u64, u32>,
         change_ns: impl Fn(&Key) -> u64,
         shares: &mut Vec<TaskShare>,
-    ) -> bool {
-        for (key, task) in tasks {
+    ) -> Option<u64> {
+        for (key, task) in tasks.iter_mut() {
             let doing = task.sighting.as_ref().and_then(|it| self.doing(it, awaiting));
             task.account.change(doing, change_ns(key), shares);
         }
-        !self.blockers.is_empty()
+        tasks
+            .values()
+            .filter_map(|task| self.timer_of(task.reading()?))
+            .filter(|&it| it > self.now_ns)
+            .min()
     }
 
     fn doing(
