@@ -281,18 +281,30 @@ impl Layout {
         (memory.u8_at(address, 0)? == 0).then_some(Flag { address, if_late: COARSE_INLINING })
     }
 
+    /// Whether the collector moves objects while the program runs.
+    pub(super) fn moves_concurrently(&self, memory: &impl Memory) -> bool {
+        let value =
+            |name| memory.u8_at(self.get(memory, self.flag(memory, name)?, Field::FlagAddress)?, 0);
+        ["UseZGC", "UseShenandoahGC"].into_iter().any(|name| value(name) > Some(0))
+    }
+
     /// The address of a flag's value, unless the user has set it.
     fn unset_flag(&self, memory: &impl Memory, name: &str) -> Option<u64> {
         const ORIGIN: u64 = 7;
+        let flag = self.flag(memory, name)?;
+        self.get(memory, flag, Field::FlagAddress).filter(|_| {
+            self.get(memory, flag, Field::FlagOrigin).is_some_and(|flags| flags & ORIGIN == 0)
+        })
+    }
+
+    fn flag(&self, memory: &impl Memory, name: &str) -> Option<u64> {
         let (first, size) = (self.get(memory, 0, Field::Flags)?, self.place(Field::FlagSize)?);
         let flags = (0..MAX_ROWS).map(|index| first.wrapping_add(index * size));
         let mut named = flags.map_while(|flag| {
             Some((flag, self.get(memory, flag, Field::FlagName).filter(|&name| name != 0)?))
         });
-        let (flag, _) =
-            named.find(|&(_, address)| text(memory, address, &mut [0; 48]) == name.as_bytes())?;
-        self.get(memory, flag, Field::FlagAddress).filter(|_| {
-            self.get(memory, flag, Field::FlagOrigin).is_some_and(|flags| flags & ORIGIN == 0)
-        })
+        named
+            .find(|&(_, address)| text(memory, address, &mut [0; 48]) == name.as_bytes())
+            .map(|it| it.0)
     }
 }

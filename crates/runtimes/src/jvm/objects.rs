@@ -37,6 +37,7 @@ pub(super) enum Memo {
     Containers,
     RootContainer,
     IsContinuationEntry,
+    MovesConcurrently,
 }
 
 impl<M: Memory> Machine<'_, M> {

@@ -210,6 +210,9 @@ impl<M: Memory> Machine<'_, M> {
             }
             self.find_container_classes(changing, cursor)?;
         }
+        // A list may then lead to an old copy of a thread, which would look parked for good.
+        let collector = || Some(1 + u64::from(self.layout.moves_concurrently(self.memory)));
+        self.recall(Memo::MovesConcurrently, 0, collector).filter(|&answer| answer == 1)?;
         // Each collection may move them all, and is counted as it begins.
         let heap = self.get(0, Field::Heap)?;
         self.layout.get(changing, heap, Field::HeapCollections)?;
@@ -218,13 +221,7 @@ impl<M: Memory> Machine<'_, M> {
         }
         let registry = self.static_object(changing, Memo::Containers, "CONTAINER_REGISTRY")?;
 
-        let mut visit_threads = |set| {
-            self.visit_set(changing, set, &mut |thread| {
-                if self.is_virtual(thread) {
-                    visit(thread);
-                }
-            });
-        };
+        let mut visit_threads = |set| self.visit_set(changing, set, visit);
         self.static_object(changing, Memo::RootContainer, "VTHREADS").map(&mut visit_threads);
         self.visit_set(changing, registry, &mut |reference| {
             let container = self.referent(self.memory, reference, "referent");

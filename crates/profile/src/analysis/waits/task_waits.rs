@@ -88,19 +88,23 @@ impl Turns {
     /// The task in which a thread has ended a wait. Its turn is no further from that than `reach_ns`.
     /// One that is younger than `young_ns` is as likely what the waiter went on to.
     fn task_for(&self, wait: &Wait, waker: Waker, [reach_ns, young_ns]: [u64; 2]) -> Option<Waker> {
-        const MOST_TRIED: usize = 16;
+        const MOST_TRIED: usize = 64;
         let turns = self.0.get(&waker.thread)?;
         let at = turns.partition_point(|turn| turn.time_ns < wait.end_ns);
         let near = &turns[at.saturating_sub(MOST_TRIED)..turns.len().min(at + MOST_TRIED)];
-        let others =
-            near.iter().filter(|turn| turn.task != wait.thread && turn.born_ns < wait.end_ns);
-
-        let doubt_ns = |turn: &Turn| young_ns.saturating_sub(wait.end_ns - turn.born_ns);
-        let distances =
-            others.map(|turn| (turn.time_ns.abs_diff(wait.end_ns) + doubt_ns(turn), turn.task));
-        let (least_ns, thread) = distances.clone().min().filter(|it| it.0 <= reach_ns)?;
-        let has_rival =
-            distances.into_iter().any(|it| it.1 != thread && it.0 <= least_ns + SLACK_NS / 2);
+        let distance_ns = |turn: &Turn| turn.time_ns.abs_diff(wait.end_ns);
+        let others = near.iter().filter(|it| {
+            it.task != wait.thread && it.born_ns < wait.end_ns && distance_ns(it) <= reach_ns
+        });
+        // The task that serves a request begins about when its client begins to wait.
+        let misfit_ns = |turn: &Turn| {
+            distance_ns(turn)
+                + young_ns.saturating_sub(wait.end_ns - turn.born_ns)
+                + turn.born_ns.abs_diff(wait.start_ns).min(5 * NEAR_NS) / 2
+        };
+        let mut misfits = others.map(|turn| (misfit_ns(turn), turn.task));
+        let (least_ns, thread) = misfits.clone().min()?;
+        let has_rival = misfits.any(|it| it.1 != thread && it.0 <= least_ns + SLACK_NS / 2);
         Some(Waker { thread, is_guess: waker.is_guess || has_rival, ..waker })
     }
 }

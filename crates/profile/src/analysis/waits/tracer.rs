@@ -198,7 +198,10 @@ impl<'a> Tracer<'a> {
 
     fn enter(&mut self, edge: &'a Edge) {
         // What a lock's holder did before the wait began has held nobody up.
-        let floor_ns = if edge.is_handover() { 0 } else { edge.wait.start_ns };
+        // Nor is anything known to have, of a task.
+        let is_of_task =
+            edge.wait.waker.is_some_and(|it| self.graph.tasks.task_of(it.thread).is_some());
+        let floor_ns = if edge.is_handover() && !is_of_task { 0 } else { edge.wait.start_ns };
         self.open.push(Open { edge, floor_ns, shown: edge, link: None, depth: 0 });
         self.name_link(self.open.len() - 1);
     }

@@ -10,7 +10,7 @@ use softstep_runtimes::{Listing, TaskReading, TaskState};
 use softstep_spool::{Frame, State, TaskFrames};
 
 use super::account::{Account, Doing, TaskShare};
-use super::budget::Budget;
+use super::budget::{Allowance, Budget};
 use super::reader::{Draft, Key, Reader, Sighting, Source};
 use super::witnesses::Witnesses;
 use crate::sources::remote::{AddressSpace, Walker};
@@ -24,6 +24,10 @@ const COLD_NS: u64 = 100 * MILLISECOND;
 const EMPTY_PAUSE_NS: u64 = 4 * MILLISECOND;
 /// The time of cold tasks is handed over no more often than this for each of them.
 const SETTLE_NS_PER_TASK: u64 = MILLISECOND / 2;
+/// A poll reads no more new tasks than this. The others are cold from the start, and are read later.
+const MAX_NEW: usize = 128;
+/// For those first readings. Each is needed only once, so most of it is a burst.
+const FOR_BACKLOG: Allowance = Allowance { divisor: 100, burst_ns: 8 * SECOND };
 /// So many tasks are checked with one read.
 const BATCH: usize = 64;
 /// So many blocks of those that the last readings needed are read ahead for the next.
@@ -40,12 +44,10 @@ pub enum Interest {
 }
 
 impl Interest {
-    /// Polls take at most one part in the first many of a core, and sweeps one part in the second.
-    fn divisors(self) -> (u64, u64) {
-        match self {
-            Self::Usual => (40, 80),
-            Self::Close => (5, 10),
-        }
+    /// Those of polls and of sweeps.
+    fn allowances(self) -> [Allowance; 2] {
+        let divisors = if self == Self::Close { [5, 10] } else { [40, 100] };
+        divisors.map(|divisor| Allowance { divisor, burst_ns: 100 * MILLISECOND })
     }
 }
 
@@ -79,6 +81,8 @@ struct Task {
     changed_ns: u64,
     /// Whether it changed in the last sweep.
     is_stirring: bool,
+    /// Since when it has been known, while it is in the backlog.
+    unread_since_ns: Option<u64>,
 }
 
 impl Task {
@@ -125,6 +129,9 @@ pub struct Watcher {
     recent_blocks: Vec<u64>,
     polls: Budget,
     sweeps: Budget,
+    /// The cold tasks that have never been read.
+    backlog: Vec<Key>,
+    first_readings: Budget,
     polled_ns: u64,
     swept_ns: u64,
     settled_ns: u64,
@@ -158,10 +165,15 @@ impl Watcher {
         let is_sweep_due = self.swept_ns != now_ns && self.sweeps.is_due(now_ns);
         if self.interest.is_none() || !may_have_tasks || !(warm || is_sweep_due) {
             self.polled_ns = now_ns;
-            return false;
+            return self.is_backlog_due(now_ns);
         }
         let is_idle = self.is_empty() && self.interest == Some(Interest::Usual);
         self.polls.is_due(now_ns) && !(is_idle && now_ns < self.polled_ns + EMPTY_PAUSE_NS)
+            || self.is_backlog_due(now_ns)
+    }
+
+    fn is_backlog_due(&self, now_ns: u64) -> bool {
+        !self.backlog.is_empty() && self.first_readings.is_due(now_ns)
     }
 
     /// Stops watching, once all time so far has been given out.
@@ -171,13 +183,20 @@ impl Watcher {
             Self { shares: std::mem::take(&mut self.shares), polled_ns: now_ns, ..Self::default() };
     }
 
+    /// For an image that has ended at this time. Its tasks have done so at some time since the last poll.
+    pub fn end(&mut self, time_ns: u64) {
+        self.polled_ns = middle(self.polled_ns, time_ns);
+        self.give_all(true);
+    }
+
     /// Hands over the time up to the last poll. Unless `is_urgent`, that of many cold tasks can wait.
     pub fn give_all(&mut self, is_urgent: bool) {
         let Self { warm, cold, shares, polled_ns, swept_ns, .. } = self;
         warm.values_mut().for_each(|task| task.account.give_until(*polled_ns, shares));
         if is_urgent || *swept_ns >= self.settled_ns + cold.len() as u64 * SETTLE_NS_PER_TASK {
             self.settled_ns = if is_urgent { *polled_ns } else { *swept_ns };
-            cold.values_mut().for_each(|task| task.account.give_until(self.settled_ns, shares));
+            let read = cold.values_mut().filter(|task| task.unread_since_ns.is_none());
+            read.for_each(|task| task.account.give_until(self.settled_ns, shares));
         }
     }
 
@@ -186,7 +205,7 @@ impl Watcher {
         now_ns: u64,
         Poll { walker, space, pid, threads, carrier, origin_ns }: Poll,
     ) {
-        let Some((poll_divisor, sweep_divisor)) = self.interest.map(Interest::divisors) else {
+        let Some([for_polls, for_sweeps]) = self.interest.map(Interest::allowances) else {
             return;
         };
         walker.with_runtimes(space, |runtimes, process| {
@@ -194,12 +213,19 @@ impl Watcher {
             let (blockers, job_owners) = Default::default();
             let round =
                 &mut Round { reader, threads, carrier, origin_ns, now_ns, blockers, job_owners };
+            if self.is_backlog_due(now_ns) {
+                let cost_ns = cost_ns(|| self.read_backlog(round));
+                self.first_readings.charge(cost_ns, now_ns + cost_ns, FOR_BACKLOG);
+            }
+            if self.polled_ns == now_ns || !self.polls.is_due(now_ns) {
+                return;
+            }
             if self.swept_ns != now_ns && self.sweeps.is_due(now_ns) {
                 let cost_ns = cost_ns(|| self.sweep(round));
-                self.sweeps.charge(cost_ns, now_ns + cost_ns, sweep_divisor);
+                self.sweeps.charge(cost_ns, now_ns + cost_ns, for_sweeps);
             }
             let cost_ns = cost_ns(|| self.poll_warm(round));
-            self.polls.charge(cost_ns, now_ns + cost_ns, poll_divisor);
+            self.polls.charge(cost_ns, now_ns + cost_ns, for_polls);
         });
     }
 
@@ -289,7 +315,32 @@ impl Watcher {
             None => self.warm.insert(*key, Task::default()).is_none(),
         });
         listed.sort_unstable_by_key(|key| key.1.address);
+        for key in listed.drain(MAX_NEW.min(listed.len())..) {
+            self.warm.remove(&key);
+            self.cold.insert(key, Task { unread_since_ns: Some(between_ns), ..Task::default() });
+            self.backlog.push(key);
+        }
         listed
+    }
+
+    /// Reads some of the backlog. Each of those is taken to have been as it is now since it was listed.
+    fn read_backlog(&mut self, round: &mut Round) {
+        let mut keys = self.backlog.split_off(self.backlog.len().saturating_sub(MAX_NEW));
+        keys.retain(|key| self.cold.get(key).is_some_and(|task| task.unread_since_ns.is_some()));
+        round.reader.memory.read_ahead(keys.iter().map(|key| key.1.address));
+        let drafts = Vec::from_iter(keys.iter().map(|&key| (key, round.reader.read(key))));
+        self.take_in(drafts, round.now_ns, &mut round.reader);
+        for key in keys {
+            let Some(task) = self.cold.get_mut(&key) else { continue };
+            let doing = task.sighting.as_ref().and_then(|it| round.doing(it, &self.awaiting));
+            task.account.change(
+                doing,
+                task.unread_since_ns.take().unwrap_or(round.now_ns),
+                &mut self.shares,
+            );
+            let timer_ns = task.reading().and_then(|it| round.timer_of(it));
+            self.next_timer_ns[1] = self.next_timer_ns[1].into_iter().chain(timer_ns).min();
+        }
     }
 
     /// Keeps the readings that a second look confirms. Any other may mix two moments.
@@ -380,7 +431,7 @@ fn changed_among<'a>(
     reader: &mut Reader,
 ) -> Vec<Key> {
     // Neighbours in memory share what is read for them.
-    let mut tasks = Vec::from_iter(tasks);
+    let mut tasks = Vec::from_iter(tasks.iter().filter(|it| it.1.unread_since_ns.is_none()));
     tasks.sort_unstable_by_key(|(key, _)| key.1.address);
     let of_lists = Vec::from_iter(lists.flat_map(|list| list.witnesses.addresses()));
     let mut changed = Vec::new();

@@ -151,7 +151,7 @@ impl Observer {
 
     fn drop_process(&mut self, image: u64, time_ns: u64) {
         if let Some(mut process) = self.processes.remove(&image) {
-            process.settle_tasks(true, &mut self.results);
+            process.end_tasks(time_ns, &mut self.results);
             process.drop_threads(Some(time_ns), &mut self.results, |_| true);
             self.results.edges.roster.end_image(image, time_ns);
         }

@@ -206,6 +206,12 @@ impl Process {
         self.shared.collect_tasks(results);
     }
 
+    /// The same for an image that has ended at this time.
+    pub fn end_tasks(&mut self, time_ns: u64, results: &mut Results) {
+        self.shared.tasks.end(time_ns);
+        self.shared.collect_tasks(results);
+    }
+
     /// Polls each warm thread that is due.
     pub fn poll_warm(&mut self, now_ns: u64, context: &mut PollContext) {
         let shared = &mut self.shared;

@@ -154,17 +154,17 @@ impl Objects<'_> {
         Some(TaskReading { id, state, tid, awaiter })
     }
 
-    /// The frame in which a pool's thread runs its present job.
-    fn job(&self, state: u64) -> Option<(u64, Pool)> {
+    /// The frames in which a pool's thread may be running a job, outermost first.
+    fn job_frames(&self, state: u64) -> impl Iterator<Item = (u64, Pool)> {
         let mut outermost = [0; JOB_DEPTH];
         let keep = |frame| {
             outermost.rotate_right(1);
             outermost[0] = frame;
         };
-        self.python.visit_frames(&self.memory, state, keep).ok()?;
+        let is_read = self.python.visit_frames(&self.memory, state, keep).is_ok();
         // The first two start the thread.
-        let mut frames = outermost.into_iter().skip(2).filter(|&frame| frame != 0);
-        frames.find_map(|frame| Some((frame, self.pool_of(frame)?)))
+        let frames = outermost.into_iter().skip(2).filter(move |&frame| is_read && frame != 0);
+        frames.filter_map(|frame| Some((frame, self.pool_of(frame)?)))
     }
 
     /// For [`Runtime::running_task`](crate::Runtime::running_task). Only a thread that `threading`
@@ -198,10 +198,10 @@ impl Objects<'_> {
         }
 
         // A job counts as part of the task that waits for it.
-        let job = may_be_in_pool.then(|| self.job(state))??;
-        out.may_get_task = true;
-        let future = self.future_of_job(job)?;
-        let (task, outermost) = (self.awaiter_of(future)?.task, self.describe(job.0)??);
+        let mut jobs = may_be_in_pool.then(|| self.job_frames(state))?.peekable();
+        out.may_get_task = jobs.peek().is_some();
+        let (frame, future) = jobs.find_map(|job| Some((job.0, self.future_of_job(job)?)))?;
+        let (task, outermost) = (self.awaiter_of(future)?.task, self.describe(frame)??);
         self.write_labels(self.task_field(task, CONTEXT)?, out);
         self.write_task(task, out)?;
         out.frame(outermost);
@@ -234,6 +234,7 @@ impl Tasks for CPython {
         let hint = names.recalled(key).unwrap_or(0);
         let state = self.states_of(memory, hint, |it| is_thread(memory, it, tid))?.innermost();
         names.remember(key, state);
-        objects.id_of(objects.awaiter_of(objects.future_of_job(objects.job(state)?)?)?.task)
+        let future = objects.job_frames(state).find_map(|job| objects.future_of_job(job))?;
+        objects.id_of(objects.awaiter_of(future)?.task)
     }
 }
