@@ -6,7 +6,17 @@ It needs the interpreters and the packages that `.ci/run` installs.
 import subprocess
 from functools import partial
 
-from harness import FOLDER, PLAIN, Bench, Figures, Words, middle, print_table, ratio, share_of_a_core
+from harness import (
+    FOLDER,
+    PLAIN,
+    Bench,
+    Figures,
+    Words,
+    middle,
+    print_table,
+    ratio,
+    share_of_a_core,
+)
 
 TARGET = FOLDER.parent / "target"
 PYTHONS: dict[str, Words] = {

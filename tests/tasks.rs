@@ -112,6 +112,30 @@ fn the_same_for_an_ordinary_user_with_perf_events_denied() {
 }
 
 #[test]
+fn a_recorder_that_takes_over_finds_the_tasks_again_and_keeps_the_earlier_names() {
+    need!(installed(SYSTEM));
+    let folder = folder();
+    let running = folder.start_recording(
+        Setup::Plain,
+        &["--mode", "wall"],
+        &[SYSTEM, "awaits.py", "asyncio"],
+    );
+    running.await_line("began on_shield");
+    send(running.pid(), rustix::process::Signal::KILL);
+    running.await_line("all ");
+    wait_until("the recording's end", || {
+        let info = folder.softstep(&["info", "--json"]).stdout;
+        (serde_json::from_str::<Value>(&info).ok()?["finished"] == true).then_some(())
+    });
+    let tasks = Profile::filtered(&folder, FILE, &["--tasks"]);
+    for kind in ["call", "gather", "generator", "group"] {
+        let found_ms =
+            tasks.ms_under(&["main", &format!("on_{kind}"), &format!("for_{kind}"), "pause"]);
+        assert!(found_ms > 200.0, "{kind}: {}", tasks.overview());
+    }
+}
+
+#[test]
 fn an_endpoint_under_load_has_its_await_its_computation_and_its_clients_latency() {
     for (python, event_loop) in oldest_and_newest().iter().zip(["asyncio", "uvloop"]) {
         let run = record(Setup::Plain, python, &["service.py", event_loop]);

@@ -131,6 +131,7 @@ async def main():
     steps += [on_queue, on_blocked] + [on_group] * hasattr(asyncio, "TaskGroup")
     with timed("all"):
         for step in steps:
+            print("began", step.__name__, flush=True)
             await step()
 
 

@@ -44,7 +44,10 @@ pub fn print(
 
 /// Those that are in one state at one stack are taken together.
 fn print_tasks(page: &mut Page<'_>, tasks: &Tasks, pid: u32) -> io::Result<()> {
-    for group in grouped(tasks.in_process(pid), |task| (task.state, task.stack)) {
+    // Stacks that differ only in how their code was compiled look the same.
+    let lines =
+        |stack| Vec::from_iter(tasks.profile.lines_of(stack).map(|it| (it.function, it.line)));
+    for group in grouped(tasks.in_process(pid), |task| (task.state, lines(task.stack))) {
         let first = group[0];
         let who = match group.len() {
             1 => format!("Task {}", first.title),

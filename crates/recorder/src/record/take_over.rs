@@ -17,6 +17,7 @@ use crate::output::Output;
 use crate::recording::Recording;
 use crate::sinks::journal::Journal;
 use crate::sources::perf::Outside;
+use crate::sources::remote::reserve_function_id;
 use crate::spool_folder::{Owner, SpoolFolder};
 use crate::sys::signal::Set;
 use crate::time::SECOND;
@@ -123,6 +124,7 @@ impl Run<'_> {
             Some(self.file_sink(journal)),
             stored.next_sequence,
         );
+        self.reserve_function_ids(&stored);
         recording.sources.outside = outside;
         let seconds = self.owner.origin.elapsed_ns() as f64 / SECOND as f64;
         recording.add_notice(
@@ -141,6 +143,23 @@ impl Run<'_> {
             }
         }
         Ok(recording)
+    }
+
+    /// A function that this recorder names must not get the id of one that the earlier has named.
+    fn reserve_function_ids(&self, stored: &StoredRecording) {
+        let (mut batch, spool) = (Batch::default(), self.folder.spool());
+        Reader::new(spool, stored.next_sequence).read(spool, &mut batch);
+        let in_spool = batch.records.iter().filter_map(|record| match record.body {
+            Record::Function { function, .. } => Some(function),
+            _ => None,
+        });
+        let in_file = stored.events.iter().filter_map(|event| match event {
+            Event::Function(function) => {
+                function.id.checked_sub(softstep_naming::FUNCTION_ID_LIMIT)
+            }
+            _ => None,
+        });
+        in_spool.chain(in_file).for_each(reserve_function_id);
     }
 
     /// Has each thread watched from where its waits in the file and in the spool end.

@@ -19,7 +19,7 @@ impl Sleeper {
     /// The first `leaves` of the walker's frames lie below the innermost entry.
     fn leave_snapshot(&mut self, lock: u64, leaves: u64, ruby: &[(u64, u64)]) {
         let entries = ruby.iter().map(|&(id, flags)| Entry::new(id, 0, flags).0);
-        let words = [lock, 5000, ruby.len() as u64, leaves, 7].into_iter().chain(entries);
+        let words = [lock, 5000, ruby.len() as u64, leaves, 7, 0, 0, 0].into_iter().chain(entries);
         let snapshot = self.process.object(1024, &Vec::from_iter((0..).step_by(8).zip(words)));
         let directory =
             self.process.object(40, &[(0, 2), (8, 1), (24, TID.into()), (32, snapshot)]);

@@ -21,4 +21,5 @@ pub use snapshot::{Moment, Snapshots};
 pub use space::AddressSpace;
 pub use streaming::Streaming;
 pub use view::Findings;
+pub use view::reserve_function_id;
 pub use walker::{Interruption, Request, Walked, Walker};

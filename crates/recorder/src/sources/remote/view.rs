@@ -34,6 +34,11 @@ static MEMOS: Memos = Memos::new();
 /// Agents count their ids from 1, and never come near this.
 static NEXT_FUNCTION: AtomicU64 = AtomicU64::new(1 << 35);
 
+/// For a recorder that takes over from another, which has given this id to a function.
+pub fn reserve_function_id(id: u64) {
+    NEXT_FUNCTION.fetch_max(id.saturating_add(1), Relaxed);
+}
+
 /// A runtime's function that has just been given its id.
 pub struct Definition {
     pub id: u64,

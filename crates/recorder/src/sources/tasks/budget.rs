@@ -36,6 +36,8 @@ impl Budget {
         now_ns: u64,
         Allowance { divisor, burst_ns }: Allowance,
     ) {
+        // A virtual machine that stalls charges that as CPU time.
+        let cost_ns = cost_ns.min(4 * self.usual_cost_ns + 10 * MILLISECOND);
         self.paid_until_ns = self.paid_until_ns.max(now_ns) + cost_ns * divisor;
         self.usual_cost_ns = (3 * self.usual_cost_ns + cost_ns) / 4;
         let debt = (self.paid_until_ns - now_ns) as f64 / (burst_ns * divisor) as f64;

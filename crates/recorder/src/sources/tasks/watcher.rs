@@ -137,6 +137,7 @@ pub struct Watcher {
     settled_ns: u64,
     /// Whether any thread has run since the last poll, and since the last sweep.
     has_run: [bool; 2],
+    cpu_ns: Option<u64>,
     /// When the next timer is due, of the warm tasks and of the cold ones.
     next_timer_ns: [Option<u64>; 2],
 }
@@ -148,6 +149,13 @@ fn middle(from_ns: u64, to_ns: u64) -> u64 {
 impl Watcher {
     pub fn note_run(&mut self) {
         self.has_run = [true; 2];
+    }
+
+    /// For a reading of the process's clock.
+    pub fn note_cpu_time(&mut self, cpu_ns: Option<u64>) {
+        if std::mem::replace(&mut self.cpu_ns, cpu_ns) != cpu_ns {
+            self.note_run();
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -8,6 +8,7 @@ use super::ledger::{Share, Trace, Wait};
 use super::poll::{ProcessState, Results, Thread};
 use crate::sources::remote::{AddressSpace, Walker};
 use crate::sources::tasks::{Interest, Poll, TaskShare, WatchedThread};
+use crate::sys;
 use crate::time::MILLISECOND;
 
 /// A process whose ticks have tasks is searched for their runtime so often, while none of them is found.
@@ -90,6 +91,10 @@ impl ProcessState {
                 (ticks.searches + 1, now_ns + (SEARCH_PAUSE_NS << (2 * ticks.searches)));
             self.search_for_runtimes(walker);
             self.announce_findings(walker, results);
+        }
+        // A thread that has slept for long is polled seldom, and its tasks would seem to wake late.
+        if !self.tasks.is_empty() {
+            self.tasks.note_cpu_time(sys::process::cpu_ns(self.pid));
         }
         let is_due = self
             .tasks
