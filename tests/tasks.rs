@@ -288,10 +288,12 @@ fn a_virtual_thread_has_all_of_its_frames_while_parked_and_after_it_resumes() {
             run.assert_through(&threads, &whole("Virtual.burn"), burning);
             assert_eq!(tasks.ms_under(&[&[&*root][..], &["Virtual.down"; 31]].concat()), 0.0);
         }
+        // The main thread begins to wait for it only after a collection.
+        let after_collection_ms = run.truth_ms("awaited_pooled");
         run.assert_through(
             &path,
-            &["Virtual.main", "Virtual.alone", "Virtual.park"],
-            run.truth_ms("park_alone"),
+            &["Virtual.main", "Virtual.pooled", "Virtual.park"],
+            after_collection_ms,
         );
         assert!(run.report(&["--by", "task"]).contains("größe (Virtual.alone)"));
     }

@@ -27,7 +27,9 @@ import { hideTip } from "#ui/tip.js";
 /** @returns {Promise<Contents>} */
 async function readContents() {
   const first = byId("profile").dataset.owners ?? "";
-  const owners = byId("other").textContent ? { first, shown: ownersIn(location.hash, first) } : undefined;
+  const owners = byId("other").textContent
+    ? { first, shown: ownersIn(location.hash, first) }
+    : undefined;
   const isOther = owners !== undefined && owners.shown !== first;
   if (isOther) byId("summary").textContent = byId("other-summary").textContent;
   const later = await unpack(byId(isOther ? "other" : "profile").textContent);

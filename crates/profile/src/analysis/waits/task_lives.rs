@@ -25,6 +25,8 @@ pub struct TaskLives {
     /// The tasks' ids as threads follow so many real ones.
     thread_count: usize,
     pub lives: Table<TaskId, Option<Life>>,
+    /// The times of each thread's ticks that have no task, in order.
+    other_ticks: Table<ThreadId, Vec<u64>>,
 }
 
 impl TaskLives {
@@ -34,15 +36,28 @@ impl TaskLives {
             return Self::default();
         }
         let mut samples: Table<TaskId, Vec<Sample>> = profile.tasks.map(|_| Vec::new());
+        let mut other_ticks: Table<ThreadId, Vec<u64>> = profile.threads.map(|_| Vec::new());
         for sample in profile.stream.stored_samples(true) {
+            other_ticks[sample.thread]
+                .extend((sample.task.is_none() && sample.is_running()).then_some(sample.time_ns));
             let shown = profile.stream.as_shown(Sample { state: StateId::running(), ..sample });
             if let Some((task, shown)) = sample.task.zip(shown) {
                 samples[task].push(Sample { stack: shown.stack, ..sample });
             }
         }
+        other_ticks.values_mut().for_each(|ticks| ticks.sort_unstable());
         let life = |own: &mut Vec<Sample>| {
             // A thread's wait for a CPU may go to a tick long after it, and says nothing of when the task lived.
             own.retain(|it| it.is_suspended || profile.states[it.state] != State::Queued);
+            // A long wait is stored in parts.
+            own.sort_by_key(|sample| (sample.is_suspended, sample.time_ns));
+            own.dedup_by(|later, earlier| {
+                let goes_on = is_continued(earlier, later);
+                if goes_on {
+                    (earlier.time_ns, earlier.value) = (later.time_ns, earlier.value + later.value);
+                }
+                goes_on
+            });
             own.sort_by_key(|sample| sample.time_ns);
             let start_ns = own.iter().map(Sample::start_ns).min()?;
             let thread = own.iter().find(|it| it.is_suspended).unwrap_or(&own[0]).thread;
@@ -54,6 +69,7 @@ impl TaskLives {
         };
         Self {
             thread_count: profile.threads.len(),
+            other_ticks,
             lives: samples.values_mut().map(life).collect(),
         }
     }
@@ -84,6 +100,13 @@ impl TaskLives {
         (!sample.is_suspended).then_some(sample.thread).into_iter().chain(task)
     }
 
+    /// How many ticks without a task a thread has had between two times.
+    pub fn other_ticks_between(&self, thread: ThreadId, times_ns: [u64; 2]) -> usize {
+        let [one, other] =
+            times_ns.map(|time_ns| self.other_ticks[thread].partition_point(|&it| it < time_ns));
+        one.abs_diff(other)
+    }
+
     /// The tasks that a thread's loop was run for, one after the other, as that of `asyncio.run` is. A
     /// server's first task is none, since it only idles beside the requests. `waited_ns` gives a task's
     /// time in waits that a known thread or task has ended.
@@ -104,7 +127,10 @@ impl TaskLives {
         let (mut found, mut rest) = (Vec::new(), &own[..]);
         while let [(main, life), ..] = rest {
             let end_ns = life.time_ns.end;
-            let count = rest.iter().take_while(|it| it.1.time_ns.start < end_ns).count().max(1);
+            // What the loop runs next may seem to begin a little early.
+            let last_start_ns = end_ns - (10 * SLACK_NS).min((end_ns - life.time_ns.start) / 10);
+            let count =
+                rest.iter().take_while(|it| it.1.time_ns.start < last_start_ns).count().max(1);
             let during;
             (during, rest) = rest.split_at(count);
 
@@ -132,4 +158,9 @@ impl TaskLives {
         }
         found
     }
+}
+
+fn is_continued(sample: &Sample, next: &Sample) -> bool {
+    let what = |it: &Sample| (it.is_suspended, it.state, it.stack, it.labels);
+    sample.is_suspended && what(sample) == what(next) && sample.time_ns == next.start_ns()
 }

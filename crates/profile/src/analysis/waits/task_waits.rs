@@ -9,7 +9,7 @@ use super::task_lives::{Life, SLACK_NS, TaskLives};
 use crate::conventions::Patterns;
 use crate::model::*;
 
-/// A turn that is further than this from the end of a wait has not ended it.
+/// Two times that polls have found are taken for the same if they are this near.
 const NEAR_NS: u64 = 10_000_000;
 /// So many of a suspended task's innermost frames say what it waits for.
 const TELLING_FRAMES: usize = 6;
@@ -40,15 +40,15 @@ pub fn all_waits(profile: &Profile, tasks: &TaskLives) -> Vec<(Wait, Awaited)> {
     let mut all = Vec::new();
     if !tasks.lives.is_empty() {
         of_threads.sort_by_key(|wait| (wait.thread, wait.end_ns));
-        let finder = Finder::new(profile, tasks, &of_threads);
+        let turns = Turns::of(tasks);
+        let finder = Finder::new(profile, &turns, &of_threads);
         tasks.iter().for_each(|(task, life)| finder.add_waits(task, life, &mut all));
-        let turns = finder.turns;
+
         for wait in of_threads.iter_mut().chain(all.iter_mut().map(|it| &mut it.0)) {
             // A task that begins has the thread's time before it.
             if !(wait.is_start() && tasks.task_of(wait.thread).is_some()) {
-                wait.waker = wait
-                    .waker
-                    .map(|waker| turns.task_for(wait, waker, [NEAR_NS, SLACK_NS]).unwrap_or(waker));
+                wait.waker =
+                    wait.waker.map(|waker| turns.task_for(wait, waker, SLACK_NS).unwrap_or(waker));
             }
         }
     }
@@ -57,7 +57,10 @@ pub fn all_waits(profile: &Profile, tasks: &TaskLives) -> Vec<(Wait, Awaited)> {
 }
 
 /// For each thread, the times at which a task is known to have been on it, in order.
-struct Turns(FxHashMap<ThreadId, Vec<Turn>>);
+struct Turns<'a> {
+    of_threads: FxHashMap<ThreadId, Vec<Turn>>,
+    tasks: &'a TaskLives,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Turn {
@@ -67,35 +70,40 @@ struct Turn {
     born_ns: u64,
 }
 
-impl Turns {
-    fn of(tasks: &TaskLives) -> Self {
+impl<'a> Turns<'a> {
+    fn of(tasks: &'a TaskLives) -> Self {
         let mut all = FxHashMap::<_, Vec<_>>::default();
         for (task, Life { samples, time_ns, .. }) in tasks.iter() {
-            for (at, sample) in samples.iter().enumerate() {
-                // A long wait is stored in parts.
-                let goes_on = samples.get(at + 1).is_some_and(|next| is_continued(sample, next));
-                all.entry(sample.thread).or_default().extend((!goes_on).then_some(Turn {
+            for sample in samples {
+                let turn = Turn {
                     time_ns: sample.time_ns,
                     task: tasks.id_of(task),
                     born_ns: time_ns.start,
-                }));
+                };
+                all.entry(sample.thread).or_default().push(turn);
             }
         }
         all.values_mut().for_each(|turns| turns.sort_unstable());
-        Self(all)
+        Self { of_threads: all, tasks }
     }
 
-    /// The task in which a thread has ended a wait. Its turn is no further from that than `reach_ns`.
-    /// One that is younger than `young_ns` is as likely what the waiter went on to.
-    fn task_for(&self, wait: &Wait, waker: Waker, [reach_ns, young_ns]: [u64; 2]) -> Option<Waker> {
+    /// The task in which a thread has ended a wait. One that is younger than `young_ns` is as likely what the waiter went on to.
+    fn task_for(&self, wait: &Wait, waker: Waker, young_ns: u64) -> Option<Waker> {
         const MOST_TRIED: usize = 64;
-        let turns = self.0.get(&waker.thread)?;
+        const MOST_OTHER_TICKS: usize = 10;
+        let turns = self.of_threads.get(&waker.thread)?;
         let at = turns.partition_point(|turn| turn.time_ns < wait.end_ns);
         let near = &turns[at.saturating_sub(MOST_TRIED)..turns.len().min(at + MOST_TRIED)];
         let distance_ns = |turn: &Turn| turn.time_ns.abs_diff(wait.end_ns);
-        let others = near.iter().filter(|it| {
-            it.task != wait.thread && it.born_ns < wait.end_ns && distance_ns(it) <= reach_ns
-        });
+        // A busy machine can hold a thread up for long, so what counts is the other work that it has done.
+        let is_near = |turn: &Turn| {
+            distance_ns(turn) <= 10 * NEAR_NS
+                && self.tasks.other_ticks_between(waker.thread, [turn.time_ns, wait.end_ns])
+                    <= MOST_OTHER_TICKS
+        };
+        let others = near
+            .iter()
+            .filter(|it| it.task != wait.thread && it.born_ns < wait.end_ns && is_near(it));
         // The task that serves a request begins about when its client begins to wait.
         let misfit_ns = |turn: &Turn| {
             distance_ns(turn)
@@ -109,12 +117,6 @@ impl Turns {
     }
 }
 
-fn is_continued(sample: &Sample, next: &Sample) -> bool {
-    sample.is_suspended
-        && next.is_suspended
-        && (sample.state, sample.stack, sample.time_ns) == (next.state, next.stack, next.start_ns())
-}
-
 struct Finder<'a> {
     profile: &'a Profile,
     tasks: &'a TaskLives,
@@ -122,17 +124,18 @@ struct Finder<'a> {
     of_threads: &'a [Wait],
     /// Those that each task awaits, in the order of their ends.
     children: Table<TaskId, Vec<(&'a Life, TaskId)>>,
-    turns: Turns,
+    turns: &'a Turns<'a>,
 }
 
 impl<'a> Finder<'a> {
-    fn new(profile: &'a Profile, tasks: &'a TaskLives, of_threads: &'a [Wait]) -> Self {
+    fn new(profile: &'a Profile, turns: &'a Turns, of_threads: &'a [Wait]) -> Self {
+        let tasks = turns.tasks;
         let mut children: Table<TaskId, Vec<_>> = profile.tasks.map(|_| Vec::new());
         for (task, life) in tasks.iter() {
             profile.tasks[task].awaited_by.inspect(|&awaiter| children[awaiter].push((life, task)));
         }
         children.values_mut().for_each(|own| own.sort_by_key(|(life, _)| life.time_ns.end));
-        Self { profile, tasks, of_threads, children, turns: Turns::of(tasks) }
+        Self { profile, tasks, of_threads, children, turns }
     }
 
     fn add_waits(&self, task: TaskId, life: &Life, out: &mut Vec<(Wait, Awaited)>) {
@@ -152,25 +155,25 @@ impl<'a> Finder<'a> {
         out.push((start, Awaited::Other));
 
         let mut known_ns = life.time_ns.start;
-        for run in life.samples.chunk_by(is_continued) {
-            let (first, end_ns) = (&run[0], run[run.len() - 1].time_ns);
+        for sample in &life.samples {
+            let end_ns = sample.time_ns;
             // A turn that is too brief for a tick has no stack of its own.
-            let is_near = first.start_ns().wrapping_sub(known_ns) < NEAR_NS;
-            let start_ns = if is_near { known_ns } else { first.start_ns() };
+            let is_near = sample.start_ns().wrapping_sub(known_ns) < NEAR_NS;
+            let start_ns = if is_near { known_ns } else { sample.start_ns() };
             known_ns = end_ns;
             let wait = Wait {
                 start_ns,
                 end_ns,
-                state: first.state,
-                stack: Some(first.stack),
+                state: sample.state,
+                stack: Some(sample.stack),
                 waker: None,
                 ..start
             };
-            match self.profile.states[first.state] {
+            match self.profile.states[sample.state] {
                 State::Running | State::Queued => {}
                 State::AwaitsTask => self.add_waits_for_children(task, wait, out),
-                _ if first.is_suspended => out.push(self.with_waker(wait, first)),
-                _ => out.extend(self.sleeps_within(first).map(|own| {
+                _ if sample.is_suspended => out.push(self.with_waker(wait, sample)),
+                _ => out.extend(self.sleeps_within(sample).map(|own| {
                     (Wait { thread: start.thread, stack: wait.stack, ..*own }, Awaited::Other)
                 })),
             }
@@ -237,10 +240,9 @@ impl<'a> Finder<'a> {
         if is_in(SLEEPS) {
             return (wait, Awaited::Other);
         } else if is_in(HANDOVERS) {
-            // Both times are those of polls, which a busy machine delays.
             let guess = Waker { thread: sample.thread, stack: None, is_guess: true };
             let young_ns = wait.end_ns.saturating_sub(wait.start_ns).min(2 * NEAR_NS);
-            let waker = self.turns.task_for(&wait, guess, [5 * NEAR_NS, young_ns]);
+            let waker = self.turns.task_for(&wait, guess, young_ns);
             return (Wait { waker, ..wait }, Awaited::Task);
         }
         // What has woken an idle loop just then has woken the task.
