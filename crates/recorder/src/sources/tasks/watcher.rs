@@ -3,15 +3,15 @@
 //! A change is taken to have come midway between the two polls around it. So each poll stands for half of
 //! the time on either side, and a state that is briefer than a pause is right on average.
 
-use std::sync::Arc;
-
 use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_runtimes::{Listing, TaskReading, TaskState};
-use softstep_spool::{Frame, State, TaskFrames};
+use softstep_spool::TaskFrames;
 
-use super::account::{Account, Doing, TaskShare};
+use super::account::TaskShare;
 use super::budget::{Allowance, Budget};
 use super::reader::{Draft, Key, Reader, Sighting, Source};
+use super::round::{Round, WatchedThread};
+use super::task::Task;
 use super::witnesses::Witnesses;
 use crate::sources::remote::{AddressSpace, Walker};
 use crate::time::{MILLISECOND, SECOND, cost_ns};
@@ -32,8 +32,6 @@ const FOR_BACKLOG: Allowance = Allowance { divisor: 100, burst_ns: 8 * SECOND };
 const BATCH: usize = 64;
 /// So many blocks of those that the last readings needed are read ahead for the next.
 const RECENT_BLOCKS: usize = 192;
-/// A timer that was due longer ago than this, when it is first seen, is on another clock.
-const STALE_TIMER_NS: u64 = 10 * SECOND;
 
 /// How closely the tasks of an image are watched.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,14 +49,6 @@ impl Interest {
     }
 }
 
-/// A thread whose waits are measured.
-pub struct WatchedThread<'a> {
-    pub id: u64,
-    pub labels: u64,
-    /// Its stack if it is asleep, and whether that sleep is an event loop's wait for events.
-    pub sleep: Option<(&'a [Frame], bool)>,
-}
-
 /// What a poll needs.
 pub struct Poll<'a> {
     pub walker: &'a mut Walker,
@@ -71,38 +61,6 @@ pub struct Poll<'a> {
     pub carrier: u32,
     /// When the recording began, on `CLOCK_MONOTONIC`.
     pub origin_ns: u64,
-}
-
-#[derive(Default)]
-struct Task {
-    sighting: Option<Sighting>,
-    witnesses: Witnesses,
-    account: Account,
-    changed_ns: u64,
-    /// Whether it changed in the last sweep.
-    is_stirring: bool,
-    /// Since when it has been known, while it is in the backlog.
-    unread_since_ns: Option<u64>,
-}
-
-impl Task {
-    fn reading(&self) -> Option<&TaskReading> {
-        self.sighting.as_ref().map(|sighting| &sighting.reading)
-    }
-
-    /// Whether a new reading at its place finds it ended, or finds another.
-    fn is_gone_in(&self, draft: &Draft) -> bool {
-        let (before, Some(Sighting { reading, .. })) =
-            (self.reading().map_or(0, |it| it.id), &draft.sighting)
-        else {
-            return true;
-        };
-        reading.state == TaskState::Ended || ![0, reading.id].contains(&before) && reading.id != 0
-    }
-
-    fn has_ended(&self) -> bool {
-        self.reading().is_some_and(|it| it.state == TaskState::Ended)
-    }
 }
 
 /// One runtime's list of tasks.
@@ -204,7 +162,11 @@ impl Watcher {
         if is_urgent || *swept_ns >= self.settled_ns + cold.len() as u64 * SETTLE_NS_PER_TASK {
             self.settled_ns = if is_urgent { *polled_ns } else { *swept_ns };
             let read = cold.values_mut().filter(|task| task.unread_since_ns.is_none());
-            read.for_each(|task| task.account.give_until(self.settled_ns, shares));
+            for task in read {
+                // What it has done since its timer is not known before the next sweep.
+                task.account
+                    .give_until(task.timer_ns.unwrap_or(u64::MAX).min(self.settled_ns), shares);
+            }
         }
     }
 
@@ -340,14 +302,9 @@ impl Watcher {
         self.take_in(drafts, round.now_ns, &mut round.reader);
         for key in keys {
             let Some(task) = self.cold.get_mut(&key) else { continue };
-            let doing = task.sighting.as_ref().and_then(|it| round.doing(it, &self.awaiting));
-            task.account.change(
-                doing,
-                task.unread_since_ns.take().unwrap_or(round.now_ns),
-                &mut self.shares,
-            );
-            let timer_ns = task.reading().and_then(|it| round.timer_of(it));
-            self.next_timer_ns[1] = self.next_timer_ns[1].into_iter().chain(timer_ns).min();
+            let since_ns = task.unread_since_ns.take().unwrap_or(round.now_ns);
+            round.update_one(task, &self.awaiting, since_ns, &mut self.shares);
+            self.next_timer_ns[1] = self.next_timer_ns[1].into_iter().chain(task.timer_ns).min();
         }
     }
 
@@ -395,18 +352,17 @@ impl Watcher {
             true => changed_among(&self.cold, [].into_iter(), &mut round.reader),
             false => Vec::new(),
         };
-        // Over so long a pause, a timer tells better than the middle does.
-        let timer = |key: &Key| Some((*key, round.timer_of(self.cold[key].reading()?)?));
-        let timers = FxHashMap::from_iter(changed.iter().filter_map(timer));
         let readings = Vec::from_iter(changed.into_iter().map(|key| (key, round.reader.read(key))));
         for (key, _) in readings.iter().filter(|(key, draft)| self.cold[key].is_gone_in(draft)) {
             let list = self.lists.entry(key.0).or_default();
             (list.witnesses, list.may_have_missed) = (Witnesses::default(), true);
         }
         self.take_in(readings, now_ns, &mut round.reader);
-        let change_ns = |key: &Key| {
-            let timer_ns = timers.get(key).copied().filter(|it| (before_ns..now_ns).contains(it));
-            timer_ns.unwrap_or(middle(before_ns, now_ns))
+        // Over so long a pause, a timer tells better than the middle does.
+        let change_ns = |task: &Task| {
+            task.timer_ns
+                .filter(|it| (before_ns..=now_ns).contains(it))
+                .unwrap_or(middle(before_ns, now_ns))
         };
         self.next_timer_ns[1] =
             round.update(&mut self.cold, &self.awaiting, change_ns, &mut self.shares);
@@ -450,84 +406,4 @@ fn changed_among<'a>(
             .extend(batch.iter().filter(|it| !it.1.witnesses.hold(&reader.memory)).map(|it| *it.0));
     }
     changed
-}
-
-/// One poll, with what it has found out about the threads.
-struct Round<'a> {
-    reader: Reader<'a>,
-    threads: FxHashMap<u32, WatchedThread<'a>>,
-    carrier: u32,
-    origin_ns: u64,
-    now_ns: u64,
-    /// By the id of a thread that has ready tasks.
-    blockers: FxHashMap<u32, Option<Arc<[Frame]>>>,
-    /// The tasks for which a watched thread is running a job.
-    job_owners: Option<FxHashSet<u64>>,
-}
-
-impl Round<'_> {
-    /// When a task's timer is due, in the recording's time.
-    fn timer_of(&self, reading: &TaskReading) -> Option<u64> {
-        let TaskState::Suspended { until_ns: Some(until_ns) } = reading.state else { return None };
-        let is_on_our_clock =
-            until_ns.saturating_add(STALE_TIMER_NS) > self.origin_ns + self.now_ns;
-        is_on_our_clock.then(|| until_ns.saturating_sub(self.origin_ns))
-    }
-
-    /// Brings each task's account up to its last sighting. Gives the time of the next timer.
-    fn update(
-        &mut self,
-        tasks: &mut FxHashMap<Key, Task>,
-        awaiting: &FxHashMap<u64, u32>,
-        change_ns: impl Fn(&Key) -> u64,
-        shares: &mut Vec<TaskShare>,
-    ) -> Option<u64> {
-        for (key, task) in tasks.iter_mut() {
-            let doing = task.sighting.as_ref().and_then(|it| self.doing(it, awaiting));
-            task.account.change(doing, change_ns(key), shares);
-        }
-        tasks
-            .values()
-            .filter_map(|task| self.timer_of(task.reading()?))
-            .filter(|&it| it > self.now_ns)
-            .min()
-    }
-
-    fn doing(
-        &mut self,
-        Sighting { reading, frames }: &Sighting,
-        awaiting: &FxHashMap<u64, u32>,
-    ) -> Option<Doing> {
-        let tid = if reading.tid == 0 { self.carrier } else { reading.tid };
-        let &WatchedThread { id: thread, labels, .. } = self.threads.get(&tid)?;
-        let state = match reading.state {
-            TaskState::Ended | TaskState::Running | TaskState::Dormant => return None,
-            TaskState::Ready => State::Ready,
-            _ if self.timer_of(reading).is_some_and(|it| it <= self.now_ns) => State::Ready,
-            TaskState::Suspended { until_ns: Some(_) } => State::Suspended,
-            _ if awaiting.contains_key(&reading.id) => State::AwaitsTask,
-            _ if reading.tid != 0 && self.is_job_owner(reading) => return None,
-            TaskState::Suspended { until_ns: None } => State::Suspended,
-        };
-        let blocker = (state == State::Ready).then(|| self.blocker_of(tid)).flatten();
-        let labels = if reading.tid == 0 { 0 } else { labels };
-        Some(Doing { state, thread, labels, frames: frames.clone(), blocker })
-    }
-
-    fn blocker_of(&mut self, tid: u32) -> Option<Arc<[Frame]>> {
-        let is_idle = self.threads[&tid].sleep.is_some_and(|(_, is_for_events)| is_for_events);
-        let read = || (!is_idle).then(|| self.reader.functions_of(tid)).flatten();
-        self.blockers.entry(tid).or_insert_with(read).clone()
-    }
-
-    fn is_job_owner(&mut self, reading: &TaskReading) -> bool {
-        let owners = self.job_owners.get_or_insert_with(|| {
-            // A sleeper's stack shows whether it had a job, which it may have finished since.
-            let has_task = |frames| TaskFrames::split(frames).1.tasks().next().is_some();
-            let others = self.threads.iter().filter(|it| *it.0 != reading.tid);
-            let busy = others.filter(|(_, it)| it.sleep.is_none_or(|(frames, _)| has_task(frames)));
-            busy.filter_map(|(&tid, _)| self.reader.job_owner(tid)).collect()
-        });
-        owners.contains(&reading.id)
-    }
 }
