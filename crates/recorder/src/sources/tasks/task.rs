@@ -2,7 +2,7 @@
 
 use softstep_runtimes::{TaskReading, TaskState};
 
-use super::account::Account;
+use super::account::{Account, TaskShare};
 use super::reader::{Draft, Sighting};
 use super::witnesses::Witnesses;
 
@@ -33,6 +33,11 @@ impl Task {
             return true;
         };
         reading.state == TaskState::Ended || ![0, reading.id].contains(&before) && reading.id != 0
+    }
+
+    /// Hands over its time. What it has done since its timer is not known before the next sweep.
+    pub fn give_while_cold(&mut self, until_ns: u64, shares: &mut Vec<TaskShare>) {
+        self.account.give_until(self.timer_ns.unwrap_or(u64::MAX).min(until_ns), shares);
     }
 
     pub fn has_ended(&self) -> bool {

@@ -162,11 +162,7 @@ impl Watcher {
         if is_urgent || *swept_ns >= self.settled_ns + cold.len() as u64 * SETTLE_NS_PER_TASK {
             self.settled_ns = if is_urgent { *polled_ns } else { *swept_ns };
             let read = cold.values_mut().filter(|task| task.unread_since_ns.is_none());
-            for task in read {
-                // What it has done since its timer is not known before the next sweep.
-                task.account
-                    .give_until(task.timer_ns.unwrap_or(u64::MAX).min(self.settled_ns), shares);
-            }
+            read.for_each(|task| task.give_while_cold(self.settled_ns, shares));
         }
     }
 
@@ -272,9 +268,12 @@ impl Watcher {
         if listing == Some(Listing::Whole) {
             let listed = FxHashSet::from_iter(listed.iter().copied());
             let is_gone = |key: &Key, _: &mut Task| key.0 == source && !listed.contains(key);
-            for (_, mut task) in self.warm.extract_if(is_gone).chain(self.cold.extract_if(is_gone))
-            {
+            for (_, mut task) in self.warm.extract_if(is_gone) {
                 task.account.give_until(between_ns, &mut self.shares);
+                count_awaiter(&mut self.awaiting, task.reading(), -1);
+            }
+            for (_, mut task) in self.cold.extract_if(is_gone) {
+                task.give_while_cold(between_ns, &mut self.shares);
                 count_awaiter(&mut self.awaiting, task.reading(), -1);
             }
         }
