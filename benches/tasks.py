@@ -59,7 +59,7 @@ def run(bench: Bench) -> None:
     crowds: dict[str, Words] = {
         f"CPython {version}, {what}": [*python, SWITCHES, "idle", pause]
         for version, python in PYTHONS.items()
-        for what, pause in [("nothing else", "11"), ("a new task each 100 ms", "0.1"), ("each 10 ms", "0.01")]
+        for what, pause in [("nothing else", "11"), ("a new task each 100 ms", "0.1")]
     }
     results = bench.interleave(crowds, partial(recorder_share, bench))
     rows = [[name, f"{middle(runs, 'percent'):.1f}"] for name, runs in results.items()]
