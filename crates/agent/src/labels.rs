@@ -2,7 +2,8 @@
 //! sample, or at once if it is measuring the thread's waits.
 
 use core::cell::Cell;
-use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::compiler_fence;
 
 use softstep_abi::table::MAX_LABEL_BYTES;
 use softstep_spool::Record;

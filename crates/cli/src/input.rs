@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, anyhow, bail};
-use softstep_formats::gperftools;
-use softstep_formats::stream;
+use softstep_formats::{gperftools, stream};
 use softstep_profile::Profile;
 use softstep_profile::analysis::{Coverage, CriticalPath};
 use softstep_profile::file::{DEFAULT_FILE, Stored, StoredRecording};

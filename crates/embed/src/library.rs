@@ -1,10 +1,9 @@
 //! The libraries that programs link to or load themselves. Each is a copy of the agent that knows
 //! where to find a recorder, with the files that go with it.
 
-use std::fs;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use softstep_abi::table::{RECORDER_PATH_BYTES, RECORDER_PLACEHOLDER};
 

@@ -2,12 +2,10 @@
 
 use core::ops::Range;
 
-use softstep_spool::Frame;
-use softstep_spool::TaskWriter;
+use softstep_spool::{Frame, TaskWriter};
 use softstep_unwind::{Extent, Memory, Module, Registers};
 
-use crate::merge::FrameSink;
-use crate::merge::StackEntry;
+use crate::merge::{FrameSink, StackEntry};
 use crate::names::Names;
 use crate::process::{Process, ProcessMemory};
 use crate::runtime::{

@@ -1,6 +1,7 @@
 //! A cache that any number of signal handlers can share.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 const SETS: usize = 1 << 12;
 const WAYS: usize = 4;

@@ -2,14 +2,12 @@
 
 use core::cell::Cell;
 
-use softstep_spool::TaskWriter;
-use softstep_spool::{End, Frame};
+use softstep_spool::{End, Frame, TaskWriter};
 use softstep_unwind::{Extent, Module, Registers};
 
 use crate::detected::Runtimes;
 use crate::list::ThreadContext;
-use crate::merge::MergedStack;
-use crate::merge::StackEntry;
+use crate::merge::{MergedStack, StackEntry};
 use crate::process::{Process, ProcessMemory};
 use crate::runtime::{MAX_THREAD_NAME_BYTES, Step};
 

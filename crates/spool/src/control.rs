@@ -1,6 +1,7 @@
 //! The first page of a spool: the recorder's settings, and counters that the whole tree shares.
 
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicU64};
 
 /// Changes with every change to the layout or the entries, so that unlike builds never talk.
 const MAGIC: u64 = u64::from_le_bytes(*b"sspool11");

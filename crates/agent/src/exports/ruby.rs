@@ -10,9 +10,8 @@ use softstep_spool::{Format, Record, UnseenHeap};
 use crate::capture::Thread;
 use crate::events::allocations::{self, unseen};
 use crate::events::ruby::api::{FALSE, TRUE, Value};
-use crate::events::ruby::fibers;
 use crate::events::ruby::vm::{Gvl, vm};
-use crate::events::ruby::{attach, gvl, objects};
+use crate::events::ruby::{attach, fibers, gvl, objects};
 use crate::lifecycle::scopes;
 use crate::{link, loader, sys};
 

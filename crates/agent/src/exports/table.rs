@@ -4,7 +4,8 @@
 //! one that the program links to. One is active, and the others pass every call on.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
-use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
 
 use softstep_abi::table::{MAX_LABEL_BYTES, ScopeOptions, Table, VERSION};
 

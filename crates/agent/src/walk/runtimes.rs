@@ -1,6 +1,7 @@
 //! Walks the calling thread's stack with the frames of every runtime in the process.
 
-use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
 
 use softstep_runtimes::{
     MAX_THREAD_NAME_BYTES, MergedStack, Plan, Runtimes, Subject, ThreadContext, ThreadStates, Walk,

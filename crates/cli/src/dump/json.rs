@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 use softstep_profile::Profile;
-use softstep_profile::model::Line;
-use softstep_profile::model::StackId;
+use softstep_profile::model::{Line, StackId};
 use softstep_recorder::dump::Deadlock;
 
 use super::Shown;

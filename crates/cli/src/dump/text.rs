@@ -5,8 +5,7 @@ use std::hash::Hash;
 use std::io;
 
 use softstep_profile::Profile;
-use softstep_profile::model::StackId;
-use softstep_profile::model::{ObjectKind, Place};
+use softstep_profile::model::{ObjectKind, Place, StackId};
 use softstep_profile::names::shorten;
 use softstep_recorder::dump::{Deadlock, Holder};
 

@@ -4,14 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 
-use softstep_profile::Profile;
 use softstep_profile::analysis::{
     CriticalPath, LinkId, OwnCode, Step, common_names, functions_from_libc,
 };
-use softstep_profile::model::TaskId;
-use softstep_profile::model::{StackId, State, Table, ThreadId};
+use softstep_profile::model::{StackId, State, Table, TaskId, ThreadId};
 use softstep_profile::names::{FunctionNames, shorten};
-use softstep_profile::tasks;
+use softstep_profile::{Profile, tasks};
 
 use crate::terminal::Page;
 use crate::units::{CELL_WIDTH, amount_and_share, command_line, count, time};

@@ -15,8 +15,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use softstep_profile::Profile;
-use softstep_profile::analysis::Stretch;
-use softstep_profile::analysis::{Comparison, effective_samples};
+use softstep_profile::analysis::{Comparison, Stretch, effective_samples};
 use softstep_profile::names::FunctionNames;
 
 pub use markup::Remarks;

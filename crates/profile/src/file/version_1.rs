@@ -7,8 +7,10 @@ use serde::Deserialize;
 
 use super::block::Unreadable;
 use super::definitions::Definitions;
-use super::event::{self, Clock, Ending, Event, Language, Marker, Mode, State, Tier};
-use super::event::{Unfollowed, Unit, Unsampled, Word};
+use super::event::{
+    self, Clock, Ending, Event, Language, Marker, Mode, State, Tier, Unfollowed, Unit, Unsampled,
+    Word,
+};
 use crate::arch;
 
 /// Everything in one block.

@@ -7,8 +7,9 @@ use softstep_profile::Profile;
 use softstep_profile::file::StoredRecording;
 use softstep_profile::file::event::{Begin, DEFAULT_PERIOD_NS, Event, Measure, Mode};
 use softstep_runtimes::TaskState;
-use softstep_spool::{Arguments, Author, Batch, MIN_BYTES, Record, RecordEntry, Spool};
-use softstep_spool::{Frame, State, TaskFrames};
+use softstep_spool::{
+    Arguments, Author, Batch, Frame, MIN_BYTES, Record, RecordEntry, Spool, State, TaskFrames,
+};
 
 use super::look::{Looker, Seen, Target};
 use crate::events::{EventBuilder, PendingSample, root_marker, stored_state};

@@ -3,8 +3,9 @@
 use softstep_naming::{Modules as _, Namer, Progress};
 use softstep_profile::file::StoredRecording;
 use softstep_profile::file::event::{Event, Wait, Waker};
-use softstep_spool::{Batch, Control, Frame, Limit, Record, RecordEntry, Spool, State};
-use softstep_spool::{SampleEntry, TaskFrames};
+use softstep_spool::{
+    Batch, Control, Frame, Limit, Record, RecordEntry, SampleEntry, Spool, State, TaskFrames,
+};
 use softstep_symbols::Binary;
 
 use super::fingerprints::Fingerprints;

@@ -1,9 +1,9 @@
 //! A sample or a wait before it is stored.
 
 use softstep_profile::file::event::{Lifetime, Marker, Measure, Sample, State};
-use softstep_spool::TaskFrames;
-use softstep_spool::TaskPart;
-use softstep_spool::{self as spool, Batch, Block, End, Frame, Free, SampleEntry};
+use softstep_spool::{
+    self as spool, Batch, Block, End, Frame, Free, SampleEntry, TaskFrames, TaskPart,
+};
 
 use crate::time::Origin;
 

@@ -8,7 +8,8 @@ mod launch;
 mod listener;
 mod take_over;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;

@@ -24,13 +24,11 @@ use core::cell::Cell;
 use groups::Groups;
 pub use interpreter::CPython;
 pub(crate) use objects::Objects;
-use softstep_spool::Frame;
-use softstep_spool::TaskWriter;
+use softstep_spool::{Frame, TaskWriter};
 use softstep_unwind::{Memory, Module};
 use threads::States;
 
-use crate::merge::FrameSink;
-use crate::merge::StackEntry;
+use crate::merge::{FrameSink, StackEntry};
 use crate::names::Names;
 use crate::process::{Process, ProcessMemory, is_still_loaded};
 use crate::read::{Fields, is_thread};

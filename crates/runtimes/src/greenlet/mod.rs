@@ -12,8 +12,7 @@ use crate::names::Names;
 use crate::new_tasks::{self, Kind};
 use crate::process::{Process, ProcessMemory};
 use crate::read::Fields;
-use crate::runtime::Retry;
-use crate::runtime::{Runtime, ThreadView, Unsupported};
+use crate::runtime::{Retry, Runtime, ThreadView, Unsupported};
 use crate::tasks::{Listing, TaskHandle, TaskReading, TaskState, TaskView, Tasks};
 
 /// Only greenlet's module exports this.

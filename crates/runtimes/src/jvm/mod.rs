@@ -23,8 +23,7 @@ use code_cache::CodeCache;
 use layout::Field;
 pub use layout::Layout;
 use machine::Machine;
-use softstep_spool::Frame;
-use softstep_spool::TaskWriter;
+use softstep_spool::{Frame, TaskWriter};
 use softstep_unwind::{Memory, Module, Registers};
 
 use crate::merge::StackEntry;

@@ -17,8 +17,7 @@ pub use snapshot::{
 use softstep_spool::TaskWriter;
 use softstep_unwind::{Memory, Module};
 
-use crate::merge::FrameSink;
-use crate::merge::StackEntry;
+use crate::merge::{FrameSink, StackEntry};
 use crate::new_tasks::{self, Kind};
 use crate::process::{Loading, Process, ProcessMemory};
 use crate::read::Fields;

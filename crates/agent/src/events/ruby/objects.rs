@@ -9,8 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use softstep_spool::UnseenHeap;
 use softstep_unwind::Memory;
 
-use super::api::HOOK_FLAGS;
-use super::api::{Api, DATA, Hook, MOVED, TRUE, TYPE_MASK, Value, word};
+use super::api::{Api, DATA, HOOK_FLAGS, Hook, MOVED, TRUE, TYPE_MASK, Value, word};
 use super::vm::{Gvl, vm};
 use crate::capture::Thread;
 use crate::events::allocations::{self, unseen};

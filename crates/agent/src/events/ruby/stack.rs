@@ -9,18 +9,16 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use softstep_arch::page;
 use softstep_arch::thread::static_tls_word;
-use softstep_runtimes::ruby::Header;
-use softstep_runtimes::ruby::{Entry, HOLDING, MAX_ENTRIES};
+use softstep_runtimes::ruby::{Entry, HOLDING, Header, MAX_ENTRIES};
 use softstep_unwind::Memory;
 
 use super::api::{CODE, INTERNAL, METHOD, SPECIAL_VARIABLES, TYPE_MASK, Value, word};
 use super::names;
 use super::snapshot::StackSnapshot;
 use super::vm::{RACTOR_OFFSET, Vm};
-use crate::arch;
 use crate::slots::{Slot, StackExtent};
-use crate::sys;
 use crate::sys::memory::Reader;
+use crate::{arch, sys};
 
 /// In an execution context.
 pub const THREAD_OFFSET: u64 = 48;

@@ -10,10 +10,9 @@ use crate::events::allocations::{self, java};
 use crate::events::greenlets;
 use crate::lifecycle::unseen_threads;
 use crate::loader::{self, LinkMap, Symbol};
-use crate::scopes;
 use crate::signals::tick_action;
 use crate::sys::signal::Blocked;
-use crate::{link, slots};
+use crate::{link, scopes, slots};
 
 static DLOPEN: Symbol = Symbol::next("dlopen");
 

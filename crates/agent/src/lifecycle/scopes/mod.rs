@@ -6,10 +6,9 @@ use core::ffi::CStr;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use softstep_abi::table::FOLLOWS_TASK;
 use softstep_abi::table::{
-    ACROSS_EXEC, ACROSS_FORK, CHOSEN_THREADS, DEFAULT_MEMORY_INTERVAL, JAVA_ONLY, MEMORY, NO_FILE,
-    RESUME, ScopeOptions, THIS_THREAD, WALL,
+    ACROSS_EXEC, ACROSS_FORK, CHOSEN_THREADS, DEFAULT_MEMORY_INTERVAL, FOLLOWS_TASK, JAVA_ONLY,
+    MEMORY, NO_FILE, RESUME, ScopeOptions, THIS_THREAD, WALL,
 };
 use softstep_launch::search::MAX_PATH;
 use softstep_spool::{Format, Record};

@@ -7,8 +7,9 @@ use std::ops::Range;
 
 use super::graph::{Edge, Graph, MAX_CORRECTION_NS};
 use super::task_waits::Awaited;
-use crate::model::TaskId;
-use crate::model::{Interner, ObjectId, ObjectKind, StackId, StateId, Table, ThreadId, Wait};
+use crate::model::{
+    Interner, ObjectId, ObjectKind, StackId, StateId, Table, TaskId, ThreadId, Wait,
+};
 use crate::table::id;
 
 /// A path shows no more waits than this, one inside the other.

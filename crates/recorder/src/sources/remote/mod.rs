@@ -20,6 +20,5 @@ pub use blocks::Copying;
 pub use snapshot::{Moment, Snapshots};
 pub use space::AddressSpace;
 pub use streaming::Streaming;
-pub use view::Findings;
-pub use view::reserve_function_id;
+pub use view::{Findings, reserve_function_id};
 pub use walker::{Interruption, Request, Walked, Walker};

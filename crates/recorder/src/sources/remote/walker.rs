@@ -1,7 +1,9 @@
 //! Walks one stack of another process.
 
-use softstep_runtimes::{MAX_THREAD_NAME_BYTES, MergedStack, StackEntry, Subject, WaitObject};
-use softstep_runtimes::{Process, Runtimes, ThreadStates};
+use softstep_runtimes::{
+    MAX_THREAD_NAME_BYTES, MergedStack, Process, Runtimes, StackEntry, Subject, ThreadStates,
+    WaitObject,
+};
 use softstep_spool::{End, Frame, StackBuffer};
 use softstep_unwind::{Registers, RuleCache};
 

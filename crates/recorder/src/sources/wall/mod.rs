@@ -25,8 +25,7 @@ use softstep_spool::{Batch, Frame, Record, RecordEntry, SampleEntry, Spool, Stat
 
 use crate::events::EventBuilder;
 use crate::sources::perf::sees_kernel_time;
-use crate::sources::remote::AddressSpace;
-use crate::sources::remote::Walker;
+use crate::sources::remote::{AddressSpace, Walker};
 use crate::sources::tasks::Interest;
 use crate::time::{MILLISECOND, Origin, SECOND, cost_ns};
 

@@ -18,9 +18,7 @@ use std::sync::Arc;
 
 use softstep_profile::file::event::{ObjectKind, State};
 use softstep_runtimes::Queued;
-use softstep_spool::Channel;
-use softstep_spool::TaskFrames;
-use softstep_spool::{self as spool, Watches};
+use softstep_spool::{self as spool, Channel, TaskFrames, Watches};
 
 use super::ledger::Trace;
 use crate::events::{EventBuilder, Object, PendingSample, PendingWait, root_marker, stored_state};
