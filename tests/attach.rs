@@ -15,7 +15,7 @@ pub fn attach(folder: &Folder, setup: Setup, pid: u32, flags: &[&str]) -> Runnin
 }
 
 /// The file is begun once every event is in place.
-fn await_attached(folder: &Folder) {
+pub fn await_attached(folder: &Folder) {
     let has_begun = || fs::metadata(folder.path("out.softstep")).is_ok_and(|it| it.len() > 0);
     wait_until("the recording to begin", || has_begun().then_some(()));
 }

@@ -5,10 +5,12 @@
 mod accuracy;
 mod annotate;
 mod append;
+mod asprof;
 mod async_profiler;
 mod attach;
 mod causes;
 mod command;
+mod containers;
 mod critical_path;
 mod dump;
 mod following;
@@ -43,3 +45,4 @@ mod terminal;
 mod unfollowed;
 mod unseen;
 mod wall;
+mod windows;

@@ -277,11 +277,9 @@ fn without_perf_events_one_message_has_the_remedy_and_doctor_agrees() {
     let remedy = "a seccomp filter refuses perf_event_open; allow it";
     folder.write("out.softstep", "kept");
     let target = folder.start(&["sleep", "99"]);
-    let pid = target.pid();
     for words in [
         "record --engine outside -- touch ran",
-        &format!("record --pid {pid}"),
-        &format!("top --pid {pid}"),
+        &format!("record --clock perf --pid {}", target.pid()),
     ] {
         let run = run(words);
         assert!(!run.status.success() && run.stderr.lines().count() == 1, "{run:?}");

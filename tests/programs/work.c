@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 
 static FRAME void alpha(double ms) { burn(ms); }
 static FRAME void beta(double ms) { burn(ms); }
@@ -16,6 +17,16 @@ static FRAME void *in_named_thread(void *ms) {
 }
 
 static FRAME void in_handler(int number) { burn(number ? 400 : 0); }
+
+// Says whether a tick is sent in this time. The agent does not see a mask that is set without libc.
+static FRAME void report_ticks(double ms) {
+    unsigned long tick = 1ul << (SIGURG - 1), pending = 0;
+    syscall(SYS_rt_sigprocmask, SIG_BLOCK, &tick, NULL, sizeof tick);
+    burn(ms);
+    syscall(SYS_rt_sigpending, &pending, sizeof pending);
+    syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &tick, NULL, sizeof tick);
+    puts(pending & tick ? "ticks" : "no ticks");
+}
 
 static FRAME void read_clock(double ms) {
     FOR_CPU_MS(ms)
@@ -76,6 +87,7 @@ int main(int argc, char **argv) {
         else if (IS("handler")) signal(SIGUSR1, in_handler), raise(SIGUSR1);
         else if (IS("wander")) FOR_CPU_MS(atof(value)) wander(400);
         else if (IS("thread")) pthread_create(&thread, NULL, in_named_thread, (void *)value), pthread_join(thread, NULL);
+        else if (IS("ticks")) report_ticks(atof(value));
         else if (IS("say")) puts(value);
         else if (IS("pid")) printf("pid %d\n", getpid());
         else if (IS("await")) while (access(value, F_OK) != 0) usleep(5000);

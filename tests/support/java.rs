@@ -29,9 +29,17 @@ pub fn classes() -> &'static str {
     static FOLDER: OnceLock<String> = OnceLock::new();
     FOLDER.get_or_init(|| {
         let folder = format!("{}/java-classes", env!("CARGO_TARGET_TMPDIR"));
-        let sources =
-            ["Work", "Budget", "Api", "Heap", "PythonHost", "Waits", "one/profiler/AsyncProfiler"]
-                .map(|name| format!("{SOURCES}/programs/java/{name}.java"));
+        let sources = [
+            "Work",
+            "BusySite",
+            "Budget",
+            "Api",
+            "Heap",
+            "PythonHost",
+            "Waits",
+            "one/profiler/AsyncProfiler",
+        ]
+        .map(|name| format!("{SOURCES}/programs/java/{name}.java"));
         let javac = format!("{DEBIAN}/bin/javac");
         let words = [&javac, "--release", "8", "-Xlint:all", "-Werror", "-d", &folder];
         Folder::new()

@@ -7,6 +7,7 @@ mod overrun;
 mod process;
 mod profile;
 mod programs;
+pub mod site;
 
 pub use folder::{Folder, Setup};
 pub use machine::{NOBODY, full_size, is_root, mount_namespaces, perf_events, sized};

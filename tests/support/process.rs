@@ -81,6 +81,11 @@ impl Running {
         })
     }
 
+    /// All that it has written to its two streams so far.
+    pub fn output(&self) -> String {
+        text(&self.stdout) + &text(&self.stderr)
+    }
+
     /// The process id that the program prints.
     #[track_caller]
     pub fn program_pid(&self) -> u32 {

@@ -8,7 +8,7 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::AtomicBool;
 
 /// The newest version.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 /// A [`Finder`] that every copy of the agent exports.
 pub const SYMBOL: &CStr = c"softstep_table";
 /// Gives the table of the one agent that is active in the process, or null if that is too old.
@@ -20,6 +20,9 @@ pub const RECORDER_PLACEHOLDER: &[u8] = b"(where the path of softstep's recorder
 pub const RECORDER_PATH_BYTES: usize = 1024;
 /// The argument that makes softstep a recorder for scopes alone.
 pub const SERVE: &CStr = c"serve-scopes";
+
+/// How the options begin with which a recorder loads the agent into a JVM. A socket's path follows.
+pub const JOIN_OPTION: &str = "softstep-socket=";
 
 /// The most that one thread's labels may take: each key and value, and a byte after each.
 pub const MAX_LABEL_BYTES: usize = 512;
@@ -145,4 +148,10 @@ pub struct Table {
     /// Has the recorder watch the greenlet whose object is at this address, wherever it measures the
     /// calling thread's waits.
     pub watch_greenlet: extern "C" fn(greenlet: usize),
+    // Version 5 begins here.
+    /// Samples this `JavaVM`'s process for the recorder that listens at a socket, until that one is done
+    /// or dies. It sends its spool's descriptor, with the id that it has for the image. Gives `EBUSY`
+    /// while another recorder is served, and `EINVAL` for one of another version. The caller must be
+    /// native code on one of the JVM's threads.
+    pub join: unsafe extern "C" fn(socket: *const c_char, machine: *const c_void) -> c_int,
 }

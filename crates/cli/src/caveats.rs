@@ -89,6 +89,9 @@ fn no_samples(profile: &Profile, coverage: &Coverage<'_>) -> String {
         _ if (coverage.unfollowed.iter()).any(|group| group.0 != Unfollowed::NotAsked) => {
             ": a program could not be followed".into()
         }
+        _ if coverage.gaps.iter().any(|gap| gap.cause == Some(Unsampled::Paused)) => {
+            ": the recording was paused; use `softstep resume`, or a shorter --delay".into()
+        }
         Some(cpu_ns) if cpu_ns < profile.measure.period.saturating_mul(20) => format!(
             ": the command used only {} of CPU time; give it more work, or see where it waits \
              with --mode wall",

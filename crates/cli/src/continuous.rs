@@ -1,4 +1,4 @@
-//! `softstep record --push` and `--every`.
+//! `softstep record --push`, `--every` and `--keep-last`.
 
 use std::ops::Range;
 use std::path::Path;
@@ -8,6 +8,7 @@ use std::time::Duration;
 use softstep_profile::Profile;
 use softstep_push::{Queue, Sender, Store};
 use softstep_recorder::Continuous;
+use softstep_recorder::Retention;
 
 use crate::push::StoreArgs;
 use crate::terminal;
@@ -40,6 +41,9 @@ pub struct ContinuousArgs {
     /// How many rotated files to keep [default: 8]
     #[arg(long, value_name = "FILES", requires = "endless")]
     keep: Option<u32>,
+    /// Keep only this much of the newest time in FILE, such as 5m
+    #[arg(long, value_name = "TIME", value_parser = parse_window, conflicts_with_all = ["append", "rotate_size", "keep"])]
+    keep_last: Option<Duration>,
     #[command(flatten)]
     store: StoreArgs,
 }
@@ -49,12 +53,27 @@ pub fn parse_every(text: &str) -> Result<Duration, String> {
     if every < SHORTEST_EVERY { Err("expected 100ms or more".into()) } else { Ok(every) }
 }
 
+fn parse_window(text: &str) -> Result<Duration, String> {
+    let length = parse_duration(text)?;
+    if length < SHORTEST_EVERY * Retention::TRIMS {
+        Err("expected 500ms or more".into())
+    } else {
+        Ok(length)
+    }
+}
+
 impl ContinuousArgs {
     pub fn settings(&self) -> Option<Continuous> {
-        (self.push.is_some() || self.every.is_some()).then(|| Continuous {
-            every: self.every.unwrap_or(DEFAULT_EVERY),
-            rotate_bytes: self.rotate_size.unwrap_or(DEFAULT_ROTATE_BYTES),
+        let rotation = Retention::Rotate {
+            bytes: self.rotate_size.unwrap_or(DEFAULT_ROTATE_BYTES),
             keep: self.keep.unwrap_or(DEFAULT_KEEP),
+        };
+        let longest = self.keep_last.map_or(Duration::MAX, |length| length / Retention::TRIMS);
+        (self.push.is_some() || self.every.is_some() || self.keep_last.is_some()).then(|| {
+            Continuous {
+                every: self.every.unwrap_or(DEFAULT_EVERY).min(longest),
+                retention: self.keep_last.map_or(rotation, Retention::KeepLast),
+            }
         })
     }
 

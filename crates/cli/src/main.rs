@@ -1,6 +1,7 @@
 //! The `softstep` command: arguments and printing.
 
 mod annotate;
+mod asprof;
 mod call_path;
 mod caveats;
 mod continuous;
@@ -18,6 +19,7 @@ mod memory;
 mod merge;
 mod output;
 mod pair;
+mod pause;
 mod pgo;
 mod push;
 mod record;
@@ -32,6 +34,7 @@ mod view;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use softstep_embed::ASPROF_NAME;
 
 /// A sampling profiler for whole process trees on Linux.
 #[derive(Parser)]
@@ -45,6 +48,10 @@ struct Cli {
 enum Command {
     /// Profile a command, or a running process, and everything that it starts
     Record(record::Args),
+    /// Stop sampling for a while, in a recording that is running
+    Pause(pause::Args),
+    /// Go on sampling in a recording that is paused
+    Resume(pause::Args),
     /// Show the heaviest functions, as a table or a call tree
     Report(report::Args),
     /// Show a function's source, or its instructions, with the cost of each line
@@ -67,6 +74,8 @@ enum Command {
     Doctor,
     /// Print the path of a drop-in for another profiler, or of softstep's own library
     Library(library::Args),
+    /// Profile a running JVM with async-profiler's commands and options
+    Asprof(asprof::Args),
     /// What a library starts when its program profiles itself
     #[command(hide = true)]
     ServeScopes,
@@ -84,6 +93,9 @@ fn main() -> ExitCode {
     match parse().command {
         Command::Record(args) => record::run(args),
         Command::Pgo(args) => pgo::run(&args),
+        Command::Pause(args) => status_of(pause::run(&args, true)),
+        Command::Resume(args) => status_of(pause::run(&args, false)),
+        Command::Asprof(args) => status_of(asprof::run(&args)),
         Command::Library(args) => status_of(library::run(&args)),
         Command::ServeScopes => status_of(library::serve()),
         Command::Doctor => status_of(doctor::run()),
@@ -104,7 +116,11 @@ fn main() -> ExitCode {
 
 /// `record` and `pgo` exit with their command's status, so their own bad usage is 125 and not 2.
 fn parse() -> Cli {
-    Cli::try_parse().unwrap_or_else(|error| {
+    let mut words = Vec::from_iter(std::env::args_os());
+    if words.first().is_some_and(|name| std::path::Path::new(name).ends_with(ASPROF_NAME)) {
+        words.splice(..1, ["softstep".into(), ASPROF_NAME.into()]);
+    }
+    Cli::try_parse_from(words).unwrap_or_else(|error| {
         let is_wrapper =
             std::env::args_os().nth(1).is_some_and(|name| name == "record" || name == "pgo");
         let _ = error.print();

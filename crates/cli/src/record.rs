@@ -64,7 +64,13 @@ pub struct Args {
     /// Go on until every descendant has ended, daemons too
     #[arg(long)]
     wait_all: bool,
-    /// Stop sampling after this long, such as 30s; the command runs on
+    /// Take no samples for this long at first, such as 10s
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    delay: Option<Duration>,
+    /// Take no samples until `softstep resume FILE`
+    #[arg(long, conflicts_with = "delay")]
+    paused: bool,
+    /// Stop sampling this long after the start or the delay, such as 30s; the command runs on
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     duration: Option<Duration>,
     /// Room for samples that are not yet in FILE [default: 16 MiB, and 0.5 MiB for each core]
@@ -114,9 +120,9 @@ enum Clock {
 enum Engine {
     /// The agent, and perf events from outside for the programs that it cannot enter
     Auto,
-    /// A library that is preloaded into each program
+    /// A library that is preloaded into each program, or with --pid loaded into each JVM
     Agent,
-    /// Perf events that copy registers and stack; nothing is preloaded
+    /// Perf events that copy registers and stack, or with --pid polls; nothing is loaded
     Outside,
 }
 
@@ -133,18 +139,12 @@ enum Arguments {
 /// What clap cannot check, since it depends on the values.
 fn contradiction(args: &Args) -> Option<&'static str> {
     match (args.engine, args.pid, args.clock) {
-        (Engine::Agent, Some(_), _) => {
-            Some("the agent cannot enter a running process; leave out --engine agent")
-        }
-        (Engine::Outside, _, Clock::Timer) | (_, Some(_), Clock::Timer) => {
-            Some("only perf events can sample from outside; leave out --clock timer")
+        (Engine::Outside, None, Clock::Timer) => {
+            Some("only perf events can sample a command from outside; leave out --clock timer")
         }
         (Engine::Outside, ..) if args.memory => {
             Some("only the agent can sample allocations; leave out --engine outside")
         }
-        (_, Some(_), _) if args.memory => Some(
-            "only the agent can sample allocations, and it cannot enter a running process; start the program under softstep record --memory",
-        ),
         _ => None,
     }
 }
@@ -190,6 +190,8 @@ pub fn run(args: Args) -> ExitCode {
         },
         children: !args.no_children,
         wait_all: args.wait_all,
+        paused: args.paused,
+        delay: args.delay,
         duration: args.duration,
         spool_bytes: args.spool_size,
         continuous: args.continuous.settings(),

@@ -10,6 +10,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use rustix::termios::{self, LocalModes, OptionalActions, Termios};
 use softstep_profile::Profile;
 use softstep_profile::analysis::FlatProfile;
+use softstep_recorder::Retention;
 use softstep_recorder::command::is_in_foreground;
 use softstep_recorder::{
     Continuous, Engine, MAX_RATE_HZ, Progress, ProgressListener, Settings, Summary, Threads,
@@ -64,14 +65,19 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         rate_hz: args.rate,
         mode: args.mode.into(),
         clock: None,
-        engine: Engine::Outside,
+        engine: Engine::Auto,
+        paused: false,
+        delay: None,
         threads: args.threads.clone(),
         arguments: Default::default(),
         children: !args.no_children,
         wait_all: false,
         duration: args.duration,
         spool_bytes: None,
-        continuous: Some(Continuous { every: args.every, rotate_bytes: u64::MAX, keep: 0 }),
+        continuous: Some(Continuous {
+            every: args.every,
+            retention: Retention::Rotate { bytes: u64::MAX, keep: 0 },
+        }),
     };
     let screen = Screen { args, keys: Keys::take(), first: Once::new(), failure: Mutex::new(None) };
     softstep_recorder::attach(args.pid, &settings, &screen)?;

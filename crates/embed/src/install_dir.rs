@@ -9,8 +9,8 @@ use std::time::SystemTime;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::process::geteuid;
 
-/// In order of how long their files last.
-const SHARED_FOLDERS: [&str; 3] = ["/var/tmp", "/tmp", "/dev/shm"];
+/// Those that any user may write to, in order of how long their files last.
+pub const SHARED_FOLDERS: [&str; 3] = ["/var/tmp", "/tmp", "/dev/shm"];
 const READABLE_BY_ALL: u32 = 0o755;
 const WRITABLE_BY_OTHERS: u32 = 0o022;
 const STICKY: u32 = 0o1000;

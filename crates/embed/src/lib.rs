@@ -1,13 +1,16 @@
 //! Internal to softstep: builds the agent, carries it, and writes it out.
 
+mod bundle;
 mod install_dir;
 mod library;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use bundle::Bundle;
 use install_dir::InstallDir;
-pub use library::{Library, is_library_path};
+pub use install_dir::SHARED_FOLDERS;
+pub use library::{ASPROF_NAME, Library, is_library_path};
 
 /// The library that is preloaded into profiled programs.
 pub const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libsoftstep.so"));
@@ -19,7 +22,11 @@ const AGENT_PREFIX: &str = "softstep-agent-";
 /// The file outlives the run: were it missing, the loader would complain on the standard error of
 /// every program that a daemon starts later.
 pub fn agent_path() -> io::Result<PathBuf> {
-    InstallDir::with_any(|dir| dir.put(&format!("{AGENT_PREFIX}{}.so", digest(AGENT)), AGENT))
+    InstallDir::with_any(|dir| dir.put(&agent_name(), AGENT))
+}
+
+fn agent_name() -> String {
+    format!("{AGENT_PREFIX}{}.so", digest(AGENT))
 }
 
 /// Whether a path is one that [`agent_path`] gives, in any version of softstep.

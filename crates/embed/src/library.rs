@@ -9,12 +9,15 @@ use softstep_abi::table::{RECORDER_PATH_BYTES, RECORDER_PLACEHOLDER};
 
 use crate::{AGENT, InstallDir, digest};
 
-const ASYNC_PROFILER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/async_profiler.so"));
+pub(crate) const ASYNC_PROFILER: &[u8] =
+    include_bytes!(concat!(env!("OUT_DIR"), "/async_profiler.so"));
 const GPERFTOOLS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/gperftools.so"));
 const OWN_NAME: &str = "libsoftstep.so";
-const ASYNC_PROFILER_NAME: &str = "libasyncProfiler.so";
+pub(crate) const ASYNC_PROFILER_NAME: &str = "libasyncProfiler.so";
 const GPERFTOOLS_NAME: &str = "libprofiler.so.0";
-const RECORDER_NAME: &str = "softstep";
+pub(crate) const RECORDER_NAME: &str = "softstep";
+/// Under this name the softstep command is async-profiler's launcher.
+pub const ASPROF_NAME: &str = "asprof";
 
 /// Files from `bindings/`, each under the name that it is to have.
 macro_rules! bindings {
@@ -72,6 +75,7 @@ impl Library {
         };
         match self {
             Self::AsyncProfiler => {
+                link(dir, ASPROF_NAME, RECORDER_NAME)?;
                 dir.put(ASYNC_PROFILER_NAME, &with_recorder(ASYNC_PROFILER, &recorder)?)
             }
             Self::C => {
@@ -102,17 +106,21 @@ impl Library {
                 )?;
                 let library = dir.put(GPERFTOOLS_NAME, &with_recorder(GPERFTOOLS, &recorder)?)?;
                 // For `-lprofiler`.
-                match std::os::unix::fs::symlink(GPERFTOOLS_NAME, dir.path().join("libprofiler.so"))
-                {
-                    Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-                    _ => Ok(library),
-                }
+                link(dir, "libprofiler.so", GPERFTOOLS_NAME).map(|()| library)
             }
         }
     }
 }
 
-fn with_recorder(agent: &[u8], recorder: &Path) -> io::Result<Vec<u8>> {
+/// Makes a symbolic link, unless the name is taken.
+fn link(dir: &InstallDir, name: &str, target: &str) -> io::Result<()> {
+    match std::os::unix::fs::symlink(target, dir.path().join(name)) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn with_recorder(agent: &[u8], recorder: &Path) -> io::Result<Vec<u8>> {
     let mut path = recorder.as_os_str().as_bytes().to_vec();
     if path.len() >= RECORDER_PATH_BYTES {
         return Err(io::Error::other(format!(

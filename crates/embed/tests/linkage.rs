@@ -18,13 +18,13 @@ const INTERPOSED: &str = "
     __ppoll_chk epoll_pwait epoll_pwait2 ppoll pselect
     capset chroot initgroups setgid setgroups setregid setresgid setresuid setreuid setuid
     getenv mlockall prctl ptrace syscall ruby_options";
-const HOOKS: &str = "Init_libsoftstep __asan_default_options";
+const HOOKS: &str = "Agent_OnAttach Init_libsoftstep __asan_default_options";
 const OWN: &str = "
     softstep_flush softstep_set_label softstep_start softstep_stop
     softstep_own_table softstep_table softstep_pypy_directory softstep_ruby_snapshots \
     softstep_new_tasks";
 const ASYNC_PROFILER: &str = "
-    Agent_OnAttach Agent_OnLoad Agent_OnUnload JNI_OnLoad
+    Agent_OnLoad Agent_OnUnload JNI_OnLoad
     Java_one_profiler_AsyncProfiler_execute0 Java_one_profiler_AsyncProfiler_execute1
     Java_one_profiler_AsyncProfiler_filterThread0 Java_one_profiler_AsyncProfiler_getSamples
     Java_one_profiler_AsyncProfiler_start0 Java_one_profiler_AsyncProfiler_stop0";

@@ -295,11 +295,11 @@ fn a_catalog_makes_samples_stand_alone_and_forgets_what_has_ended() {
     assert_eq!(taken.warnings, [""; 0]);
     assert_eq!(self_times(&taken), self_times(&Profile::from_stored(original.into())));
 
-    catalog.forget(u64::MAX, |thread| thread == last.thread, |_| false);
+    catalog.forget(u64::MAX, |thread| thread == last.thread, |_| false, |_| true);
     catalog.add(Event::Sample(last));
     let sleeper = Profile::from_stored(catalog.take_samples(0).into());
     assert_eq!((sleeper.warnings.len(), sleeper.samples().count()), (0, 1));
-    let left = catalog.forget(u64::MAX, |_| false, |_| false);
+    let left = catalog.forget(u64::MAX, |_| false, |_| false, |_| true);
     assert!(
         left.iter()
             .all(|event| matches!(event, Event::Begin(_) | Event::Measure(_) | Event::Module(_)))

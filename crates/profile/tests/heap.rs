@@ -267,7 +267,7 @@ fn a_catalog_carries_a_block_until_its_free_an_exec_or_the_end_of_its_process() 
             profile.show_heap(Some(measure));
             profile.total()
         });
-        let kept = catalog.forget(0, |_| true, |_| false);
+        let kept = catalog.forget(0, |_| true, |_| false, |_| true);
         let blocks = kept.iter().filter(|event| matches!(event, Event::Sample(_)));
         assert_eq!((totals, blocks.count()), (wanted, carried));
     }

@@ -37,6 +37,7 @@ fn one_of_everything() -> Vec<Event> {
             spool: Some("/spool".into()),
             architecture: Some(Word::new("aarch64")),
             is_of_task: None,
+            kept_from_ns: None,
         }),
         Event::Measure(Measure::time(Mode::Wall, 500)),
         Event::Measure(Measure { id: 1, ..Measure::new("allocated", Unit::Bytes) }),

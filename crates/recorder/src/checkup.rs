@@ -83,7 +83,12 @@ fn outside_engine(machine: &Machine) -> (Verdict, String) {
             Verdict::Limited,
             format!("samples static programs and --pid, but {}", crate::machine::NO_KERNEL_TIME),
         ),
-        Err(why) => (Verdict::Limited, format!("no static programs, --pid or top: {why}")),
+        Err(why) => (
+            Verdict::Limited,
+            format!(
+                "no static programs, and with --pid or top no native frames of running threads: {why}"
+            ),
+        ),
     }
 }
 

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
+use crate::access;
+
 /// A failure before the command ran. Once it runs, nothing is an error: the program always wins.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -32,7 +34,7 @@ pub enum Error {
     )]
     Outside(String),
     /// A running process could not be sampled.
-    #[error("cannot attach to process {pid}: {}", attach_remedy(cause))]
+    #[error("cannot attach to process {pid}: {}", attach_remedy(*pid, cause))]
     Attach {
         /// As the user named it.
         pid: u32,
@@ -40,10 +42,16 @@ pub enum Error {
         cause: io::Error,
     },
     /// A running process's memory may not be read.
-    #[error("cannot read the memory of process {pid}: {}", reading_remedy())]
+    #[error("cannot read the memory of process {pid}: {}", access::why_denied(*pid))]
     Unreadable {
         /// The process.
         pid: u32,
+    },
+    /// No recording that the user may control is writing to a file.
+    #[error("no recording of yours is writing to {}; name the file that `softstep record` was given", path.display())]
+    NotRecording {
+        /// As the user named it.
+        path: PathBuf,
     },
     /// The system refused something else.
     #[error("cannot {action}: {cause}")]
@@ -63,22 +71,11 @@ fn remedy(cause: &io::Error) -> String {
     }
 }
 
-fn attach_remedy(cause: &io::Error) -> String {
+fn attach_remedy(pid: u32, cause: &io::Error) -> String {
     match cause.raw_os_error() {
-        Some(libc::ESRCH) => "no such process is running; check its id with `ps`".into(),
-        Some(libc::EACCES | libc::EPERM) => {
-            "it is another user's, or has changed its privileges; run softstep as root".into()
-        }
+        Some(libc::ESRCH) => access::why_missing().into(),
+        Some(libc::EACCES | libc::EPERM) => access::why_denied(pid),
         _ => cause.to_string(),
-    }
-}
-
-fn reading_remedy() -> &'static str {
-    match crate::procfs::setting("kernel/yama/ptrace_scope") {
-        Some(1..) => "kernel.yama.ptrace_scope forbids it; run softstep as root, or set that to 0",
-        _ => {
-            "it is another user's, or has changed its privileges; run softstep as root, and in a container with CAP_SYS_PTRACE"
-        }
     }
 }
 

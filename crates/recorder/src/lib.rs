@@ -5,14 +5,17 @@
 //! and the profiles that programs ask for themselves. [`record`] does that for a [`command`],
 //! [`attach`] for a running process, and [`recover()`] for a spool whose recorder has died.
 
+mod access;
 pub mod checkup;
 pub mod command;
 pub mod dump;
 mod error;
 mod events;
+pub mod jvm;
 pub mod machine;
 mod mapped_file;
 mod output;
+mod pause;
 pub mod pgo;
 mod procfs;
 mod record;
@@ -30,8 +33,9 @@ mod well_known;
 pub use error::Error;
 pub use events::Progress;
 pub use output::make_way;
-pub use record::{ProgressListener, Summary, attach, record, take_over};
+pub use pause::set_paused;
+pub use record::{ProgressListener, QuitSignals, Summary, attach, record, take_over};
 pub use recover::recover;
 pub use serve::Server;
-pub use settings::{Continuous, Engine, MAX_RATE_HZ, Settings, Threads};
+pub use settings::{Continuous, Engine, MAX_RATE_HZ, Retention, Settings, Threads};
 pub use softstep_spool::{Arguments, MAX_BYTES as MAX_SPOOL_BYTES, MIN_BYTES as MIN_SPOOL_BYTES};

@@ -11,7 +11,7 @@ use softstep_formats::{Format, stream};
 use softstep_profile::file::DEFAULT_FILE;
 
 use crate::recover;
-use crate::spool_folder::{Owner, SpoolFolder};
+use crate::spool_folder::SpoolFolder;
 use crate::sys::file::identity;
 
 /// A file that is open for writing and has not been changed.
@@ -86,10 +86,25 @@ impl Output {
 
     /// Whether another of this user's recorders is writing to the file.
     pub fn is_shared(&self, own_recording: u128) -> bool {
-        let is_other_writer =
-            |owner: Owner| owner.file == identity(&self.file) && owner.recording != own_recording;
-        self.is_regular() && SpoolFolder::in_use().any(is_other_writer)
+        self.is_regular() && is_shared(&self.file, own_recording)
     }
+
+    /// An empty file beside it with the same permissions, which is to be renamed.
+    pub fn sibling(&self) -> io::Result<tempfile::NamedTempFile> {
+        let folder = self.path.parent().unwrap_or(".".as_ref());
+        // The error would name the temporary file.
+        let made = tempfile::Builder::new().prefix(".softstep-").append(true).tempfile_in(folder);
+        let (made, own) =
+            (made.map_err(|error| io::Error::from(error.kind()))?, self.file.metadata()?);
+        let _ = std::os::unix::fs::fchown(&made, Some(own.uid()), Some(own.gid()));
+        made.as_file().set_permissions(own.permissions()).map(|()| made)
+    }
+}
+
+/// Whether a recorder of this user's is writing another recording to a file.
+pub fn is_shared(file: &File, own_recording: u128) -> bool {
+    SpoolFolder::in_use()
+        .any(|owner| owner.writes_to(identity(file)) && owner.recording != own_recording)
 }
 
 /// Refuses a file that exists and holds anything but a softstep profile.
@@ -118,7 +133,7 @@ pub fn make_way(path: &Path) -> io::Result<()> {
         return Ok(());
     }
     let (file, path) = (File::open(path)?, path.canonicalize()?);
-    if SpoolFolder::in_use().any(|owner| owner.file == identity(&file)) {
+    if SpoolFolder::in_use().any(|owner| owner.writes_to(identity(&file))) {
         return Err(io::Error::other("it is still being recorded"));
     }
     prepare_to_keep(&path)?;

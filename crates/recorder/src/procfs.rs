@@ -8,6 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use rustc_hash::FxHashMap;
+
 use crate::time::SECOND;
 
 /// The path that the kernel gives for the vDSO.
@@ -30,7 +32,7 @@ pub fn status_line(task: &str, key: &str) -> Option<String> {
     value_in(&String::from_utf8_lossy(&status), key).map(str::to_owned)
 }
 
-fn value_in<'a>(status: &'a str, key: &str) -> Option<&'a str> {
+pub fn value_in<'a>(status: &'a str, key: &str) -> Option<&'a str> {
     status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).map(str::trim)
 }
 
@@ -88,6 +90,11 @@ fn stat_number(pid: u32, index: usize) -> Option<u64> {
     stat_fields(&pid.to_string())?.get(index)?.parse().ok()
 }
 
+/// In clock ticks since boot.
+pub fn start_time(pid: u32) -> Option<u64> {
+    stat_number(pid, 19)
+}
+
 pub fn parent(pid: u32) -> Option<u32> {
     stat_number(pid, 1)?.try_into().ok()
 }
@@ -108,6 +115,47 @@ pub fn living_thread(pid: u32) -> u32 {
 /// The stack pointer with which its program began.
 pub fn first_stack_pointer(pid: u32) -> Option<u64> {
     stat_number(pid, 25).filter(|&address| address != 0)
+}
+
+/// Tells what a process runs from what it ran before an `exec`, and from a later process with its id.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Program {
+    start_time: u64,
+    /// Those of its code and of its first stack, which a fork keeps. They are 0 or 1 where this user
+    /// may not read the process.
+    addresses: [u64; 3],
+}
+
+impl Program {
+    /// `None` if the process has ended.
+    pub fn of(pid: u32) -> Option<Self> {
+        let fields = stat_fields(&format!("{pid}/task/{pid}"))?;
+        let number = |fields: &[String], index: usize| fields.get(index)?.parse().ok();
+        let start_time = number(&fields, 19)?;
+        let fields = match fields.first()?.as_str() {
+            "Z" | "X" => {
+                stat_fields(&format!("{pid}/task/{}", threads(pid).find(|&it| it != pid)?))?
+            }
+            _ => fields,
+        };
+        Some(Self {
+            start_time,
+            addresses: [number(&fields, 23)?, number(&fields, 24)?, number(&fields, 25)?],
+        })
+    }
+
+    pub fn is_same_process(&self, other: &Self) -> bool {
+        self.start_time == other.start_time
+    }
+
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        self.addresses == other.addresses && self.is_loaded()
+    }
+
+    /// False in the middle of an `exec` or an exit.
+    pub fn is_loaded(&self) -> bool {
+        !self.addresses.contains(&0)
+    }
 }
 
 /// A task's CPU time, to the nearest hundredth of a second.
@@ -153,6 +201,10 @@ pub fn arguments(command: &[u8]) -> Vec<String> {
 fn ids_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
     let entries = fs::read_dir(format!("/proc/{folder}")).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub fn processes() -> impl Iterator<Item = u32> {
+    ids_in("")
 }
 
 pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
@@ -251,26 +303,47 @@ pub fn innermost_id(task: &str) -> Option<u32> {
     status_line(task, "NSpid")?.split_whitespace().last()?.parse().ok()
 }
 
-/// The recorder's id for a task that knows itself as `inner`, among those in `folder` that `accept`.
-fn outer_id(folder: &str, inner: u32, accept: impl Fn(&str) -> bool) -> Option<u32> {
-    // The newest is the likeliest.
-    Vec::from_iter(ids_in(folder)).into_iter().rev().find(|id| {
-        let task = format!("{folder}{id}");
-        accept(&task) && innermost_id(&task) == Some(inner)
-    })
-}
-
 /// The recorder's id for a process in another PID namespace.
 pub fn outer_pid(namespace: u64, pid: u32) -> Option<u32> {
     let is_inside = |task: &str| {
         fs::metadata(format!("/proc/{task}/ns/pid")).is_ok_and(|found| found.ino() == namespace)
     };
-    outer_id("", pid, is_inside)
+    // The newest is the likeliest.
+    Vec::from_iter(ids_in("")).into_iter().rev().find(|id| {
+        let task = id.to_string();
+        is_inside(&task) && innermost_id(&task) == Some(pid)
+    })
 }
 
-/// The same for one of that process's threads.
-pub fn outer_tid(outer_pid: u32, tid: u32) -> Option<u32> {
-    outer_id(&format!("{outer_pid}/task/"), tid, |_| true)
+/// The recorder's ids for the threads of a process in another PID namespace, by their own.
+#[derive(Default)]
+pub struct OuterTids(FxHashMap<u32, u32>);
+
+impl OuterTids {
+    /// Each thread's own id is read only once.
+    pub fn find(&mut self, outer_pid: u32, tid: u32) -> Option<u32> {
+        if self.0.get(&tid).is_none_or(|&outer| !has_thread(outer_pid, outer)) {
+            let known = FxHashMap::from_iter(self.0.drain().map(|(inner, outer)| (outer, inner)));
+            let inner = |outer: u32| {
+                known.get(&outer).copied().or_else(|| innermost_id(&outer.to_string()))
+            };
+            self.0.extend(threads(outer_pid).filter_map(|outer| Some((inner(outer)?, outer))));
+        }
+        self.0.get(&tid).copied()
+    }
+}
+
+/// Whether the task that has this `stat` is runnable, and the CPU that it was last given to.
+pub fn scheduling(stat: &[u8]) -> Option<(bool, usize)> {
+    const CPU_FIELD: usize = 36;
+    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+    let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
+    Some((fields.next()? == "R", fields.nth(CPU_FIELD - 1)?.parse().ok()?))
+}
+
+/// The process that a thread belongs to.
+pub fn process_of(tid: u32) -> Option<u32> {
+    status_line(&tid.to_string(), "Tgid")?.parse().ok()
 }
 
 #[cfg(test)]

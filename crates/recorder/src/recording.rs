@@ -12,6 +12,7 @@ use softstep_profile::file::event::{Event, Notice, Totals};
 use softstep_spool::{Batch, Reader, RecordEntry};
 
 use crate::events::{EventBuilder, Progress, lifetime};
+
 use crate::sinks::journal::Journal;
 use crate::sinks::scopes::Done;
 use crate::sinks::{FileSink, Sink, Sinks};
@@ -133,9 +134,53 @@ impl<'a> Recording<'a> {
         if let Some(observer) = &mut self.sources.observer {
             observer.set_period(period_ns, now_ns);
             let wanted = scopes.interest_in_tasks();
-            let usual = is_wall.then_some(Interest::Usual);
+            let is_paused = self.builder.pauses.is_paused();
+            observer.is_idle = is_paused && scopes.wall_period_ns().is_none();
+            let usual = (is_wall && !is_paused).then_some(Interest::Usual);
             observer.set_interest_in_tasks(|image| wanted.get(&image).copied().or(usual));
         }
+    }
+
+    /// Begins or ends a pause, in which only scopes have samples.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        let control = self.folder.spool().control();
+        match (self.builder.pauses.is_paused(), is_paused) {
+            // It has begun so, or has been taken over so.
+            (false, true) if control.is_paused() => {
+                self.note_pause(self.builder.latest_ns);
+            }
+            (false, true) => {
+                control.pauses.fetch_add(1, SeqCst);
+                self.sources.pause_agents();
+                self.sources.outside.inspect(|outside| outside.follow_pause());
+                self.catch_up();
+                self.settle([None]);
+                self.sources.observer.iter_mut().for_each(Observer::cut_sleeps);
+                self.note_pause(self.elapsed_ns());
+            }
+            (_, false) if control.is_paused() => self.resume(),
+            _ => {}
+        }
+    }
+
+    fn note_pause(&mut self, time_ns: u64) {
+        self.builder.pause(time_ns);
+        self.update_wall_period();
+    }
+
+    fn resume(&mut self) {
+        let spool = self.folder.spool();
+        self.read();
+        self.settle([None]);
+        let (now_ns, is_wall) = (self.elapsed_ns(), self.is_wall());
+        self.builder.end_pause(now_ns);
+        self.sources.observer.iter_mut().filter(|_| is_wall).for_each(|it| it.restart(now_ns));
+        spool.control().pauses.fetch_add(1, SeqCst);
+        self.sources.outside.inspect(|outside| outside.follow_pause());
+        self.update_wall_period();
+        self.read();
+        let failure = self.sources.resume_agents(&self.builder, spool);
+        failure.into_iter().for_each(|text| self.add_notice(true, text));
     }
 
     /// Adds a sentence for the user to the profile.

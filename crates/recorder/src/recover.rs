@@ -72,7 +72,7 @@ fn open_original(path: &Path, owner: &Owner) -> Option<File> {
     let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
     fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
     let file = OpenOptions::new().read(true).append(true).custom_flags(flags).open(path).ok()?;
-    (sys::file::identity(&file) == owner.file).then_some(file)
+    owner.writes_to(sys::file::identity(&file)).then_some(file)
 }
 
 fn recover_spool(folder: &SpoolFolder, owner: &Owner, path: &Path, stored: &mut StoredRecording) {
@@ -130,7 +130,7 @@ fn recover_spool(folder: &SpoolFolder, owner: &Owner, path: &Path, stored: &mut 
 /// `replaced` is the file that the caller has just begun to record to.
 pub fn sweep(folders: &[PathBuf], replaced: (u64, u64)) {
     for (folder, owner) in folders.iter().filter_map(|folder| SpoolFolder::adopt(folder)) {
-        if folder.is_mapped() && owner.file != replaced {
+        if folder.is_mapped() && !owner.writes_to(replaced) {
             continue;
         }
         let read = |file: File| match file::read_file(&file) {

@@ -83,7 +83,8 @@ impl Server {
                 && (recording.builder.latest_ns > 0 || now_ns > CONNECT_NS)
             {
                 checked_ns = now_ns;
-                if recording.tree_has_ended() {
+                // An agent ends the recording when it is told to join another.
+                if self.folder.spool().control().is_over() || recording.tree_has_ended() {
                     break;
                 }
             }

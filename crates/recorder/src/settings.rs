@@ -35,11 +35,15 @@ pub struct Settings {
     pub arguments: Arguments,
     /// Go on until every descendant has ended.
     pub wait_all: bool,
-    /// Stop sampling after this long.
+    /// Begin paused.
+    pub paused: bool,
+    /// Begin paused, and resume after this long.
+    pub delay: Option<Duration>,
+    /// Stop sampling after this long, which counts from the end of the delay.
     pub duration: Option<Duration>,
     /// The size of the spool, or `None` for one that suits the machine.
     pub spool_bytes: Option<u64>,
-    /// Hand over the samples at intervals, and rotate the file.
+    /// Hand over the samples at intervals, and keep the file small.
     pub continuous: Option<Continuous>,
 }
 
@@ -54,10 +58,27 @@ impl Settings {
 pub struct Continuous {
     /// How often to name the frames, hand the samples to the listener, and look at the file's size.
     pub every: Duration,
-    /// From this size on, the file is set aside as `FILE.1`, and that as `FILE.2`.
-    pub rotate_bytes: u64,
-    /// How many such files to keep.
-    pub keep: u32,
+    /// How the file is kept small.
+    pub retention: Retention,
+}
+
+/// What becomes of the older samples.
+#[derive(Clone, Copy, Debug)]
+pub enum Retention {
+    /// The file is set aside as `FILE.1`, and that as `FILE.2`.
+    Rotate {
+        /// From this size on.
+        bytes: u64,
+        /// How many such files to keep.
+        keep: u32,
+    },
+    /// The file holds this much of the newest time, and up to a fifth more.
+    KeepLast(Duration),
+}
+
+impl Retention {
+    /// A file that keeps the newest time is trimmed so often within that time.
+    pub const TRIMS: u32 = 5;
 }
 
 /// Which threads to keep.
@@ -79,6 +100,6 @@ pub enum Engine {
     Auto,
     /// The agent alone.
     Agent,
-    /// Perf events alone, with nothing preloaded.
+    /// Perf events alone, or for a running process polls where those are denied. Nothing is loaded.
     Outside,
 }

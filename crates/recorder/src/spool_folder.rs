@@ -7,7 +7,9 @@
 use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -41,15 +43,29 @@ pub struct Owner {
     pub origin: Origin,
     /// The profile's device and inode, which tell it from a copy.
     pub file: (u64, u64),
+    /// Those of a file that is about to be renamed over it, or else the same.
+    pub next_file: (u64, u64),
     pub path: PathBuf,
     pub threads: Threads,
 }
 
 impl Owner {
+    pub fn writes_to(&self, file: (u64, u64)) -> bool {
+        [self.file, self.next_file].contains(&file)
+    }
+
     fn to_bytes(&self) -> Vec<u8> {
         let (high, low) = ((self.recording >> 64) as u64, self.recording as u64);
-        let words =
-            [high, low, self.origin.monotonic_ns, self.origin.unix_ns, self.file.0, self.file.1];
+        let words = [
+            self.file.0,
+            self.file.1,
+            self.next_file.0,
+            self.next_file.1,
+            high,
+            low,
+            self.origin.monotonic_ns,
+            self.origin.unix_ns,
+        ];
         let glob =
             if let Threads::Named(glob) = &self.threads { glob.to_string() } else { String::new() };
         [
@@ -64,8 +80,9 @@ impl Owner {
     fn read(file: &File) -> Option<Self> {
         let mut bytes = Vec::new();
         file.take(MAX_OWNER_BYTES).read_to_end(&mut bytes).ok()?;
-        let words: &[[u8; 8]; 6] = bytes.as_chunks().0.first_chunk()?;
-        let [high, low, monotonic_ns, unix_ns, device, inode] = words.map(u64::from_le_bytes);
+        let words: &[[u8; 8]; 8] = bytes.as_chunks().0.first_chunk()?;
+        let [device, inode, next_device, next_inode, high, low, monotonic_ns, unix_ns] =
+            words.map(u64::from_le_bytes);
         let mut texts = bytes[size_of_val(words)..].split(|&byte| byte == 0);
         let (path, glob) = (texts.next()?, str::from_utf8(texts.next()?).ok()?);
         Some(Self {
@@ -77,9 +94,28 @@ impl Owner {
             recording: u128::from(high) << 64 | u128::from(low),
             origin: Origin { monotonic_ns, unix_ns },
             file: (device, inode),
+            next_file: (next_device, next_inode),
             path: OsStr::from_bytes(path).into(),
         })
     }
+}
+
+/// What has come of a request to a recorder.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Answer {
+    Done,
+    Died,
+    /// It is stopped, or cannot write.
+    None,
+}
+
+/// The values of the control page's `wants_pause`.
+#[derive(Clone, Copy)]
+pub enum PauseWish {
+    None,
+    Open,
+    /// Until the end of the delay.
+    Delay,
 }
 
 /// A spool, and the sole right to read it.
@@ -239,10 +275,13 @@ impl SpoolFolder {
     /// Nobody can wait for a successor to end as they would for `record`, so a reader waits until it
     /// has stored all that has happened. Says whether it has died meanwhile.
     fn await_successor(&self, has_gone: impl Fn() -> bool) -> bool {
+        self.spool().control().has_successor.load(SeqCst) != 0
+            && self.ask_recorder(has_gone) == Answer::Died
+    }
+
+    /// Waits until the recorder has acted on the control page, and has stored all that has happened.
+    fn ask_recorder(&self, has_gone: impl Fn() -> bool) -> Answer {
         let control = self.spool().control();
-        if control.has_successor.load(SeqCst) == 0 {
-            return false;
-        }
         let request = control.stores_asked.fetch_add(1, SeqCst).wrapping_add(1);
         self.notify();
         let (start, mut heard) =
@@ -250,15 +289,47 @@ impl SpoolFolder {
         while (control.stores_served.load(SeqCst).wrapping_sub(request) as i32) < 0 {
             let heartbeat = control.heartbeat.load(Relaxed);
             if has_gone() {
-                return self.spool_path.exists();
+                return if self.spool_path.exists() { Answer::Died } else { Answer::Done };
             } else if heard.0.elapsed() > SILENCE || start.elapsed() > PATIENCE {
-                break;
+                return Answer::None;
             } else if heartbeat != heard.1 || control.finished.load(Relaxed) != 0 {
                 heard = (Instant::now(), heartbeat);
             }
             std::thread::sleep(Duration::from_millis(2));
         }
-        false
+        Answer::Done
+    }
+
+    /// The spools of the running recorders that write to a file. Root is given other users' too.
+    pub fn writing_to(file: (u64, u64)) -> impl Iterator<Item = Self> {
+        let opened = parents()
+            .flat_map(fs::read_dir)
+            .flatten()
+            .flatten()
+            .filter_map(|it| Self::open(&it.path()));
+        opened
+            .filter(move |(it, owner)| owner.writes_to(file) && it.owner_file.try_lock().is_err())
+            .map(|it| it.0)
+    }
+
+    /// For one of those: has its recorder pause or resume, and waits for that.
+    pub fn ask_for_pause(&self, wish: PauseWish) -> Answer {
+        self.spool().control().wants_pause.store(wish as u32, SeqCst);
+        self.ask_recorder(|| self.owner_file.try_lock().is_ok())
+    }
+
+    /// Notes which file the profile is, and which it is about to be.
+    pub fn note_files(&self, file: (u64, u64), next_file: (u64, u64)) -> io::Result<()> {
+        let words = [file.0, file.1, next_file.0, next_file.1].map(u64::to_le_bytes);
+        self.owner_file.write_all_at(words.as_flattened(), 0)
+    }
+
+    /// Opens the spool anew, for an agent to lock and map. It need not have a name.
+    pub fn reopen(&self) -> io::Result<File> {
+        File::options()
+            .read(true)
+            .write(true)
+            .open(format!("/proc/self/fd/{}", self.spool_file.as_raw_fd()))
     }
 
     /// Makes this process the recorder of a spool that it has inherited.

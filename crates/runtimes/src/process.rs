@@ -53,6 +53,11 @@ pub trait Process {
     /// Tells the user why a runtime's frames are missing.
     fn warn(&self, _message: &'static str) {}
 
+    /// The addresses of a module's variables, if there is no agent whose helper would read its runtime.
+    fn variables_without_agent(&self, _module: &Module) -> Option<core::ops::Range<u64>> {
+        None
+    }
+
     /// How a module came into the process. It is known only inside.
     fn loading(&self, _module: &Module) -> Option<Loading> {
         None

@@ -184,6 +184,9 @@ pub trait HeapFrames {
 
     /// A hash of its name, file and first line.
     fn code_hash(&self, memory: &dyn Memory, code: u64) -> Option<u64>;
+
+    /// The id of the thread that holds the interpreter's lock. Among many threads, that is the one to poll.
+    fn lock_holder(&self, memory: &dyn Memory) -> Option<u32>;
 }
 
 /// An interpreter's frame as it stands in memory.
@@ -276,7 +279,7 @@ pub enum LockKind {
 /// How a thread came into the queue for an interpreter's lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Queued {
-    /// When, on `CLOCK_MONOTONIC`.
+    /// When, on `CLOCK_MONOTONIC`; or `u64::MAX` if that is not known.
     pub since_ns: u64,
     /// The thread that put it there, if another did.
     pub waker: Option<u32>,

@@ -1,10 +1,14 @@
 //! The first page of a spool: the recorder's settings, and counters that the whole tree shares.
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 /// Changes with every change to the layout or the entries, so that unlike builds never talk.
-const MAGIC: u64 = u64::from_le_bytes(*b"sspool11");
+const MAGIC: u64 = u64::from_le_bytes(*b"sspool12");
+
+/// The value that is sent with the signal of a timer which asks its thread to set its clocks anew. By
+/// this the recorder finds, in `/proc/PID/timers`, the threads that wait for a pause to end.
+pub const RECONFIGURE_SIGNATURE: u64 = u64::from_be_bytes(*b"softsteq");
 
 /// The control page. Any process in the tree can write any of it, so no value may be trusted
 /// further than a wrong profile.
@@ -29,6 +33,10 @@ pub struct Control {
     pub recorder_pid: AtomicU64,
     /// Non-zero once the recorder has gone for good: agents stop, and follow no more programs.
     pub finished: AtomicU64,
+    /// Held by a recorder that has loaded agents into running processes. They stop if it dies.
+    pub lifeline: crate::Lifeline,
+    /// Counts the pauses and their ends, so it is odd during one. Scopes go on meanwhile.
+    pub pauses: AtomicU32,
     // The fields above are read at every sample; those below are written, so they start a new
     // cache line.
     last_id: AtomicU64,
@@ -61,7 +69,9 @@ pub struct Control {
     pub tried_filters: AtomicU32,
     /// Non-zero while the recorder is one that has taken over from a dead one.
     pub has_successor: AtomicU32,
-    /// Counts readers' requests to such a recorder to store all that it has.
+    /// Non-zero while the user wants the recording paused.
+    pub wants_pause: AtomicU32,
+    /// Counts other commands' requests that the recorder act on that wish, and store all that it has.
     pub stores_asked: AtomicU32,
     /// The number of those requests that it has finished.
     pub stores_served: AtomicU32,
@@ -88,8 +98,10 @@ pub struct Options {
     pub wall: bool,
     /// The recorder serves scopes alone, so only the programs that inherit one are followed.
     pub scopes_only: bool,
-    /// There are no agents: only the recorder writes the spool, so no samples come after its death.
+    /// No agent is preloaded, so no samples come after the recorder's death.
     pub outside_only: bool,
+    /// At the end of a pause the recorder signals, by a perf event, each thread that it can see.
+    pub signals_resumption: bool,
     /// What is kept of command lines.
     pub arguments: Arguments,
 }
@@ -117,6 +129,7 @@ impl Control {
             options.wall,
             options.scopes_only,
             options.outside_only,
+            options.signals_resumption,
         ];
         let bits = flags.iter().rfold(0, |bits, &flag| bits << 1 | u64::from(flag));
         self.options.store(bits | (options.arguments as u64) << 32, Relaxed);
@@ -140,12 +153,25 @@ impl Control {
             wall: flag(4),
             scopes_only: flag(5),
             outside_only: flag(6),
+            signals_resumption: flag(7),
             arguments: match bits >> 32 {
                 1 => Arguments::Full,
                 2 => Arguments::None,
                 _ => Arguments::Masked,
             },
         }
+    }
+
+    /// Whether agents are to stop for good.
+    #[inline]
+    pub fn is_over(&self) -> bool {
+        self.finished.load(Relaxed) != 0 || self.lifeline.is_broken()
+    }
+
+    /// Whether the recording of the tree is paused.
+    #[inline]
+    pub fn is_paused(&self) -> bool {
+        self.pauses.load(SeqCst) % 2 == 1
     }
 
     /// Holds a scope's id, for a while, if its file could not be written.

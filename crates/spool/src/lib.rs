@@ -15,6 +15,7 @@ mod control;
 mod counting;
 mod frame_list;
 mod layout;
+mod lifeline;
 mod opening;
 #[cfg(feature = "reader")]
 mod reader;
@@ -29,10 +30,11 @@ extern crate alloc;
 
 pub use allocations::Allocations;
 pub use blocks::{BLOCK_ID_BITS, Free, block_time_ns};
-pub use control::{Arguments, Control, Options};
+pub use control::{Arguments, Control, Options, RECONFIGURE_SIGNATURE};
 pub use counting::{Counting, PIECE_BYTES};
 pub use frame_list::{FrameList, ListedFrame, MAX_FRAMES};
 pub use layout::{MAX_BYTES, MIN_BYTES, Spool};
+pub use lifeline::Lifeline;
 pub use opening::{Opening, is_transient};
 #[cfg(feature = "reader")]
 pub use reader::{Batch, Malformed, Reader, RecordEntry, SampleEntry};

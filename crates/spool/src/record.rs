@@ -113,6 +113,8 @@ word_enum! {
         KernelHidden,
         /// A thread may not read its precise CPU time, so its ticks can weigh more than it used.
         NoPreciseClock,
+        /// This image is polled from outside, which misses what lives only between two polls.
+        Polled,
     }
 }
 
@@ -484,6 +486,9 @@ records! {
     }
     /// The outside engine samples this image from now on.
     SampledFromOutside = 61 {}
+    /// An agent has been loaded into this image, which was found from outside, and samples it from
+    /// now on. Its threads are announced by the ids that they have in their own PID namespace.
+    Attached = 65 {}
     /// The outside engine has seen the process end, though not how.
     Ended = 62 {
         /// The least CPU time that it has used.

@@ -39,6 +39,8 @@ word_enum! {
         Late,
         /// The process's memory may not be read, so it has no frames.
         Denied,
+        /// The thread was running, and without perf events its registers are not to be had.
+        NoRegisters,
     }
 }
 

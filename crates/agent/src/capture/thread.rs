@@ -51,6 +51,8 @@ pub struct Thread {
     pub start: Cell<Start>,
     /// It began while the process was being profiled, and ran for a while before it was found.
     pub started_unseen: Cell<bool>,
+    /// The [generation](link::generation) whose recorder its announcements have gone to.
+    generation: Cell<u32>,
 }
 
 impl Thread {
@@ -78,6 +80,7 @@ impl Thread {
                 mutexes: ContendedMutexes::default(),
                 start: Cell::default(),
                 started_unseen: Cell::default(),
+                generation: Cell::new(link::generation()),
             });
             Ok(&*place)
         }
@@ -156,7 +159,24 @@ impl Thread {
     /// See [`ThreadName::announce`].
     #[inline]
     pub fn announce(&self) -> bool {
+        self.follow_generation();
         self.name.announce(self.slot)
+    }
+
+    /// Makes the thread new to a recorder that has taken another's place.
+    #[inline]
+    pub fn follow_generation(&self) {
+        #[cold]
+        fn forget(thread: &Thread) {
+            thread.generation.set(link::generation());
+            thread.name.forget_announcement();
+            thread.labels.forget_announcement();
+            thread.modules.forget();
+            thread.started_unseen.set(false);
+        }
+        if self.generation.get() != link::generation() {
+            forget(self);
+        }
     }
 
     /// Whether the recorder measures this thread's waits.

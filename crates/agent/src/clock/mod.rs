@@ -1,6 +1,7 @@
 //! A thread's clocks: a CPU timer and a perf event, or whichever of them it can have.
 
 mod allowance;
+mod pause;
 mod switches;
 mod weights;
 
@@ -18,6 +19,7 @@ pub use weights::Throttle;
 use weights::Weights;
 
 use crate::arch::Context;
+use crate::slots;
 use crate::slots::{ClockHandles, Slot};
 use crate::sys::signal::Blocked;
 use crate::sys::timer::{self, Expiry, Purpose, rounded_ns};
@@ -119,7 +121,7 @@ pub fn request_reconfiguration(slot: &Slot) {
     let (tid, ClockHandles { reconfigure_timer: timer, ticks_disabled, .. }) =
         (slot.tid(), &slot.clocks);
     let takes_ticks = || tid != 0 && slot.tid() == tid && !ticks_disabled.load(SeqCst);
-    if takes_ticks() && !timer.exists() && timer.create(tid, slot.index(), Purpose::Reconfigure) {
+    if takes_ticks() && (timer.exists() || timer.create(tid, slot.index(), Purpose::Reconfigure)) {
         // The thread may have ended meanwhile.
         if !(takes_ticks() && timer.set(1, 0)) {
             timer.delete();
@@ -127,7 +129,14 @@ pub fn request_reconfiguration(slot: &Slot) {
     }
 }
 
-/// The same, for a slot whose thread has not begun to use it.
+/// The same for every thread, once after each pause.
+pub fn resume_all(control: &Control) {
+    if pause::take_end(control) {
+        slots::in_use().for_each(request_reconfiguration);
+    }
+}
+
+/// Like [`request_reconfiguration`], for a slot whose thread has not begun to use it.
 pub fn request_start(slot: &Slot) {
     slot.clocks.ticks_disabled.store(false, SeqCst);
     request_reconfiguration(slot);
@@ -168,18 +177,24 @@ impl Clocks {
         self.slot
     }
 
+    /// The period that the recording of the tree asks of this thread unless it is paused, or 0.
+    #[inline]
+    fn tree_period_ns(&self, control: &Control) -> u64 {
+        let is_left_out = control.options().main_thread_only && !self.slot.is_main_thread();
+        if is_left_out { 0 } else { control.period_ns.load(Relaxed) }
+    }
+
     /// The period that they should have now, or 0.
     #[inline]
     fn wanted_period_ns(&self, control: &Control) -> u64 {
-        let is_left_out = control.options().main_thread_only && !self.slot.is_main_thread();
-        let for_tree_ns = if is_left_out { 0 } else { control.period_ns.load(Relaxed) };
+        let for_tree_ns = if control.is_paused() { 0 } else { self.tree_period_ns(control) };
         match scopes::shortest([
             for_tree_ns,
             scopes::process_period_ns(),
             self.scope_period_ns.get(),
         ]) {
             0 => 0,
-            _ if !link::is_sampled() || control.finished.load(Relaxed) != 0 => 0,
+            _ if !link::is_sampled() || control.is_over() => 0,
             period_ns if self.slot.index() >= FAST_THREADS_IN_GVISOR && sys::is_gvisor() => {
                 rounded_ns(period_ns.max(control.tick_ns.load(Relaxed)))
             }
@@ -192,6 +207,7 @@ impl Clocks {
     pub fn recognise(clocks: Option<&Self>, info: &siginfo_t) -> Option<Tick> {
         match perf::descriptor(info) {
             Some(number) => clocks?.descriptors.get().contains(&Some(number)).then_some(Tick::Perf),
+            None if pause::is_resumption(info) => Some(Tick::Reconfigure),
             None => timer::recognise(info).map(|expiry| match expiry {
                 Expiry::Periodic { count } => Tick::Timer { expiries: count },
                 Expiry::Reconfigure => Tick::Reconfigure,
@@ -218,8 +234,13 @@ impl Clocks {
         if period_ns == 0 {
             // Time that still awaits a sample must not turn up in a later scope.
             self.throttle.take();
+            let is_wanted = self.tree_period_ns(control) != 0 && link::is_sampled();
+            if is_wanted && !control.is_over() && self.has_signal_stack.get() {
+                pause::await_end(self.slot, control);
+            }
             return handles.timer.delete();
         }
+        resume_all(control);
         let now_ns = sys::time::now_ns();
         let random = sys::hash(&[&now_ns.to_le_bytes(), &self.slot.id().to_le_bytes()]);
         // The first period is random, so that brief threads are sampled in proportion. A timer that fires
@@ -371,7 +392,14 @@ impl Clocks {
         now_ns: u64,
     ) -> u64 {
         if let Tick::Reconfigure = tick {
-            self.slot.clocks.reconfigure_timer.delete();
+            let handles = &self.slot.clocks;
+            handles.reconfigure_timer.delete();
+            // It has stopped them for a pause, or another thread has closed them.
+            let has_none = !handles.timer.exists() && !handles.event.is_open();
+            if has_none && !handles.ticks_disabled.load(Relaxed) {
+                self.start(blocked);
+                return 0;
+            }
         }
         let period_ns = self.period_ns.get();
         if period_ns != self.wanted_period_ns(control) {

@@ -72,6 +72,7 @@ pub unsafe fn on_first_tick(blocked: &Blocked, context: &mut Context) {
             context.stack = signal::alternate_stack().unwrap_or(context.stack);
         }
         thread.clocks.start(blocked);
+        thread.follow_generation();
         if thread.started_unseen.get() {
             thread.clocks.add_time_so_far();
         }

@@ -6,6 +6,7 @@ mod c_api;
 mod constructor;
 #[cfg(feature = "gperftools")]
 mod gperftools;
+mod jvm;
 #[cfg(any(feature = "async-profiler", feature = "gperftools"))]
 mod reply;
 mod ruby;

@@ -12,6 +12,7 @@ use softstep_abi::table::{MAX_LABEL_BYTES, ScopeOptions, Table, VERSION};
 use super::ruby;
 use crate::capture::Thread;
 use crate::events::allocations;
+use crate::lifecycle::attach;
 use crate::lifecycle::{scopes, start};
 use crate::scopes::inheritance;
 use crate::sys::{self, Errno};
@@ -40,6 +41,7 @@ static OWN: Table = Table {
     free,
     sample_java_objects,
     watch_greenlet: events::greenlets::announce,
+    join,
 };
 static ACTIVE: AtomicPtr<Table> = AtomicPtr::new((&raw const OWN).cast_mut());
 
@@ -88,6 +90,11 @@ fn number(result: sys::Result<()>) -> c_int {
 unsafe extern "C" fn connect(spool: *const c_char) -> c_int {
     // SAFETY: the table's contract.
     number(scopes::connect(unsafe { optional(spool) }))
+}
+
+unsafe extern "C" fn join(socket: *const c_char, machine: *const c_void) -> c_int {
+    // SAFETY: the table's contract.
+    number(unsafe { attach::join(CStr::from_ptr(socket), machine) })
 }
 
 unsafe extern "C" fn open_scope(options: &ScopeOptions, scope: &mut u64) -> c_int {

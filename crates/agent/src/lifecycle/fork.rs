@@ -1,6 +1,7 @@
 //! Starts afresh in a copy of the process. The copy has the spool and the signal handler, but no other
 //! thread and no clock, so what belonged to those is forgotten and not freed.
 
+use super::leave;
 use super::{pgo, threads, unseen_threads};
 use crate::capture::Thread;
 use crate::events::allocations;
@@ -30,6 +31,10 @@ pub unsafe fn after_fork(image: Option<u64>) {
     // SAFETY: as the caller promises.
     unsafe { slots::after_fork(Thread::current().map(|thread| thread.slot)) };
     let blocked = Blocked::all();
+    // A recorder that has attached finds children by itself.
+    if link::is_joined() {
+        leave::leave();
+    }
     link::after_fork(image);
     // SAFETY: as the caller promises.
     unsafe { pgo::after_fork(blocked.as_ref()) };

@@ -2,9 +2,11 @@
 //! can ask for, such as a scope or a sandbox, since that may start the agent or stop it.
 
 mod activation;
+pub mod attach;
 pub mod exec;
 pub mod exit;
 pub mod fork;
+mod leave;
 pub mod pgo;
 pub mod recorder;
 pub mod sandbox;

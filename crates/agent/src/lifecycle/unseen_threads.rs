@@ -13,7 +13,7 @@ use libc::pthread_t;
 use softstep_launch::kernel::calls::set_of;
 use softstep_spool::{Limit, Record};
 
-use super::threads;
+use super::{leave, threads};
 use crate::capture::Thread;
 use crate::link::{self, Urgency};
 use crate::loader::{self, next};
@@ -47,7 +47,9 @@ pub(super) fn adopt_caller(blocked: &Blocked) -> sys::Result<&'static Thread> {
 /// Whether a scope, or the recording of the tree, wants samples of every thread, and a watcher may run.
 fn is_wanted() -> bool {
     let is_tree_sampled = link::control().is_some_and(|control| {
-        control.period_ns.load(Relaxed) != 0 && !control.options().main_thread_only
+        // One that has attached has announced no thread, and needs the watcher to see it go.
+        let needs_watcher = !control.options().main_thread_only || link::is_joined();
+        control.period_ns.load(Relaxed) != 0 && needs_watcher && !control.is_over()
     });
     (scopes::covers_process() || is_tree_sampled && link::is_sampled())
         && !IS_FORBIDDEN.load(SeqCst)
@@ -71,6 +73,15 @@ pub fn watch(_: &Blocked) {
         }
     }
     sys::set_errno(errno);
+}
+
+/// For a new recorder: announces the threads that an earlier one has left state, and has them start
+/// their clocks.
+pub(super) fn restart_all() {
+    for slot in slots::in_use().filter(|slot| sys::time::thread_cpu_ns(slot.tid()).is_some()) {
+        scopes::start_observing(slot);
+        clock::request_reconfiguration(slot);
+    }
 }
 
 /// A forked child has no watcher, so it starts its own if it needs one.
@@ -119,14 +130,20 @@ extern "C" fn watcher(created_ns: usize) -> usize {
             let _held = scopes::SET_UP.hold(&blocked);
             // On a crowded machine a thread can be made, and run for long, before the first poll.
             let is_new = |tid| last_cost_ns.is_some() || is_younger(tid, created_ns as u64);
+            if link::is_joined() && link::control().is_some_and(|control| control.is_over()) {
+                leave::leave();
+            }
+            // Under an unknown filter it can have no table of its own, and a JVM minds no descriptor.
+            let may_open_files = has_own_table || link::is_joined();
             // It must not keep a process alive whose own threads have all ended.
-            if !(is_wanted() && has_own_table && poll(is_new) == Ok(true)) {
+            if !(is_wanted() && may_open_files && poll(is_new) == Ok(true)) {
                 IS_WATCHING.store(false, SeqCst);
                 return 0;
             }
             if !loader::is_late() {
                 tick_action::take_back();
             }
+            link::control().into_iter().for_each(clock::resume_all);
         }
         let cost_ns =
             sys::time::read(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0).saturating_sub(start_ns);

@@ -8,6 +8,7 @@ use softstep_launch::arguments::kept;
 use softstep_spool::{Control, Obstacle, Record, Spool, UNNAMED_NAMESPACE};
 
 use super::mapping;
+use super::mapping::Mapped;
 use super::notify::{Urgency, notify};
 use super::writer::{self, emit, emit_at};
 use crate::loader::{self, Strings};
@@ -16,6 +17,7 @@ use crate::sys::{self, call, file, gate};
 
 struct Image {
     is_active: AtomicBool,
+    is_joined: AtomicBool,
     pid: AtomicU32,
     /// The inode of its PID namespace.
     namespace: AtomicU64,
@@ -28,6 +30,7 @@ struct Image {
 
 static IMAGE: Image = Image {
     is_active: AtomicBool::new(false),
+    is_joined: AtomicBool::new(false),
     pid: AtomicU32::new(0),
     namespace: AtomicU64::new(0),
     loaded_ns: AtomicU64::new(0),
@@ -51,7 +54,9 @@ pub fn mark_active() -> bool {
 /// # Safety
 /// No other thread may be doing the same, and no spool may be attached yet.
 pub unsafe fn attach(blocked: &Blocked, path: &CStr, arguments: Strings) -> sys::Result<()> {
-    let introduce = |spool: Spool, lock_holder: Option<u64>| {
+    // SAFETY: as the caller promises.
+    let mapped = unsafe { mapping::map_path(blocked, path) }?;
+    let introduce = |spool: Spool| {
         if !loader::name_at_exec().starts_with(b"/") {
             // A relative name is no use once the program has changed folder.
             loader::program_path();
@@ -59,15 +64,48 @@ pub unsafe fn attach(blocked: &Blocked, path: &CStr, arguments: Strings) -> sys:
         let control = spool.control();
         gate::note_tried_filters(control.tried_filters.load(Relaxed));
         // The recorder holds the lock. It has its own id only as seen from its own namespace.
-        let is_beside_recorder = lock_holder == Some(control.recorder_pid.load(Relaxed));
+        let is_beside_recorder = mapped.lock_holder == Some(control.recorder_pid.load(Relaxed));
         let namespace = if is_beside_recorder { control.namespace.load(Relaxed) } else { 0 };
         IMAGE.namespace.store(namespace, Relaxed);
         IMAGE.loaded_ns.store(sys::time::now_ns(), Relaxed);
         announce(spool, None, arguments.bytes());
     };
     // SAFETY: as the caller promises.
-    decline_if_not_asked(unsafe { mapping::attach(blocked, path, introduce) }?, true);
+    decline_if_not_asked(unsafe { mapping::attach(&mapped, introduce) }?, true);
     Ok(())
+}
+
+/// Writes from now on to the spool of a recorder that has found this process running, and knows it as
+/// this image.
+///
+/// # Safety
+/// As for [`mapping::attach`].
+pub unsafe fn join(mapped: &Mapped, image: u64) -> sys::Result<()> {
+    let introduce = |spool: Spool| {
+        writer::begin_image(image);
+        IMAGE.is_joined.store(true, Relaxed);
+        IMAGE.loaded_ns.store(sys::time::now_ns(), Relaxed);
+        emit_at(spool, sys::time::now_ns(), Record::Attached {}, core::iter::empty());
+    };
+    // SAFETY: as the caller promises.
+    unsafe { mapping::attach(mapped, introduce) }.map(drop)
+}
+
+/// Whether the spool is one that the agent has [joined](join).
+pub fn is_joined() -> bool {
+    IMAGE.is_joined.load(Relaxed)
+}
+
+/// Lets go of the spool. Another may take its place.
+pub fn leave() {
+    mapping::detach();
+    writer::begin_image(0);
+    IMAGE.is_joined.store(false, Relaxed);
+}
+
+/// Whether the recorder has this process's PID namespace.
+pub fn is_beside_recorder(control: &Control) -> bool {
+    IMAGE.namespace.load(Relaxed) == control.namespace.load(Relaxed)
 }
 
 /// When the program was loaded.
@@ -99,7 +137,7 @@ pub fn note_pid() {
 /// Announces the child that `fork` has just made. Its parent may have chosen its id.
 pub fn after_fork(image: Option<u64>) {
     note_pid();
-    if let Some(spool) = mapping::spool() {
+    if let Some(spool) = mapping::spool().filter(|_| mapping::is_attached()) {
         announce(spool, image, core::iter::empty());
         decline_if_not_asked(spool, false);
     }
@@ -133,7 +171,7 @@ fn announce<'a>(
 /// Lets the recorder read this process where Yama allows that only to its ancestors.
 pub fn allow_observer(control: &Control) {
     if let observer @ 1.. = control.observer_pid.load(Relaxed)
-        && IMAGE.namespace.load(Relaxed) == control.namespace.load(Relaxed)
+        && is_beside_recorder(control)
     {
         // SAFETY: it takes no pointer.
         let _ = unsafe { call!(AllowObserver, libc::PR_SET_PTRACER, observer) };

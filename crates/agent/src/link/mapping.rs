@@ -28,6 +28,9 @@ struct Mapping {
     bytes: AtomicUsize,
     /// The length of the spool's file.
     whole_bytes: AtomicUsize,
+    is_detached: AtomicBool,
+    /// How much memory at `address` stays the agent's for later spools.
+    detached_bytes: AtomicUsize,
     has_locked_memory: AtomicBool,
     path: OnceCell<[u8; MAX_SPOOL_PATH]>,
 }
@@ -36,44 +39,107 @@ static MAPPING: Mapping = Mapping {
     address: AtomicUsize::new(0),
     bytes: AtomicUsize::new(0),
     whole_bytes: AtomicUsize::new(0),
+    is_detached: AtomicBool::new(false),
+    detached_bytes: AtomicUsize::new(0),
     has_locked_memory: AtomicBool::new(false),
     path: OnceCell::new(),
 };
 
-/// Maps a spool, and lets `announce` write to it before any other thread can. That is also given the
-/// id, in this PID namespace, of the process that holds the spool's record lock.
+/// A spool's file that has been mapped, and not yet checked.
+pub struct Mapped {
+    address: usize,
+    bytes: usize,
+    /// The id, in this PID namespace, of the process that holds the file's record lock.
+    pub(super) lock_holder: Option<u64>,
+}
+
+/// Maps a spool's file. It takes the place of one that was [detached](detach), since other threads may
+/// still use that memory.
 ///
 /// # Safety
-/// No other thread may be doing the same, and no spool may be attached yet.
-pub(super) unsafe fn attach(
-    blocked: &Blocked,
-    path: &CStr,
-    announce: impl FnOnce(Spool, Option<u64>),
-) -> sys::Result<Spool<'static>> {
-    let (address, bytes, holder) = file::unobserved(blocked, Inherit::Nothing, || {
-        let file = Descriptor::open_to_write(path)?;
-        let whole = file.status()?.st_size as usize;
-        MAPPING.whole_bytes.store(whole, Relaxed);
-        let share = (sys::limit(libc::RLIMIT_AS) / ADDRESS_SPACE_DIVISOR) as usize;
-        let bytes = whole.min(MAX_BYTES).min(share.max(LEAST_BYTES + whole / 1024));
-        // The lock lives as long as any copy of the mapping, which tells the recorder whether
-        // anything in the tree is still alive.
-        // SAFETY: it takes no pointer.
-        let _ = unsafe { call!(Lock, file.number(), libc::LOCK_SH | libc::LOCK_NB) };
-        Ok((mapping::map_shared(&file, bytes)?, bytes, file.lock_holder()))
-    })?;
-    // SAFETY: the mapping was just made, and is dropped only if it is not kept.
-    let spool = unsafe {
-        match spool_at(address, bytes).filter(|spool| spool.control().is_ours()) {
-            Some(spool) => spool,
-            None => return mapping::unmap(address, bytes).and(Err(Errno(libc::EINVAL))),
+/// No other thread may be doing the same, and no spool may be attached.
+pub unsafe fn map(file: &Descriptor) -> sys::Result<Mapped> {
+    let whole = file.status()?.st_size as usize;
+    MAPPING.whole_bytes.store(whole, Relaxed);
+    let share = (sys::limit(libc::RLIMIT_AS) / ADDRESS_SPACE_DIVISOR) as usize;
+    let bytes = whole.min(MAX_BYTES).min(share.max(LEAST_BYTES + whole / 1024));
+    // The lock lives as long as any copy of the mapping, which tells the recorder whether anything in
+    // the tree is still alive.
+    // SAFETY: it takes no pointer.
+    let _ = unsafe { call!(Lock, file.number(), libc::LOCK_SH | libc::LOCK_NB) };
+    let (address, bytes) = match MAPPING.address.load(Acquire) {
+        0 => (mapping::map_shared(file, bytes)?, bytes),
+        earlier => {
+            let bytes = bytes.min(MAPPING.detached_bytes.load(Relaxed));
+            let flags = libc::MAP_SHARED | libc::MAP_FIXED;
+            // SAFETY: that much memory there is the agent's, and any contents are valid for a spool.
+            (
+                unsafe {
+                    call!(MapSharedOver, earlier, bytes, READ_WRITE, flags, file.number(), 0)
+                }?,
+                bytes,
+            )
         }
     };
-    MAPPING.path.text_or_fill(|buffer| _ = join(buffer, &[path.to_bytes()]));
-    announce(spool, holder);
+    Ok(Mapped { address, bytes, lock_holder: file.lock_holder() })
+}
+
+/// The same for the file at a path, which is noted for the programs that this one runs.
+///
+/// # Safety
+/// As for [`map`].
+pub(super) unsafe fn map_path(blocked: &Blocked, path: &CStr) -> sys::Result<Mapped> {
+    // SAFETY: as the caller promises.
+    let work = || unsafe { map(&Descriptor::open_to_write(path)?) };
+    file::unobserved(blocked, Inherit::Nothing, work)
+        .inspect(|_| _ = MAPPING.path.text_or_fill(|buffer| _ = join(buffer, &[path.to_bytes()])))
+}
+
+/// Makes a mapped file the process's spool. `announce` writes to it first.
+///
+/// # Safety
+/// As for [`map`], which must just have given `mapped`.
+pub(super) unsafe fn attach(
+    mapped: &Mapped,
+    announce: impl FnOnce(Spool),
+) -> sys::Result<Spool<'static>> {
+    let Mapped { address, bytes, .. } = *mapped;
+    // SAFETY: the mapping was just made, and is given up only if it is not kept.
+    let spool = unsafe { spool_at(address, bytes) };
+    let Some(spool) = spool.filter(|spool| spool.control().is_ours()) else {
+        match MAPPING.address.load(Acquire) {
+            // SAFETY: nothing else has seen it.
+            0 => unsafe { mapping::unmap(address, bytes) }?,
+            _ => detach(),
+        }
+        return Err(Errno(libc::EINVAL));
+    };
+    announce(spool);
     MAPPING.bytes.store(bytes, Relaxed);
     MAPPING.address.store(address, SeqCst);
+    MAPPING.is_detached.store(false, SeqCst);
     Ok(spool)
+}
+
+/// Lets go of the spool's file. Private memory takes its place, and is marked as finished.
+pub fn detach() {
+    let bytes = MAPPING.bytes.load(Relaxed);
+    let bytes = MAPPING.detached_bytes.fetch_max(bytes, Relaxed).max(bytes);
+    replace_with_private_memory(MAPPING.address.load(Acquire), bytes);
+    MAPPING.is_detached.store(true, SeqCst);
+}
+
+/// Whether there is a spool that has not been [detached](detach). It may be finished.
+pub fn is_attached() -> bool {
+    control().is_some() && !MAPPING.is_detached.load(SeqCst)
+}
+
+fn replace_with_private_memory(address: usize, bytes: usize) -> bool {
+    let flags = MAP_OWN | libc::MAP_FIXED;
+    // SAFETY: the memory is the agent's, and any contents are valid for a spool.
+    let replace = || unsafe { call!(MapOver, address, bytes, READ_WRITE, flags, usize::MAX, 0) };
+    let control = control().filter(|_| replace().is_ok());
+    control.inspect(|control| control.finished.store(1, Relaxed)).is_some()
 }
 
 /// # Safety
@@ -139,14 +205,8 @@ pub fn has_locked_memory() -> bool {
 /// file has been truncated, so private memory is put in its place and marked as finished.
 pub fn replace_spool_at(fault_address: usize) -> bool {
     let (address, bytes) = (MAPPING.address.load(Acquire), MAPPING.bytes.load(Relaxed));
-    let flags = MAP_OWN | libc::MAP_FIXED;
-    // SAFETY: the memory is the agent's, and any contents are valid for a spool.
-    let is_replaced = (address..address + bytes).contains(&fault_address)
-        && unsafe { call!(MapOver, address, bytes, READ_WRITE, flags, usize::MAX, 0) }.is_ok();
-    if let Some(control) = control().filter(|_| is_replaced) {
-        control.finished.store(1, Relaxed);
-    }
-    is_replaced
+    (address..address + bytes).contains(&fault_address)
+        && replace_with_private_memory(address, bytes)
 }
 
 pub fn spool_path() -> &'static CStr {

@@ -145,20 +145,30 @@ pub fn unmap_finished(control: &Control) {
         if control.opening.has_served(latest) {
             let _ = HANDOVERS.request.compare_exchange(latest, 0, SeqCst, SeqCst);
         }
-        for mapping in &HANDOVERS.mappings {
-            let request = mapping.request.load(SeqCst);
-            if request != 0
-                && control.opening.has_served(request)
-                && mapping.request.compare_exchange(request, 0, SeqCst, SeqCst).is_ok()
-            {
-                let bytes = mapping.bytes.load(SeqCst);
-                // SAFETY: the mapping is the agent's, and only this thread has taken it down.
-                let _ = unsafe { mapping::unmap(mapping.address.swap(0, SeqCst), bytes) };
-            }
-        }
+        unmap_where(|request| control.opening.has_served(request));
     }
     if let latest @ 1.. = HANDOVERS.request.load(Relaxed) {
         unmap_served(control, latest);
+    }
+}
+
+/// For when the recorder has gone.
+pub(super) fn forget_requests() {
+    HANDOVERS.request.store(0, SeqCst);
+    unmap_where(|_| true);
+}
+
+fn unmap_where(is_over: impl Fn(u32) -> bool) {
+    for mapping in &HANDOVERS.mappings {
+        let request = mapping.request.load(SeqCst);
+        if request != 0
+            && is_over(request)
+            && mapping.request.compare_exchange(request, 0, SeqCst, SeqCst).is_ok()
+        {
+            let bytes = mapping.bytes.load(SeqCst);
+            // SAFETY: the mapping is the agent's, and only this thread has taken it down.
+            let _ = unsafe { mapping::unmap(mapping.address.swap(0, SeqCst), bytes) };
+        }
     }
 }
 
@@ -180,7 +190,7 @@ fn await_request(control: &Control, request: u32) {
     loop {
         let served = opening.served.load(SeqCst);
         if opening.has_served(request)
-            || control.finished.load(Relaxed) != 0
+            || control.is_over()
             || opening.given_up.load(Relaxed) == served.wrapping_add(1)
             || !sys::time::sleep_on(&opening.served, served, TIMEOUT_NS / 10)
         {

@@ -64,3 +64,7 @@ pub fn announce_module(object: &Object) -> (u64, bool) {
     }
     (key, is_stored)
 }
+
+pub(super) fn forget_announcements() {
+    ANNOUNCED.iter().for_each(|place| place.store(0, Relaxed));
+}

@@ -13,14 +13,29 @@ struct Writer {
     image: AtomicU64,
     /// A bit for each [`Limit`] that this image has reported.
     limits_reported: AtomicU32,
+    generation: AtomicU32,
 }
 
-static WRITER: Writer = Writer { image: AtomicU64::new(0), limits_reported: AtomicU32::new(0) };
+static WRITER: Writer = Writer {
+    image: AtomicU64::new(0),
+    limits_reported: AtomicU32::new(0),
+    generation: AtomicU32::new(0),
+};
 
 /// Writes as this image from now on. After `fork`, gives the parent's id.
 pub(super) fn begin_image(image: u64) -> Option<u64> {
     WRITER.limits_reported.store(0, Relaxed);
     Some(WRITER.image.swap(image, Relaxed)).filter(|&parent| parent != 0)
+}
+
+/// How many spools the process has had before this one. An id holds only in its own generation.
+#[inline]
+pub fn generation() -> u32 {
+    WRITER.generation.load(Relaxed)
+}
+
+pub(super) fn begin_generation() {
+    WRITER.generation.fetch_add(1, Relaxed);
 }
 
 #[inline]

@@ -15,6 +15,6 @@ pub use observer::{is_any_observed, is_observed, is_tree_observed, start_observi
 pub use samples::sample_counter;
 pub use samples::{count_sample, sampled_ns};
 pub use table::{
-    Place, SET_UP, Scope, ThreadScopes, covers_process, find_in_process, has_any, memory_interval,
-    process_period_ns, refresh_process, shortest,
+    Place, SET_UP, Scope, ThreadScopes, close_process_scopes, covers_process, find_in_process,
+    has_any, memory_interval, process_period_ns, refresh_process, shortest,
 };

@@ -134,6 +134,12 @@ pub fn refresh_process() {
     PROCESS.period_ns.store(period_ns, SeqCst);
 }
 
+/// For when their recorder has gone.
+pub fn close_process_scopes() {
+    PROCESS.open.iter().for_each(|place| place.set(Scope::default()));
+    refresh_process();
+}
+
 /// The period that the process's scopes ask of every thread, or 0.
 #[inline]
 pub fn process_period_ns() -> u64 {

@@ -15,6 +15,7 @@ pub mod perf;
 mod process;
 pub mod resident;
 pub mod signal;
+pub mod socket;
 pub mod text;
 pub mod time;
 pub mod timer;

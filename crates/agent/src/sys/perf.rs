@@ -25,6 +25,7 @@ const UNUSUAL_DESCRIPTOR: c_int = 63;
 /// With a shorter one, a thread would do little but take the event's interrupts.
 pub const SHORTEST_PERIOD_NS: u64 = 20_000;
 const POLL_IN: c_int = 1;
+const POLL_HUP: c_int = 6;
 const OWNER_IS_THREAD: c_int = 0;
 
 struct Events {
@@ -78,6 +79,10 @@ impl Event {
         Ok(number)
     }
 
+    pub fn is_open(&self) -> bool {
+        self.0.load(Relaxed) != 0
+    }
+
     pub fn close(&self) {
         if let Some(page) = self.take() {
             // SAFETY: the page is ours, and nothing ever reads it.
@@ -128,4 +133,10 @@ pub fn descriptor(info: &siginfo_t) -> Option<c_int> {
     // SAFETY: this is the layout of `siginfo_t` for input, and any bits are valid for it.
     let details = unsafe { &*core::ptr::from_ref(info).cast::<PollInfo>() };
     (info.si_code == POLL_IN).then_some(details.descriptor)
+}
+
+/// Whether a signal is that of an event which has fired for the last time.
+#[inline]
+pub fn is_last_overflow(info: &siginfo_t) -> bool {
+    info.si_code == POLL_HUP
 }

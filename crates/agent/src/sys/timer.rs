@@ -13,7 +13,7 @@ use super::{call, limit};
 
 /// Tells the agent's timers from the program's.
 const SIGNATURE: usize = usize::from_be_bytes(*b"softstep");
-const RECONFIGURE_SIGNATURE: usize = SIGNATURE + 1;
+const RECONFIGURE_SIGNATURE: usize = softstep_spool::RECONFIGURE_SIGNATURE as usize;
 /// Timers may use the limit on pending signals divided by this, at most.
 const PENDING_SIGNALS_DIVISOR: u64 = 8;
 

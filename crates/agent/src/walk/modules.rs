@@ -52,6 +52,12 @@ impl RecentModules {
         Some((known.module, known.is_searched))
     }
 
+    /// Makes each be identified, and so announced, again.
+    pub fn forget(&self) {
+        self.known.iter().for_each(|place| place.set(None));
+        self.next.set(0);
+    }
+
     /// Notes that a module need not be searched for a runtime again.
     pub(super) fn mark_as_searched(&self, module: &Module) {
         for place in &self.known {

@@ -30,7 +30,8 @@ pub fn named_frame(language: &str, text: &[&[u8]]) -> Option<Frame> {
         let function = link::control()?.new_id();
         define_function(function, language, 0, text).then_some(function)
     };
-    let function = MEMOS.function(crate::sys::hash(text), define)?;
+    let function = MEMOS
+        .function(crate::sys::mix(crate::sys::hash(text), link::generation().into()), define)?;
     Some(Frame::Runtime { function, line: 0, tier: None })
 }
 
@@ -118,7 +119,7 @@ impl Process for OwnProcess<'_> {
 
     #[inline]
     fn memos(&self) -> (&Memos, u64) {
-        (&MEMOS, 0)
+        (&MEMOS, link::generation().into())
     }
 
     /// The name is in the spool before any sample that refers to it, so a kill loses none.
@@ -127,8 +128,11 @@ impl Process for OwnProcess<'_> {
         define_function(function, language, first_line, &[text]).then_some(function)
     }
 
+    /// A recorder that has attached leaves the runtime as it found it.
     fn set_flag(&self, flag: Flag) {
-        set_flag(flag);
+        if !link::is_joined() {
+            set_flag(flag);
+        }
     }
 
     fn warn(&self, message: &'static str) {

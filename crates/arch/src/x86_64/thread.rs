@@ -24,3 +24,6 @@ pub const fn static_tls_word(thread_pointer: u64, index: u64) -> u64 {
 pub const fn stack_allocation(thread_pointer: u64, stack_bytes: u64) -> Range<u64> {
     thread_pointer.saturating_sub(stack_bytes)..thread_pointer
 }
+
+/// The size of a `pthread_mutex_t`, in glibc and in musl.
+pub const MUTEX_BYTES: u64 = 40;

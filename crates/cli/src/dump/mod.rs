@@ -52,7 +52,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let leaf = profile.locations[profile.stacks[stack].location].place;
         let awaited =
             object.map(|id| profile.objects[id].describe(locks.is_lock_wait(state, stack, object)));
-        (leaf != Place::Marker(Marker::Unobserved), awaited)
+        (!matches!(leaf, Place::Marker(Marker::Unobserved | Marker::NoRegisters)), awaited)
     }));
     let mut by_task = dump.profile.clone();
     softstep_profile::tasks::show(&mut by_task);
@@ -60,7 +60,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     args.frames.apply(&mut dump.profile);
     let tasks = Tasks::of(&by_task);
 
-    let Dump { profile, holders, deadlocks } = &dump;
+    let Dump { profile, holders, deadlocks, warnings } = &dump;
+    warnings.iter().for_each(|text| terminal::warning(text));
     let threads = profile.samples().zip(facts).zip(holders).map(
         |((sample, (has_stack, awaited)), holders)| {
             let (pid, thread) = (

@@ -85,6 +85,7 @@ calls! {
     MapOwn = libc::SYS_mmap [2: READ_WRITE, 3: MAP_OWN],
     MapOver = libc::SYS_mmap [2: READ_WRITE, 3: MAP_OWN | libc::MAP_FIXED],
     MapShared = libc::SYS_mmap [2: READ_WRITE, 3: libc::MAP_SHARED],
+    MapSharedOver = libc::SYS_mmap [2: READ_WRITE, 3: libc::MAP_SHARED | libc::MAP_FIXED],
     Unmap = libc::SYS_munmap,
     Guard = libc::SYS_mprotect [2: libc::PROT_NONE],
     Discard = libc::SYS_madvise [2: libc::MADV_DONTNEED],
@@ -155,6 +156,7 @@ const GROUPS: &[&[Call]] = {
         &[MakeWritable, MakeReadOnly],
         &[MakeCodeWritable, MakeCodeReadOnly],
         &[MapOwn, MapOver],
+        &[MapShared, MapSharedOver],
         &[Helper, CopyingHelper],
         &[HelperProcess, Wait],
     ]

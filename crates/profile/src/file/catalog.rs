@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::event::{Begin, Fingerprint, Notice};
 use super::event::{Event, Language, Lifetime, Measure, Place, Sample, Stack, UnseenHeap};
 use super::stored::StoredRecording;
 
@@ -35,6 +36,9 @@ pub struct Catalog {
     /// Each thread's latest stack. The next sample of a sleeping thread may use it, at any later time.
     last_stacks: FxHashMap<u64, u64>,
     unseen_heaps: FxHashMap<u64, Vec<UnseenHeap>>,
+    notices: Vec<Notice>,
+    /// By file.
+    fingerprints: BTreeMap<String, Fingerprint>,
     samples: Vec<Sample>,
     lifetimes: Vec<Lifetime>,
     /// By id.
@@ -65,7 +69,20 @@ impl Catalog {
                 self.stacks.insert(stack.id, stack);
                 return;
             }
-            Event::Begin(_) => Key::Begin,
+            Event::Notice(notice) => {
+                self.notices.retain(|known| *known != notice);
+                return self.notices.push(notice);
+            }
+            Event::Fingerprint(new) => {
+                self.fingerprints.insert(new.file.clone(), new);
+                return;
+            }
+            // The parts that are taken from it keep the recording's own times.
+            Event::Begin(begin) => {
+                let begin = Event::Begin(Begin { kept_from_ns: None, ..begin });
+                self.definitions.insert(Key::Begin, begin);
+                return;
+            }
             Event::Process(ref process) => Key::Process(process.id),
             Event::Image(ref image) => Key::Image(image.id),
             Event::Outside { image, .. } => Key::Outside(image),
@@ -82,9 +99,7 @@ impl Catalog {
             Event::Wait(_)
             | Event::Resident(_)
             | Event::Unsampled { .. }
-            | Event::Fingerprint(_)
             | Event::Totals(_)
-            | Event::Notice(_)
             | Event::End { .. } => return,
         };
         self.definitions.insert(key, event);
@@ -162,15 +177,16 @@ impl Catalog {
     /// Forgets all that later events cannot refer to, and returns the rest, to open a new file. That
     /// includes the blocks that were live when samples were last taken.
     ///
-    /// The writer promises to define anew any stack, and any location of machine code, that it
-    /// uses again; only each thread's last stack is kept for it. Processes that ended before
-    /// `past_ns`, threads that are not `alive` and label sets that are not `in_use` must not be
+    /// The writer promises to define anew any stack or location that it uses again; only each thread's
+    /// last stack is kept for it. Processes that ended before `past_ns`, threads that are not `alive`,
+    /// label sets that are not `in_use` and runtimes' functions that are not `callable` must not be
     /// referred to again.
     pub fn forget(
         &mut self,
         past_ns: u64,
         alive: impl Fn(u64) -> bool,
         in_use: impl Fn(u64) -> bool,
+        callable: impl Fn(u64) -> bool,
     ) -> Vec<Event> {
         let is_current = |process: u64| match self.definitions.get(&Key::Process(process)) {
             Some(Event::Process(process)) => process.end_ns.is_none_or(|ns| ns >= past_ns),
@@ -180,9 +196,11 @@ impl Catalog {
             Event::Process(process) => is_current(process.id),
             Event::Image(image) => is_current(image.process),
             Event::Thread(thread) => alive(thread.id),
-            Event::Location { place, .. } => *place == Place::Symbolic,
+
             Event::Function(function) => {
-                function.language.is_runtime() && function.language != Language::JIT
+                function.language.is_runtime()
+                    && function.language != Language::JIT
+                    && callable(function.id)
             }
             Event::Labels { id, .. } => in_use(*id),
             Event::Module(_) => true,
@@ -198,6 +216,8 @@ impl Catalog {
         events.extend(carried.into_iter().map(Event::Sample));
         (self.definitions, self.stacks, self.unseen_heaps) = Default::default();
         events.iter().for_each(|event| self.add(event.clone()));
+        events.extend(self.notices.iter().cloned().map(Event::Notice));
+        events.extend(self.fingerprints.values().cloned().map(Event::Fingerprint));
         events
     }
 

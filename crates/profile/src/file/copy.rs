@@ -1,4 +1,6 @@
-//! Setting aside what a running recording has written so far.
+//! Copies of what a running recording has written so far.
+
+use std::io::{self, Read, Write};
 
 use super::block::{self, Contents};
 use super::encoder::Encoder;
@@ -21,4 +23,28 @@ pub fn closed_copy(bytes: &[u8], id: u128, new_id: u128, end_ns: u64) -> Option<
     last.push(&Event::End { time_ns: end_ns });
     copy.extend(last.take_blocks().1);
     (!is_shared).then_some(copy)
+}
+
+/// Copies the blocks of a recording from the one numbered `first` on, and numbers them from `new_first`
+/// on. It fails if the source also holds another recording.
+pub fn copy_from_block(
+    source: impl Read,
+    (id, first): (u128, u64),
+    new_first: u64,
+    mut sink: impl Write,
+) -> io::Result<()> {
+    let mut result = Ok(());
+    block::split(source, 0, |piece| match piece.contents() {
+        _ if result.is_err() => {}
+        Contents::Whole { header, .. } if header.recording != id => {
+            result =
+                Err(io::Error::other("it holds other recordings too; give this one its own file"));
+        }
+        Contents::Whole { mut header, stored, .. } if header.sequence >= first => {
+            header.sequence = header.sequence - first + new_first;
+            result = sink.write_all(&header.frame_for(id, stored));
+        }
+        _ => {}
+    })?;
+    result
 }

@@ -76,6 +76,11 @@ impl Encoder {
         self.pending.bytes == 0
     }
 
+    /// The number that its next block will have.
+    pub fn next_sequence(&self) -> u64 {
+        self.sequence
+    }
+
     /// The size of the pushed events, before compression.
     pub fn pending_bytes(&self) -> usize {
         self.pending.bytes

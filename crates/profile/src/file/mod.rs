@@ -18,7 +18,7 @@ mod version_1;
 pub use append::append_block;
 pub use block::{MAX_BLOCK_BYTES, Unreadable, VERSION, begins, recognises};
 pub use catalog::Catalog;
-pub use copy::closed_copy;
+pub use copy::{closed_copy, copy_from_block};
 pub use encoder::{Encoder, FLUSH_BYTES};
 pub use packed::Rows;
 pub use reader::{Error, Reader, read, read_file};

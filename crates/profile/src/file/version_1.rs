@@ -237,6 +237,7 @@ impl OldEvent {
                     spool,
                     architecture,
                     is_of_task: None,
+                    kept_from_ns: None,
                 };
                 let time = event::Measure::time(pick(&[Mode::Cpu, Mode::Wall], mode)?, period_ns);
                 return Some(vec![Event::Begin(begin), Event::Measure(time)]);

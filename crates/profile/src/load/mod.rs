@@ -16,6 +16,7 @@ use repairs::Repairs;
 
 use crate::file::event::{self, Event};
 use crate::file::{Rows, Stored, StoredRecording};
+use crate::model::Axis;
 use crate::model::{
     Function, HeapMeasure, Ids, Interner, LabelSet, LabelSetId, Location, Marker, Measure, Mode,
     Place, Profile, Recording, Sample, Source, Stack, StackId, State, StateId, Totals,
@@ -67,7 +68,8 @@ impl Profile {
 }
 
 fn unix_time_ns(recording: &StoredRecording) -> Option<u64> {
-    Some(recording.begin()?.unix_time_ns).filter(|&time| time != 0)
+    let begin = recording.begin().filter(|begin| begin.unix_time_ns != 0)?;
+    Some(begin.unix_time_ns.saturating_add(begin.kept_from_ns.unwrap_or(0)))
 }
 
 #[derive(Default)]
@@ -88,13 +90,17 @@ impl Loader {
     /// Adds a recording's definitions and stacks.
     fn define(&mut self, mut stored: StoredRecording, code: &mut Code) -> (Source, Processes) {
         let start_ns = unix_time_ns(&stored).map_or(0, |time| time - self.profile.unix_time_ns);
+        let axis = Axis {
+            start_ns,
+            kept_from_ns: stored.begin().and_then(|it| it.kept_from_ns).unwrap_or(0),
+        };
         let own = stored.measures().into_iter().find(|own| own.adds_to(&self.profile.measure));
         let measure = own.as_ref().map(|own| own.id);
-        let described = describe(&stored, start_ns, own.unwrap_or_else(|| stored.main_measure()));
+        let described = describe(&stored, axis, own.unwrap_or_else(|| stored.main_measure()));
         let recording = self.profile.recordings.push(described);
         self.repairs.lost_begin |= stored.begin().is_none();
 
-        let mut ids = Ids { start_ns, ..Ids::default() };
+        let mut ids = Ids { axis, ..Ids::default() };
         let processes =
             Processes::add(&mut self.profile, recording, &stored, &mut ids, &mut self.repairs);
         code.add(&stored, &mut ids, &mut self.repairs);
@@ -265,7 +271,7 @@ impl Loader {
     }
 }
 
-fn describe(stored: &StoredRecording, start_ns: u64, mut measure: Measure) -> Recording {
+fn describe(stored: &StoredRecording, axis: Axis, mut measure: Measure) -> Recording {
     if measure.period == 0 {
         measure.period = match measure.is_time() {
             true => event::DEFAULT_PERIOD_NS,
@@ -284,13 +290,15 @@ fn describe(stored: &StoredRecording, start_ns: u64, mut measure: Measure) -> Re
             _ => {}
         }
     }
+    // The kernel's figure is also for the time that has been dropped.
+    totals.cpu_ns = totals.cpu_ns.filter(|_| axis.kept_from_ns == 0);
     let event::Begin { command, host, clock, architecture, is_of_task, .. } =
         stored.begin().cloned().unwrap_or_default();
     Recording {
         command,
         host,
-        start_ns,
-        end_ns: start_ns.saturating_add(length_ns),
+        start_ns: axis.start_ns,
+        end_ns: axis.place(length_ns),
         finished: stored.is_finished(),
         is_of_task: is_of_task == Some(true),
         architecture,

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::repairs::Repairs;
 use crate::file::StoredRecording;
 use crate::file::event::{self, Event};
+use crate::model::Axis;
 use crate::model::{
     Ids, Image, ImageId, Process, ProcessId, Profile, RecordingId, Task, Thread, ThreadId,
 };
@@ -14,7 +15,7 @@ use crate::model::{
 /// Maps a recording's stored ids to the model's, and invents what is undefined.
 pub(super) struct Processes {
     recording: RecordingId,
-    start_ns: u64,
+    axis: Axis,
     processes: FxHashMap<u64, ProcessId>,
     images: FxHashMap<u64, ImageId>,
     unknown_process: Option<ProcessId>,
@@ -57,7 +58,7 @@ impl Processes {
 
         let mut this = Self {
             recording,
-            start_ns: profile.recordings[recording].start_ns,
+            axis: ids.axis,
             processes: FxHashMap::default(),
             images: FxHashMap::default(),
             unknown_process: None,
@@ -90,7 +91,7 @@ impl Processes {
         names.sort_by_key(|&(_, time_ns, _)| time_ns);
         for (thread, time_ns, name) in names {
             let thread = this.thread(profile, thread, ids, repairs);
-            (profile.threads[thread].names).push((this.on_axis(time_ns), name.clone()));
+            (profile.threads[thread].names).push((this.axis.place(time_ns), name.clone()));
         }
         this.add_tasks(profile, tasks, ids, repairs);
         this
@@ -115,10 +116,6 @@ impl Processes {
         self.images.get(&id).copied().unwrap_or_else(|| self.unknown_image(profile, repairs))
     }
 
-    fn on_axis(&self, time_ns: u64) -> u64 {
-        time_ns.saturating_add(self.start_ns)
-    }
-
     fn add_processes(
         &mut self,
         profile: &mut Profile,
@@ -133,8 +130,8 @@ impl Processes {
                 namespace: process.namespace,
                 parent: None,
                 parent_pid: process.parent_pid,
-                start_ns: self.on_axis(process.start_ns),
-                end_ns: process.end_ns.map(|time_ns| self.on_axis(time_ns)),
+                start_ns: self.axis.place(process.start_ns),
+                end_ns: process.end_ns.map(|time_ns| self.axis.place(time_ns)),
                 ending: process.ending,
                 cpu_ns: process.cpu_ns,
                 peak_resident_bytes: process.peak_resident_bytes,
@@ -162,7 +159,7 @@ impl Processes {
                 .unwrap_or_else(|| self.unknown_process(profile, repairs));
             let id = profile.images.push(Image {
                 process,
-                start_ns: self.on_axis(image.start_ns),
+                start_ns: self.axis.place(image.start_ns),
                 forked: image.forked,
                 command: image.command.clone(),
                 unfollowed: image.unfollowed,
@@ -208,7 +205,7 @@ impl Processes {
                 namespace: 0,
                 parent: None,
                 parent_pid: 0,
-                start_ns: self.start_ns,
+                start_ns: self.axis.start_ns,
                 end_ns: None,
                 ending: None,
                 cpu_ns: None,
@@ -224,7 +221,7 @@ impl Processes {
         *self.unknown_image.get_or_insert_with(|| {
             let image = profile.images.push(Image {
                 process,
-                start_ns: self.start_ns,
+                start_ns: self.axis.start_ns,
                 forked: false,
                 command: Vec::new(),
                 unfollowed: None,

@@ -17,7 +17,7 @@ pub(crate) use heap::{Allocations, Heap, Release, Scope};
 pub use heap::{Block, HeapMeasure};
 pub(crate) use id_map::IdMap;
 pub use profile::Profile;
-pub(crate) use samples::{Ids, Source, Step};
+pub(crate) use samples::{Axis, Ids, Source, Step};
 pub use samples::{Lifetime, Resident, Sample, Sums, Tally, Wait, Waker};
 
 pub use crate::file::event::{

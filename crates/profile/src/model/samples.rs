@@ -220,8 +220,8 @@ impl Sums {
 /// The model's ids for those of one recording.
 #[derive(Default)]
 pub struct Ids {
-    /// When the recording began, on the profile's axis.
-    pub start_ns: u64,
+    /// Where the recording's times lie on the profile's.
+    pub axis: Axis,
     pub processes: IdMap<ProcessId>,
     pub threads: IdMap<ThreadId>,
     pub tasks: IdMap<Option<TaskId>>,
@@ -244,7 +244,7 @@ impl Ids {
     #[inline]
     pub fn sample(&self, stored: &event::Sample, room: &mut u64) -> Option<Sample> {
         let sample = Sample {
-            time_ns: stored.time_ns.saturating_add(self.start_ns),
+            time_ns: self.axis.place(stored.time_ns),
             value: stored.value.min(*room),
             thread: self.threads.get(stored.thread)?,
             task: if stored.task == 0 { None } else { self.tasks.get(stored.task)? },
@@ -284,8 +284,8 @@ impl Ids {
         };
         Some(Wait {
             thread: self.threads.get(stored.thread)?,
-            start_ns: stored.start_ns.saturating_add(self.start_ns),
-            end_ns: stored.end_ns.saturating_add(self.start_ns),
+            start_ns: self.axis.place(stored.start_ns),
+            end_ns: self.axis.place(stored.end_ns),
             state: self.state(&stored.state)?,
             stack: self.stack_if_any(stored.stack),
             object: self.objects.get(&stored.object).copied(),
@@ -400,7 +400,7 @@ impl SampleStream {
             source.rows.lifetimes.iter().map(|stored| Lifetime {
                 recording: source.recording,
                 allocation: stored.allocation,
-                freed_ns: stored.freed_ns.map(|ns| ns.saturating_add(source.ids.start_ns)),
+                freed_ns: stored.freed_ns.map(|ns| source.ids.axis.place(ns)),
             })
         })
     }
@@ -420,7 +420,7 @@ impl SampleStream {
             source.rows.resident.iter().filter_map(|stored| {
                 Some(Resident {
                     process: source.ids.processes.get(stored.process)?,
-                    time_ns: stored.time_ns.saturating_add(source.ids.start_ns),
+                    time_ns: source.ids.axis.place(stored.time_ns),
                     bytes: stored.bytes,
                 })
             })
@@ -436,5 +436,21 @@ impl SampleStream {
 impl fmt::Debug for SampleStream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.samples()).finish()
+    }
+}
+
+/// Puts a recording's times on the profile's axis.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Axis {
+    /// Where the recording starts on it.
+    pub start_ns: u64,
+    /// The recording's own time there.
+    pub kept_from_ns: u64,
+}
+
+impl Axis {
+    #[inline]
+    pub fn place(self, time_ns: u64) -> u64 {
+        time_ns.saturating_sub(self.kept_from_ns).saturating_add(self.start_ns)
     }
 }

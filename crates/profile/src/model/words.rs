@@ -20,6 +20,7 @@ impl Marker {
             Self::Incomplete => "[incomplete stack]",
             Self::Late => "[read after the sample]",
             Self::InKernel => "[no stack: in the kernel]",
+            Self::NoRegisters => "[no stack: running, without perf events]",
             Self::Damaged => "[damaged]",
             Self::Awaiter => "[awaits a task]",
             Self::Other(_) => "[unknown remark]",
@@ -57,6 +58,8 @@ impl Unsampled {
             }
             Self::Traced => "ran in threads that were being traced",
             Self::SilentThread => "ran in threads that the agent missed, or that blocked SIGURG",
+            Self::Paused => "passed while the recording was paused",
+            Self::BetweenPolls => "ran in threads that ended between two polls",
             Self::Other(_) => "has a cause that only a newer softstep knows",
         }
     }

@@ -3,6 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use rustc_hash::FxHashMap;
+use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 use softstep_profile::file::event::ObjectKind;
 use softstep_runtimes::Subject;
 use softstep_spool::{Action, Author, End, Frame, RecordEntry, State};
@@ -14,10 +15,12 @@ use crate::procfs;
 use crate::sources::announce::{self, ModuleFiles};
 use crate::sources::perf::sample_once;
 use crate::sources::remote::{AddressSpace, Request, Walker};
+use crate::sources::remote::{Hints, Reading, Walked};
 use crate::sources::sleep::{
     Activity, Awaited, Call, Counterparts, Deadline, Descriptors, SchedStat, Task, lock_or_thread,
 };
 use crate::sources::tasks::{self, Sighting};
+use crate::sys::scheduler;
 use crate::time::monotonic_ns;
 
 /// A thread that wakes during each of so many walks counts as running.
@@ -52,7 +55,7 @@ impl Target {
 pub struct Seen {
     pub pid: u32,
     pub tid: u32,
-    inner_tid: u32,
+    pub inner_tid: u32,
     pub name: Vec<u8>,
     pub state: State,
     /// Leaf first.
@@ -106,14 +109,43 @@ impl Looker {
         }
         for &(place, at) in running.values() {
             let (seen, space) = (&mut threads[at], targets[place].space.as_mut());
-            let lacks_frames = seen.frames.is_empty() || seen.end == End::Unreadable;
-            if lacks_frames
-                && space.is_some_and(|space| self.walker.walk_interpreter(space, seen.inner_tid))
+            if let Some(space) =
+                space.filter(|_| seen.frames.is_empty() || seen.end == End::Unreadable)
             {
-                self.take_stack(seen, End::Incomplete, None);
+                self.read_interpreter(seen, space);
             }
         }
         threads
+    }
+
+    /// Reads the frames that an interpreter keeps for a running thread. That is done from the thread's own
+    /// CPU, so that it holds still.
+    fn read_interpreter(&mut self, seen: &mut Seen, space: &mut AddressSpace) {
+        self.walker.search_for_runtimes(space);
+        if !space.has_interpreter() {
+            return;
+        }
+        let (task, mut hints, own_cpus) =
+            (Task::new(seen.pid, seen.tid), Hints::default(), sched_getaffinity(None));
+        for _ in 0..TRIES {
+            let is_preempted = task.cpu_if_runnable().is_some_and(scheduler::move_to);
+            let before = task.reading();
+            let is_still = || {
+                is_preempted
+                    && task.cpu_if_runnable() == Some(sched_getcpu())
+                    && task.reading() == before
+            };
+            let reading = Reading { tid: seen.inner_tid, hints: &mut hints, is_still: &is_still };
+            let Some(Walked { end, name, .. }) = self.walker.walk_interpreter(space, reading, true)
+            else {
+                break;
+            };
+            self.take_stack(seen, End::Incomplete, name);
+            if end == End::Root {
+                break;
+            }
+        }
+        let _ = own_cpus.map(|cpus| sched_setaffinity(None, &cpus));
     }
 
     /// The tasks that are on no thread, each with its process's id and its thread's, or any thread's.
@@ -209,7 +241,7 @@ impl Looker {
                 return Some(seen);
             }
         }
-        Some(unknown(State::Running, End::Root))
+        Some(unknown(State::Running, End::NoRegisters))
     }
 
     fn take_stack(&mut self, seen: &mut Seen, end: End, name: Option<Vec<u8>>) {

@@ -1,6 +1,7 @@
 //! What each thread of a running process and of its descendants is doing now. Nothing is stopped.
 
 mod deadlocks;
+mod java;
 mod look;
 mod stored;
 
@@ -40,14 +41,14 @@ pub struct Dump {
     pub holders: Vec<Vec<Holder>>,
     /// Each cycle of waits.
     pub deadlocks: Vec<Deadlock>,
+    /// Sentences about the stacks that are missing, each with its remedy.
+    pub warnings: Vec<String>,
 }
 
 /// Looks at a process, or that of a thread.
 pub fn dump(pid: u32, with_children: bool) -> Result<Dump, Error> {
     let gone = || Error::Attach { pid, cause: io::Error::from_raw_os_error(libc::ESRCH) };
-    let pid = procfs::status_line(&pid.to_string(), "Tgid")
-        .and_then(|it| it.parse().ok())
-        .ok_or_else(gone)?;
+    let pid = procfs::process_of(pid).ok_or_else(gone)?;
     raise_descriptor_limit();
     let origin = Origin::now();
     let mut targets = vec![Target::open(pid)];
@@ -76,10 +77,12 @@ pub fn dump(pid: u32, with_children: bool) -> Result<Dump, Error> {
     deadlocks.retain(|deadlock| {
         deadlock.threads.iter().all(|&at| looker.is_unchanged(&threads[at], &mut targets))
     });
+    let warnings = java::sample_running(&mut threads, &mut looker.records);
     let holders = threads.iter_mut().map(|thread| std::mem::take(&mut thread.holders)).collect();
     Ok(Dump {
         profile: stored::profile(origin, &targets, (&threads, &tasks), looker),
         holders,
         deadlocks,
+        warnings,
     })
 }

@@ -16,6 +16,7 @@ use super::names::name;
 use super::notices::Notices;
 use super::objects::Objects;
 use super::overcount::Overcount;
+use super::pauses::Pauses;
 use super::pending_sample::{PendingSample, PendingWait};
 use super::stacks::{Code, Stacks};
 use super::threads::ThreadTable;
@@ -33,6 +34,7 @@ pub struct EventBuilder {
     pub labels: LabelSets,
     pub functions: RuntimeFunctions,
     pub objects: Objects,
+    pub pauses: Pauses,
     stacks: Stacks,
     namer: Namer,
     fingerprints: Fingerprints,
@@ -56,6 +58,7 @@ impl EventBuilder {
             labels: LabelSets::default(),
             functions: RuntimeFunctions::default(),
             objects: Objects::default(),
+            pauses: Pauses::default(),
             stacks: Stacks::default(),
             namer: Namer::default(),
             fingerprints: Fingerprints::default(),
@@ -145,8 +148,12 @@ impl EventBuilder {
                 self.threads.set_labels(thread, key);
             }
             Record::Function { function, first_line } => {
-                let function =
-                    self.functions.add(function, first_line, &record.text, &mut self.events);
+                let function = self.functions.add(
+                    (function, self.tree.family(image)),
+                    first_line,
+                    &record.text,
+                    &mut self.events,
+                );
                 if let Some(file) = &function.file {
                     let start_ns = self.tree.image_record(image).map_or(time_ns, |it| it.start_ns);
                     let (started, pid) =
@@ -169,6 +176,22 @@ impl EventBuilder {
         }
     }
 
+    /// Leaves out the samples from this time on.
+    pub fn pause(&mut self, time_ns: u64) {
+        self.pauses.begin(time_ns);
+        self.tree.set_paused(true);
+        self.notices.emit(
+            false,
+            b"the recording was paused for some of its time",
+            &mut self.events,
+        );
+    }
+
+    pub fn end_pause(&mut self, time_ns: u64) {
+        self.pauses.end(time_ns);
+        self.tree.set_paused(false);
+    }
+
     /// One of a batch's samples, with its task's labels besides its thread's.
     pub fn pending<'a>(&mut self, batch: &'a Batch, entry: &SampleEntry) -> PendingSample<'a> {
         let sample = PendingSample::of(batch, entry, self.origin);
@@ -181,6 +204,7 @@ impl EventBuilder {
     /// Adds a sample to the profile, if its thread is one that the user wants.
     pub fn add_sample(&mut self, sample: &PendingSample) {
         if !self.torn_store.has(sample)
+            && !self.pauses.contains(sample.time_ns)
             && self.threads.admit(sample.thread, sample.time_ns, &mut self.events)
         {
             let stacks = self.stacks_of(sample);
@@ -191,7 +215,7 @@ impl EventBuilder {
     /// The same for a wait. It has no waker whose thread is not wanted.
     pub fn add_wait(&mut self, PendingWait { sleep, is_brief, waker }: &PendingWait) {
         let PendingSample { thread, time_ns: end_ns, value, state, object, .. } = *sleep;
-        if !self.threads.admit(thread, end_ns, &mut self.events) {
+        if self.pauses.contains(end_ns) || !self.threads.admit(thread, end_ns, &mut self.events) {
             return;
         }
         let waker = waker.filter(|(it, _)| self.threads.admit(it.thread, end_ns, &mut self.events));

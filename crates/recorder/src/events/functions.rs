@@ -18,6 +18,8 @@ pub fn placeholder(id: u64) -> Function {
 #[derive(Default)]
 pub struct RuntimeFunctions {
     known: FxHashMap<u64, Function>,
+    /// The family of images in which each of those was named, where that is known.
+    families: FxHashMap<u64, u64>,
     /// Those below this may have been named and forgotten.
     forgotten_below: u64,
 }
@@ -33,7 +35,7 @@ impl RuntimeFunctions {
 
     pub fn add(
         &mut self,
-        id: u64,
+        (id, family): (u64, u64),
         first_line: u32,
         text: &[u8],
         events: &mut Vec<Event>,
@@ -55,13 +57,19 @@ impl RuntimeFunctions {
             let mut ids = Vec::from_iter(self.known.keys().copied());
             self.forgotten_below = *ids.select_nth_unstable(MAX_FUNCTIONS / 2).1;
             self.known.retain(|&id, _| id >= self.forgotten_below);
+            self.families.retain(|&id, _| id >= self.forgotten_below);
         }
+        self.families.insert(function.id, family);
         events.push(Event::Function(function.clone()));
         self.known.entry(function.id).insert_entry(function).into_mut()
     }
 
     pub fn get(&self, id: u64) -> Option<&Function> {
         self.known.get(&id)
+    }
+
+    pub fn family_of(&self, id: u64) -> Option<u64> {
+        self.families.get(&id).copied()
     }
 
     pub fn has_been_named(&self, id: u64) -> bool {

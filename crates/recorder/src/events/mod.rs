@@ -14,6 +14,7 @@ mod names;
 mod notices;
 mod objects;
 mod overcount;
+mod pauses;
 mod pending_sample;
 mod stacks;
 mod tasks;

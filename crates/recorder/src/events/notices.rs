@@ -55,6 +55,10 @@ impl Notices {
                 "threads that called PTRACE_TRACEME were not sampled again until they ran another \
                  program, since each tick would have stopped them"
             }
+            Limit::Polled => {
+                "processes were polled from outside: running threads show only the frames of CPython and Ruby, \
+                 and very brief threads and children are missed"
+            }
             // The recorder makes up for it.
             Limit::NoPreciseClock => return,
         };

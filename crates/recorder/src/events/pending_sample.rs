@@ -66,6 +66,7 @@ pub fn root_marker(end: End) -> Option<Marker> {
         End::Incomplete => Some(Marker::Incomplete),
         End::Late => Some(Marker::Late),
         End::Denied => Some(Marker::ProcDenied),
+        End::NoRegisters => Some(Marker::NoRegisters),
     }
 }
 

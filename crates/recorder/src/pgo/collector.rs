@@ -170,7 +170,7 @@ impl<'a> Collector<'a> {
             self.folder.await_notification(notifications, STEP);
         }
         let control = self.folder.spool().control();
-        control.counting.lifeline.store(0, SeqCst);
+        control.counting.lifeline.0.store(0, SeqCst);
         let dropped = control.dropped_records.load(Relaxed).saturating_add(self.malformed);
         self.census.conclude(self.ledger.close(), dropped)
     }

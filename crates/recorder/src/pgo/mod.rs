@@ -117,7 +117,7 @@ fn gather(
 ) -> Option<Collected> {
     command::release_descriptors();
     let control = folder.spool().control();
-    sys::lifeline::hold(&control.counting.lifeline).ok()?;
+    sys::lifeline::hold(&control.counting.lifeline.0).ok()?;
     let (ended, is_told_to_quit, is_over) =
         (OnceLock::new(), AtomicBool::new(false), AtomicBool::new(false));
     let first_pid = || control.first_pid.load(Relaxed) as u32;

@@ -3,16 +3,20 @@
 use std::fs;
 use std::io::{self, Write};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use softstep_profile::Profile;
+use softstep_profile::file::event::{Event, Notice};
 use softstep_profile::file::{self, Catalog};
 
 use super::listener::ProgressListener;
+use super::newest::Newest;
 use crate::output::{Output, check_is_profile};
 use crate::recording::Recording;
+use crate::settings::Retention;
 use crate::sinks::journal::Journal;
+use crate::spool_folder::SpoolFolder;
 use crate::time::SECOND;
 use crate::{Continuous, spool_folder};
 
@@ -26,25 +30,38 @@ const MAX_DEFINITIONS: usize = 1 << 21;
 pub struct Intervals<'a> {
     settings: Continuous,
     output: &'a Output,
+    folder: &'a SpoolFolder,
     recording_id: u128,
+    newest: Option<Newest>,
     catalog: Catalog,
     start_ns: u64,
     size_after_forgetting: usize,
     has_warned: bool,
-    pub has_rotated: bool,
+    /// Whether the file has lost its oldest samples.
+    pub has_dropped: bool,
 }
 
 impl<'a> Intervals<'a> {
-    pub fn new(settings: Continuous, output: &'a Output, recording_id: u128) -> Self {
+    pub fn new(
+        settings: Continuous,
+        output: &'a Output,
+        folder: &'a SpoolFolder,
+        recording_id: u128,
+    ) -> Self {
         Self {
             settings,
             output,
+            folder,
+            newest: match settings.retention {
+                Retention::KeepLast(length) => Some(Newest::new(recording_id, length)),
+                Retention::Rotate { .. } => None,
+            },
             recording_id,
             catalog: Catalog::default(),
             start_ns: 0,
             size_after_forgetting: 0,
             has_warned: false,
-            has_rotated: false,
+            has_dropped: false,
         }
     }
 
@@ -64,23 +81,23 @@ impl<'a> Intervals<'a> {
         recording.store();
         self.hand_over(recording, now_ns, listener);
 
-        let is_full = self.output.is_regular()
-            && self
-                .output
-                .file
-                .metadata()
-                .is_ok_and(|file| file.len() >= self.settings.rotate_bytes);
-        if is_full && recording.failure().is_none() {
-            match self.rotate(recording, now_ns) {
-                Err(error) if !std::mem::replace(&mut self.has_warned, true) => {
-                    let path = self.output.path.display();
-                    recording.add_notice(
-                        true,
-                        format!("{path} could not be rotated, so it grew: {error}"),
-                    );
-                }
-                _ => {}
+        let is_full = |bytes| {
+            self.output.is_regular()
+                && self.output.file.metadata().is_ok_and(|it| it.len() >= bytes)
+        };
+        let (result, verb) = match self.settings.retention {
+            _ if recording.failure().is_some() => (Ok(()), ""),
+            Retention::Rotate { bytes, keep } if is_full(bytes) => {
+                (self.rotate(recording, now_ns, keep), "rotated")
             }
+            Retention::Rotate { .. } => (Ok(()), ""),
+            Retention::KeepLast(_) => (self.trim(recording, now_ns), "trimmed"),
+        };
+        if let Err(error) = result
+            && !std::mem::replace(&mut self.has_warned, true)
+        {
+            let path = self.output.path.display();
+            recording.add_notice(true, format!("{path} could not be {verb}, so it grew: {error}"));
         }
         if self.catalog.size() > MAX_DEFINITIONS + self.size_after_forgetting {
             self.forget(recording, now_ns);
@@ -106,22 +123,42 @@ impl<'a> Intervals<'a> {
         }
     }
 
-    fn forget(&mut self, recording: &mut Recording, now_ns: u64) -> Vec<file::event::Event> {
+    fn forget(&mut self, recording: &mut Recording, now_ns: u64) -> Vec<Event> {
         let builder = &mut recording.builder;
         builder.forget_stacks();
         builder.tree.forget_resident();
         let past_ns = now_ns.saturating_sub(SETTLED_NS);
+        let families = builder.tree.families();
         let kept = self.catalog.forget(
             past_ns,
             |thread| builder.knows_thread(thread),
             |set| builder.labels.describe(set).is_some(),
+            |function| {
+                builder.functions.family_of(function).is_none_or(|it| families.contains(&it))
+            },
         );
         self.size_after_forgetting = self.catalog.size();
         kept
     }
 
+    fn trim(&mut self, recording: &mut Recording, now_ns: u64) -> io::Result<()> {
+        let is_due = self.newest.as_ref().is_some_and(|it| it.is_segment_due(now_ns));
+        let opening = is_due.then(|| self.forget(recording, now_ns));
+        let Some((newest, journal)) = self.newest.as_mut().zip(recording.journal()) else {
+            return Ok(());
+        };
+        if let Some(mut opening) = opening {
+            let text =
+                "only the end of this recording was kept, and its times count from there".into();
+            opening.push(Event::Notice(Notice { warning: false, text }));
+            newest.begin_segment(now_ns, opening, journal);
+        }
+        self.has_dropped |= newest.trim(now_ns, journal, self.output, self.folder)?;
+        Ok(())
+    }
+
     /// The file is copied and then emptied, not renamed, since the spool knows it by its inode.
-    fn rotate(&mut self, recording: &mut Recording, now_ns: u64) -> io::Result<()> {
+    fn rotate(&mut self, recording: &mut Recording, now_ns: u64, keep: u32) -> io::Result<()> {
         let shared =
             || io::Error::other("it holds other recordings too; give this one its own file");
         if self.output.is_shared(self.recording_id) {
@@ -131,8 +168,8 @@ impl<'a> Intervals<'a> {
         let (bytes, new_id) = (journal.read_all()?, spool_folder::random_id());
         let copy =
             file::closed_copy(&bytes, self.recording_id, new_id, now_ns).ok_or_else(shared)?;
-        if self.settings.keep > 0 {
-            self.set_aside(&copy)?;
+        if keep > 0 {
+            self.set_aside(&copy, keep)?;
         }
         let opening = self.forget(recording, now_ns);
         self.output.clear()?;
@@ -143,17 +180,16 @@ impl<'a> Intervals<'a> {
             "this file was rotated; earlier samples are in FILE.1 and on".into(),
         );
         recording.store();
-        self.has_rotated = true;
+        self.has_dropped = true;
         Ok(())
     }
 
-    fn set_aside(&self, copy: &[u8]) -> io::Result<()> {
+    fn set_aside(&self, copy: &[u8], keep: u32) -> io::Result<()> {
         let path = &self.output.path;
-        let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-        new.as_file().set_permissions(self.output.file.metadata()?.permissions())?;
+        let mut new = self.output.sibling()?;
         new.write_all(copy)?;
         let numbered = |number: u32| -> PathBuf { path.with_added_extension(number.to_string()) };
-        let keep = self.settings.keep;
+
         let last = (1..keep).find(|&number| !numbered(number).exists()).unwrap_or(keep);
         for path in (1..=last).map(numbered) {
             check_is_profile(&path)

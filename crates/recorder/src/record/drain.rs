@@ -10,6 +10,7 @@ use super::continuous::Intervals;
 use super::listener::{ProgressListener, Summary};
 use crate::events::EventBuilder;
 use crate::recording::Recording;
+use crate::spool_folder::PauseWish;
 use crate::time::MILLISECOND;
 
 /// Descendants that end with the command, as in a pipeline or by `PR_SET_PDEATHSIG`, get this long.
@@ -18,11 +19,15 @@ const STRAGGLER_NS: u64 = 250 * MILLISECOND;
 impl Run<'_> {
     pub(super) fn drain(&self, mut recording: Recording, listener: &dyn ProgressListener) {
         let (origin, control) = (self.owner.origin, self.folder.spool().control());
-        let deadline_ns = (self.settings.duration)
-            .map_or(u64::MAX, |time| origin.elapsed_ns().saturating_add(time.as_nanos() as u64));
+        let after = |time_ns: u64, time: Duration| {
+            time_ns.saturating_add(time.as_nanos().try_into().unwrap_or(u64::MAX))
+        };
+        let start_ns = after(origin.elapsed_ns(), self.settings.delay.unwrap_or_default());
+        let deadline_ns = self.settings.duration.map_or(u64::MAX, |time| after(start_ns, time));
         let mut command_ended_ns = None;
-        let mut intervals = (self.settings.continuous)
-            .map(|continuous| Intervals::new(continuous, &self.output, self.owner.recording));
+        let mut intervals = (self.settings.continuous).map(|continuous| {
+            Intervals::new(continuous, &self.output, &self.folder, self.owner.recording)
+        });
         let is_cut_short = loop {
             let (notifications, now_ns) = (self.folder.notifications(), origin.elapsed_ns());
             let request = control.stores_asked.load(SeqCst);
@@ -31,6 +36,15 @@ impl Run<'_> {
                 self.check_foreign();
             }
             let ended = self.ended.get().filter(|_| command_ended_ns.is_none());
+            if now_ns >= start_ns {
+                let _ = control.wants_pause.compare_exchange(
+                    PauseWish::Delay as u32,
+                    PauseWish::None as u32,
+                    SeqCst,
+                    SeqCst,
+                );
+            }
+            recording.set_paused(control.wants_pause.load(SeqCst) != PauseWish::None as u32);
             let next_step = recording.step();
             if let Some(intervals) = &mut intervals {
                 intervals.step(&mut recording, now_ns, listener);
@@ -41,8 +55,9 @@ impl Run<'_> {
                 ended.inspect(|ended| tree.reap_first(now_ns, ended.status, ended.usage, events));
                 command_ended_ns = Some(now_ns);
             }
+            let due_ns = if now_ns < start_ns { start_ns } else { deadline_ns };
             let mut patience =
-                next_step.min(Duration::from_nanos(deadline_ns.saturating_sub(now_ns)));
+                next_step.min(Duration::from_nanos(due_ns.saturating_sub(origin.elapsed_ns())));
             if let Some(ended_ns) = command_ended_ns {
                 let is_straggling = now_ns < ended_ns + STRAGGLER_NS;
                 if recording.tree_has_ended() {
@@ -75,8 +90,8 @@ impl Run<'_> {
             .tree
             .cpu_ns()
             .max(self.ended.get().copied().flatten().map_or(0, |ended| ended.usage.cpu_ns));
-        // A rotated file holds only the last of the samples, so the whole run's figure would mislead.
-        let is_whole = intervals.as_ref().is_none_or(|intervals| !intervals.has_rotated);
+        // A rotated or trimmed file holds only the last of the samples, so the whole run's figure would mislead.
+        let is_whole = intervals.as_ref().is_none_or(|intervals| !intervals.has_dropped);
         recording.finish(is_whole.then_some(cpu_ns), end_ns, &|progress| listener.naming(progress));
         if let Some(intervals) = &mut intervals {
             intervals.hand_over(&mut recording, end_ns, listener);

@@ -10,7 +10,7 @@ use super::{Drainer, POLL, ProgressListener, Run, Target};
 use crate::command::{Entrance, Program, QUIT_SIGNALS, Supervisor};
 use crate::events::is_for_outside;
 use crate::recording::Recording;
-use crate::sources::perf::Outside;
+use crate::sources::Outside;
 use crate::{Engine, Error, Settings, sys};
 
 /// A Ctrl-C that comes sooner than this after the command's end was meant for the command.
@@ -27,7 +27,7 @@ pub fn record(
 ) -> Result<ExitStatus, Error> {
     let supervisor = Supervisor::new();
     let words = command.iter().map(|word| word.to_string_lossy().into_owned());
-    let run = Run::prepare(settings, words.collect())?;
+    let run = Run::prepare(settings, words.collect(), None)?;
     let _standby = run.start_standby();
     let agent = (settings.engine != Engine::Outside).then(softstep_embed::agent_path);
     let entrance = agent.as_ref().and_then(|agent| agent.as_deref().ok()).map(|agent| Entrance {
@@ -72,7 +72,7 @@ impl Target for Command<'_> {
             let prepare = prepare.as_ref().map(|it| it as _);
             self.child =
                 self.supervisor.launch(&self.program, Some(&control.first_pid), prepare)?;
-            Ok(())
+            Ok(run.clock())
         })?;
         let (tree, events) = (&mut recording.builder.tree, &mut recording.builder.events);
         tree.expect_first(image, self.child, run.command.clone(), obstacle);

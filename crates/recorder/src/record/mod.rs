@@ -6,6 +6,7 @@ mod continuous;
 mod drain;
 mod launch;
 mod listener;
+mod newest;
 mod take_over;
 
 use std::sync::atomic::AtomicBool;
@@ -14,7 +15,7 @@ use std::sync::{OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
-pub use attach::attach;
+pub use attach::{QuitSignals, attach};
 pub use launch::record;
 pub use listener::{ProgressListener, Summary};
 use softstep_launch::arguments::kept;
@@ -27,9 +28,14 @@ use crate::events::EventBuilder;
 use crate::machine::Machine;
 use crate::output::Output;
 use crate::recording::Recording;
+use crate::settings::{Continuous, Retention};
 use crate::sinks::FileSink;
 use crate::sinks::journal::Journal;
-use crate::sources::perf::{Outside, Policy};
+use crate::sources::perf::PerfSampler;
+use crate::sources::poll::Poller;
+use crate::sources::writer::{Policy, SpoolWriter};
+use crate::sources::{Outside, can_signal_resumption};
+use crate::spool_folder::PauseWish;
 use crate::spool_folder::{self, Owner, SpoolFolder};
 use crate::time::{Origin, SECOND};
 use crate::{Engine, Error, Settings, Threads, recover, sys};
@@ -62,6 +68,14 @@ impl Drainer {
     }
 }
 
+/// How a running process is sampled.
+#[derive(Clone, Copy)]
+struct Attachment {
+    /// Whether to poll even where perf events are allowed.
+    prefers_polls: bool,
+    enters_jvms: bool,
+}
+
 /// What the threads share.
 struct Run<'a> {
     settings: &'a Settings,
@@ -74,24 +88,37 @@ struct Run<'a> {
     ended: OnceLock<Option<Ended>>,
     /// The first process, if it is not the recorder's child; and a time by which it had started.
     foreign: Option<(u32, u64)>,
+    attachment: Option<Attachment>,
     is_told_to_quit: AtomicBool,
 }
 
 impl<'a> Run<'a> {
     /// Finds whatever would keep the recording from starting. The file is not changed yet.
-    fn prepare(settings: &'a Settings, command: Vec<String>) -> Result<Self, Error> {
+    fn prepare(
+        settings: &'a Settings,
+        command: Vec<String>,
+        attachment: Option<Attachment>,
+    ) -> Result<Self, Error> {
         let machine = Machine::examine(settings.clock != Some(Clock::Timer));
         match machine.perf_refusal().map(String::from) {
-            Some(why) if settings.engine == Engine::Outside => return Err(Error::Outside(why)),
+            Some(why) if settings.engine == Engine::Outside && attachment.is_none() => {
+                return Err(Error::Outside(why));
+            }
             Some(why) if settings.clock == Some(Clock::Perf) => return Err(Error::Perf(why)),
             _ => {}
         }
         let output = Output::open(&settings.output, settings.append, &command)
             .map_err(|cause| Error::Output { path: settings.output.clone(), cause })?;
+        if let Some(Continuous { retention: Retention::KeepLast(_), .. }) = settings.continuous {
+            newest::check(&output)
+                .map_err(|cause| Error::Output { path: settings.output.clone(), cause })
+                .inspect_err(|_| output.abandon(0))?;
+        }
         let owner = Owner {
             recording: spool_folder::random_id(),
             origin: Origin::now(),
             file: sys::file::identity(&output.file),
+            next_file: sys::file::identity(&output.file),
             threads: settings.threads.clone(),
             path: output.path.clone(),
         };
@@ -102,7 +129,15 @@ impl<'a> Run<'a> {
         machine.describe_to(control);
         control.period_ns.store(settings.period_ns(), Relaxed);
         control.allocations.interval.store(settings.memory_interval.unwrap_or(0), Relaxed);
+        let wish = match (settings.paused, settings.delay) {
+            (_, Some(_)) => PauseWish::Delay,
+            (true, None) => PauseWish::Open,
+            (false, None) => PauseWish::None,
+        };
+        control.wants_pause.store(wish as u32, Relaxed);
+        control.pauses.store((settings.paused || settings.delay.is_some()).into(), Relaxed);
         control.open(Options {
+            signals_resumption: machine.perf_refusal().is_none() && can_signal_resumption(),
             first_process_only: !settings.children,
             main_thread_only: matches!(settings.threads, Threads::Main),
             wall: settings.mode == Mode::Wall,
@@ -126,6 +161,7 @@ impl<'a> Run<'a> {
             output,
             ended,
             foreign: None,
+            attachment,
             is_told_to_quit,
         })
     }
@@ -135,16 +171,22 @@ impl<'a> Run<'a> {
     }
 
     fn outside(&self) -> Option<Outside<'_>> {
-        let settings = self.settings;
+        let (settings, refusal) = (self.settings, self.machine.perf_refusal());
+        let polls = self.attachment.filter(|it| it.prefers_polls || refusal.is_some());
+        let shortest_ns = if polls.is_some() { 0 } else { self.machine.shortest_period_ns() };
         let policy = Policy {
-            period_ns: settings.period_ns().max(self.machine.shortest_period_ns()),
+            period_ns: settings.period_ns().max(shortest_ns),
             covers_all: settings.engine == Engine::Outside,
             follows_children: settings.children,
             is_wall: settings.mode == Mode::Wall,
+            enters_jvms: polls.is_some_and(|it| it.enters_jvms),
         };
-        (settings.engine != Engine::Agent && settings.clock != Some(Clock::Timer)).then(|| {
-            Outside::new(&self.folder, self.owner.origin, policy, self.machine.perf_refusal())
-        })
+        let writer = SpoolWriter::new(&self.folder, self.owner.origin, policy);
+        if polls.is_some() {
+            return Some(Outside::Polls(Poller::new(writer)));
+        }
+        (settings.engine != Engine::Agent && settings.clock != Some(Clock::Timer))
+            .then(|| Outside::Perf(PerfSampler::new(writer, refusal)))
     }
 
     /// Only agents go on sampling without a recorder, and only a file can be opened again.
@@ -206,12 +248,13 @@ impl<'a> Run<'a> {
         FileSink::new(journal, self.folder.spool().control())
     }
 
-    /// Calls `start`, and only if that succeeds replaces the file with a new recording.
-    fn begin(&self, start: impl FnOnce() -> Result<(), Error>) -> Result<Recording<'_>, Error> {
+    /// Calls `start`, which says what the first process's clock is. Only if that succeeds is the file
+    /// replaced with a new recording.
+    fn begin(&self, start: impl FnOnce() -> Result<Clock, Error>) -> Result<Recording<'_>, Error> {
         let file =
             self.output.file.try_clone().map_err(Error::trying_to("keep the output open"))?;
         let is_shared = !self.settings.append && self.output.is_shared(self.owner.recording);
-        start()?;
+        let clock = start()?;
         let (settings, origin) = (self.settings, self.owner.origin);
         let (kept, cleared) = match settings.append || is_shared {
             true => (Ok(()), Ok(())),
@@ -226,10 +269,11 @@ impl<'a> Run<'a> {
             command: self.command.clone(),
             host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             unix_time_ns: origin.unix_ns,
-            clock: Some(self.clock()),
+            clock: Some(clock),
             spool: Some(self.folder.path().into()),
             architecture: Some(Begin::OWN_ARCHITECTURE),
             is_of_task: None,
+            kept_from_ns: None,
         }));
         builder.events.push(Event::Measure(Measure::time(settings.mode, settings.period_ns())));
         builder.events.extend(settings.memory_interval.map(Measure::allocated).map(Event::Measure));
@@ -242,17 +286,18 @@ impl<'a> Run<'a> {
             cleared.err().map(|error| format!("{path} could not be emptied, so this recording was added to it: {error}")),
         ];
         warnings.into_iter().flatten().for_each(|text| recording.add_notice(true, text));
-        self.remarks().for_each(|text| recording.add_notice(false, text));
+        self.remarks(clock).for_each(|text| recording.add_notice(false, text));
         Ok(recording)
     }
 
-    fn remarks(&self) -> impl Iterator<Item = String> {
+    fn remarks(&self, clock: Clock) -> impl Iterator<Item = String> {
         let machine = &self.machine;
         let remedy = machine.perf_refusal().filter(|_| self.settings.clock.is_none());
         let remedy = remedy
             .map(|why| format!("; perf events would lift that, but {why}"))
             .unwrap_or_default();
-        let (shortest_ns, limit) = match self.clock() {
+        let (shortest_ns, limit) = match clock {
+            Clock::Poll => (0, String::new()),
             Clock::Perf => {
                 (machine.shortest_period_ns(), "the most that this machine can take".into())
             }
@@ -269,8 +314,8 @@ impl<'a> Run<'a> {
         let remarks = [
             (shortest_ns > self.settings.period_ns()).then(|| format!("samples were taken at {} Hz, with weights to match: {limit}", SECOND / shortest_ns)),
             (!machine.defers_timers && self.settings.engine != Engine::Outside).then(|| "kernel time was not sampled, because before Linux 5.9 that would interrupt system calls".into()),
-            kept,
-        ];
+            machine.perf_refusal().filter(|_| clock == Clock::Poll && self.settings.clock.is_none()).map(|why| format!("perf events would add the native frames of running threads, but {why}")),
+ kept, ];
         remarks.into_iter().flatten()
     }
 }

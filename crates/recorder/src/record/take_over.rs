@@ -16,7 +16,7 @@ use crate::machine::Machine;
 use crate::output::Output;
 use crate::recording::Recording;
 use crate::sinks::journal::Journal;
-use crate::sources::perf::Outside;
+use crate::sources::Outside;
 use crate::sources::remote::reserve_function_id;
 use crate::spool_folder::{Owner, SpoolFolder};
 use crate::sys::signal::Set;
@@ -47,11 +47,23 @@ pub fn take_over(
     let foreign = Some((control.first_pid.load(Relaxed) as u32, owner.origin.since_boot(SECOND)));
     folder.succeed();
     let elapsed = std::time::Duration::from_nanos(owner.origin.elapsed_ns());
-    let duration = settings.duration.map(|duration| duration.saturating_sub(elapsed));
-    let settings = &Settings { duration, ..settings.clone() };
+    let delay = settings.delay.map(|delay| delay.saturating_sub(elapsed));
+    let sampled = elapsed.saturating_sub(settings.delay.unwrap_or_default());
+    let duration = settings.duration.map(|duration| duration.saturating_sub(sampled));
+    let settings = &Settings { delay, duration, ..settings.clone() };
     let (command, ended, is_told_to_quit) = Default::default();
-    let run =
-        Run { settings, command, machine, owner, folder, output, ended, foreign, is_told_to_quit };
+    let run = Run {
+        settings,
+        command,
+        machine,
+        owner,
+        folder,
+        output,
+        ended,
+        foreign,
+        attachment: None,
+        is_told_to_quit,
+    };
     let _standby = run.start_standby();
     run.record(OrphanedTree { stored, signals }, listener)
 }
@@ -59,7 +71,7 @@ pub fn take_over(
 /// A spool's file and the recording in it, if that is still there and unfinished.
 fn reopen(owner: &Owner) -> Option<(Output, StoredRecording)> {
     let output = Output::open(&owner.path, true, &[]).ok()?;
-    if sys::file::identity(&output.file) != owner.file {
+    if !owner.writes_to(sys::file::identity(&output.file)) {
         output.abandon(owner.recording);
         return None;
     }

@@ -98,6 +98,19 @@ impl Journal {
         (self.encoder, self.start) = (Encoder::new(self.recording, 0), 0);
     }
 
+    /// Goes on in another file, with the block of this number. All must have been stored.
+    pub fn move_to(&mut self, file: File, next_block: u64) {
+        (self.file, self.encoder, self.start) = (file, Encoder::new(self.recording, next_block), 0);
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub fn next_block(&self) -> u64 {
+        self.encoder.next_sequence()
+    }
+
     /// All that is in the file, whoever wrote it.
     pub fn read_all(&mut self) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();

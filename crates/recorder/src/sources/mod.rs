@@ -1,21 +1,27 @@
 //! The recorder's own writers to the spool, for what no agent can measure.
 //!
-//! The [`wall`] observer measures waits through `/proc`. The outside engine, in [`perf`], samples
-//! where there is no agent. Both walk stacks through [`remote`]. [`silent_threads`] finds the threads
+//! The [`wall`] observer measures waits through `/proc`. The [`outside`] engine samples where there is
+//! no agent, by [`perf`] events or by [`poll`]s. All walk stacks through [`remote`]. [`silent_threads`] finds the threads
 //! that an agent has missed, and [`tasks`] reads for the observer those tasks that are on no thread.
 
 pub mod announce;
+mod outside;
 pub mod perf;
+pub mod poll;
 pub mod remote;
+mod resumption;
 mod silent_threads;
 pub mod sleep;
 pub mod tasks;
 mod wall;
+pub mod writer;
 
 use softstep_spool::{Batch, Spool};
 
 use crate::events::EventBuilder;
-use perf::Outside;
+pub use outside::Outside;
+use resumption::Resumption;
+pub use resumption::can_signal as can_signal_resumption;
 use silent_threads::SilentThreads;
 pub use wall::Observer;
 
@@ -25,6 +31,7 @@ pub struct Sources<'a> {
     pub observer: Option<Observer>,
     pub outside: Option<&'a Outside<'a>>,
     silent_threads: SilentThreads,
+    resumption: Resumption,
 }
 
 impl Sources<'_> {
@@ -34,6 +41,7 @@ impl Sources<'_> {
             observer: Some(Observer::new(is_wall)),
             outside: None,
             silent_threads: SilentThreads::default(),
+            resumption: Resumption::default(),
         }
     }
 
@@ -51,6 +59,18 @@ impl Sources<'_> {
         for request in self.silent_threads.judge(builder, spool) {
             self.outside.inspect(|outside| outside.handle_request(request));
         }
+    }
+
+    /// For when a pause has ended, and the spool has been read since. Gives a notice if one is due.
+    pub fn resume_agents(&mut self, builder: &EventBuilder, spool: Spool) -> Option<String> {
+        self.silent_threads.start_afresh(builder);
+        let pids = builder.tree.agents().map(|(_, pid, _)| pid);
+        spool.control().options().signals_resumption.then(|| self.resumption.signal(pids))?
+    }
+
+    /// For when a pause has begun.
+    pub fn pause_agents(&mut self) {
+        self.resumption.cancel();
     }
 
     /// Readies a batch for the builder: leaves no time in it twice, and hands over the files of the

@@ -90,7 +90,8 @@ fn silence_ns(spool: Spool) -> u64 {
 impl SilentThreads {
     /// Lists the threads of the processes that may have silent ones. Read the spool afterwards.
     pub fn poll(&mut self, now_ns: u64, builder: &EventBuilder, spool: Spool) {
-        if now_ns < self.next_poll_ns || spool.control().options().main_thread_only {
+        let control = spool.control();
+        if now_ns < self.next_poll_ns || control.options().main_thread_only || control.is_paused() {
             return;
         }
         let cost_ns = cost_ns(|| {
@@ -117,6 +118,17 @@ impl SilentThreads {
             self.processes.extend(before);
         });
         self.next_poll_ns = now_ns + SHORTEST_PAUSE_NS.max(cost_ns * WORK_DIVISOR);
+    }
+
+    /// Excuses all silence so far, which a pause has caused.
+    pub fn start_afresh(&mut self, builder: &EventBuilder) {
+        for (image, pid, sampled_ns) in builder.tree.agents() {
+            let process =
+                self.processes.entry(image).or_insert(Process { pid, ..Process::default() });
+            process.deficit_ns = sys::process::cpu_ns(pid).unwrap_or(0) as i64 - sampled_ns as i64;
+            process.list_threads(image, builder);
+            process.threads.values_mut().for_each(|thread| thread.has_new_sample = true);
+        }
     }
 
     /// Notes which threads have been heard from, and leaves no time in the batch twice.

@@ -10,6 +10,7 @@ pub mod probe;
 pub mod process;
 pub mod scheduler;
 pub mod signal;
+pub mod socket;
 
 use std::io;
 

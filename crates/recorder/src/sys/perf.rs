@@ -26,6 +26,36 @@ pub fn open(mut settings: perf_event_attr, tid: u32, cpu: u32) -> io::Result<Fil
     }
 }
 
+/// Opens an event that sends a thread one signal, as soon as that runs its own code.
+pub fn signal_once(tid: u32, signal: libc::c_int) -> io::Result<File> {
+    use perf_event_open_sys::bindings::{PERF_COUNT_SW_TASK_CLOCK, PERF_TYPE_SOFTWARE};
+    use softstep_launch::kernel::calls::{F_SETOWN_EX, F_SETSIG};
+    const PERIOD_NS: u64 = 50_000;
+    const OWNER_IS_THREAD: libc::c_int = 0;
+    let mut settings = perf_event_attr {
+        type_: PERF_TYPE_SOFTWARE,
+        config: PERF_COUNT_SW_TASK_CLOCK.into(),
+        ..Default::default()
+    };
+    (settings.sample_period, settings.size) = (PERIOD_NS, size_of_val(&settings) as u32);
+    settings.set_disabled(1);
+    settings.set_exclude_kernel(1);
+    settings.set_exclude_hv(1);
+    settings.set_remove_on_exec(1);
+    let owner = [OWNER_IS_THREAD, tid as libc::c_int];
+    // SAFETY: the kernel reads the settings and the owner, and the descriptor is new.
+    unsafe {
+        let opened =
+            perf_event_open(&mut settings, tid as i32, -1, -1, PERF_FLAG_FD_CLOEXEC.into());
+        let event = File::from_raw_fd(check(opened)?);
+        check(libc::fcntl(opened, F_SETOWN_EX, &raw const owner))?;
+        check(libc::fcntl(opened, F_SETSIG, signal))?;
+        check(libc::fcntl(opened, libc::F_SETFL, libc::O_ASYNC))?;
+        check(ioctls::REFRESH(opened, 1))?;
+        Ok(event)
+    }
+}
+
 /// Sends an event's records to the ring of another, and returns the id that they will carry.
 pub fn redirect(event: &File, owner: &File) -> io::Result<u64> {
     let mut id = 0;

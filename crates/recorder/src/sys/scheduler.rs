@@ -2,6 +2,8 @@
 
 use std::io;
 
+use rustix::thread::{CpuSet, sched_setaffinity};
+
 use super::check;
 
 /// Shorter than the kernel's usual time slice, and long enough for a brief job to end within it.
@@ -35,6 +37,15 @@ pub fn run_promptly() -> io::Result<()> {
             let nice = rustix::process::getpriority_process(None)?;
             set(Attributes { nice, runtime_ns: SHORT_SLICE_NS, ..Attributes::default() })
         })
+}
+
+/// Binds the calling thread to one CPU, and says whether its cpuset allows that one.
+pub fn move_to(cpu: usize) -> bool {
+    let mut only = CpuSet::new();
+    cpu < CpuSet::MAX_CPU && {
+        only.set(cpu);
+        sched_setaffinity(None, &only).is_ok()
+    }
 }
 
 /// How often the calling thread has left its CPU.

@@ -169,7 +169,11 @@ impl Runtime for CPython {
             return None;
         }
         // The walk just before this has found the state, if the thread has one.
-        let state = self.own_state.map(|own_state| own_state()).or(self.known_state(known))?;
+        let state = self
+            .own_state
+            .map(|own_state| own_state())
+            .or(subject.hint)
+            .or(self.known_state(known))?;
         memory.at(state, self.layout.pthread).filter(|&it| is_subject(memory, subject, it))?;
         let frame = self.outermost_frame(memory, state)?;
         known.is_nameless.set(!self.starts_thread(memory, frame)?);
@@ -231,5 +235,10 @@ impl HeapFrames for CPython {
 
     fn code_hash(&self, memory: &dyn Memory, code: u64) -> Option<u64> {
         self.hash_of_names(&memory, code)
+    }
+
+    fn lock_holder(&self, memory: &dyn Memory) -> Option<u32> {
+        let interpreter = || (&memory).at(self.runtime, self.layout.first_interpreter);
+        self.holder_of(&memory, self.gil_of(&memory, interpreter)?)
     }
 }

@@ -92,13 +92,19 @@ impl CPython {
 
     /// The address of the GIL, if a thread that sleeps on this futex is waiting for that.
     pub(super) fn gil_with(&self, memory: &impl Memory, state: u64, futex: u64) -> Option<u64> {
-        let gil = match self.layout.gil {
-            Gil::InRuntime(offset) => Some(self.runtime.wrapping_add(offset)),
-            Gil::PerInterpreter(offset) => memory
-                .at(state, self.layout.interpreter)
-                .and_then(|interpreter| memory.at(interpreter, offset)),
-        };
+        let gil = self.gil_of(memory, || memory.at(state, self.layout.interpreter));
         gil.filter(|&gil| futex.wrapping_sub(gil) < GIL_BYTES)
+    }
+
+    pub(super) fn gil_of(
+        &self,
+        memory: &impl Memory,
+        interpreter: impl FnOnce() -> Option<u64>,
+    ) -> Option<u64> {
+        match self.layout.gil {
+            Gil::InRuntime(offset) => Some(self.runtime.wrapping_add(offset)),
+            Gil::PerInterpreter(offset) => memory.at(interpreter()?, offset),
+        }
     }
 
     /// The id of the thread that holds a GIL.

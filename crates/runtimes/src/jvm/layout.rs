@@ -241,7 +241,7 @@ impl Layout {
     }
 
     /// The JDK's major version.
-    pub(super) fn version(&self, memory: &impl Memory) -> Option<u64> {
+    pub fn version(&self, memory: &impl Memory) -> Option<u64> {
         if self.is_jdk_8() { Some(8) } else { self.get(memory, 0, Field::Version) }
     }
 
@@ -283,9 +283,12 @@ impl Layout {
 
     /// Whether the collector moves objects while the program runs.
     pub(super) fn moves_concurrently(&self, memory: &impl Memory) -> bool {
-        let value =
-            |name| memory.u8_at(self.get(memory, self.flag(memory, name)?, Field::FlagAddress)?, 0);
-        ["UseZGC", "UseShenandoahGC"].into_iter().any(|name| value(name) > Some(0))
+        ["UseZGC", "UseShenandoahGC"].into_iter().any(|name| self.is_on(memory, name) == Some(true))
+    }
+
+    /// The value of a flag that is on or off.
+    pub fn is_on(&self, memory: &impl Memory, name: &str) -> Option<bool> {
+        Some(memory.u8_at(self.get(memory, self.flag(memory, name)?, Field::FlagAddress)?, 0)? != 0)
     }
 
     /// The address of a flag's value, unless the user has set it.

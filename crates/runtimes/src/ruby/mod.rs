@@ -1,7 +1,10 @@
-//! CRuby 3.1 to 4.0, through the snapshots that the agent's helper takes of each thread's stack.
+//! CRuby 3.1 to 4.0, through the snapshots that the agent's helper takes of each thread's stack; or where
+//! there is no agent, through its memory.
 
 mod fibers;
+pub mod layout;
 mod placement;
+mod remote;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -11,6 +14,7 @@ use core::mem::offset_of;
 
 pub use fibers::{FiberRecord, LABEL_WORDS, MAX_FIBER_ENTRIES};
 use placement::{Root, RubyStack};
+use remote::Machine;
 pub use snapshot::{
     DIRECTORY_SYMBOL, Entry, HOLDING, Header, MAX_ENTRIES, RELEASED, UNKNOWN, WANTING,
 };
@@ -21,7 +25,7 @@ use crate::merge::{FrameSink, StackEntry};
 use crate::new_tasks::{self, Kind};
 use crate::process::{Loading, Process, ProcessMemory};
 use crate::read::Fields;
-use crate::runtime::{Queued, Runtime, ThreadView, Unsupported, WaitObject, WalkError};
+use crate::runtime::{HeapFrames, Queued, Runtime, ThreadView, Unsupported, WaitObject, WalkError};
 use crate::tasks::{Listing, TaskHandle, TaskReading, TaskView, Tasks};
 
 /// Only the interpreter exports this.
@@ -35,15 +39,18 @@ const NOT_SHARED: &str = "a Ruby was built without --enable-shared, so it has Ru
 const MAX_THREADS: u64 = 1 << 14;
 
 /// The interpreter.
-#[derive(Clone)]
-pub struct CRuby;
+#[derive(Clone, Default)]
+pub struct CRuby {
+    /// Where there is no helper.
+    machine: Option<Machine>,
+}
 
 /// What is kept for one thread.
 #[derive(Default)]
 pub struct RubyThread {
     root: Root,
-    /// Where the last walk from outside found its snapshot.
-    snapshot: Cell<Option<u64>>,
+    /// Where the last walk from outside found its snapshot, or with no helper Ruby's own structure for it.
+    address: Cell<Option<u64>>,
     /// What the present walk has found in its [`Header`]: its fiber, that one's root, and whose labels it has.
     fiber: Cell<[u64; 3]>,
 }
@@ -97,15 +104,21 @@ fn place_snapshot(
 
 impl Runtime for CRuby {
     const LANGUAGE: &str = "Ruby";
+    const READS_CHANGING_MEMORY: bool = true;
     type ThreadState = RubyThread;
 
     fn detect(
         module: &Module,
-        _: &impl Memory,
+        memory: &impl Memory,
         process: &dyn Process,
     ) -> Result<Option<Self>, Unsupported> {
         if process.symbol(module, DETECT_SYMBOL).is_none() {
             return Ok(None);
+        }
+        if let Some(variables) = process.variables_without_agent(module) {
+            return Ok(Some(Self {
+                machine: Some(Machine::find(module, variables, memory, process)?),
+            }));
         }
         // The helper starts in `ruby_options`, which the agent can wrap only in a linked library.
         match process.loading(module).filter(|_| process.agent_word(DIRECTORY_SYMBOL).is_none()) {
@@ -113,7 +126,7 @@ impl Runtime for CRuby {
             Some(Loading::Program) => process.warn(NOT_SHARED),
             Some(Loading::AtStart) | None => {}
         }
-        Ok(Some(Self))
+        Ok(Some(Self::default()))
     }
 
     fn frames(
@@ -122,15 +135,22 @@ impl Runtime for CRuby {
         out: &mut FrameSink,
     ) -> Result<(), WalkError> {
         let mut result = Ok(());
-        if thread.subject.pthread.is_some() {
+        if let Some(machine) = &self.machine {
+            let ThreadView { memory, subject, state, .. } = *thread;
+            let hint = subject.hint.or(state.address.get()).unwrap_or(0);
+            state.address.set(machine.thread(memory, subject.tid, hint));
+            if let Some(address) = state.address.get() {
+                result = machine.place_frames(memory, (address, &state.root), &thread.names(), out);
+            }
+        } else if thread.subject.pthread.is_some() {
             let mut place = |answer: &dyn Memory| result = place_snapshot(thread, (answer, 0), out);
             thread.process.ask_helper(thread.module, &mut place);
         } else {
-            thread.state.snapshot.set(find_snapshot(thread));
+            thread.state.address.set(find_snapshot(thread));
             let lock = |&address: &u64| thread.memory.at(address, offset_of!(Header, lock) as u64);
             // The snapshot of a thread that holds the GVL is of an earlier moment.
             let is_current = |address: &u64| matches!(lock(address), Some(RELEASED | WANTING));
-            if let Some(address) = thread.state.snapshot.get().filter(is_current) {
+            if let Some(address) = thread.state.address.get().filter(is_current) {
                 result = place_snapshot(thread, (thread.memory, address), out);
             }
         }
@@ -158,17 +178,28 @@ impl Runtime for CRuby {
     }
 
     fn tasks(&self) -> Option<&dyn Tasks> {
-        Some(self)
+        self.machine.is_none().then_some(self)
+    }
+
+    fn heap_frames(&self) -> Option<&dyn HeapFrames> {
+        self.machine.as_ref().map(|machine| machine as _)
     }
 
     fn waits_for(&self, thread: &ThreadView<Self, impl ProcessMemory>) -> Option<WaitObject> {
         self.queued(thread.state, thread.memory)?;
-        let directory = thread.process.agent_word(DIRECTORY_SYMBOL)?;
-        Some(WaitObject::interpreter_lock(holder(thread.memory, directory)))
+        Some(WaitObject::interpreter_lock(match &self.machine {
+            Some(machine) => machine.holder_for(thread.memory, thread.state.address.get()?),
+            None => holder(thread.memory, thread.process.agent_word(DIRECTORY_SYMBOL)?),
+        }))
     }
 
     fn queued(&self, state: &RubyThread, memory: &impl Memory) -> Option<Queued> {
-        let field = |offset: usize| memory.at(state.snapshot.get()?, offset as u64);
+        if let Some(machine) = &self.machine {
+            // Nothing says since when, so it counts from now.
+            let queued = Queued { since_ns: u64::MAX, waker: None };
+            return machine.is_queued(memory, state.address.get()?).then_some(queued);
+        }
+        let field = |offset: usize| memory.at(state.address.get()?, offset as u64);
         field(offset_of!(Header, lock)).filter(|&lock| lock == WANTING)?;
         let waker = field(offset_of!(Header, waker)).filter(|&tid| tid != 0).map(|tid| tid as u32);
         Some(Queued { since_ns: field(offset_of!(Header, wanted_ns))?, waker })

@@ -35,7 +35,7 @@ impl Sleeper {
         });
         let thread = self.process.view(&module, TID, &self.state);
         let (merged, end) =
-            FakeProcess::merge(&CRuby, &thread, (&Vec::from_iter(frames.zip(1..)), end));
+            FakeProcess::merge(&CRuby::default(), &thread, (&Vec::from_iter(frames.zip(1..)), end));
         (numbers(&merged), end.unwrap())
     }
 }
@@ -85,7 +85,7 @@ fn only_a_thread_without_the_gvl_has_a_current_snapshot_and_one_that_wants_it_wa
     let mut look = |lock| {
         sleeper.leave_snapshot(lock, 2, &[(100, 0)]);
         let (frames, _) = sleeper.walk(&[20, 1, 40], End::Root);
-        (frames, CRuby.queued(&sleeper.state, &sleeper.process))
+        (frames, CRuby::default().queued(&sleeper.state, &sleeper.process))
     };
     assert_eq!(look(HOLDING), (vec![20, 1, 40], None));
     assert_eq!(look(RELEASED), (vec![20, 100, 40], None));

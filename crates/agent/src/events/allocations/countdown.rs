@@ -18,7 +18,8 @@ pub(super) struct Countdown {
     /// The mean with which `left` was drawn, or 0 if it has not been.
     interval: Cell<u64>,
     random: Cell<u64>,
-    /// The id under which the thread's samples go while it has no state, or 0.
+    /// The id under which the thread's samples go while it has no state, or 0. Its top byte is
+    /// from the generation in which it holds.
     pub(super) stateless_id: Cell<u64>,
     /// The time of the thread's latest sample; and its block if that was one of a flood, or else 0.
     pub(super) latest_ns: Cell<u64>,

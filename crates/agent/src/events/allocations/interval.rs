@@ -46,8 +46,7 @@ pub(super) fn asked_of_process() -> u64 {
 }
 
 fn asked_beside(own: u64) -> u64 {
-    let is_open = |control: &&softstep_spool::Control| control.finished.load(Relaxed) == 0;
-    let Some(control) = link::control().filter(|it| link::is_sampled() && is_open(it)) else {
+    let Some(control) = link::control().filter(|it| link::is_sampled() && !it.is_over()) else {
         return 0;
     };
     scopes::shortest([control.allocations.interval.load(Relaxed), scopes::memory_interval(), own])
@@ -56,6 +55,15 @@ fn asked_beside(own: u64) -> u64 {
 /// Whether the recording or a scope wants the calling thread's allocations.
 pub fn is_wanted() -> bool {
     asked() != 0
+}
+
+/// The same, but false while only a recording that is paused wants them.
+pub(super) fn is_wanted_now() -> bool {
+    let is_for_scope = || {
+        scopes::memory_interval() != 0
+            || Thread::current().is_some_and(|thread| thread.scopes.memory_interval() != 0)
+    };
+    is_wanted() && (link::control().is_some_and(|control| !control.is_paused()) || is_for_scope())
 }
 
 /// The mean number of bytes until the calling thread's next sample, or 0 if none is wanted.

@@ -11,11 +11,13 @@ use crate::{arch, slots, sys};
 
 /// A [`Held`] keeps its weight in this unit, which is exact enough for choosing intervals.
 const WEIGHT_UNIT: u64 = 1 << 10;
+const GENERATION_SHIFT: u32 = 56;
+const MAX_WEIGHT: u64 = (1 << (GENERATION_SHIFT - BLOCK_ID_BITS)) - 1;
 /// This allows for a thread that loses its CPU while it holds a block of a flood.
 const MAX_TRANSIENT_NS: u64 = 250_000_000;
 
-/// A block whose sample has been written, and whose free has not. It is the block's id, and above
-/// that its weight.
+/// A block whose sample has been written, and whose free has not. It is the block's id, above that
+/// its weight, and in the top byte the low bits of its [generation](link::generation).
 #[derive(Clone, Copy)]
 pub struct Held(u64);
 
@@ -30,11 +32,12 @@ impl Held {
     }
 
     fn new(id: u64, weight: u64) -> Self {
-        Self((weight / WEIGHT_UNIT).min(u64::MAX >> BLOCK_ID_BITS) << BLOCK_ID_BITS | id)
+        let generation = u64::from(link::generation()) << GENERATION_SHIFT;
+        Self(generation | (weight / WEIGHT_UNIT).min(MAX_WEIGHT) << BLOCK_ID_BITS | id)
     }
 
     fn weight(self) -> u64 {
-        (self.0 >> BLOCK_ID_BITS) * WEIGHT_UNIT
+        (self.0 >> BLOCK_ID_BITS & MAX_WEIGHT) * WEIGHT_UNIT
     }
 
     /// Notes that it is the calling thread's latest sample, and stands for a stretch of a flood.
@@ -44,7 +47,10 @@ impl Held {
 
     /// Reports that the block has been freed. That cannot fail, and has no effect in a forked child.
     pub fn release(self) {
-        let Some(spool) = link::spool() else { return };
+        interval::note_released(self.weight());
+        // In a later recorder's spool its id may be another block's.
+        let is_current = (self.0 >> GENERATION_SHIFT) as u8 == link::generation() as u8;
+        let Some(spool) = link::spool().filter(|_| is_current) else { return };
         let (own, now_ns) = (Countdown::own(), sys::time::now_ns());
         // The blocks of a flood that end this soon were live one after another. With any life at all,
         // their sample would read as a spike of all of them together.
@@ -52,7 +58,6 @@ impl Held {
             && now_ns.saturating_sub(own.latest_ns.get()) < MAX_TRANSIENT_NS;
         let time_ns = if is_transient { own.latest_ns.get() } else { now_ns };
         spool.free_block(link::author(time_ns), self.0 & ((1 << BLOCK_ID_BITS) - 1));
-        interval::note_released(self.weight());
     }
 }
 
@@ -60,7 +65,7 @@ impl Held {
 /// bytes.
 #[inline(never)]
 pub(super) fn sample_weighted(size: u64, weight: u64, leaf: Option<Frame>) -> Option<Held> {
-    let spool = link::spool().filter(|_| interval::is_wanted())?;
+    let spool = link::spool().filter(|_| interval::is_wanted_now())?;
     let origin = Origin {
         registers: arch::own_registers(),
         context: None,
@@ -117,10 +122,11 @@ fn with_thread<T>(work: impl FnOnce(&Thread, &Blocked) -> Option<T>) -> Option<T
         return None;
     }
     let (thread, id) = (Thread::claim().ok()?, &Countdown::own().stateless_id);
-    thread.lend(id.get());
+    let generation = u64::from(link::generation()) << GENERATION_SHIFT;
+    thread.lend(Some(id.get() ^ generation).filter(|id| id >> GENERATION_SHIFT == 0).unwrap_or(0));
     let result = work(thread, &blocked);
-    id.set(thread.slot.id());
-    link::emit(Record::ThreadEnded { thread: id.get() });
+    id.set(thread.slot.id() | generation);
+    link::emit(Record::ThreadEnded { thread: thread.slot.id() });
     // SAFETY: it has had neither a clock nor an alternate stack, and nothing refers to it any more.
     unsafe { thread.release() };
     result

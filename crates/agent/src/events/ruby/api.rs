@@ -4,24 +4,18 @@ use core::ffi::{CStr, c_char, c_int, c_uint};
 
 use crate::loader::LinkMap;
 
+pub use softstep_runtimes::ruby::layout::{
+    CLASS, CODE, INCLUDED_MODULE, INTERNAL, METHOD, MODULE, RACTOR_OFFSET, STRING, TYPE_MASK,
+};
+
 /// A Ruby object.
 pub type Value = u64;
 pub const FALSE: Value = 0;
 pub const TRUE: Value = 0x14;
 
-pub const CLASS: u64 = 0x02;
-pub const MODULE: u64 = 0x03;
-pub const STRING: u64 = 0x05;
 pub const DATA: u64 = 0x0c;
-pub const INTERNAL: u64 = 0x1a;
-pub const INCLUDED_MODULE: u64 = 0x1c;
-pub const MOVED: u64 = 0x1e;
-pub const TYPE_MASK: u64 = 0x1f;
 
-/// Kinds of internal object.
-pub const SPECIAL_VARIABLES: u64 = 2;
-pub const METHOD: u64 = 6;
-pub const CODE: u64 = 7;
+pub const MOVED: u64 = 0x1e;
 
 /// The hook may not raise, and is given the event as it is, which spares a `TracePoint`.
 pub const HOOK_FLAGS: u32 = 1 | 4;

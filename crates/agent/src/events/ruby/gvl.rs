@@ -9,10 +9,10 @@ use softstep_runtimes::ruby::{HOLDING, RELEASED, UNKNOWN, WANTING};
 use softstep_spool::Record;
 use softstep_unwind::Memory;
 
-use super::api::{Value, word};
+use super::api::{RACTOR_OFFSET, Value, word};
 use super::snapshot::StackSnapshot;
 use super::stack::{Context, is_held};
-use super::vm::{DATA_OFFSET, Gvl, RACTOR_OFFSET, Vm, vm};
+use super::vm::{DATA_OFFSET, Gvl, Vm, vm};
 use crate::arch;
 use crate::capture::Thread;
 use crate::link::{self, Urgency};

@@ -14,17 +14,16 @@ mod snapshot;
 mod stack;
 pub mod vm;
 
-use core::ffi::c_int;
-use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use api::{Api, DataType, word};
+use api::{Api, DataType, RACTOR_OFFSET, word};
 use softstep_arch::thread::static_tls_word;
+use softstep_runtimes::ruby::layout::{THREAD_OFFSET, VERSIONS};
 use softstep_runtimes::ruby::{DETECT_SYMBOL, UNKNOWN};
 use softstep_spool::UnseenHeap;
 use softstep_unwind::Memory;
-use vm::{DATA_OFFSET, Gvl, RACTOR_OFFSET, Vm, vm};
+use vm::{DATA_OFFSET, Gvl, Vm, vm};
 
 use crate::arch;
 use crate::events::allocations::unseen;
@@ -32,8 +31,6 @@ use crate::loader::{self, LinkMap};
 use crate::sys::memory::Reader;
 use crate::sys::{self, mapping};
 use crate::walk::{self, Helper, Interrupted, Taker};
-
-const VERSIONS: RangeInclusive<[c_int; 2]> = [3, 1]..=[4, 0];
 
 static HAS_TRIED: AtomicBool = AtomicBool::new(false);
 
@@ -113,7 +110,7 @@ unsafe fn study(library: &LinkMap) -> Option<Vm> {
     unsafe {
         let thread = word((api.rb_thread_current)() + DATA_OFFSET);
         let is_its_context =
-            |&at: &u64| reader.word(at.wrapping_add(stack::THREAD_OFFSET)) == Some(thread);
+            |&at: &u64| reader.word(at.wrapping_add(THREAD_OFFSET)) == Some(thread);
         let context =
             (4..THREAD_WORDS).map(|index| word(thread + 8 * index)).find(is_its_context)?;
         // Later versions do not export the variable, and `__tls_get_addr` can allocate.

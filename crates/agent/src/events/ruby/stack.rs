@@ -9,46 +9,28 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use softstep_arch::page;
 use softstep_arch::thread::static_tls_word;
+use softstep_runtimes::ruby::layout::{
+    CODE, CODE_OFFSET, DEFINED_IN_C, DEFINED_IN_RUBY, ENVIRONMENT_OFFSET, FIBER_OFFSET, FrameKind,
+    RACTOR_OFFSET, THREAD_BYTES, THREAD_OFFSET, frame_bytes, internal_kind, method_of, resumer_of,
+};
 use softstep_runtimes::ruby::{Entry, HOLDING, Header, MAX_ENTRIES};
 use softstep_unwind::Memory;
 
-use super::api::{CODE, INTERNAL, METHOD, SPECIAL_VARIABLES, TYPE_MASK, Value, word};
+use super::api::{Value, word};
 use super::names;
 use super::snapshot::StackSnapshot;
-use super::vm::{RACTOR_OFFSET, Vm};
+use super::vm::Vm;
 use crate::slots::{Slot, StackExtent};
 use crate::sys::memory::Reader;
 use crate::{arch, sys};
 
-/// In an execution context.
-pub const THREAD_OFFSET: u64 = 48;
-const FIBER_OFFSET: u64 = 40;
-/// The table of the fiber's own variables, or in later versions a serial number.
+/// In an execution context: the table of the fiber's own variables, or in later versions a serial number.
 const IDENTITY_OFFSET: u64 = 56;
 /// In a fiber: its object, which a thread's first fiber gets only when another is made.
 const FIBER_OBJECT_OFFSET: u64 = 16;
-/// A fiber holds its context, and is no longer than this.
-const FIBER_BYTES: u64 = 1024;
-/// A thread has the pointer to its first fiber within so many bytes.
-const THREAD_BYTES: u64 = 512;
 /// In a control frame.
-const CODE_OFFSET: u64 = 16;
 const RECEIVER_OFFSET: u64 = 24;
-const ENVIRONMENT_OFFSET: u64 = 32;
 
-/// An environment's flags. They look like a small integer unless it is being moved to the heap.
-const IS_FLAGS: u64 = 1;
-const IS_LOCAL: u64 = 2;
-const IS_NATIVE: u64 = 0x80;
-const KIND_MASK: u64 = 0x7fff_0001;
-const NATIVE_METHOD: u64 = 0x5555_0001;
-const DUMMY: u64 = 0x7999_0001;
-
-/// Kinds of method definition.
-const DEFINED_IN_RUBY: u64 = 0;
-const DEFINED_IN_C: u64 = 1;
-
-const MAX_NESTED_BLOCKS: usize = 256;
 /// Room is kept for a gap, the collector's two frames and the last entry.
 const SPARE_ENTRIES: usize = 4;
 
@@ -110,23 +92,10 @@ impl Context {
         })
     }
 
-    /// The fiber that has resumed this one, and waits for it. A fiber points to that one, whose next
-    /// word points back.
+    /// The fiber that has resumed this one, and waits for it.
     pub fn resumer(&self, vm: &Vm, reader: &Reader) -> Option<Self> {
-        let fiber = reader.word(self.address + FIBER_OFFSET)?;
-        let inset = self.address.checked_sub(fiber).filter(|&inset| inset < FIBER_BYTES)?;
-        let linked_at = |offset: u64| {
-            let other = reader.word(fiber + offset).filter(|it| it.is_multiple_of(8))?;
-            let context = other.checked_add(inset).filter(|_| other != fiber)?;
-            (reader.word(context.checked_add(FIBER_OFFSET)?)? == other
-                && reader.word(other + offset + 8)? == fiber)
-                .then_some(context)
-                .inspect(|_| vm.resumer_offset.store(offset, Relaxed))
-        };
-        let address = match vm.resumer_offset.load(Relaxed) {
-            0 => (inset + THREAD_OFFSET..FIBER_BYTES).step_by(8).find_map(linked_at),
-            offset => linked_at(offset),
-        }?;
+        let (address, offset) = resumer_of(reader, self.address, vm.resumer_offset.load(Relaxed))?;
+        vm.resumer_offset.store(offset, Relaxed);
         self.sibling_at(address, reader)
     }
 
@@ -176,7 +145,7 @@ impl Context {
     }
 
     fn frame_addresses(&self, vm: &Vm) -> impl DoubleEndedIterator<Item = u64> {
-        let (start, size) = (self.frames.start, frame_bytes(vm));
+        let (start, size) = (self.frames.start, frame_bytes(vm.api.version));
         (0..self.depth(vm)).map(move |index| start + index * size)
     }
 
@@ -245,7 +214,7 @@ impl Context {
 
     /// While another thread collects, entries that were read at the same place have to serve.
     fn place(&self, vm: &Vm) -> u64 {
-        let frames = self.frames.clone().step_by(frame_bytes(vm) as usize).take(3);
+        let frames = self.frames.clone().step_by(frame_bytes(vm.api.version) as usize).take(3);
         // SAFETY: each frame is inside the live stack.
         frames
             .fold(self.frames.start, |place, frame| place.rotate_left(21) ^ unsafe { word(frame) })
@@ -266,7 +235,7 @@ impl Context {
     }
 
     fn depth(&self, vm: &Vm) -> u64 {
-        (self.frames.end - self.frames.start) / frame_bytes(vm)
+        (self.frames.end - self.frames.start) / frame_bytes(vm.api.version)
     }
 
     /// Adds its frames to the first `count` entries, and then those of the fibers that wait for it.
@@ -331,7 +300,7 @@ impl Context {
                 Some(Entry::GAP)
             } else {
                 let check = (doubts_all || doubts_leaf && index == 0).then_some(&reader);
-                let frame = self.frames.start + index * frame_bytes(vm);
+                let frame = self.frames.start + index * frame_bytes(vm.api.version);
                 let key = self.fingerprint(frame, collections);
                 snapshot.recall((depth - index) as usize, key, || Heap { vm, check }.entry(frame))
             };
@@ -343,10 +312,6 @@ impl Context {
         }
         count
     }
-}
-
-fn frame_bytes(vm: &Vm) -> u64 {
-    if vm.api.version < [3, 3] { 64 } else { 56 }
 }
 
 /// Starts the snapshot with the collector's frames, and says how many those are.
@@ -389,43 +354,22 @@ impl Heap<'_> {
         const OBJECT_BYTES: usize = 40;
         let is_readable = self.check.is_none_or(|reader| reader.can_read(object, OBJECT_BYTES));
         let flags = self.word(Some(object).filter(|_| is_readable && object.is_multiple_of(8))?)?;
-        (flags & TYPE_MASK == INTERNAL).then_some(flags >> 12 & 0xf)
-    }
-
-    /// The method that an environment belongs to, through any blocks.
-    #[inline]
-    fn method(&self, mut environment: u64) -> Option<Value> {
-        for _ in 0..MAX_NESTED_BLOCKS {
-            let flags = self.word(environment).filter(|flags| flags & IS_FLAGS != 0)?;
-            let holder = self.word(environment.wrapping_sub(16))?;
-            match self.kind(holder) {
-                Some(METHOD) => return Some(holder),
-                Some(SPECIAL_VARIABLES) => {
-                    return self.word(holder + 8).filter(|&inner| self.kind(inner) == Some(METHOD));
-                }
-                _ if flags & IS_LOCAL != 0 => return None,
-                _ => environment = self.word(environment.wrapping_sub(8))? & !3,
-            }
-        }
-        None
+        internal_kind(flags)
     }
 
     #[inline]
     fn entry(&self, frame: u64) -> Option<Entry> {
         let (vm, environment) = (self.vm, self.word(frame + ENVIRONMENT_OFFSET)?);
-        let flags = self.word(environment).filter(|flags| flags & IS_FLAGS != 0)?;
-        let is_native = flags & IS_NATIVE != 0;
-        if flags & KIND_MASK == DUMMY || is_native && flags & KIND_MASK != NATIVE_METHOD {
-            return None;
-        }
-        // SAFETY: `method` gives only method entries, whose definitions live as long as they do.
-        let method = self.method(environment).and_then(|method| unsafe {
+        let kind = FrameKind::of(self.word(environment)?).filter(|&it| it != FrameKind::Hidden)?;
+        let method = method_of(environment, |at| self.word(at), |object| self.kind(object));
+        // SAFETY: `method_of` gives only method entries, whose definitions live as long as they do.
+        let method = method.and_then(|method| unsafe {
             let definition = Some(word(method + 16)).filter(|&definition| definition != 0)?;
             let traits =
                 [method, definition, word(definition + 8), word(method + 24), word(method + 8)];
             Some((word(definition) & 0xf, traits))
         });
-        if is_native {
+        if kind == FrameKind::Native {
             let (_, traits @ [method, _, function, ..]) =
                 method.filter(|&(kind, _)| kind == DEFINED_IN_C)?;
             let is_extension = !(vm.code[0]..vm.code[1]).contains(&function);

@@ -10,9 +10,8 @@ use super::fiber_table::FiberTable;
 use super::names::Names;
 use super::snapshot::Snapshots;
 
-/// Where a wrapped object has its data, and a thread its Ractor.
+/// Where a wrapped object has its data.
 pub const DATA_OFFSET: u64 = 32;
-pub const RACTOR_OFFSET: u64 = 24;
 
 /// Null until the agent has attached, and again once the interpreter ends.
 static VM: AtomicPtr<Vm> = AtomicPtr::new(core::ptr::null_mut());

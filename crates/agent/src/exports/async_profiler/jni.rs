@@ -48,6 +48,12 @@ impl Object {
 }
 
 impl VirtualMachine {
+    /// # Safety
+    /// It must be a `JavaVM *`.
+    pub unsafe fn from_pointer(machine: *const core::ffi::c_void) -> Self {
+        Self(machine.cast())
+    }
+
     /// An address in the JVM's own library.
     pub fn code_address(self) -> u64 {
         // SAFETY: the table has `GetEnv` there.

@@ -41,10 +41,11 @@ unsafe extern "C" fn on_launch(machine: VirtualMachine, options: *const c_char) 
     unsafe { enter(machine, options, Caller::Launch) }
 }
 
-#[cfg_attr(not(test), unsafe(export_name = "Agent_OnAttach"))]
-unsafe extern "C" fn on_attach(machine: VirtualMachine, options: *const c_char) -> c_int {
-    // SAFETY: the JVM passes null or a C string.
-    unsafe { enter(machine, options, Caller::Attach) }
+/// # Safety
+/// The arguments must be those that the JVM has given `Agent_OnAttach`.
+pub(super) unsafe fn on_attach(machine: *const core::ffi::c_void, options: *const c_char) -> c_int {
+    // SAFETY: as the caller promises.
+    unsafe { enter(VirtualMachine::from_pointer(machine), options, Caller::Attach) }
 }
 
 #[cfg_attr(not(test), unsafe(export_name = "Agent_OnUnload"))]

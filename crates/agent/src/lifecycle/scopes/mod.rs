@@ -14,7 +14,7 @@ use softstep_launch::search::MAX_PATH;
 use softstep_spool::{Format, Record};
 
 use super::activation::{self, check_allowed};
-use super::{recorder, unseen_threads};
+use super::{leave, recorder, unseen_threads};
 use crate::capture::Thread;
 use crate::events::allocations;
 use crate::link::{self, Urgency};
@@ -25,12 +25,12 @@ use crate::{clock, loader, slots};
 
 const UNSUPPORTED: Errno = Errno(libc::ENOTSUP);
 
-fn block() -> Result<Blocked> {
+pub(super) fn block() -> Result<Blocked> {
     Blocked::all().filter(|_| !link::is_active() || link::is_caller()).ok_or(UNSUPPORTED)
 }
 
 /// The caller must hold [`SET_UP`].
-fn activate() -> Result<()> {
+pub(super) fn activate() -> Result<()> {
     check_allowed()?;
     if !link::is_active() {
         slots::note_unseen_threads();
@@ -42,18 +42,22 @@ fn activate() -> Result<()> {
 pub fn connect(spool: Option<&CStr>) -> Result<()> {
     let blocked = block()?;
     let _held = SET_UP.hold(&blocked);
-    if link::control().is_none() {
+    if link::is_joined() && link::control().is_some_and(|control| control.is_over()) {
+        leave::leave();
+    }
+    if !link::is_attached() {
         let mut buffer = [0; MAX_PATH];
         if spool.is_none() && !recorder::can_start() {
             return Err(Errno(libc::ENOENT));
         }
         activate()?;
         let path = spool.map_or_else(|| recorder::start(&blocked, &mut buffer), Ok)?;
+        leave::make_way();
         // SAFETY: the lock is held, and no spool is attached.
         unsafe { link::attach(&blocked, path, loader::arguments()) }?;
     }
     activate()?;
-    match link::control().is_some_and(|control| control.finished.load(Relaxed) == 0) {
+    match link::control().is_some_and(|control| !control.is_over()) {
         true => Ok(()),
         false => Err(Errno(libc::ESRCH)),
     }

@@ -88,6 +88,8 @@ named_enum! {
         InKernel = "in-kernel",
         /// In the middle of a task's stack: the frames above are those of a task that awaits it.
         Awaiter = "awaiter",
+        /// The whole stack: the thread was running, and only perf events show such a one from outside.
+        NoRegisters = "no-registers",
     }
 }
 

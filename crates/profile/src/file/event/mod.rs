@@ -192,6 +192,9 @@ pub struct Begin {
     /// Whether it is of one task and those that it started, and so is always shown by task.
     #[n(6)]
     pub is_of_task: Option<bool>,
+    /// The time from which it has been kept, if all before has been dropped. Readers count from there.
+    #[n(7)]
+    pub kept_from_ns: Option<u64>,
 }
 
 impl Begin {
@@ -206,6 +209,8 @@ named_enum! {
         Perf = "perf",
         /// A CPU timer alone, which fires at most once per kernel tick.
         Timer = "timer",
+        /// Nothing: the recorder polls it from outside.
+        Poll = "poll",
     }
 }
 

@@ -118,6 +118,10 @@ named_enum! {
         Traced = "traced",
         /// A thread ran, and the agent's ticks did not reach it.
         SilentThread = "silent-thread",
+        /// The recording was paused.
+        Paused = "paused",
+        /// The process was polled, and threads of it ended between two polls.
+        BetweenPolls = "between-polls",
     }
 }
 

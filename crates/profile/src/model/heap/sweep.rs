@@ -52,9 +52,10 @@ impl Allocations {
         let blocks = rows.allocations().filter_map(move |stored| {
             Some(self.block(ids.sample(&stored, &mut room)?, stored.measure == Measure::CARRIED_ID))
         });
-        let frees = rows.lifetimes.iter().filter_map(|lifetime| {
-            Some((lifetime.freed_ns?.saturating_add(ids.start_ns), lifetime.allocation))
-        });
+        let frees = rows
+            .lifetimes
+            .iter()
+            .filter_map(|lifetime| Some((ids.axis.place(lifetime.freed_ns?), lifetime.allocation)));
         Sweep {
             blocks: blocks.filter(|block| block.sample.value > 0).peekable(),
             frees: frees.peekable(),

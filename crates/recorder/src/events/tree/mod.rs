@@ -46,6 +46,8 @@ struct Process {
     resident: Residency,
     /// Whether the outside engine samples the program that it runs now.
     is_outside: bool,
+    /// Whether an agent has been loaded into that program since it was found from outside.
+    is_attached: bool,
     /// The CPU time of its children that have ended, with theirs.
     children_cpu_ns: u64,
     /// What it has added to its parent's `children_cpu_ns`.
@@ -68,6 +70,7 @@ impl Process {
             causes: Causes::default(),
             resident: Residency::default(),
             is_outside: false,
+            is_attached: false,
             children_cpu_ns: 0,
             passed_up_ns: 0,
             gone_ns: None,
@@ -109,6 +112,9 @@ pub struct Tree {
     nested: FxHashMap<(u64, u32), u64>,
     changed: FxHashSet<u64>,
     forgotten_cpu_ns: u64,
+    is_paused: bool,
+    /// For each image that is a forked copy, the one that began its program.
+    originals: FxHashMap<u64, u64>,
 }
 
 impl Tree {
@@ -124,6 +130,8 @@ impl Tree {
             nested: FxHashMap::default(),
             changed: FxHashSet::default(),
             forgotten_cpu_ns: 0,
+            is_paused: false,
+            originals: FxHashMap::default(),
         }
     }
 
@@ -157,7 +165,7 @@ impl Tree {
         if let Some(process) = self.processes.get_mut(&image.process) {
             if self.by_image.insert(image.id, image.process).is_none() {
                 process.images.push(image.id);
-                process.is_outside = false;
+                (process.is_outside, process.is_attached) = (false, false);
             }
             process.image = Some(image);
         }
@@ -215,19 +223,39 @@ impl Tree {
         (!self.has_ended(image)).then_some(process.record.pid)
     }
 
-    /// Each image that its agent should be sampling and that the recorder can look at, with its
+    /// Each image that a preloaded agent should be sampling and that the recorder can look at, with its
     /// process id and the time that has been sampled in that process.
     pub fn agents(&self) -> impl Iterator<Item = (u64, u32, u64)> {
         self.processes.values().filter_map(|process| {
             let image = process.image.as_ref().filter(|image| image.unfollowed.is_none())?;
             let is_there = !process.has_ended() && process.gone_ns.is_none();
-            let is_agents = !process.is_outside && !self.launches.contains_key(&process.record.id);
+            let is_agents = !process.is_outside
+                && !process.is_attached
+                && !self.launches.contains_key(&process.record.id);
             (is_there && is_agents && process.record.namespace == 0).then_some((
                 image.id,
                 process.record.pid,
                 process.sampled_ns,
             ))
         })
+    }
+
+    pub fn is_attached(&self, image: u64) -> bool {
+        self.process_of(image).is_some_and(|process| process.is_attached)
+    }
+
+    pub fn has_agent(&self, image: u64) -> bool {
+        self.process_of(image).is_some_and(|process| process.is_attached || !process.is_outside)
+    }
+
+    /// Is the same for an image and its forked copies, which share the ids of their functions.
+    pub fn family(&self, image: u64) -> u64 {
+        *self.originals.get(&image).unwrap_or(&image)
+    }
+
+    /// Those that may still have samples.
+    pub fn families(&self) -> FxHashSet<u64> {
+        self.by_image.keys().map(|&image| self.family(image)).collect()
     }
 
     pub fn address_of(&self, image: u64) -> Option<Address> {

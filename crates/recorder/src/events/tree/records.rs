@@ -87,6 +87,9 @@ impl Tree {
                 _ = author.map(|id| self.nested.insert((id, pid), image))
             }
             Record::SampledFromOutside {} => self.cover(image, events),
+            Record::Attached {} => {
+                _ = author.map(|id| self.processes.entry(id).and_modify(|it| it.is_attached = true))
+            }
             Record::Ended { cpu_ns } => _ = author.map(|id| self.see_end(id, time_ns, cpu_ns)),
             Record::Declined { obstacle } => self.decline(image, obstacle, events),
             Record::Launching { pid, obstacle, cpu_ns, inherited_max_rss, .. } => {
@@ -162,7 +165,9 @@ impl Tree {
         if let Some(before) = self.by_address.insert(address, id) {
             self.mark_gone(before, time_ns);
         }
-        self.processes.insert(id, Process::new(record));
+        let mut process = Process::new(record);
+        process.causes.was_paused = self.is_paused;
+        self.processes.insert(id, process);
         self.changed.insert(id);
     }
 
@@ -179,6 +184,7 @@ impl Tree {
         original: u64,
         events: &mut Vec<Event>,
     ) {
+        self.originals.insert(image.id, self.family(original));
         let parent = self.process_of(original);
         let mut copy_of = parent.map_or(Vec::new(), Process::lineage_pids);
         copy_of.truncate(MAX_LINEAGE);
@@ -295,7 +301,7 @@ impl Tree {
         let Some(process) = self.change(id) else { return };
         process.record.end_ns = Some(time_ns);
         process.record.ending = Some(Ending::Exited(status));
-        process.record.cpu_ns = cpu_ns;
+        process.record.cpu_ns = cpu_ns.map(|ns| ns.saturating_sub(process.earlier_cpu_ns));
         process.children_cpu_ns = children_cpu_ns.unwrap_or(process.children_cpu_ns);
         self.pass_up_cpu_time(id);
     }

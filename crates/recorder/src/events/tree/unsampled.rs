@@ -17,6 +17,8 @@ pub struct Causes {
     pub lacks_clock: bool,
     is_traced: bool,
     has_silent_thread: bool,
+    pub was_paused: bool,
+    is_polled: bool,
 }
 
 impl Causes {
@@ -27,6 +29,7 @@ impl Causes {
             }
             Limit::ThreadWithoutClock => self.lacks_clock = true,
             Limit::Traced => self.is_traced = true,
+            Limit::Polled => self.is_polled = true,
             Limit::ThreadWithoutPerf | Limit::Throttled | Limit::NoPreciseClock => {}
         }
     }
@@ -39,6 +42,8 @@ impl Causes {
             (Unsampled::NoClock, all_if(self.lacks_clock)),
             (Unsampled::Traced, all_if(self.is_traced)),
             (Unsampled::SilentThread, all_if(self.has_silent_thread)),
+            (Unsampled::Paused, all_if(self.was_paused)),
+            (Unsampled::BetweenPolls, all_if(self.is_polled)),
         ];
         let bounds = bounds.into_iter().filter(|&(_, cpu_ns)| cpu_ns > 0);
         bounds.map(move |(cause, cpu_ns)| Event::Unsampled { process, cause, cpu_ns })
@@ -46,6 +51,14 @@ impl Causes {
 }
 
 impl Tree {
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+        self.processes
+            .values_mut()
+            .filter(|it| !it.has_ended())
+            .for_each(|it| it.causes.was_paused = true);
+    }
+
     /// A thread of this image has run, and its agent has taken no samples of it.
     pub fn note_silent_thread(&mut self, image: u64) {
         if let Some(process) = self.by_image.get(&image).copied().and_then(|id| self.change(id)) {

@@ -64,7 +64,10 @@ impl Tree {
             if self.by_address.get(&process.address()) == Some(&id) {
                 self.by_address.remove(&process.address());
             }
-            process.images.iter().for_each(|image| _ = self.by_image.remove(image));
+            for image in &process.images {
+                self.by_image.remove(image);
+                self.originals.remove(image);
+            }
             self.launches.remove(&id);
             if self.in_new_namespaces.remove(&id).is_some() {
                 self.nested.retain(|&(parent, _), _| parent != id);

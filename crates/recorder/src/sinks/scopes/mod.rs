@@ -196,6 +196,7 @@ impl Scopes {
             clock: None,
             spool: None,
             is_of_task: scope.follows_task.then_some(true),
+            kept_from_ns: None,
         };
         let mut collection = Collection::new(begin, scope.measure(), open_ns, scope.needs_times());
         if scope.memory_interval != 0 {

@@ -7,8 +7,8 @@ use softstep_spool::Obstacle;
 
 use super::engine::Engine;
 use super::process::{Process, Sampler, Thread};
-use super::writer::SpoolWriter;
 use crate::events::{AttachReason, AttachRequest};
+use crate::sources::writer::SpoolWriter;
 use crate::time::monotonic_ns;
 use crate::{procfs, sys};
 
@@ -63,7 +63,7 @@ impl Engine {
     }
 
     /// Those that have an agent are left to it, with their own.
-    fn attach_descendants(&mut self, pid: u32, writer: &SpoolWriter) {
+    pub(super) fn attach_descendants(&mut self, pid: u32, writer: &SpoolWriter) {
         let mut waiting = procfs::children(pid);
         while let Some(pid) = waiting.pop() {
             let unseen = || Process::look_at(pid, FxHashMap::default(), writer);

@@ -12,7 +12,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
-use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::perf_events::PerfEvents;
 use super::records;
@@ -76,11 +75,7 @@ impl Shared {
     fn serve(&self, cpu: u32, (ring, owner): (usize, &File), mut preview: Preview) {
         // If the affinity or the priority is refused, snapshots come later, and their samples are
         // marked.
-        if (cpu as usize) < CpuSet::MAX_CPU {
-            let mut only = CpuSet::new();
-            only.set(cpu as usize);
-            let _ = sched_setaffinity(None, &only);
-        }
+        scheduler::move_to(cpu as usize);
         let _ = scheduler::run_promptly();
         let mut latest: Vec<(u32, Moment)> = Vec::new();
         loop {

@@ -14,9 +14,9 @@ use super::perf_events::{AttachId, PerfEvents};
 use super::process::{Process, Sampler, Thread};
 use super::records::{self, Record, Stamp};
 use super::sample::KERNEL_KEY;
-use super::writer::SpoolWriter;
 use crate::sources::announce;
 use crate::sources::remote::{Snapshots, Walker};
+use crate::sources::writer::SpoolWriter;
 use crate::time::{MILLISECOND, SECOND, monotonic_ns};
 use crate::{procfs, sys};
 
@@ -127,7 +127,7 @@ impl Engine {
             self.next_upkeep_ns = now_ns + UPKEEP_NS;
             self.table.recover_from_losses(now_ns, writer);
             self.copiers.take_if(|copiers| !copiers.is_needed());
-            if !writer.policy.covers_all {
+            if !writer.policy.covers_all && !writer.is_paused() {
                 self.leave_to_agents(now_ns);
             }
         }

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use softstep_spool::{Author, End, Frame, StackBuffer};
 
-use super::writer::SpoolWriter;
+use crate::sources::writer::SpoolWriter;
 use crate::time::MILLISECOND;
 
 /// How long a sample waits for a successor. A thread that shares its CPU gets it back by then.

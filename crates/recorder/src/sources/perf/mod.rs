@@ -1,7 +1,7 @@
 //! Samples processes from outside, with perf events that copy registers and stack. It never stops
 //! a process, and all that it leaves there goes with the recorder's descriptors.
 //!
-//! To the rest of the recorder this engine is one more agent: its [`writer`] writes to the spool.
+//! To the rest of the recorder this engine is one more agent: it writes to the spool.
 //! The [`engine`] takes the [`records`] of its [`perf_events`] and follows each [`process`] by them.
 //! Its [`copiers`] add what the kernel does not copy.
 
@@ -11,11 +11,11 @@ mod copiers;
 mod engine;
 mod late;
 mod once;
+mod pause;
 mod perf_events;
 mod process;
 mod records;
 mod sample;
-mod writer;
 
 use std::fs::File;
 use std::io;
@@ -26,12 +26,9 @@ use engine::Engine;
 pub use once::sample_once;
 pub use perf_events::sees_kernel_time;
 use rustix::event::{PollFd, PollFlags, poll};
-pub use writer::Policy;
-use writer::SpoolWriter;
 
 use crate::events::{AttachReason, AttachRequest};
-use crate::spool_folder::SpoolFolder;
-use crate::time::Origin;
+use crate::sources::writer::SpoolWriter;
 
 /// While processes come and go, their arguments must be read before they have gone.
 const BUSY_PAUSE: Duration = Duration::from_millis(1);
@@ -51,7 +48,7 @@ enum State {
     Stopped,
 }
 
-pub struct Outside<'a> {
+pub struct PerfSampler<'a> {
     writer: SpoolWriter<'a>,
     /// Why there can be no perf events, and the remedy.
     refusal: Option<&'a str>,
@@ -59,15 +56,10 @@ pub struct Outside<'a> {
     has_work: Condvar,
 }
 
-impl<'a> Outside<'a> {
-    pub fn new(
-        folder: &'a SpoolFolder,
-        origin: Origin,
-        policy: Policy,
-        refusal: Option<&'a str>,
-    ) -> Self {
+impl<'a> PerfSampler<'a> {
+    pub fn new(writer: SpoolWriter<'a>, refusal: Option<&'a str>) -> Self {
         let (state, has_work) = Default::default();
-        Self { writer: SpoolWriter::new(folder, origin, policy), refusal, state, has_work }
+        Self { writer, refusal, state, has_work }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -83,7 +75,22 @@ impl<'a> Outside<'a> {
         }
         let State::Running(engine) = &mut *state else { return Ok(()) };
         self.has_work.notify_one();
-        work(engine)
+        let result = work(engine);
+        if self.writer.is_paused() {
+            engine.pause(&self.writer);
+        }
+        result
+    }
+
+    /// Follows the control page into a pause, or out of one.
+    pub fn follow_pause(&self) {
+        if let State::Running(engine) = &mut *self.state() {
+            match self.writer.is_paused() {
+                true => engine.pause(&self.writer),
+                false => engine.resume(&self.writer),
+            }
+        }
+        self.has_work.notify_one();
     }
 
     /// Samples a running process and its descendants.

@@ -9,9 +9,9 @@ use softstep_spool::{Author, Obstacle, Record};
 
 use super::ceiling::Ceiling;
 use super::perf_events::AttachId;
-use super::writer::SpoolWriter;
 use crate::procfs::{self, Mapping, living_thread};
 use crate::sources::remote::AddressSpace;
+use crate::sources::writer::SpoolWriter;
 use crate::sys;
 use crate::time::{MILLISECOND, monotonic_ns};
 use crate::well_known::is_loader;
@@ -67,6 +67,8 @@ pub struct Process {
     pub ceiling: Ceiling,
     /// Whether it was not there at the last check.
     pub is_missing: bool,
+    /// During a pause: what it ran when that began, unless it had gone.
+    pub paused_in: Option<Option<procfs::Program>>,
 }
 
 impl Thread {
@@ -93,6 +95,7 @@ impl Process {
             sampled_ns: 0,
             ceiling: Ceiling::default(),
             is_missing: false,
+            paused_in: None,
         }
     }
 
@@ -159,6 +162,17 @@ impl Process {
         (self.space, self.program) = (AddressSpace::empty(self.pid), Some(None));
         self.is_partial = false;
         self.threads = FxHashMap::from_iter([(self.pid, thread)]);
+    }
+
+    /// The same for an `exec` that the kernel has not told of. Its threads are yet to be found.
+    pub fn begin_unseen_image(&mut self, writer: &SpoolWriter) {
+        let Self { expected_image, earlier_cpu_ns, sampled_ns, .. } = *self;
+        *self = Self {
+            expected_image,
+            earlier_cpu_ns,
+            sampled_ns,
+            ..Self::look_at(self.pid, FxHashMap::default(), writer)
+        };
     }
 
     pub fn map(&mut self, mapping: Mapping, time_ns: u64, writer: &SpoolWriter) {

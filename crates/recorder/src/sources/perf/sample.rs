@@ -7,8 +7,8 @@ use softstep_symbols::Kernel;
 use super::late::LateSamples;
 use super::process::{Process, Sampler};
 use super::records::{Sample, Stamp, User};
-use super::writer::SpoolWriter;
 use crate::sources::remote::{Interruption, Request, Walked, Walker};
+use crate::sources::writer::SpoolWriter;
 use crate::sys;
 use crate::well_known::is_loader;
 
@@ -83,7 +83,7 @@ impl Process {
             }
         }
         if !walker.findings().objects.is_empty() && self.space.is_memory_denied() {
-            writer.remark(MEMORY_DENIED);
+            writer.note_denied_memory(self.pid);
         }
         writer.announce(author, walker.findings());
         // A sample in the kernel is never held back. There, whether a copier is late depends on the
@@ -98,6 +98,3 @@ impl Process {
         self.sampled_ns += writer.policy.period_ns;
     }
 }
-
-const MEMORY_DENIED: &str = "the memory of some processes could not be read from outside, so they \
-    have no Python or Java frames; record as root, or set kernel.yama.ptrace_scope to 0";

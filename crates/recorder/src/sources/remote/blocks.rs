@@ -40,6 +40,18 @@ fn block_of(address: u64) -> u64 {
     address - address % BLOCK_BYTES as u64
 }
 
+/// As [`sys::memory::gather`], with one call for each part.
+fn read_each(memory: &File, parts: impl Iterator<Item = (u64, usize)>, buffer: &mut [u8]) -> usize {
+    let mut filled = 0;
+    for (address, length) in parts {
+        if memory.read_exact_at(&mut buffer[filled..][..length], address).is_err() {
+            break;
+        }
+        filled += length;
+    }
+    filled
+}
+
 impl Memory for Blocks {
     fn word(&self, address: u64) -> Option<u64> {
         let place = *self.places.get(&block_of(address))?;
@@ -67,7 +79,11 @@ impl<'a> Copying<'a> {
         let runs = runs.map(|run| (run[0], run.len() * BLOCK_BYTES));
         let start = bytes.len();
         bytes.resize(start + wanted.len() * BLOCK_BYTES, 0);
-        let filled = sys::memory::gather(self.tid, runs, &mut bytes[start..]);
+        let filled = match sys::memory::gather(self.tid, runs.clone(), &mut bytes[start..]) {
+            // A seccomp filter may refuse that call.
+            0 => read_each(self.memory, runs, &mut bytes[start..]),
+            filled => filled,
+        };
         bytes.truncate(start + filled - filled % BLOCK_BYTES);
         places.extend(wanted.into_iter().zip((start..bytes.len()).step_by(BLOCK_BYTES)));
     }

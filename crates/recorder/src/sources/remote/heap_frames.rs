@@ -49,9 +49,11 @@ impl Sampled {
         stack: &mut MergedStack,
     ) {
         let entries = stack.entries();
-        let is_inside = || entries.iter().any(|entry| entry.is_in(runtime.module().key));
-        let Some(frames) = runtime.heap_frames().filter(|_| is_inside()) else { return };
+        let Some(frames) = runtime.heap_frames() else { return };
         let evaluator = entries.iter().position(|entry| frames.is_evaluator(entry.frame));
+        if evaluator.is_none() && !entries.iter().any(|entry| entry.is_in(runtime.module().key)) {
+            return;
+        }
         let snapshots = view.space.begin_snapshots().inspect(|it| it.include(runtime));
         let snapshot = snapshots.and_then(|snapshots| snapshots.after(&window.moment));
         let copied = snapshots.zip(snapshot.as_deref()).and_then(|(snapshots, snapshot)| {

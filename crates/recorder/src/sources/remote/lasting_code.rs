@@ -20,10 +20,27 @@ const MAX_KNOWN: usize = 1 << 16;
 /// Most strings that name a function or a file are no longer, with their headers.
 const USUAL_NAME_BYTES: u64 = 128;
 
+/// What has been found at one address.
 #[derive(Default)]
-struct Known {
-    hash: u64,
-    sightings: i32,
+pub struct Sightings {
+    pub hash: u64,
+    count: i32,
+}
+
+impl Sightings {
+    /// For code that has changed after it had lasted.
+    pub fn of_changed(hash: u64) -> Self {
+        Self { hash, count: -PENALTY }
+    }
+
+    pub fn add(&mut self, hash: u64) {
+        let earlier = if self.hash == hash { self.count } else { self.count.min(0) };
+        *self = Self { hash, count: earlier.saturating_add(1) };
+    }
+
+    pub fn has_lasted(&self) -> bool {
+        self.count >= SIGHTINGS
+    }
 }
 
 /// A code object's address, and the hash that it should still have.
@@ -31,10 +48,10 @@ pub type Uncopied = (u64, u64);
 
 /// By address.
 #[derive(Default)]
-pub struct LastingCode(Mutex<FxHashMap<u64, Known>>);
+pub struct LastingCode(Mutex<FxHashMap<u64, Sightings>>);
 
 impl LastingCode {
-    fn known(&self) -> MutexGuard<'_, FxHashMap<u64, Known>> {
+    fn known(&self) -> MutexGuard<'_, FxHashMap<u64, Sightings>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -49,7 +66,7 @@ impl LastingCode {
         codes.dedup();
         let (mut uncopied, known) = (Vec::with_capacity(codes.len()), self.known());
         codes.retain(|&code| {
-            let lasting = known.get(&code).filter(|known| known.sightings >= SIGHTINGS);
+            let lasting = known.get(&code).filter(|known| known.has_lasted());
             lasting.map(|known| uncopied.push((code, known.hash))).is_none()
         });
         drop(known);
@@ -65,9 +82,7 @@ impl LastingCode {
             if all.len() > MAX_KNOWN {
                 all.clear();
             }
-            let known = all.entry(code).or_default();
-            let earlier = if known.hash == hash { known.sightings } else { known.sightings.min(0) };
-            *known = Known { hash, sightings: earlier + 1 };
+            all.entry(code).or_default().add(hash);
         }
         uncopied
     }
@@ -81,8 +96,7 @@ impl LastingCode {
     ) -> bool {
         let changed =
             codes.iter().filter(|&&(it, hash)| interpreter.code_hash(memory, it) != Some(hash));
-        let changed =
-            Vec::from_iter(changed.map(|&(it, hash)| (it, Known { hash, sightings: -PENALTY })));
+        let changed = Vec::from_iter(changed.map(|&(it, hash)| (it, Sightings::of_changed(hash))));
         let is_same = changed.is_empty();
         self.known().extend(changed);
         is_same

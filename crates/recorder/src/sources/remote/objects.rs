@@ -160,6 +160,14 @@ impl Object {
         loads.any(|segment| address.wrapping_sub(segment.address) < segment.memory_bytes)
     }
 
+    /// The virtual addresses of its last writable segment, which has all that changes once it is loaded.
+    pub fn last_variables(&self) -> Option<std::ops::Range<u64>> {
+        let last = elf::segments(&self.segments)
+            .filter(|it| it.kind == Segment::LOAD && it.writable)
+            .last()?;
+        Some(last.address..last.address.checked_add(last.memory_bytes)?)
+    }
+
     /// After `dlclose`, another file can come to the same address.
     pub fn is_still_at(&self, memory: &File, start: u64) -> bool {
         read(memory, start, self.head.len()).is_some_and(|head| head == self.head)

@@ -16,12 +16,11 @@ use softstep_runtimes::{Call, HeapFrames, Loaded};
 use softstep_unwind::{Memory, Registers};
 
 use super::blocks::{Blocks, Copying, word_in};
+use super::confirmation::confirm;
 use super::lasting_code::{LastingCode, Uncopied};
 use crate::time::monotonic_ns;
 use crate::{procfs, sys};
 
-/// The frames of a thread that may be running count only if this many more reads agree.
-const CONFIRMATIONS: usize = 8;
 /// A snapshot that preempted its thread was begun within this time of the sample.
 const PROMPT_NS: u64 = 200_000;
 
@@ -111,32 +110,6 @@ fn read(memory: &File, addresses: Range<u64>) -> Option<(u64, Vec<u8>)> {
     memory.read_exact_at(&mut bytes, addresses.start).ok().map(|()| (addresses.start, bytes))
 }
 
-impl CopiedCalls {
-    /// Keeps the calls on which further reads agree. A read that failed tells only that the
-    /// innermost ones are changing.
-    fn confirm(&mut self, rereads: impl Iterator<Item = Option<Vec<Call>>>) {
-        let first = &self.calls;
-        let (mut kept, mut is_whole, mut is_confirmed) = (first.len(), true, false);
-        for calls in rereads {
-            let Some(calls) = calls else {
-                is_whole = false;
-                continue;
-            };
-            let mut pairs = first.iter().rev().zip(calls.iter().rev());
-            let same = pairs.clone().take_while(|(one, other)| one == other).count();
-            // A frame that has only gone on to another instruction is the last that is the same.
-            let has_gone_on =
-                pairs.nth(same).is_some_and(|(a, b)| (a.frame, a.code) == (b.frame, b.code));
-            kept = kept.min(same + usize::from(has_gone_on));
-            (is_whole, is_confirmed) = (is_whole && calls.len() == first.len(), true);
-        }
-        self.is_whole = is_whole && kept == first.len();
-        if !self.is_whole {
-            self.calls.drain(..first.len() - if is_confirmed { kept } else { 0 });
-        }
-    }
-}
-
 impl Memory for Snapshot {
     fn word(&self, address: u64) -> Option<u64> {
         let in_stack =
@@ -184,12 +157,9 @@ impl Thread {
 
     /// Whether it is runnable, and the CPU that it was last given to.
     fn scheduling(&self) -> Option<(bool, usize)> {
-        const CPU_FIELD: usize = 36;
         let mut buffer = [0; 1024];
         let length = self.stat.as_ref()?.read_at(&mut buffer, 0).ok()?;
-        let after_name = buffer[..length].rsplit(|&byte| byte == b')').next()?;
-        let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
-        Some((fields.next()? == "R", fields.nth(CPU_FIELD - 1)?.parse().ok()?))
+        procfs::scheduling(&buffer[..length])
     }
 
     /// The lock is not held meanwhile, since a copier must never wait for another thread's reads.
@@ -326,11 +296,11 @@ impl Snapshots {
             && sys::scheduler::own_switches() == switches;
 
         for (runtime, _, copied) in found.iter_mut().filter(|_| !was_still) {
-            copied.confirm((0..CONFIRMATIONS).map(|_| {
+            copied.is_whole = confirm(&mut copied.calls, || {
                 let memory = Copying::new(&self.memory, moment.tid);
                 memory.read_ahead(used.iter().copied());
                 Some(thread.read_calls(&memory, runtime, is_needed)?.calls)
-            }));
+            });
         }
         *lock(&thread.likely) = used;
         Some(Snapshot {
@@ -342,35 +312,5 @@ impl Snapshots {
             stacks: [own??].into_iter().chain(other_stacks).collect(),
             blocks: copying.finish(),
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Each frame is a code object and a position, root first.
-    fn agreed(reads: &[&[(u64, u32)]]) -> Option<Vec<u64>> {
-        let mut reads = reads.iter().map(|frames| {
-            let call = |(frame, &(code, position))| Call { frame, code, position };
-            let mut calls = Vec::from_iter((0..).zip(*frames).map(call));
-            calls.reverse();
-            Some(calls).filter(|calls| !calls.is_empty())
-        });
-        let calls = reads.next()??;
-        let mut copied =
-            CopiedCalls { bias: 0, hint: 0, calls, is_whole: true, uncopied: Vec::new() };
-        copied.confirm(reads);
-        (!copied.is_whole).then(|| copied.calls.iter().map(|call| call.frame).collect())
-    }
-
-    #[test]
-    fn only_frames_that_hold_still_are_kept() {
-        let first = &[(7, 1), (8, 1), (9, 1)][..];
-        assert_eq!(agreed(&[first]), None);
-        assert_eq!(agreed(&[first, &[(7, 1), (8, 1), (9, 2)]]), None);
-        assert_eq!(agreed(&[first, first, &[(7, 1), (8, 2), (9, 1)]]), Some(vec![1, 0]));
-        assert_eq!(agreed(&[first, &[(7, 1), (6, 1), (9, 1)]]), Some(vec![0]));
-        assert_eq!(agreed(&[first, &[]]), Some(vec![]));
     }
 }

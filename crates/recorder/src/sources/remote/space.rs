@@ -12,6 +12,7 @@ use softstep_runtimes::{Flag, Queued, Runtimes, ThreadStates};
 use softstep_unwind::Memory;
 
 use super::blocks::Copying;
+use super::known_frames::KnownFrames;
 use super::regions::Regions;
 use super::snapshot::Snapshots;
 use crate::procfs::{self, Mapping, living_thread};
@@ -39,6 +40,9 @@ pub struct AddressSpace {
     pub(super) searched: RefCell<FxHashSet<(u64, u64)>>,
     /// Whether all of its present regions have been.
     pub(super) is_all_searched: Cell<bool>,
+    /// Whether it is expected to have an agent that writes to this recorder's spool.
+    pub has_agent: bool,
+    pub(super) known_frames: RefCell<KnownFrames>,
     /// The words of its agent that have been found set.
     pub(super) agent_words: RefCell<FxHashMap<&'static str, u64>>,
     /// By the id that each thread knows itself by.
@@ -61,6 +65,8 @@ impl AddressSpace {
             salt: crate::spool_folder::random_id() as u64,
             searched: RefCell::default(),
             is_all_searched: Cell::new(false),
+            has_agent: false,
+            known_frames: RefCell::default(),
             agent_words: RefCell::default(),
             threads: FxHashMap::default(),
             snapshots: OnceCell::new(),
@@ -127,6 +133,16 @@ impl AddressSpace {
     /// Whether any of the runtimes that have been found in it can have tasks.
     pub fn may_have_tasks(&self) -> bool {
         self.runtimes.find_map(|runtime| runtime.tasks().map(drop)).is_some()
+    }
+
+    /// Whether any of them keeps its frames where they can be read without a thread's registers.
+    pub fn has_interpreter(&self) -> bool {
+        self.runtimes.find_map(|runtime| runtime.heap_frames().map(drop)).is_some()
+    }
+
+    /// The id, in its own PID namespace, of the thread that holds an interpreter's lock.
+    pub fn lock_holder(&self) -> Option<u32> {
+        self.runtimes.find_map(|runtime| runtime.heap_frames()?.lock_holder(self))
     }
 
     /// Turns on a flag of a runtime's.

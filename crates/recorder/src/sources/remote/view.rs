@@ -364,6 +364,8 @@ impl Process for View<'_> {
 
     /// A process may hold several copies of the agent, of which only one is active.
     fn agent_word(&self, name: &'static str) -> Option<u64> {
+        // The ids that another recorder's agent has given mean nothing here.
+        self.space.has_agent.then_some(())?;
         let known = self.space.agent_words.borrow().get(name).copied();
         known.or_else(|| {
             let agents = self.space.regions.iter().filter(|region| is_agent(&region.mapping.path));
@@ -373,6 +375,11 @@ impl Process for View<'_> {
             self.space.agent_words.borrow_mut().insert(name, word);
             Some(word)
         })
+    }
+
+    fn variables_without_agent(&self, module: &Module) -> Option<std::ops::Range<u64>> {
+        let (object, bias) = self.object_at(module.start).filter(|_| !self.space.has_agent)?;
+        object.last_variables().map(|it| it.start.wrapping_add(*bias)..it.end.wrapping_add(*bias))
     }
 
     fn memos(&self) -> (&Memos, u64) {

@@ -8,6 +8,7 @@ use softstep_spool::{End, Frame, StackBuffer};
 use softstep_unwind::{Registers, RuleCache};
 
 use super::heap_frames::Sampled;
+use super::interpreted::Reading;
 use super::snapshot::Moment;
 use super::space::AddressSpace;
 use super::view::{Findings, Shared, View};
@@ -102,32 +103,24 @@ impl Walker {
     }
 
     /// Fills the stack with the frames that an interpreter keeps for a thread whose registers are not
-    /// known. They are read until two readings agree. Says whether there are any.
-    pub fn walk_interpreter(&mut self, space: &mut AddressSpace, tid: u32) -> bool {
-        const TRIES: usize = 20;
+    /// known. `None` if it has none in those that have been found.
+    pub fn walk_interpreter(
+        &mut self,
+        space: &mut AddressSpace,
+        mut reading: Reading,
+        wants_name: bool,
+    ) -> Option<Walked> {
         let Self { stack, shared, .. } = self;
         stack.clear();
-        space.walks += 1;
-        space.with_thread(tid, |space, states| {
-            let view =
-                View::new(space, (Subject { tid, ..Subject::default() }, states), None, shared);
-            view.search_all_for_runtimes();
-            let frames = space.runtimes.find_map(|runtime| {
-                let (heap, names) = (runtime.heap_frames()?, runtime.names(&view));
-                let read = || {
-                    let mut calls = Vec::new();
-                    heap.calls(space, tid, 0, &mut |call| calls.push(call)).ok()??;
-                    let frames = calls.iter().map(|&call| heap.describe(space, call, &names));
-                    let frames = frames.collect::<Result<Vec<_>, _>>().ok()?;
-                    Some((Vec::from_iter(calls.iter().map(|call| (call.frame, call.code))), frames))
-                };
-                (0..TRIES)
-                    .find_map(|_| read().zip(read()).filter(|(a, b)| a.0 == b.0))
-                    .map(|((_, frames), _)| frames)
-            });
-            frames.into_iter().flatten().flatten().for_each(|frame| stack.push(frame));
-        });
-        stack.frames().next().is_some()
+        space.with_thread(reading.tid, |space, states| {
+            let subject = Subject { tid: reading.tid, ..Subject::default() };
+            let view = View::new(space, (subject, states), None, shared);
+            let end = space.runtimes.find_map(|runtime| reading.fill(&view, runtime, stack))?;
+            let (mut thread, mut buffer) = (view.thread(&view), [0; MAX_THREAD_NAME_BYTES]);
+            thread.subject.hint = Some(reading.hints.state);
+            let name = wants_name.then(|| view.walk.thread_name(&thread, &mut buffer)).flatten();
+            Some(Walked { name: name.map(<[u8]>::to_vec), ..Walked::ending(end) })
+        })
     }
 
     /// Finds the runtimes of a process, also those that no walk has met.

@@ -1,5 +1,6 @@
 //! What `/proc` says about one thread. Reading it wakes nobody.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -55,12 +56,16 @@ impl Kept {
         }
     }
 
-    fn read<'a>(&self, buffer: &'a mut [u8]) -> io::Result<&'a str> {
+    fn read_bytes<'a>(&self, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
         let length = match &self.file {
             Some(file) => file.read_at(buffer, 0),
             None => File::open(&self.path)?.read_at(buffer, 0),
         }?;
-        str::from_utf8(&buffer[..length]).map_err(io::Error::other)
+        Ok(&buffer[..length])
+    }
+
+    fn read<'a>(&self, buffer: &'a mut [u8]) -> io::Result<&'a str> {
+        str::from_utf8(self.read_bytes(buffer)?).map_err(io::Error::other)
     }
 }
 
@@ -68,14 +73,34 @@ pub struct Task {
     /// Under `/proc`.
     folder: String,
     schedstat: Kept,
-    syscall: Kept,
+    /// These are opened when they are first needed.
+    syscall: OnceCell<Kept>,
+    stat: OnceCell<Kept>,
+    status: OnceCell<Kept>,
 }
 
 impl Task {
     pub fn new(pid: u32, tid: u32) -> Self {
         let folder = format!("{pid}/task/{tid}");
-        let kept = |name| Kept::new(format!("/proc/{folder}/{name}"));
-        Self { schedstat: kept("schedstat"), syscall: kept("syscall"), folder }
+        let (syscall, stat, status) = Default::default();
+        Self {
+            schedstat: Kept::new(format!("/proc/{folder}/schedstat")),
+            syscall,
+            stat,
+            status,
+            folder,
+        }
+    }
+
+    fn kept<'a>(&self, file: &'a OnceCell<Kept>, name: &str) -> &'a Kept {
+        file.get_or_init(|| Kept::new(format!("/proc/{}/{name}", self.folder)))
+    }
+
+    /// The CPU that it is on or waits for, or `None` if it is asleep or has gone.
+    pub fn cpu_if_runnable(&self) -> Option<usize> {
+        let mut buffer = [0; 1024];
+        let stat = self.kept(&self.stat, "stat").read_bytes(&mut buffer).ok()?;
+        procfs::scheduling(stat).filter(|&(is_runnable, _)| is_runnable).map(|(_, cpu)| cpu)
     }
 
     /// `None` once the thread has gone.
@@ -113,7 +138,9 @@ impl Task {
     }
 
     fn status_number(&self, key: &str) -> Option<u64> {
-        procfs::status_line(&self.folder, key)?.parse().ok()
+        let mut buffer = [0; 8192];
+        let status = self.kept(&self.status, "status").read_bytes(&mut buffer).ok()?;
+        procfs::value_in(&String::from_utf8_lossy(status), key)?.parse().ok()
     }
 
     /// Its time in the kernel, to a hundredth of a second.
@@ -123,7 +150,9 @@ impl Task {
 
     pub fn activity(&self) -> Activity {
         let mut buffer = [0; 256];
-        let Ok(line) = self.syscall.read(&mut buffer) else { return self.activity_by_state() };
+        let Ok(line) = self.kept(&self.syscall, "syscall").read(&mut buffer) else {
+            return self.activity_by_state();
+        };
         let mut words = line.split_whitespace();
         let number = words.next().and_then(|word| word.parse().ok());
         let mut numbers = words.map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());

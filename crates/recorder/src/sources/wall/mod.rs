@@ -21,6 +21,7 @@ use outbox::Outbox;
 use poll::{PollContext, Results};
 use process::Process;
 use rustc_hash::{FxHashMap, FxHashSet};
+use softstep_spool::Limit;
 use softstep_spool::{Batch, Frame, Record, RecordEntry, SampleEntry, Spool, State};
 
 use crate::events::EventBuilder;
@@ -59,6 +60,8 @@ pub struct Observer {
     /// Follows the lowest quarter of the delays in waking.
     usual_delay_ns: u64,
     random: RandomState,
+    /// Whether nobody wants its samples for now.
+    pub is_idle: bool,
 }
 
 impl Observer {
@@ -92,6 +95,7 @@ impl Observer {
     /// When [`Self::poll`] is next due.
     pub fn next_ns(&self) -> u64 {
         match self.processes.values().any(Process::has_warm_threads) {
+            _ if self.is_idle => u64::MAX,
             true => self.next_poll_ns,
             false if self.processes.is_empty() => u64::MAX,
             false => self.next_check_ns,
@@ -121,6 +125,10 @@ impl Observer {
                 self.covered.insert(image);
                 self.drop_process(image, time_ns);
             }
+            // Polls miss no time in the kernel.
+            (Record::Limited { limit: Limit::Polled }, _) => _ = self.covered.remove(&image),
+            // The agent announces the threads anew.
+            (Record::Attached {}, _) => self.drop_process(image, time_ns),
             _ => {}
         }
     }
@@ -268,8 +276,19 @@ impl Observer {
 
     /// For the end of a recording: stores all other waits, those that go on too.
     pub fn store_last_waits(&mut self, builder: &mut EventBuilder) {
-        self.processes.values_mut().for_each(|it| it.cut_sleeps(&mut self.results.edges));
+        self.cut_sleeps();
         self.results.edges.store(u64::MAX, builder);
+    }
+
+    /// The sleeps that go on are judged as far as they have come.
+    pub fn cut_sleeps(&mut self) {
+        self.processes.values_mut().for_each(|it| it.cut_sleeps(&mut self.results.edges));
+    }
+
+    /// For the end of a pause: no time before this one is given out any more.
+    pub fn restart(&mut self, now_ns: u64) {
+        self.cut_sleeps();
+        self.processes.values_mut().for_each(|process| process.restart(now_ns));
     }
 
     /// The files of the modules that it has announced, by their keys.

@@ -68,6 +68,7 @@ pub(super) struct ProcessState {
     pub(super) last_end_ns: u64,
     /// Whether its threads are sampled in user code only.
     pub(super) lacks_kernel_ticks: bool,
+    pub(super) has_agent: bool,
     /// Its tasks that are on no thread.
     pub(super) tasks: Watcher,
 }
@@ -103,6 +104,13 @@ impl Thread {
 }
 
 impl ProcessState {
+    pub(super) fn open_space(&mut self) {
+        if self.space.is_none() {
+            self.space = AddressSpace::open(self.pid);
+            self.space.iter_mut().for_each(|space| space.has_agent = self.has_agent);
+        }
+    }
+
     pub(super) fn member(&self, thread: u64) -> Member {
         Member { image: self.image, thread }
     }
@@ -239,9 +247,7 @@ impl ProcessState {
         (call, registers): (Call, Registers),
         context: &mut PollContext,
     ) -> (Sleep, bool) {
-        if self.space.is_none() {
-            self.space = AddressSpace::open(self.pid);
-        }
+        self.open_space();
         let (author, Results { outbox, edges }) =
             (self.author(sleep.first_seen_ns), &mut *context.results);
         let walks_left = std::mem::take(&mut thread.walks_left);

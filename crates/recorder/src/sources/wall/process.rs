@@ -6,6 +6,7 @@ use super::edges::Edges;
 use super::ledger::Ledger;
 use super::poll::{PollContext, ProcessState, Results, Thread};
 use super::tasks::TaskTicks;
+use crate::procfs::OuterTids;
 use crate::sources::remote::{AddressSpace, Walker};
 use crate::sources::sleep::{SchedStat, Task};
 use crate::sources::tasks::{Interest, Watcher};
@@ -23,8 +24,9 @@ const FEW_THREADS: usize = 4;
 
 pub struct Process {
     shared: ProcessState,
-    /// Whether the ids that the recorder is given are not its own, and whether the threads' are not.
-    is_in_other_namespace: bool,
+    /// Where the ids that the recorder is given are not its own.
+    outer_tids: Option<OuterTids>,
+    /// Whether the threads' own ids are not the recorder's.
     is_nested: bool,
     warm: FxHashMap<u64, Thread>,
     cold: FxHashMap<u64, Thread>,
@@ -51,9 +53,12 @@ impl Process {
                 renamings: 0,
                 alive_ns: 0,
                 last_end_ns: 0,
+                has_agent: builder.tree.has_agent(image),
                 lacks_kernel_ticks,
             },
-            is_in_other_namespace: namespace != 0,
+            outer_tids: (namespace != 0
+                || inner_pid != Some(pid) && builder.tree.is_attached(image))
+            .then(OuterTids::default),
             is_nested: inner_pid != Some(pid),
             warm: FxHashMap::default(),
             cold: FxHashMap::default(),
@@ -126,10 +131,15 @@ impl Process {
     }
 
     /// `None` if it has ended already.
-    fn find_thread(&self, announced_tid: u32, time_ns: u64, cpu_ns: Option<u64>) -> Option<Thread> {
-        let outer_tid = match self.is_in_other_namespace {
-            true => procfs::outer_tid(self.shared.pid, announced_tid)?,
-            false => announced_tid,
+    fn find_thread(
+        &mut self,
+        announced_tid: u32,
+        time_ns: u64,
+        cpu_ns: Option<u64>,
+    ) -> Option<Thread> {
+        let outer_tid = match &mut self.outer_tids {
+            Some(tids) => tids.find(self.shared.pid, announced_tid)?,
+            None => announced_tid,
         };
         // The outside engine knows threads by the recorder's ids.
         let own_tid = || procfs::innermost_id(&outer_tid.to_string());
@@ -308,7 +318,21 @@ impl Process {
         }
     }
 
-    /// For the end of a recording: the sleeps that go on are judged as far as they have come.
+    /// Begins each thread's account anew.
+    pub fn restart(&mut self, now_ns: u64) {
+        self.warm.extend(self.cold.drain());
+        (self.cold_cpu_ns, self.shared.alive_ns) = (None, now_ns);
+        for thread in self.warm.values_mut() {
+            let labels = thread.ledger.labels;
+            thread.ledger = Ledger::new(now_ns, thread.task.reading().unwrap_or_default());
+            (thread.ledger.labels, thread.next_poll_ns) = (labels, 0);
+            if self.shared.lacks_kernel_ticks {
+                thread.earlier_kernel_ns = thread.task.kernel_ns().unwrap_or(0);
+            }
+        }
+    }
+
+    /// The sleeps that go on are judged as far as they have come.
     pub fn cut_sleeps(&mut self, edges: &mut Edges) {
         let now_ns = self.shared.origin.elapsed_ns();
         self.warm

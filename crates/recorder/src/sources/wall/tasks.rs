@@ -44,9 +44,7 @@ fn is_for_events(wait: &Wait) -> bool {
 
 impl ProcessState {
     fn search_for_runtimes(&mut self, walker: &mut Walker) {
-        if self.space.is_none() {
-            self.space = AddressSpace::open(self.pid);
-        }
+        self.open_space();
         self.space.iter_mut().for_each(|space| walker.search_for_runtimes(space));
     }
 

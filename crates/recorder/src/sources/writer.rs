@@ -1,4 +1,4 @@
-//! Writes to the spool what an agent would.
+//! Writes to the spool, for an outside engine, what an agent would.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -21,19 +21,29 @@ pub struct Policy {
     pub covers_all: bool,
     pub follows_children: bool,
     pub is_wall: bool,
+    /// Whether the agent may be loaded into a running JVM.
+    pub enters_jvms: bool,
 }
 
 pub struct SpoolWriter<'a> {
-    folder: &'a SpoolFolder,
+    pub folder: &'a SpoolFolder,
     pub origin: Origin,
     pub policy: Policy,
     pub lacks_kernel_time: AtomicBool,
+    has_denied_memory: AtomicBool,
     files: Mutex<ModuleFiles>,
 }
 
 impl<'a> SpoolWriter<'a> {
     pub fn new(folder: &'a SpoolFolder, origin: Origin, policy: Policy) -> Self {
-        Self { folder, origin, policy, lacks_kernel_time: false.into(), files: Mutex::default() }
+        Self {
+            folder,
+            origin,
+            policy,
+            lacks_kernel_time: false.into(),
+            has_denied_memory: false.into(),
+            files: Mutex::default(),
+        }
     }
 
     pub fn new_id(&self) -> u64 {
@@ -55,8 +65,27 @@ impl<'a> SpoolWriter<'a> {
     }
 
     pub fn remark(&self, text: &str) {
+        self.notice(false, text);
+    }
+
+    pub fn notice(&self, warning: bool, text: &str) {
         let author = Author { image: self.new_id(), time_ns: monotonic_ns() };
-        self.emit(author, Record::Notice { warning: false }, &[text.as_bytes()]);
+        self.emit(author, Record::Notice { warning }, &[text.as_bytes()]);
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.folder.spool().control().is_paused()
+    }
+
+    /// Says, the first time, that a process's memory may not be read.
+    pub fn note_denied_memory(&self, pid: u32) {
+        if !self.has_denied_memory.swap(true, Relaxed) {
+            self.remark(&format!(
+                "the memory of some processes could not be read from outside, so they lack the frames of \
+                 their languages; as for process {pid}, {}",
+                crate::access::why_denied(pid)
+            ));
+        }
     }
 
     /// Says what the samples of an image will lack.
@@ -88,7 +117,16 @@ impl<'a> SpoolWriter<'a> {
         (periods, end): (u64, End),
         stack: &StackBuffer,
     ) {
-        let weight_ns = periods * self.policy.period_ns;
+        self.write_time(author, thread, (periods * self.policy.period_ns, end), stack);
+    }
+
+    pub fn write_time(
+        &self,
+        author: Author,
+        thread: u64,
+        (weight_ns, end): (u64, End),
+        stack: &StackBuffer,
+    ) {
         let header = SampleHeader {
             thread,
             measure: Measure::Time,
