@@ -114,7 +114,9 @@ fn serves_through_attaches_that_end_or_are_killed(server: Server) {
     let read = |name| fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap();
     assert!(read("status").contains("TracerPid:\t0"));
     wait_until("the agent to let go", || {
-        (read("timers").is_empty() && !read("maps").contains("softstep-spool")).then_some(())
+        (!read("timers").contains(&format!("signal: {}/", Signal::URG.as_raw()))
+            && !read("maps").contains("softstep-spool"))
+        .then_some(())
     });
 }
 

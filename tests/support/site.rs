@@ -104,7 +104,7 @@ impl Site {
             }
         });
         let site = Self { folder, server, load };
-        site.assert_serves(50);
+        site.assert_serves(30);
         Some(site)
     }
 

@@ -31,11 +31,11 @@ public final class BusySite {
     static long b(long v) { return y(v); }
 
     static void heavy() {
-        for (long i = 0; i < 600; i++) sink = b(a(sink));
+        for (long i = 0; i < 1500; i++) sink = b(a(sink));
     }
 
     static void light() {
-        for (long i = 0; i < 300; i++) sink = b(a(sink));
+        for (long i = 0; i < 1200; i++) sink = b(a(sink));
     }
 
     static void render() { page = new byte[1 << 18]; }

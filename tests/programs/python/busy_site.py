@@ -26,13 +26,13 @@ def b():
 
 
 def heavy():
-    for _ in range(600):
+    for _ in range(1500):
         a()
         b()
 
 
 def light():
-    for _ in range(300):
+    for _ in range(1200):
         a()
         b()
 

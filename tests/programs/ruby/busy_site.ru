@@ -18,8 +18,8 @@ class BusySite
   def y = 100.times { nil }
   def a = x
   def b = y
-  def heavy = 600.times { a + b }
-  def light = 300.times { a + b }
+  def heavy = 1500.times { a + b }
+  def light = 1200.times { a + b }
 end
 
 run BusySite.new

@@ -7,7 +7,9 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use super::check;
 
 /// Shorter than the kernel's usual time slice, and long enough for a brief job to end within it.
-const SHORT_SLICE_NS: u64 = 200_000;
+pub const SHORT_SLICE_NS: u64 = 200_000;
+/// The least that the kernel takes. It wins the CPU most often.
+pub const SHORTEST_SLICE_NS: u64 = 100_000;
 
 /// The kernel's `struct sched_attr`, in its first version.
 #[derive(Default)]
@@ -31,11 +33,11 @@ fn set(attributes: Attributes) -> io::Result<()> {
 
 /// Asks to get the CPU at once on waking. That is certain with the real-time class, which needs a
 /// privilege. Without it, Linux 6.12 and later favour a short slice, and earlier ones any sleeper.
-pub fn run_promptly() -> io::Result<()> {
+pub fn run_promptly(slice_ns: u64) -> io::Result<()> {
     set(Attributes { policy: libc::SCHED_FIFO as u32, priority: 1, ..Attributes::default() })
         .or_else(|_| {
             let nice = rustix::process::getpriority_process(None)?;
-            set(Attributes { nice, runtime_ns: SHORT_SLICE_NS, ..Attributes::default() })
+            set(Attributes { nice, runtime_ns: slice_ns, ..Attributes::default() })
         })
 }
 

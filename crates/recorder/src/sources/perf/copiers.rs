@@ -76,7 +76,7 @@ impl Shared {
         // If the affinity or the priority is refused, snapshots come later, and their samples are
         // marked.
         scheduler::move_to(cpu as usize);
-        let _ = scheduler::run_promptly();
+        let _ = scheduler::run_promptly(scheduler::SHORT_SLICE_NS);
         let mut latest: Vec<(u32, Moment)> = Vec::new();
         loop {
             let mut events =

@@ -6,6 +6,7 @@
 //! it sweeps over each [`process`] of the [`tree`], and loads the agent into those that are JVMs.
 //! `docs/outside.md` has the method.
 
+mod fairness;
 mod process;
 mod thread;
 mod tree;
@@ -40,10 +41,9 @@ pub struct Poller<'a> {
 
 type Locked<'a> = MutexGuard<'a, Option<Tree>>;
 
-/// A pause with this mean, after which the next moment is as likely as any other.
-fn exponential_ns(mean_ns: u64) -> u64 {
-    let uniform = (crate::spool_folder::random_id() as u32 as f64 + 1.0) / 2f64.powi(32);
-    (-uniform.ln() * mean_ns as f64) as u64
+/// A pause with this mean. It is at random, since a fixed period can fall in step with the program.
+fn jittered_ns(mean_ns: u64) -> u64 {
+    mean_ns / 2 + crate::spool_folder::random_id() as u64 % mean_ns.max(1)
 }
 
 impl<'a> Poller<'a> {
@@ -134,19 +134,20 @@ impl<'a> Poller<'a> {
     }
 
     fn take_polls(&self) {
-        let _ = scheduler::run_promptly();
+        let _ = scheduler::run_promptly(scheduler::SHORTEST_SLICE_NS);
         let _ = rustix::thread::set_current_timer_slack(1.try_into().ok());
-        let (mut locked, mut mean_cost_ns) = (self.lock(), 0);
+        let (mut locked, mut mean_cost_ns, mut visitor) =
+            (self.lock(), 0, fairness::Visitor::new());
         while let Some(tree) = locked.as_mut() {
             if !tree.needs_polls() {
                 locked = self.has_changed.wait(locked).unwrap_or_else(PoisonError::into_inner);
                 continue;
             }
             let start_ns = monotonic_ns();
-            let cost_ns = cost_ns(|| tree.poll(&self.writer));
+            let cost_ns = cost_ns(|| tree.poll(&mut visitor, &self.writer));
             mean_cost_ns = (15 * mean_cost_ns + cost_ns) / 16;
             let pause_ns =
-                exponential_ns(self.writer.policy.period_ns.max(mean_cost_ns * POLL_DIVISOR));
+                jittered_ns(self.writer.policy.period_ns.max(mean_cost_ns * POLL_DIVISOR));
             let pause_ns = (start_ns + pause_ns).saturating_sub(monotonic_ns());
             locked = self.sleep(locked, pause_ns.max(SHORTEST_POLL_PAUSE_NS));
         }

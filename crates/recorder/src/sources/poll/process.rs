@@ -3,6 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_spool::{End, Limit, Record};
 
+use super::fairness::Visitor;
 use super::thread::{Context, Thread};
 use crate::jvm;
 use crate::procfs::{self, Program};
@@ -20,7 +21,7 @@ const WARM_DIVISOR: u64 = 50;
 const AHEAD_NS: u64 = 5 * MILLISECOND;
 const READ_ALL_NS: u64 = 250 * MILLISECOND;
 /// Running time of so many periods that no poll has seen is given out as that.
-const UNSEEN_PERIODS: u64 = 100;
+const UNSEEN_PERIODS: u64 = 150;
 /// A runtime is looked for again and again, each time after twice as long.
 const SEARCH_PAUSES_NS: [u64; 2] = [5 * MILLISECOND, 4 * SECOND];
 
@@ -276,9 +277,9 @@ impl Process {
     }
 
     /// See [`Thread::sample`].
-    pub fn sample(&mut self, tid: u32, is_preempted: bool, context: &mut Context) {
+    pub fn sample(&mut self, tid: u32, visitor: Option<&Visitor>, context: &mut Context) {
         if let Some((thread, space)) = self.threads.get_mut(&tid).zip(self.space.as_mut()) {
-            thread.sample(space, is_preempted, context);
+            thread.sample(space, visitor, context);
             self.warm.insert(tid, monotonic_ns() + WARM_PERIODS * context.writer.policy.period_ns);
         }
     }

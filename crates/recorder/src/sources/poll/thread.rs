@@ -2,6 +2,7 @@
 
 use softstep_spool::{Author, End, Frame, Record};
 
+use super::fairness::Visitor;
 use crate::procfs;
 use crate::sources::remote::{AddressSpace, Hints, Reading, Walker};
 use crate::sources::sleep::{SchedStat, Task};
@@ -13,9 +14,13 @@ use crate::time::{MILLISECOND, monotonic_ns};
 const NATIVE_POLLS: u8 = 8;
 const NATIVE_NS: u64 = 250 * MILLISECOND;
 /// Running time that no poll has claimed goes to the last stack if it is at most so many periods.
-const TAIL_PERIODS: u64 = 8;
-/// A time between two readings with less than this unaccounted for had no sleep.
-const SHORTEST_SLEEP_NS: u64 = 15_000;
+const TAIL_PERIODS: u64 = UNFAIR_PERIODS;
+/// A sample gets at least one part in this many of the time that is owed, and after each so many samples one
+/// part in one more.
+const EVENING_DIVISOR: u64 = 4;
+const EVENING_SAMPLES: u32 = 4;
+/// A poll that is not fair counts too while so many periods are owed.
+const UNFAIR_PERIODS: u64 = 60;
 
 /// What a sample needs besides its thread.
 pub struct Context<'a> {
@@ -39,8 +44,8 @@ pub struct Thread {
     task: Task,
     /// The latest.
     reading: SchedStat,
-    /// The one that a poll last took, with its time and the thread's count of sleeps then.
-    polled: (SchedStat, u64, Option<u64>),
+    /// The one at the last poll that found it changed, and the time of that.
+    polled: (SchedStat, u64),
     /// The part of its running time that is older than the recording, or has been given out.
     counted_ns: u64,
     samples: u32,
@@ -66,7 +71,7 @@ impl Thread {
             id: None,
             task,
             reading,
-            polled: (SchedStat::default(), 0, None),
+            polled: (SchedStat::default(), 0),
             counted_ns: if is_new { 0 } else { reading.run_ns },
             samples: 0,
             last_stack: None,
@@ -126,37 +131,29 @@ impl Thread {
         (self.read() && self.reading != self.polled.0).then_some(())?;
         let cpu = self.task.cpu_if_runnable();
         if cpu.is_none() {
-            self.was_running = false;
-            self.has_only_slept();
+            (self.was_running, self.polled) = (false, (self.reading, monotonic_ns()));
         }
         cpu
     }
 
-    /// Whether each of its turns since the last poll has ended in a sleep. If it is runnable, it has then
-    /// been woken and has yet to get a CPU, and its stack is still that of the sleep.
-    fn has_only_slept(&mut self) -> bool {
-        let ((before, before_ns, sleeps_before), now_ns) = (self.polled, monotonic_ns());
-        let awake_ns = |it: SchedStat| it.run_ns + it.queued_ns;
-        let slept_ns = (now_ns - before_ns)
-            .saturating_sub(awake_ns(self.reading).saturating_sub(awake_ns(before)));
-        // That count costs more than the rest of a poll.
-        let sleeps =
-            if slept_ns < SHORTEST_SLEEP_NS { sleeps_before } else { self.task.sleep_count() };
-        self.polled = (self.reading, now_ns, sleeps);
-        let new_sleeps =
-            sleeps.zip(sleeps_before).map_or(0, |(now, before)| now.saturating_sub(before));
-        new_sleeps > 0 && new_sleeps >= self.reading.turns.saturating_sub(before.turns)
-    }
-
-    /// Gives its present stack the time that it has run since the last. `is_preempted` says that the
-    /// caller has its CPU. Call it just after [`Self::look`].
-    pub fn sample(&mut self, space: &mut AddressSpace, is_preempted: bool, context: &mut Context) {
-        self.was_running = !self.has_only_slept();
-        if !self.was_running || self.uncounted_ns() == 0 {
+    /// Takes a sample if it was running. `visitor` is the caller, if that has got to its CPU. Call it just
+    /// after [`Self::look`].
+    pub fn sample(
+        &mut self,
+        space: &mut AddressSpace,
+        visitor: Option<&Visitor>,
+        context: &mut Context,
+    ) {
+        let (task, now, now_ns) = (&self.task, self.reading, monotonic_ns());
+        let (before, before_ns) = std::mem::replace(&mut self.polled, (now, now_ns));
+        let idle_ns = (now_ns - before_ns).saturating_sub(now.run_ns.saturating_sub(before.run_ns));
+        self.was_running = visitor.is_none_or(|visitor| visitor.has_preempted(task, idle_ns));
+        let least_ns =
+            if self.was_running { 0 } else { UNFAIR_PERIODS * context.writer.policy.period_ns };
+        if self.uncounted_ns() <= least_ns {
             return;
         }
-        let (task, before) = (&self.task, self.reading);
-        let is_still = || is_preempted && task.reading() == Some(before);
+        let is_still = || visitor.is_some() && task.reading() == Some(now);
         let reading = Reading { tid: self.own_tid, hints: &mut self.hints, is_still: &is_still };
         let wants_name = (self.samples + 1).is_power_of_two();
         let Some(walked) = context.walker.walk_interpreter(space, reading, wants_name) else {
@@ -167,7 +164,9 @@ impl Thread {
             return self.give_without_stack(End::NoRegisters, context);
         };
         context.writer.announce(context.author(), context.walker.findings());
-        self.give(self.uncounted_ns(), walked.end, context);
+        // The time since the last sample says nothing about this stack, and differs by chance.
+        let divisor = u64::from(1 + self.samples / EVENING_SAMPLES).min(EVENING_DIVISOR);
+        self.give(self.uncounted_ns().div_ceil(divisor), walked.end, context);
         if let Some((thread, name)) = self.id.zip(walked.name) {
             context.writer.emit(context.author(), Record::FullName { thread }, &[&name]);
         }

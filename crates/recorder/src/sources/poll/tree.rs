@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use rustix::thread::sched_getcpu;
 use softstep_spool::{Author, Obstacle, Record};
 
+use super::fairness::Visitor;
 use super::process::{Process, Sampler};
 use super::thread::Context;
 use crate::jvm;
@@ -224,30 +225,29 @@ impl Tree {
     }
 
     /// Samples each thread that is running, from its own CPU. The caller stays on the last of those.
-    pub fn poll(&mut self, writer: &SpoolWriter) {
-        let (here, mut elsewhere, walker) = (sched_getcpu(), Vec::new(), &mut self.walker);
+    pub fn poll(&mut self, visitor: &mut Visitor, writer: &SpoolWriter) {
+        visitor.arrive();
+        let (mut runnable, walker) = (Vec::new(), &mut self.walker);
         for process in self.processes.values_mut().filter(|it| it.has_interpreter()) {
-            let context = &mut Context { image: process.image, walker, writer };
-            for tid in process.candidates(context) {
-                match process.look(tid) {
-                    Some(cpu) if cpu == here => {
-                        process.sample(tid, sched_getcpu() == here, context)
-                    }
-                    Some(cpu) => elsewhere.push((cpu, process.pid, tid)),
-                    None => {}
-                }
+            for tid in process.candidates(&mut Context { image: process.image, walker, writer }) {
+                runnable.extend(process.look(tid).map(|cpu| (cpu, process.pid, tid)));
             }
         }
-        elsewhere.sort_unstable();
-        for on_one_cpu in elsewhere.chunk_by(|a, b| a.0 == b.0) {
-            scheduler::move_to(on_one_cpu[0].0);
-            for &(_, pid, tid) in on_one_cpu {
-                if let Some(process) = self.processes.get_mut(&pid)
-                    && let Some(cpu) = process.look(tid)
-                {
+        runnable.sort_unstable_by_key(|&(cpu, ..)| (cpu != visitor.cpu, cpu));
+        for on_one_cpu in runnable.chunk_by(|a, b| a.0 == b.0) {
+            let has_moved = on_one_cpu[0].0 != visitor.cpu && scheduler::move_to(on_one_cpu[0].0);
+            if has_moved {
+                visitor.arrive();
+            }
+            for &(cpu, pid, tid) in on_one_cpu {
+                let Some(process) = self.processes.get_mut(&pid) else { continue };
+                // One that has gone elsewhere meanwhile was waiting for a CPU.
+                if !has_moved || process.look(tid) == Some(cpu) {
+                    let visitor =
+                        Some(&*visitor).filter(|it| it.cpu == cpu && sched_getcpu() == cpu);
                     process.sample(
                         tid,
-                        cpu == sched_getcpu(),
+                        visitor,
                         &mut Context { image: process.image, walker, writer },
                     );
                 }

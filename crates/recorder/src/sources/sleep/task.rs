@@ -77,17 +77,19 @@ pub struct Task {
     syscall: OnceCell<Kept>,
     stat: OnceCell<Kept>,
     status: OnceCell<Kept>,
+    sched: OnceCell<Kept>,
 }
 
 impl Task {
     pub fn new(pid: u32, tid: u32) -> Self {
         let folder = format!("{pid}/task/{tid}");
-        let (syscall, stat, status) = Default::default();
+        let (syscall, stat, status, sched) = Default::default();
         Self {
             schedstat: Kept::new(format!("/proc/{folder}/schedstat")),
             syscall,
             stat,
             status,
+            sched,
             folder,
         }
     }
@@ -135,6 +137,16 @@ impl Task {
     /// How often it has gone to sleep.
     pub fn sleep_count(&self) -> Option<u64> {
         self.status_number("voluntary_ctxt_switches")
+    }
+
+    /// When it last ran, by a clock that only the threads of its CPU share. Some kernels before 6.15 do not say.
+    pub fn last_run_ns(&self) -> Option<u64> {
+        let mut buffer = [0; 256];
+        let text =
+            String::from_utf8_lossy(self.kept(&self.sched, "sched").read_bytes(&mut buffer).ok()?);
+        let (_, value) = text.split_once("\nse.exec_start")?.1.lines().next()?.split_once(':')?;
+        // It is in milliseconds, with six decimals.
+        value.trim().replace('.', "").parse().ok()
     }
 
     fn status_number(&self, key: &str) -> Option<u64> {
