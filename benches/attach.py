@@ -7,7 +7,17 @@ import sys
 import time
 from functools import partial
 
-from harness import FOLDER, PLAIN, Bench, Failed, Figures, Words, middle, print_table, ratio
+from harness import (
+    FOLDER,
+    PLAIN,
+    Bench,
+    Failed,
+    Figures,
+    Words,
+    middle,
+    print_table,
+    ratio,
+)
 
 #: For the profiler to find the interpreter.
 SETTLE_S = 0.5

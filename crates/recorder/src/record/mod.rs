@@ -183,7 +183,7 @@ impl<'a> Run<'a> {
         };
         let writer = SpoolWriter::new(&self.folder, self.owner.origin, policy);
         if polls.is_some() {
-            return Some(Outside::Polls(Poller::new(writer)));
+            return Some(Outside::Polls(Box::new(Poller::new(writer))));
         }
         (settings.engine != Engine::Agent && settings.clock != Some(Clock::Timer))
             .then(|| Outside::Perf(PerfSampler::new(writer, refusal)))

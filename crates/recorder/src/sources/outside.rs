@@ -10,7 +10,7 @@ use crate::events::AttachRequest;
 
 pub enum Outside<'a> {
     Perf(PerfSampler<'a>),
-    Polls(Poller<'a>),
+    Polls(Box<Poller<'a>>),
 }
 
 impl Outside<'_> {
