@@ -172,17 +172,27 @@ fn a_running_jvm_has_its_allocations_sampled() {
 #[test]
 fn a_jvm_gets_no_signal_that_it_would_not_take_as_meant() {
     need!(installed(DEBIAN));
-    // With -Xrs it listens from the start, and would die of the signal.
-    for (flag, reason) in
-        [("-XX:+DisableAttachMechanism", "DisableAttachMechanism"), ("-Xrs", "has been deleted")]
-    {
+    let with = |flag| java(DEBIAN, &[flag], &["say", "thread:99000"]);
+    let hosted = [java::host(), "Spin".into(), format!("-Djava.class.path={}", java::classes())];
+    for (command, reason) in [
+        (with("-XX:+DisableAttachMechanism"), "DisableAttachMechanism"),
+        // It listens from the start, and would die of the signal.
+        (with("-Xrs"), "has been deleted"),
+        (hosted.into(), "another program hosts it"),
+    ] {
         let folder = Folder::new();
-        let target = folder.start(&java(DEBIAN, &[flag], &["say", "thread:99000"]));
+        let target = folder.start(&command);
         target.await_line("ready");
         let _ = fs::remove_file(format!("/tmp/.java_pid{}", target.pid()));
         let run = attach(&folder, NO_PERF, target.pid(), &["--duration", "500ms"]).wait().success();
         assert!(run.warned() && run.stderr.contains(reason), "{run:?}");
         assert!(folder.profile().ms_under(&[NO_STACK]) > 0.0);
+        let top = run_as(
+            &folder,
+            NO_PERF,
+            &["top", "--pid", &target.pid().to_string(), "--duration", "500ms"],
+        );
+        assert!(top.stdout.contains(reason), "{top:?}");
         assert_eq!(target.output(), "ready\n");
         assert!(
             !fs::read_to_string(format!("/proc/{}/stat", target.pid())).unwrap().contains(") Z ")

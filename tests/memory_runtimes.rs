@@ -104,13 +104,7 @@ fn a_jvm_that_is_killed_without_perf_events_leaves_what_it_held() {
 #[test]
 fn an_embedded_jvms_objects_are_sampled_too() {
     need!(installed(DEBIAN));
-    let (include, library) = (format!("-I{DEBIAN}/include"), format!("{DEBIAN}/lib/server"));
-    let host = program_with(
-        "java_host",
-        &format!(
-            "gcc {include} {include}/linux -L{library} -Wl,-rpath,{library},--no-as-needed -ljvm"
-        ),
-    );
+    let host = java::host();
     let (folder, class_path) = (Folder::new(), format!("-Djava.class.path={}", classes()));
     folder.record(&FOR_JAVA, &[&[&host, "Heap", &class_path][..], &JVM_FLAGS].concat()).success();
     assert_java_heap(&folder);

@@ -127,7 +127,7 @@ fn what_cannot_be_done_is_refused_with_the_remedy() {
 #[test]
 fn the_newest_time_has_a_flat_size_and_survives_a_kill_of_everything() {
     need!(installed("/usr/bin/python3"));
-    let (window_s, run_s) = sized((2, 24), (10, 600));
+    let (window_s, run_s) = sized((2, 16), (10, 600));
     let (folder, work) = (Folder::new(), program("work"));
     let script = format!(
         "echo pid $$; {work} beta:300
@@ -141,8 +141,8 @@ fn the_newest_time_has_a_flat_size_and_survives_a_kill_of_everything() {
         std::thread::sleep(Duration::from_millis(100));
         sizes.push(fs::metadata(folder.path("out.softstep")).unwrap().len());
     }
-    // Processes are remembered for ten seconds.
-    let settled = &sizes[sizes.len() * (11 + window_s as usize) / run_s as usize..];
+    // A process is remembered for a moment after its end.
+    let settled = &sizes[sizes.len() * (4 + window_s as usize) / run_s as usize..];
     let [first, last] = [&settled[..settled.len() / 2], &settled[settled.len() / 2..]]
         .map(|it| *it.iter().max().unwrap());
     eprintln!("at most {first} and then {last} bytes");
@@ -173,7 +173,9 @@ fn the_newest_time_has_a_flat_size_and_survives_a_kill_of_everything() {
     );
     assert!((window_ms..3.0 * window_ms).contains(&(killed_ms - start_ms)), "{}", profile.info);
     assert!(start_ms + length_ms > killed_ms - 1000.0, "{}", profile.info);
-    assert_eq!(profile.ms_under(&["beta"]), 0.0);
+    assert!(
+        !profile.info.to_string().contains("\"beta:300\"") && profile.ms_under(&["beta"]) == 0.0
+    );
     let (native, python) =
         (profile.ms_under(&["main", "alpha"]), profile.ms_under(&["<module>", "brief"]));
     assert!(

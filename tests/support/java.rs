@@ -32,6 +32,7 @@ pub fn classes() -> &'static str {
         let sources = [
             "Work",
             "BusySite",
+            "Spin",
             "Budget",
             "Api",
             "Heap",
@@ -47,6 +48,17 @@ pub fn classes() -> &'static str {
             .success();
         folder
     })
+}
+
+/// A C program that embeds Debian's JVM.
+pub fn host() -> String {
+    let (include, library) = (format!("-I{DEBIAN}/include"), format!("{DEBIAN}/lib/server"));
+    super::program_with(
+        "java_host",
+        &format!(
+            "gcc {include} {include}/linux -L{library} -Wl,-rpath,{library},--no-as-needed -ljvm"
+        ),
+    )
 }
 
 /// The command that has `Work` take these steps.

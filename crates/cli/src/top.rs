@@ -139,8 +139,11 @@ impl Screen<'_> {
             count(profile.threads.len(), "thread"),
             if self.keys.is_some() { "; q quits" } else { "" },
         ))?;
+        let notices = profile.recordings.values().flat_map(|it| &it.notices);
+        let warnings = Vec::from_iter(notices.filter(|it| it.warning));
+        warnings.iter().try_for_each(|it| page.line(format!("warning: {}", it.text)))?;
         let lines = termios::tcgetwinsize(io::stdout()).map_or(0, |size| usize::from(size.ws_row));
-        let fitting = lines.checked_sub(FRAME_LINES).unwrap_or(DEFAULT_ROWS);
+        let fitting = lines.checked_sub(FRAME_LINES + warnings.len()).unwrap_or(DEFAULT_ROWS);
         text::heaviest(page, &flat, self.args.limit.map_or(fitting, usize::from))?;
         page.line("")
     }

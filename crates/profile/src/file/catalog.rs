@@ -121,6 +121,7 @@ impl Catalog {
         let mut recording = self.gather(roots, samples.iter().flat_map(stacks_of));
         recording.samples.extend(samples);
         recording.lifetimes.extend(lifetimes);
+        recording.events.extend(self.notices.iter().cloned().map(Event::Notice));
         recording.push(Event::End { time_ns: end_ns });
         recording
     }

@@ -80,6 +80,10 @@ fn collect(
                 Record::Thread { thread, tid } => {
                     _ = tids.insert(thread, (record.author.image, tid))
                 }
+                Record::FullName { thread } => {
+                    let seen = tids.get(&thread).and_then(|key| wanted.get_mut(key));
+                    seen.into_iter().for_each(|seen| seen.name.clone_from(&record.text));
+                }
                 Record::Module { .. } | Record::ModuleFile { .. } | Record::Function { .. } => {
                     records.push(record.clone())
                 }

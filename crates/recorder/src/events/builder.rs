@@ -272,11 +272,6 @@ impl EventBuilder {
         self.stacks.forget();
     }
 
-    /// Whether a thread may have more samples.
-    pub fn knows_thread(&self, id: u64) -> bool {
-        self.threads.knows(id)
-    }
-
     /// Names every location that has no name yet.
     pub fn name(&mut self, progress: &(dyn Fn(Progress) + Sync)) {
         let unnamed = self.stacks.take_unnamed();

@@ -29,11 +29,13 @@ pub struct Readiness {
     /// Whether it has been set up, as far as its memory shows.
     is_set_up: bool,
     is_attach_disabled: bool,
+    /// A program that embeds a JVM may have put a handler of its own in its place, and nothing shows that.
+    is_embedded: bool,
 }
 
 impl Readiness {
     /// Its flags are read from its memory, or where that is denied from how it was started.
-    pub fn of(pid: u32) -> Self {
+    pub fn of(pid: u32, is_embedded: bool) -> Self {
         const FLAG: &str = "DisableAttachMechanism";
         let Some(mut space) = AddressSpace::open(pid) else {
             let text = [
@@ -42,7 +44,7 @@ impl Readiness {
             ]
             .concat();
             let is_attach_disabled = String::from_utf8_lossy(&text).contains(&format!("+{FLAG}"));
-            return Self { version: None, is_set_up: true, is_attach_disabled };
+            return Self { version: None, is_set_up: true, is_attach_disabled, is_embedded };
         };
         let mut walker = Walker::default();
         walker.search_for_runtimes(&mut space);
@@ -54,6 +56,7 @@ impl Readiness {
         Self {
             version: layout.as_ref().and_then(|it| it.version(&space)),
             is_set_up: layout.is_some(),
+            is_embedded,
             is_attach_disabled: layout.and_then(|it| it.is_on(&space, FLAG)) == Some(true),
         }
     }
@@ -115,7 +118,9 @@ impl Listener<'_> {
             procfs::status_line(&task, "SigCgt").and_then(|it| u64::from_str_radix(&it, 16).ok());
         let names_threads =
             readiness.version.map_or(has_thread(b"VM Thread"), |version| version > 8);
+        // A child that it has only just forked looks like a JVM too, but has one thread.
         let is_ready = readiness.is_set_up
+            && names.len() > 1
             && caught.ok_or(Error::Missing)? >> (libc::SIGQUIT - 1) & 1 == 1
             && (has_thread(b"Signal Dispatch") || !names_threads);
         let is_old = procfs::is_running(
@@ -133,6 +138,11 @@ impl Listener<'_> {
         {
             "its socket in /tmp has been deleted, and it would make no other; restart it, and keep cleaners away \
              from /tmp/.java_pid*"
+        } else if readiness.is_embedded {
+            if !is_ready && !is_old {
+                return Err(Error::Starting);
+            }
+            "another program hosts it, and may use SIGQUIT itself; give the JVM -XX:+StartAttachListener"
         } else if is_ready {
             return Ok(());
         } else if is_old {

@@ -142,7 +142,8 @@ impl Jvm {
             return Ok(stream);
         }
         // Its own user may have less right to its memory.
-        let readiness = Readiness::of(self.pid);
+        let has_launcher = self.libraries.iter().any(|path| path.ends_with("libjli.so"));
+        let readiness = Readiness::of(self.pid, !has_launcher);
         self.as_its_user(|| listener.start(&readiness))
     }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use softstep_profile::Profile;
-use softstep_profile::file::event::{Event, Notice};
+use softstep_profile::file::event::{Event, Notice, Thread};
 use softstep_profile::file::{self, Catalog};
 
 use super::listener::ProgressListener;
@@ -22,6 +22,8 @@ use crate::{Continuous, spool_folder};
 
 /// Nothing more is heard of a process this long after its end.
 const SETTLED_NS: u64 = 10 * SECOND;
+/// The same for its samples. A file that keeps the newest time should list no process from long before.
+const SAMPLED_NS: u64 = SECOND;
 /// Even if the file is not rotated, the recorder forgets its stacks once it holds this many
 /// definitions.
 const MAX_DEFINITIONS: usize = 1 << 21;
@@ -127,11 +129,14 @@ impl<'a> Intervals<'a> {
         let builder = &mut recording.builder;
         builder.forget_stacks();
         builder.tree.forget_resident();
-        let past_ns = now_ns.saturating_sub(SETTLED_NS);
+        let is_strict = self.newest.is_some();
+        let past_ns = now_ns.saturating_sub(if is_strict { SAMPLED_NS } else { SETTLED_NS });
+        let has_process =
+            |thread: &Thread| !is_strict || builder.tree.address_of(thread.image).is_some();
         let families = builder.tree.families();
         let kept = self.catalog.forget(
             past_ns,
-            |thread| builder.knows_thread(thread),
+            |thread| builder.threads.record(thread).is_some_and(has_process),
             |set| builder.labels.describe(set).is_some(),
             |function| {
                 builder.functions.family_of(function).is_none_or(|it| families.contains(&it))
