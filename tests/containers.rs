@@ -150,6 +150,34 @@ fn each_jdk_takes_the_agent_again_and_again() {
     }
 }
 
+/// Each has a spool of another size, and asprof has a copy of the agent of its own.
+#[test]
+fn one_jvm_serves_dump_record_and_asprof_in_turn() {
+    need!(installed(DEBIAN));
+    let folder = Folder::new();
+    let target = folder.start(&java(DEBIAN, &[], &["main:200", "say", "thread:99000"]));
+    target.await_line("ready");
+    let pid = target.pid().to_string();
+    for _ in 0..2 {
+        let dump = || run_as(&folder, NO_PERF, &["dump", "--pid", &pid]).success();
+        let run = wait_until("the worker's stack", || {
+            Some(dump()).filter(|it| it.warned() || it.stdout.contains("Work.burn"))
+        });
+        assert!(!run.warned(), "{run:?}");
+        attach(&folder, NO_PERF, target.pid(), &["--mode", "wall", "--duration", "500ms"])
+            .wait()
+            .success();
+        let profile = Profile::filtered(&folder, "out.softstep", &["--state", "running"]);
+        assert!(profile.ms_under(&["Work.inThread", "Work.burn"]) > 0.0, "{}", profile.overview());
+        let run = folder.softstep(&["asprof", "-d", "500ms", "-o", "collapsed", &pid]).success();
+        assert!(
+            Profile::of_folded(&folder, &run.stdout).ms_under(&["Work.inThread", "Work.burn"])
+                > 0.0,
+            "{run:?}"
+        );
+    }
+}
+
 #[test]
 fn a_running_jvm_has_its_allocations_sampled() {
     let Some(site) = Site::start(JAVA, &[]) else { return };
@@ -240,6 +268,26 @@ fn each_ruby_has_whole_stacks_of_one_moment_from_outside() {
             attach(&folder, setup, target.program_pid(), &["--duration", "1s"]).wait().success();
             assert_alternates(&folder.profile(), "work");
         }
+    });
+}
+
+#[test]
+fn a_ruby_thread_that_waits_for_the_gvl_is_told_from_one_that_sleeps() {
+    let script = "def hog = loop { nil }\ndef nap = sleep
+        Thread.new { nap }; Thread.new { hog }; puts \"pid #{$$}\"; $stdout.flush; hog";
+    for_each_ruby(|ruby| {
+        let folder = Folder::new();
+        let target = folder.start(&[ruby, &["-e", script]].concat());
+        attach(&folder, NO_PERF, target.program_pid(), &["--mode", "wall", "--duration", "1s"])
+            .wait()
+            .success();
+        let waits = Profile::filtered(&folder, "out.softstep", &["--state", "interpreter-lock"]);
+        let length = waits.figure_ms("duration_ns");
+        assert_between(&waits.overview(), waits.ms_under(&["Object#hog"]), 700.0..=length, 15.0);
+        assert!(
+            waits.ms_under(&["Object#nap"]) < length / 2.0
+                && folder.profile().ms_under(&["Object#nap"]) > 900.0
+        );
     });
 }
 

@@ -8,8 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use softstep_spool::{Batch, End, Options, Reader, Record, RecordEntry, State};
 
 use super::look::Seen;
-use crate::jvm::{self, Jvm};
 use crate::machine::Machine;
+use crate::sources::jvm::{self, Jvm};
 use crate::spool_folder::{Owner, SpoolFolder};
 use crate::sys;
 use crate::time::MILLISECOND;

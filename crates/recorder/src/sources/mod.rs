@@ -5,6 +5,7 @@
 //! that an agent has missed, and [`tasks`] reads for the observer those tasks that are on no thread.
 
 pub mod announce;
+pub mod jvm;
 mod outside;
 pub mod perf;
 pub mod poll;

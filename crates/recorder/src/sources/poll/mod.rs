@@ -18,7 +18,7 @@ use std::time::Duration;
 use tree::Tree;
 
 use super::writer::SpoolWriter;
-use crate::jvm::{self, Jvm};
+use crate::sources::jvm::{self, Jvm};
 use crate::sys::scheduler;
 use crate::time::{MILLISECOND, cost_ns, monotonic_ns};
 

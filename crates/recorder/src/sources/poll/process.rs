@@ -5,8 +5,8 @@ use softstep_spool::{End, Limit, Record};
 
 use super::fairness::Visitor;
 use super::thread::{Context, Thread};
-use crate::jvm;
 use crate::procfs::{self, Program};
+use crate::sources::jvm;
 use crate::sources::remote::AddressSpace;
 use crate::sys;
 use crate::time::{MILLISECOND, SECOND, monotonic_ns};

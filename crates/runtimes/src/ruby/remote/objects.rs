@@ -137,7 +137,7 @@ impl Machine {
     pub(super) fn attached_object(&self, memory: &impl Memory, class: u64) -> Option<u64> {
         flags_of(memory, class).filter(|&flags| self.is_singleton(flags))?;
         match self.version {
-            [3, ..3] => self.hidden_variable(memory, class, "__attached__"),
+            [3, 1 | 2] => self.hidden_variable(memory, class, "__attached__"),
             [3, _] => memory.at(class, 128),
             _ => memory.at(class, 136),
         }

@@ -40,7 +40,9 @@ pub enum Error {
     )]
     Silent,
     /// It has a softstep that samples for another recorder.
-    #[error("another softstep is recording in the JVM; end that recording, or read its file")]
+    #[error(
+        "another softstep is recording in the JVM, or has started it; end that recording, or read its file"
+    )]
     Busy,
     /// It has a softstep that cannot work with this one.
     #[error("the JVM has loaded another version of softstep; use that version, or restart it")]
