@@ -21,15 +21,15 @@ fn run_as(folder: &Folder, setup: Setup, words: &[&str]) -> Finished {
     folder.run(&[folder.launcher(setup), words.iter().map(|it| it.to_string()).collect()].concat())
 }
 
-fn assert_is_read(site: &Site, setup: Setup, pid: u32, mode: &str) {
-    let run =
-        attach(&site.folder, setup, pid, &["--duration", "2s", "--mode", mode]).wait().success();
-    assert!(!run.warned(), "{run:?}");
-    site.assert_is_read_by(&Profile::filtered(
-        &site.folder,
-        "out.softstep",
-        &["--state", "running"],
-    ));
+fn begin_recording(site: &Site, setup: Setup, flags: &[&str]) -> Running {
+    let _ = fs::remove_file(site.folder.path("out.softstep"));
+    let recording = attach(&site.folder, setup, site.server.pid(), flags);
+    await_attached(&site.folder);
+    recording
+}
+
+fn assert_is_read(site: &Site, setup: Setup, mode: &str) {
+    site.assert_is_read_by(&begin_recording(site, setup, &["--mode", mode]));
     if mode == "wall" {
         let profile = site.folder.profile();
         let threads = profile.ms_under(&[]) / profile.figure_ms("duration_ns");
@@ -45,7 +45,7 @@ fn is_read_by_an_ordinary_user_without_perf_events(server: Server) {
     let Some(site) = Site::start(server, &confined()) else { return };
     let pid = site.server.pid();
     for mode in ["cpu", "wall"] {
-        assert_is_read(&site, CONFINED, pid, mode);
+        assert_is_read(&site, CONFINED, mode);
     }
     let shows_handler = |words: &[&str]| {
         let text = run_as(&site.folder, CONFINED, &[words, &["--pid", &pid.to_string()]].concat())
@@ -76,7 +76,7 @@ fn java_is_read_by_an_ordinary_user_without_perf_events() {
 fn puma_has_ruby_frames_with_perf_events_too() {
     need!(perf_events());
     let Some(site) = Site::start(Server::Puma, &[]) else { return };
-    assert_is_read(&site, Setup::Plain, site.server.pid(), "cpu");
+    assert_is_read(&site, Setup::Plain, "cpu");
 }
 
 /// As from the host into a container: other namespaces, a `/tmp` and `/dev/shm` of its own, and another user.
@@ -85,7 +85,7 @@ fn root_reads_another_user_in_other_namespaces() {
     need!(is_root(), mount_namespaces());
     for server in [Server::Gunicorn, Server::Puma, JAVA] {
         let Some(site) = Site::start(server, &site::in_container()) else { continue };
-        assert_is_read(&site, NO_PERF, site.server.pid(), "wall");
+        assert_is_read(&site, NO_PERF, "wall");
     }
 }
 
@@ -182,9 +182,10 @@ fn one_jvm_serves_dump_record_and_asprof_in_turn() {
 fn a_running_jvm_has_its_allocations_sampled() {
     let Some(site) = Site::start(JAVA, &[]) else { return };
     for _ in 0..2 {
-        attach(&site.folder, Setup::Plain, site.server.pid(), &["--memory", "--duration", "1s"])
-            .wait()
-            .success();
+        let recording = begin_recording(&site, Setup::Plain, &["--memory"]);
+        site.assert_serves(50);
+        send(recording.pid(), Signal::INT);
+        recording.wait().success();
         let allocated = site.folder.measure("allocated");
         assert!(
             allocated.ms_under(&["BusySite.render"]) > allocated.ms_under(&[]) / 2.0,

@@ -2,14 +2,17 @@
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use rustix::process::Signal;
+
 use super::java::{DEBIAN, classes};
 use super::{
-    Folder, NOBODY, Profile, Running, SOURCES, assert_near, installed, program, satisfied,
-    wait_until,
+    Folder, NOBODY, Profile, Running, SOURCES, assert_near, installed, program, satisfied, send,
+    sized, wait_until,
 };
 
 const PYTHON: &str = "/usr/bin/python3";
@@ -118,20 +121,35 @@ impl Site {
         assert_eq!(failed.load(Relaxed), 0, "{}", self.server.output());
     }
 
-    /// Checks a profile against the server's own figures for the same time.
-    #[track_caller]
-    pub fn assert_is_read_by(&self, profile: &Profile) {
-        self.assert_serves(2);
-        let (end_ms, log) = (
-            profile.figure_ms("unix_time_ns") + profile.figure_ms("duration_ns"),
-            self.folder.read("requests"),
-        );
-        let log = String::from_utf8(log).unwrap();
-        let rows = log
-            .lines()
+    /// For each request that has ended in a span of milliseconds since 1970: that time, and its parts' CPU time.
+    fn requests(&self, span_ms: Range<f64>) -> Vec<Vec<f64>> {
+        let log = String::from_utf8(self.folder.read("requests")).unwrap();
+        let lines = log.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
+        let rows = lines
             .map(|line| Vec::from_iter(line.split(' ').map(|ns| ns.parse::<f64>().unwrap() / 1e6)));
-        let rows =
-            Vec::from_iter(rows.filter(|row| (end_ms - SAMPLED_MS..end_ms).contains(&row[0])));
+        rows.filter(|row| span_ms.contains(&row[0])).collect()
+    }
+
+    /// Ends a recording that has begun, once the server has worked for some seconds, and checks it against
+    /// the server's own figures. A crowded machine needs more samples, since they fall less evenly there.
+    #[track_caller]
+    pub fn assert_is_read_by(&self, recording: &Running) {
+        let start_ms = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64() * 1e3;
+        let worked_ms =
+            || self.requests(start_ms..f64::MAX).iter().map(|row| row[1] + row[2]).sum::<f64>();
+        wait_until("the server to work", || (worked_ms() > sized(4000.0, 2000.0)).then_some(()));
+        send(recording.pid(), Signal::INT);
+        let run = recording.wait().success();
+        assert!(!run.warned(), "{run:?}");
+        let whole = self.folder.profile();
+        let origin_ms = whole.figure_ms("unix_time_ns");
+        let from = format!("{:.3}", (start_ms - origin_ms) / 1e3);
+        let profile = Profile::filtered(
+            &self.folder,
+            "out.softstep",
+            &["--state", "running", "--from", &from],
+        );
+        let rows = self.requests(start_ms..origin_ms + whole.figure_ms("duration_ns"));
         let running = |name: &str| profile.ms_where(|stack| has(stack, name));
         for (column, name) in [(1, "heavy"), (2, "light")] {
             let truth = rows.iter().map(|row| row[column]).sum();
@@ -150,9 +168,6 @@ impl Site {
         assert!(impossible < all / 100.0, "{}", profile.heaviest(is_impossible));
     }
 }
-
-/// How long the profiles are that [`Site::assert_is_read_by`] takes.
-pub const SAMPLED_MS: f64 = 2000.0;
 
 /// Whether a stack has a function of this name, in any class.
 pub fn has(stack: &[String], name: &str) -> bool {

@@ -38,7 +38,7 @@ public final class BusySite {
         for (long i = 0; i < 1200; i++) sink = b(a(sink));
     }
 
-    static void render() { page = new byte[1 << 18]; }
+    static void render() { page = new byte[1 << 20]; }
 
     static void serve(HttpExchange exchange, OutputStream log) throws IOException {
         long start = THREADS.getCurrentThreadCpuTime();
