@@ -1,8 +1,9 @@
 //! The recorder's own writers to the spool, for what no agent can measure.
 //!
 //! The [`wall`] observer measures waits through `/proc`. The [`outside`] engine samples where there is
-//! no agent, by [`perf`] events or by [`poll`]s. All walk stacks through [`remote`]. [`silent_threads`] finds the threads
-//! that an agent has missed, and [`tasks`] reads for the observer those tasks that are on no thread.
+//! no agent, by [`perf`] events or by [`poll`]s, and can have a running [`jvm`] load one. All walk stacks
+//! through [`remote`]. [`silent_threads`] finds the threads that an agent has missed, and [`tasks`] reads
+//! for the observer those tasks that are on no thread.
 
 pub mod announce;
 pub mod jvm;
