@@ -275,7 +275,9 @@ fn each_ruby_has_whole_stacks_of_one_moment_from_outside() {
 #[test]
 fn a_ruby_thread_that_waits_for_the_gvl_is_told_from_one_that_sleeps() {
     let script = "def hog = loop { nil }\ndef nap = sleep
-        Thread.new { nap }; Thread.new { hog }; puts \"pid #{$$}\"; $stdout.flush; hog";
+        napper = Thread.new { nap }; Thread.pass until napper.stop?
+        Thread.new { $has_begun = true; hog }; Thread.pass until $has_begun
+        puts \"pid #{$$}\"; $stdout.flush; hog";
     for_each_ruby(|ruby| {
         let folder = Folder::new();
         let target = folder.start(&[ruby, &["-e", script]].concat());
@@ -285,10 +287,9 @@ fn a_ruby_thread_that_waits_for_the_gvl_is_told_from_one_that_sleeps() {
         let waits = Profile::filtered(&folder, "out.softstep", &["--state", "interpreter-lock"]);
         let length = waits.figure_ms("duration_ns");
         assert_between(&waits.overview(), waits.ms_under(&["Object#hog"]), 700.0..=length, 15.0);
-        assert!(
-            waits.ms_under(&["Object#nap"]) < length / 2.0
-                && folder.profile().ms_under(&["Object#nap"]) > 900.0
-        );
+        assert_eq!(waits.ms_under(&["Object#nap"]), 0.0);
+        let all = folder.profile();
+        assert_between(&all.overview(), all.ms_under(&["Object#nap"]), 1000.0..=length, 10.0);
     });
 }
 
