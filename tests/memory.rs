@@ -185,7 +185,7 @@ fn a_flood_of_large_buffers_is_thinned_and_hides_no_leak() {
     let folder = Folder::new();
     folder.record(&["--memory"], &[&program("memory/blocks"), "flood"]).success();
     let allocated = folder.measure("allocated");
-    assert_near("flood", allocated.ms_under(&["flood"]) / MIB, 102_400.0 + 512.0, 15.0);
+    assert_near("flood", allocated.ms_under(&["flood"]) / MIB, 102_400.0 + 512.0, 10.0);
     assert_eq!(allocated.info["dropped_samples"], 0);
     for name in ["live", "peak"] {
         assert_near(name, folder.measure(name).ms_where(|_| true) / MIB, 512.0, 20.0);
