@@ -91,14 +91,17 @@ impl Output {
 
     /// An empty file beside it with the same permissions, which is to be renamed.
     pub fn sibling(&self) -> io::Result<tempfile::NamedTempFile> {
-        let folder = self.path.parent().unwrap_or(".".as_ref());
-        // The error would name the temporary file.
-        let made = tempfile::Builder::new().prefix(".softstep-").append(true).tempfile_in(folder);
-        let (made, own) =
-            (made.map_err(|error| io::Error::from(error.kind()))?, self.file.metadata()?);
-        let _ = std::os::unix::fs::fchown(&made, Some(own.uid()), Some(own.gid()));
-        made.as_file().set_permissions(own.permissions()).map(|()| made)
+        sibling(&self.file, &self.path)
     }
+}
+
+fn sibling(file: &File, path: &Path) -> io::Result<tempfile::NamedTempFile> {
+    let folder = path.parent().unwrap_or(".".as_ref());
+    let made = tempfile::Builder::new().prefix(".softstep-").append(true).tempfile_in(folder);
+    // The error would name the temporary file.
+    let (made, own) = (made.map_err(|error| io::Error::from(error.kind()))?, file.metadata()?);
+    let _ = std::os::unix::fs::fchown(&made, Some(own.uid()), Some(own.gid()));
+    made.as_file().set_permissions(own.permissions()).map(|()| made)
 }
 
 /// Whether a recorder of this user's is writing another recording to a file.
@@ -161,14 +164,9 @@ fn keep_as_old(mut file: &File, path: &Path) -> io::Result<()> {
     if found.len() == 0 {
         return Ok(());
     }
-    // The error from making a temporary file would name that file.
-    let mut copy = tempfile::Builder::new()
-        .prefix(".softstep-")
-        .tempfile_in(path.parent().unwrap_or(".".as_ref()))
-        .map_err(|error| io::Error::from(error.kind()))?;
+    let mut copy = sibling(file, path)?;
     file.rewind()?;
     io::copy(&mut file, copy.as_file_mut())?;
-    copy.as_file().set_permissions(found.permissions())?;
     copy.as_file().set_modified(found.modified()?)?;
     copy.persist(path.with_added_extension("old"))?;
     Ok(())

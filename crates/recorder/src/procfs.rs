@@ -299,20 +299,25 @@ pub fn mappings(pid: u32) -> Vec<Mapping> {
 }
 
 /// The id that a task knows itself by.
-pub fn innermost_id(task: &str) -> Option<u32> {
-    status_line(task, "NSpid")?.split_whitespace().last()?.parse().ok()
+pub fn innermost_id(id: u32) -> Option<u32> {
+    status_line(&id.to_string(), "NSpid")?.split_whitespace().last()?.parse().ok()
+}
+
+/// Whether a process knows itself by another id than the recorder does.
+pub fn is_nested(pid: u32) -> bool {
+    innermost_id(pid).is_some_and(|inner| inner != pid)
 }
 
 /// The recorder's id for a process in another PID namespace.
 pub fn outer_pid(namespace: u64, pid: u32) -> Option<u32> {
-    let is_inside = |task: &str| {
-        fs::metadata(format!("/proc/{task}/ns/pid")).is_ok_and(|found| found.ino() == namespace)
+    let is_inside = |id: u32| {
+        fs::metadata(format!("/proc/{id}/ns/pid")).is_ok_and(|found| found.ino() == namespace)
     };
     // The newest is the likeliest.
-    Vec::from_iter(ids_in("")).into_iter().rev().find(|id| {
-        let task = id.to_string();
-        is_inside(&task) && innermost_id(&task) == Some(pid)
-    })
+    Vec::from_iter(ids_in(""))
+        .into_iter()
+        .rev()
+        .find(|&id| is_inside(id) && innermost_id(id) == Some(pid))
 }
 
 /// The recorder's ids for the threads of a process in another PID namespace, by their own.
@@ -324,9 +329,7 @@ impl OuterTids {
     pub fn find(&mut self, outer_pid: u32, tid: u32) -> Option<u32> {
         if self.0.get(&tid).is_none_or(|&outer| !has_thread(outer_pid, outer)) {
             let known = FxHashMap::from_iter(self.0.drain().map(|(inner, outer)| (outer, inner)));
-            let inner = |outer: u32| {
-                known.get(&outer).copied().or_else(|| innermost_id(&outer.to_string()))
-            };
+            let inner = |outer: u32| known.get(&outer).copied().or_else(|| innermost_id(outer));
             self.0.extend(threads(outer_pid).filter_map(|outer| Some((inner(outer)?, outer))));
         }
         self.0.get(&tid).copied()

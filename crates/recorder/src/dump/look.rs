@@ -36,10 +36,9 @@ pub struct Target {
 
 impl Target {
     pub fn open(pid: u32) -> Self {
-        let is_nested = procfs::innermost_id(&pid.to_string()).is_some_and(|inner| inner != pid);
-        let inner = |tid: u32| {
-            is_nested.then(|| procfs::innermost_id(&tid.to_string())).flatten().unwrap_or(tid)
-        };
+        let is_nested = procfs::is_nested(pid);
+        let inner =
+            |tid: u32| is_nested.then(|| procfs::innermost_id(tid)).flatten().unwrap_or(tid);
         Self {
             pid,
             space: AddressSpace::open(pid),
@@ -264,9 +263,8 @@ impl Looker {
         let (mut pids, is_complete) = match awaited {
             Awaited::Child(wanted) => {
                 let mut children = procfs::children(pid);
-                let is_wanted = |child: &u32| {
-                    wanted.is_none_or(|it| procfs::innermost_id(&child.to_string()) == Some(it))
-                };
+                let is_wanted =
+                    |child: &u32| wanted.is_none_or(|it| procfs::innermost_id(*child) == Some(it));
                 children.retain(is_wanted);
                 (children, true)
             }

@@ -94,7 +94,7 @@ impl Jvm {
         }
         Ok(Self {
             pid,
-            inner_pid: procfs::innermost_id(&task).unwrap_or(pid),
+            inner_pid: procfs::innermost_id(pid).unwrap_or(pid),
             uid,
             gid,
             root,

@@ -261,7 +261,7 @@ impl Process {
         Some(*ids.get_or_insert_with(|| {
             let thread = writer.new_id();
             writer.emit(Author { image, time_ns }, Record::Thread { thread, tid }, &[name]);
-            (thread, procfs::innermost_id(&tid.to_string()).unwrap_or(tid))
+            (thread, procfs::innermost_id(tid).unwrap_or(tid))
         }))
     }
 

@@ -65,7 +65,7 @@ impl Process {
             image,
             program,
             sampler: Sampler::Waiting,
-            is_nested: procfs::innermost_id(&pid.to_string()).is_some_and(|inner| inner != pid),
+            is_nested: procfs::is_nested(pid),
             space: AddressSpace::open(pid),
             threads: FxHashMap::default(),
             tids: FxHashMap::default(),

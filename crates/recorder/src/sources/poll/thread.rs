@@ -64,10 +64,7 @@ impl Thread {
         let reading = task.reading()?;
         Some(Self {
             tid,
-            own_tid: is_nested
-                .then(|| procfs::innermost_id(&tid.to_string()))
-                .flatten()
-                .unwrap_or(tid),
+            own_tid: is_nested.then(|| procfs::innermost_id(tid)).flatten().unwrap_or(tid),
             id: None,
             task,
             reading,

@@ -147,7 +147,7 @@ impl Snapshot {
 impl Thread {
     fn new(tid: u32) -> Self {
         Self {
-            own_tid: procfs::innermost_id(&tid.to_string()).unwrap_or(tid),
+            own_tid: procfs::innermost_id(tid).unwrap_or(tid),
             // The file of the same name one level up adds up all threads of the process.
             stat: File::open(format!("/proc/{tid}/task/{tid}/stat")).ok(),
             hints: Mutex::default(),

@@ -40,7 +40,7 @@ impl Process {
     pub fn find(image: u64, lacks_kernel_ticks: bool, builder: &EventBuilder) -> Option<Self> {
         let (namespace, pid) = builder.tree.address_of(image)?;
         let pid = if namespace == 0 { pid } else { procfs::outer_pid(namespace, pid)? };
-        let inner_pid = procfs::innermost_id(&pid.to_string());
+        let inner_pid = procfs::innermost_id(pid);
         Some(Self {
             task_ticks: TaskTicks::default(),
             shared: ProcessState {
@@ -142,7 +142,7 @@ impl Process {
             None => announced_tid,
         };
         // The outside engine knows threads by the recorder's ids.
-        let own_tid = || procfs::innermost_id(&outer_tid.to_string());
+        let own_tid = || procfs::innermost_id(outer_tid);
         let task = Task::new(self.shared.pid, outer_tid);
         let now = task.reading().unwrap_or_default();
         let is_older = self.shared.lacks_kernel_ticks && cpu_ns != Some(0);
