@@ -11,7 +11,7 @@ use softstep_spool::is_transient;
 use softstep_symbols::{Binary, Identity};
 
 use crate::mapped_file::MappedFile;
-use crate::{procfs, sys};
+use crate::{procfs, sys, well_known};
 
 /// The largest file that is read out of a process's memory.
 const MAX_MAPPED_BYTES: u64 = 512 << 20;
@@ -42,15 +42,20 @@ pub fn open(identity: &Identity, loaded: Option<Loaded>) -> Binary {
     if is_doubtful || !binary.is_whole() {
         binary = through_process(identity, loaded, is_doubtful).unwrap_or(binary);
     }
-    let may_be_overwritten =
-        binary.file().and_then(|file| file.metadata().ok()).is_some_and(|found| {
-            let is_new = found.modified().is_ok_and(|time| time + NEW > identity.seen);
-            found.nlink() > 0 && found.len() <= if is_new { MAX_COPIED_BYTES } else { SMALL_BYTES }
-        });
-    if may_be_overwritten && is_transient(identity.path.as_os_str().as_bytes()) {
+    if binary.file().is_some_and(|file| may_be_overwritten(identity, file)) {
         binary.keep_copy();
     }
     binary
+}
+
+/// softstep replaces its own libraries only by renaming, so they need no copy.
+fn may_be_overwritten(identity: &Identity, file: &File) -> bool {
+    is_transient(identity.path.as_os_str().as_bytes())
+        && !well_known::is_agent(&identity.path)
+        && file.metadata().is_ok_and(|found| {
+            let is_new = found.modified().is_ok_and(|time| time + NEW > identity.seen);
+            found.nlink() > 0 && found.len() <= if is_new { MAX_COPIED_BYTES } else { SMALL_BYTES }
+        })
 }
 
 /// For a path that means something else to that process, or a file that was moved or deleted.
@@ -92,4 +97,28 @@ fn through_process(identity: &Identity, loaded: Loaded, is_doubtful: bool) -> Op
     let from_memory =
         || mapping.and_then(|_| Binary::from_memory(identity, &memory()?, loaded.start));
     by_other_path().or_else(by_agent).or_else(from_memory).or(by_path)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+
+    #[test]
+    fn a_new_library_is_copied_into_memory_unless_it_is_softsteps_own() {
+        let (folder, agent) = (tempfile::tempdir().unwrap(), softstep_embed::agent_path().unwrap());
+        let bytes_held = |name: &str| {
+            let path = folder.path().join(name);
+            std::fs::copy(&agent, &path).unwrap();
+            let identity = Identity { path, build_id: Vec::new(), seen: SystemTime::now() };
+            let loaded = Loaded { pid: std::process::id(), start: 0, file_address: None };
+            let binary = open(&identity, Some(loaded));
+            assert!(binary.is_whole());
+            binary.bytes_held() as u64
+        };
+        assert_eq!(bytes_held("libprogram.so"), agent.metadata().unwrap().len());
+        assert_eq!(bytes_held("libsoftstep.so"), 0);
+        assert_eq!(bytes_held("softstep-agent-1.so"), 0);
+    }
 }
