@@ -37,10 +37,10 @@ const PARTIAL: &[(&str, f64, Option<&str>)] = &[
     ("seccomp_tsync_crowded", 0.25, None), // threads that start under the filter
     ("sigev_thread", 0.3, None),   // libc's own threads
     ("sigurg_routing", 0.0, Some("silent-thread")),
-    ("spawn", 0.6, None), // process start-up
-    ("stop_anywhere", 0.03, Some("raw-clone")),
-    ("thread_churn", 0.4, None), // thread start-up
-    ("tsc_disabled", 0.7, None), // reading the time is forbidden
+    ("spawn", 0.6, None),         // process start-up
+    ("stop_anywhere", 0.2, None), // thread start-up
+    ("thread_churn", 0.4, None),  // thread start-up
+    ("tsc_disabled", 0.7, None),  // reading the time is forbidden
 ];
 
 /// The outside engine needs nothing of the program, and so misses only the starts and ends of tasks.
@@ -246,6 +246,21 @@ cases! {
     sigurg_socket sigurg_timer sigwait_all small_stack spawn spawn_attributes stop_anywhere
     stop_continue thread_churn tsc_disabled unmap_race unshare_user vfork_signals wait_status
     waking_calls whole_transfers
+}
+
+/// Its debugger waits for threads, which the kernel reports with their whole process's CPU time.
+/// Two threads of its job fail to `exec` at once.
+#[test]
+fn neither_a_traced_thread_nor_a_failed_exec_is_listed_as_a_program() {
+    need!(installed("python3"));
+    let folder = Folder::new();
+    let output = folder.path("out.softstep").display().to_string();
+    run_case(&folder, "stop_anywhere", &format!("{SOFTSTEP} record -o {output} --")).success();
+    let profile = folder.profile();
+    let [_debugger, job] = profile.processes() else { panic!("{}", profile.info) };
+    // The kill may come in the middle of one `exec`.
+    assert!(job["images"].as_array().unwrap().len() <= 2, "{job}");
+    assert_eq!(job["signal"], 9);
 }
 
 #[test]

@@ -22,6 +22,10 @@ libfuzzer_sys::fuzz_target!(|scribbles: Vec<(u16, u64)>| {
         reader.stage(spool, block);
         reader.release(spool);
         let author = Author { image: 1, time_ns: 0 };
-        spool.write_record(author, Record::LaunchFailed { pid: 1 }, [&b"text"[..]].into_iter());
+        spool.write_record(
+            author,
+            Record::LaunchFailed { pid: 1, launched_ns: 0 },
+            [&b"text"[..]].into_iter(),
+        );
     }
 });

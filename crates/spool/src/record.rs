@@ -249,10 +249,12 @@ records! {
         /// The thread that launches it, if its waits are measured.
         thread: Option<u64>,
     }
-    /// The `exec` that was last announced for this process failed.
+    /// An `exec` that was announced has failed.
     LaunchFailed = 4 {
         /// The process.
         pid: u32,
+        /// The time of the announcement, since several threads can be in `exec` at once.
+        launched_ns: u64,
     }
     /// The process is exiting.
     Exiting = 5 {

@@ -331,7 +331,8 @@ fn a_writer_that_dies_in_an_entry_leaves_none_of_it_and_its_lane_is_freed() {
     // The text is gone through twice: to measure it, and then to copy it while the lane is held.
     let passes = AtomicU64::new(0);
     let text = iter::once(&b"lost"[..]).inspect(|_| assert_eq!(passes.fetch_add(1, Relaxed), 0));
-    let (author, record) = (Author { image: 7, time_ns: 0 }, Record::LaunchFailed { pid: 1 });
+    let (author, record) =
+        (Author { image: 7, time_ns: 0 }, Record::LaunchFailed { pid: 1, launched_ns: 0 });
     thread::scope(|scope| scope.spawn(|| spool.write_record(author, record, text)).join())
         .unwrap_err();
 
@@ -354,12 +355,16 @@ fn a_damaged_entry_is_skipped_with_its_reason() {
     // A record is its length, its time, its image, its kind, its fields, and its text's length.
     const TIME_NS: u64 = 0x7157_7157;
     for (word, value, reason) in
-        [(0, 999, Malformed::Length), (3, 999, Malformed::Field), (5, 999, Malformed::Length)]
+        [(0, 999, Malformed::Length), (3, 999, Malformed::Field), (6, 999, Malformed::Length)]
     {
         let memory = memory(MIN_BYTES);
         let spool = Spool::over(&memory).unwrap();
         let author = Author { image: 1, time_ns: TIME_NS };
-        assert!(spool.write_record(author, Record::LaunchFailed { pid: 1 }, iter::empty()));
+        assert!(spool.write_record(
+            author,
+            Record::LaunchFailed { pid: 1, launched_ns: 0 },
+            iter::empty()
+        ));
         let start = memory.iter().position(|word| word.load(Relaxed) == TIME_NS).unwrap() - 1;
         memory[start + word].store(value, Relaxed);
         let batch = read(&mut Reader::new(spool, 0), spool);

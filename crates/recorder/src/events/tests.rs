@@ -285,7 +285,8 @@ fn a_program_that_never_reports_in_is_listed_with_its_reason() {
             b"tool\0",
         );
     }
-    fixture.emit(IMAGE, Record::LaunchFailed { pid: PID + 3 }, b"");
+    let launched_ns = fixture.time_ns;
+    fixture.emit(IMAGE, Record::LaunchFailed { pid: PID + 3, launched_ns }, b"");
     fixture.read();
     let mut reasons_by = |time_ns| {
         let EventBuilder { tree, events, .. } = &mut fixture.builder;
@@ -294,6 +295,33 @@ fn a_program_that_never_reports_in_is_listed_with_its_reason() {
     };
     assert_eq!(reasons_by(SECOND), [Unfollowed::Static]);
     assert_eq!(reasons_by(60 * SECOND), [Unfollowed::Static, Unfollowed::Silent]);
+}
+
+#[test]
+fn of_the_programs_that_threads_launch_at_once_only_the_one_that_did_not_fail_is_listed() {
+    let commands = ["a", "b", "c"];
+    for (failures, survivor) in [([0, 1], 2), ([1, 0], 2), ([2, 0], 1), ([2, 1], 0)] {
+        let mut fixture = Fixture::new(Threads::All);
+        let times_ns = commands.map(|command| {
+            let record = Record::Launching {
+                pid: PID,
+                obstacle: Some(Obstacle::Static),
+                cpu_ns: None,
+                inherited_max_rss: None,
+                thread: None,
+            };
+            fixture.emit(IMAGE, record, format!("{command}\0").as_bytes());
+            fixture.time_ns
+        });
+        for launched_ns in failures.map(|index: usize| times_ns[index]) {
+            fixture.emit(IMAGE, Record::LaunchFailed { pid: PID, launched_ns }, b"");
+        }
+        fixture.read();
+        let EventBuilder { tree, events, .. } = &mut fixture.builder;
+        tree.settle_launches(SECOND, events);
+        let listed = all!(events, Event::Image(image) => &image.command[0][..]);
+        assert_eq!(listed, ["app", commands[survivor]]);
+    }
 }
 
 #[test]

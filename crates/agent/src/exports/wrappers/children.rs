@@ -3,7 +3,7 @@
 use libc::{c_int, id_t, idtype_t, pid_t, rusage, siginfo_t};
 
 use super::interpose;
-use crate::lifecycle::exit;
+use crate::lifecycle::exit::{self, Wait};
 use crate::link;
 use crate::loader::{Symbol, next};
 
@@ -20,10 +20,11 @@ unsafe fn wait_with_usage(
     let (mut own_status, mut own_usage) = (0, unsafe { core::mem::zeroed::<rusage>() });
     let status = if status.is_null() { &raw mut own_status } else { status };
     let usage = if usage.is_null() { &raw mut own_usage } else { usage };
+    let wait = Wait::begin();
     let pid = real(status, usage);
     if pid > 0 {
         // SAFETY: as the caller promises.
-        unsafe { exit::after_wait(pid, *status, Some(&*usage)) };
+        unsafe { wait.end(pid, *status, Some(&*usage)) };
     }
     pid
 }
@@ -49,12 +50,12 @@ unsafe fn wait_for(pid: pid_t, status: *mut c_int, options: c_int) -> pid_t {
     }
 }
 
-fn after_wait_with_info(info: &siginfo_t) {
+fn end_with_info(wait: Wait, info: &siginfo_t) {
     // SAFETY: `waitid` fills in these fields, with zeroes if no child had changed.
     let (pid, status) = unsafe { (info.si_pid(), info.si_status()) };
     match info.si_code {
-        libc::CLD_EXITED => exit::after_wait(pid, (status & 0xff) << 8, None),
-        libc::CLD_KILLED | libc::CLD_DUMPED => exit::after_wait(pid, status, None),
+        libc::CLD_EXITED => wait.end(pid, (status & 0xff) << 8, None),
+        libc::CLD_KILLED | libc::CLD_DUMPED => wait.end(pid, status, None),
         _ => {}
     }
 }
@@ -81,10 +82,11 @@ interpose! {
     };
 
     fn waitid(kind: idtype_t, id: id_t, info: *mut siginfo_t, options: c_int) -> c_int = |forward, _| {
+        let wait = Wait::begin();
         let result = forward();
         if result == 0 && !info.is_null() {
             // SAFETY: the kernel has just filled it.
-            after_wait_with_info(unsafe { &*info });
+            end_with_info(wait, unsafe { &*info });
         }
         result
     };

@@ -5,7 +5,7 @@ use softstep_launch::kernel::calls::TIME_STAMP_COUNTER;
 
 use super::interpose;
 use crate::capture::Thread;
-use crate::lifecycle::{pgo, sandbox, threads};
+use crate::lifecycle::{exit, pgo, sandbox, threads};
 use crate::link;
 use crate::sys::signal::Blocked;
 
@@ -40,10 +40,12 @@ pub unsafe fn control(
 
 /// Does a `ptrace` through `real`.
 pub fn trace(request: c_uint, real: impl FnOnce() -> c_long) -> c_long {
+    if request != libc::PTRACE_TRACEME {
+        exit::note_tracing();
+        return real();
+    }
     match Thread::current() {
-        Some(thread) if request == libc::PTRACE_TRACEME && thread.slot.is_caller() => {
-            thread.clocks.stop_for_tracer(real)
-        }
+        Some(thread) if thread.slot.is_caller() => thread.clocks.stop_for_tracer(real),
         _ => real(),
     }
 }

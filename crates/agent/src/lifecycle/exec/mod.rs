@@ -200,15 +200,16 @@ impl Request {
     /// What the request points to must not change meanwhile.
     pub unsafe fn exec(&self, real: impl Fn(Array) -> c_int) -> c_int {
         let attempt = |variables, announcement: Option<Announcement>| {
-            let announced = announcement.zip(sys::pid());
-            if let Some((announcement, pid)) = announced {
+            let announced = announcement.zip(sys::pid()).map(|(announcement, pid)| {
                 // A `vfork` child has had no clock.
                 let cpu_ns = if pid == link::pid() { sys::time::process_cpu_ns() } else { Some(0) };
-                announcement.emit(pid, sys::time::now_ns(), cpu_ns);
-            }
+                let launched_ns = sys::time::now_ns();
+                announcement.emit(pid, launched_ns, cpu_ns);
+                (pid, launched_ns)
+            });
             real(variables);
-            if let Some((_, pid)) = announced {
-                link::emit(Record::LaunchFailed { pid });
+            if let Some((pid, launched_ns)) = announced {
+                link::emit(Record::LaunchFailed { pid, launched_ns });
             }
             sys::errno()
         };

@@ -1,6 +1,8 @@
 //! Programs that have been started, and whose agents have not announced them yet. If none ever
 //! does, the program is listed as not followed, with the obstacle that its launcher predicted.
 
+use std::mem;
+
 use softstep_profile::file::event::{self, Event, Unfollowed};
 use softstep_spool::Obstacle;
 
@@ -25,6 +27,8 @@ pub struct Launch {
     pub inherited_max_rss: Option<u64>,
     /// Whether the outside engine has been told of it.
     pub is_offered: bool,
+    /// Earlier launches by the process's other threads, which are still in `exec`.
+    pub concurrent: Vec<Launch>,
 }
 
 pub fn reason(obstacle: Obstacle) -> Unfollowed {
@@ -91,13 +95,14 @@ impl Tree {
             cpu_ns: Some(0),
             inherited_max_rss,
             is_offered,
+            concurrent: Vec::new(),
         };
         self.launches.insert(id, launch);
     }
 
     pub(super) fn expect(
         &mut self,
-        launch: Launch,
+        mut launch: Launch,
         address: Address,
         author: Option<u64>,
         events: &mut Vec<Event>,
@@ -111,8 +116,29 @@ impl Tree {
                 launch.image
             }
         };
+        // The image that has announced both is still there, so the earlier one has not succeeded.
+        if Some(id) == author
+            && let Some(mut earlier) = self.launches.remove(&id)
+        {
+            launch.concurrent = mem::take(&mut earlier.concurrent);
+            launch.concurrent.push(earlier);
+        }
         self.settle_launch(id, events);
         self.launches.insert(id, launch);
+    }
+
+    /// Forgets the launch of that time, which has failed.
+    pub(super) fn withdraw_launch(&mut self, address: Address, time_ns: u64) {
+        let Some(&id) = self.by_address.get(&address) else { return };
+        let Some(mut newest) = self.launches.remove(&id) else { return };
+        let mut pending = mem::take(&mut newest.concurrent);
+        pending.push(newest);
+        if let Some(index) = pending.iter().position(|launch| launch.time_ns == time_ns) {
+            pending.remove(index);
+        }
+        if let Some(newest) = pending.pop() {
+            self.launches.insert(id, Launch { concurrent: pending, ..newest });
+        }
     }
 
     /// Gives up on the program that a process is starting, if there is one.

@@ -101,11 +101,12 @@ impl Tree {
                     cpu_ns,
                     inherited_max_rss,
                     is_offered: false,
+                    concurrent: Vec::new(),
                 };
                 self.expect(launch, (namespace, pid), author, events);
             }
-            Record::LaunchFailed { pid } => {
-                self.by_address.get(&(namespace, pid)).inspect(|id| _ = self.launches.remove(id));
+            Record::LaunchFailed { pid, launched_ns } => {
+                self.withdraw_launch((namespace, pid), self.origin.since(launched_ns));
             }
             Record::Exiting { status, cpu_ns, children_cpu_ns, max_rss, peak_resident_bytes } => {
                 if let Some(id) = author {
