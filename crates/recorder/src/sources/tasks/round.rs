@@ -49,12 +49,10 @@ impl Round<'_> {
         &mut self,
         tasks: &mut FxHashMap<Key, Task>,
         awaiting: &FxHashMap<u64, u32>,
-        change_ns: impl Fn(&Task) -> u64,
+        change_ns: u64,
         shares: &mut Vec<TaskShare>,
     ) -> Option<u64> {
-        tasks
-            .values_mut()
-            .for_each(|task| self.update_one(task, awaiting, change_ns(task), shares));
+        tasks.values_mut().for_each(|task| self.update_one(task, awaiting, change_ns, shares));
         tasks.values().filter_map(|task| task.timer_ns).min()
     }
 
@@ -66,7 +64,7 @@ impl Round<'_> {
         shares: &mut Vec<TaskShare>,
     ) {
         let doing = task.sighting.as_ref().and_then(|it| self.doing(it, awaiting));
-        task.account.change(doing, change_ns, shares);
+        task.account.change(doing, task.woken_ns.take().unwrap_or(change_ns), shares);
         task.timer_ns =
             task.reading().and_then(|it| self.timer_of(it)).filter(|&it| it > self.now_ns);
     }

@@ -16,6 +16,8 @@ pub struct Task {
     pub is_stirring: bool,
     /// When its timer is due, if that was still to come when it was last looked at.
     pub timer_ns: Option<u64>,
+    /// The time of the timer that has just made it warm, which dates its change better than a poll.
+    pub woken_ns: Option<u64>,
     /// Since when it has been known, while it is in the backlog.
     pub unread_since_ns: Option<u64>,
 }
@@ -35,7 +37,7 @@ impl Task {
         reading.state == TaskState::Ended || ![0, reading.id].contains(&before) && reading.id != 0
     }
 
-    /// Hands over its time. What it has done since its timer is not known before the next sweep.
+    /// Hands over its time. What it has done since its timer is not known before the next poll.
     pub fn give_while_cold(&mut self, until_ns: u64, shares: &mut Vec<TaskShare>) {
         self.account.give_until(self.timer_ns.unwrap_or(u64::MAX).min(until_ns), shares);
     }

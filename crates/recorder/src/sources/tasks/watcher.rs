@@ -17,7 +17,7 @@ use crate::sources::remote::{AddressSpace, Walker};
 use crate::time::{MILLISECOND, SECOND, cost_ns};
 
 /// Once there are more tasks than this, one that has not changed for `COLD_NS` is *cold*, and is
-/// looked at only in sweeps.
+/// looked at only in sweeps, until its timer is due.
 const MANY_TASKS: usize = 64;
 const COLD_NS: u64 = 100 * MILLISECOND;
 /// A process that has no tasks is asked this often, while it runs.
@@ -123,9 +123,8 @@ impl Watcher {
     /// Whether [`Self::poll`] is due. `may_have_tasks` is about the process's runtimes.
     pub fn is_due(&mut self, now_ns: u64, may_have_tasks: bool) -> bool {
         // Until a thread runs or a timer is due, all is as it was.
-        let [warm, cold] = [0, 1]
-            .map(|it| self.has_run[it] || self.next_timer_ns[it].is_some_and(|it| it <= now_ns));
-        if !cold || self.cold.is_empty() {
+        let warm = self.has_run[0] || self.next_timer_ns.iter().flatten().any(|&it| it <= now_ns);
+        if !self.has_run[1] || self.cold.is_empty() {
             self.swept_ns = now_ns;
         }
         let is_sweep_due = self.swept_ns != now_ns && self.sweeps.is_due(now_ns);
@@ -186,13 +185,26 @@ impl Watcher {
             if self.polled_ns == now_ns || !self.polls.is_due(now_ns) {
                 return;
             }
+            let warming_ns = cost_ns(|| self.warm_due_timers(now_ns));
             if self.swept_ns != now_ns && self.sweeps.is_due(now_ns) {
                 let cost_ns = cost_ns(|| self.sweep(round));
                 self.sweeps.charge(cost_ns, now_ns + cost_ns, for_sweeps);
             }
-            let cost_ns = cost_ns(|| self.poll_warm(round));
+            let cost_ns = warming_ns + cost_ns(|| self.poll_warm(round));
             self.polls.charge(cost_ns, now_ns + cost_ns, for_polls);
         });
+    }
+
+    /// A task whose timer is due is about to change. What it does next may be over by the next sweep.
+    fn warm_due_timers(&mut self, now_ns: u64) {
+        let is_due = |timer_ns: Option<u64>| timer_ns.is_some_and(|it| it <= now_ns);
+        if is_due(self.next_timer_ns[1]) {
+            let due = self.cold.extract_if(|_, task| is_due(task.timer_ns));
+            for (key, task) in due {
+                self.warm.insert(key, Task { changed_ns: now_ns, woken_ns: task.timer_ns, ..task });
+            }
+            self.next_timer_ns[1] = self.cold.values().filter_map(|task| task.timer_ns).min();
+        }
     }
 
     fn poll_warm(&mut self, round: &mut Round) {
@@ -227,7 +239,7 @@ impl Watcher {
             round.reader.memory.read_ahead(self.recent_blocks.iter().copied());
         }
         self.next_timer_ns[0] =
-            round.update(&mut self.warm, &self.awaiting, |_| between_ns, &mut self.shares);
+            round.update(&mut self.warm, &self.awaiting, between_ns, &mut self.shares);
         if has_read || !round.blockers.is_empty() {
             used.extend(round.reader.memory.used());
             used.sort_unstable();
@@ -343,28 +355,21 @@ impl Watcher {
         }
     }
 
-    /// Looks at the cold tasks, unless no thread has run.
+    /// Looks at the cold tasks.
     fn sweep(&mut self, round: &mut Round) {
         let (before_ns, now_ns) =
             (std::mem::replace(&mut self.swept_ns, round.now_ns), round.now_ns);
-        let changed = match std::mem::take(&mut self.has_run[1]) {
-            true => changed_among(&self.cold, [].into_iter(), &mut round.reader),
-            false => Vec::new(),
-        };
+        self.has_run[1] = false;
+        let changed = changed_among(&self.cold, [].into_iter(), &mut round.reader);
         let readings = Vec::from_iter(changed.into_iter().map(|key| (key, round.reader.read(key))));
         for (key, _) in readings.iter().filter(|(key, draft)| self.cold[key].is_gone_in(draft)) {
             let list = self.lists.entry(key.0).or_default();
             (list.witnesses, list.may_have_missed) = (Witnesses::default(), true);
         }
         self.take_in(readings, now_ns, &mut round.reader);
-        // Over so long a pause, a timer tells better than the middle does.
-        let change_ns = |task: &Task| {
-            task.timer_ns
-                .filter(|it| (before_ns..=now_ns).contains(it))
-                .unwrap_or(middle(before_ns, now_ns))
-        };
+        let between_ns = middle(before_ns, now_ns);
         self.next_timer_ns[1] =
-            round.update(&mut self.cold, &self.awaiting, change_ns, &mut self.shares);
+            round.update(&mut self.cold, &self.awaiting, between_ns, &mut self.shares);
 
         // A task stays for one sweep after a change, so that this sweep stands for as much time as any.
         let leaving = self.cold.extract_if(|key, task| {
