@@ -14,7 +14,7 @@ use super::round::{Round, WatchedThread};
 use super::task::Task;
 use super::witnesses::Witnesses;
 use crate::sources::remote::{AddressSpace, Walker};
-use crate::time::{MILLISECOND, SECOND, cost_ns};
+use crate::time::{MILLISECOND, SECOND, cost_ns, monotonic_ns};
 
 /// Once there are more tasks than this, one that has not changed for `COLD_NS` is *cold*, and is
 /// looked at only in sweeps, until its timer is due.
@@ -185,12 +185,11 @@ impl Watcher {
             if self.polled_ns == now_ns || !self.polls.is_due(now_ns) {
                 return;
             }
-            let warming_ns = cost_ns(|| self.warm_due_timers(now_ns));
             if self.swept_ns != now_ns && self.sweeps.is_due(now_ns) {
                 let cost_ns = cost_ns(|| self.sweep(round));
                 self.sweeps.charge(cost_ns, now_ns + cost_ns, for_sweeps);
             }
-            let cost_ns = warming_ns + cost_ns(|| self.poll_warm(round));
+            let cost_ns = cost_ns(|| self.poll_warm(round));
             self.polls.charge(cost_ns, now_ns + cost_ns, for_polls);
         });
     }
@@ -210,6 +209,7 @@ impl Watcher {
     fn poll_warm(&mut self, round: &mut Round) {
         let (now_ns, between_ns) = (round.now_ns, middle(self.polled_ns, round.now_ns));
         (self.polled_ns, self.has_run[0]) = (now_ns, false);
+        self.warm_due_timers(now_ns);
 
         let changed = changed_among(&self.warm, self.lists.values(), &mut round.reader);
         let mut stale = round.reader.sources();
@@ -360,7 +360,10 @@ impl Watcher {
         let (before_ns, now_ns) =
             (std::mem::replace(&mut self.swept_ns, round.now_ns), round.now_ns);
         self.has_run[1] = false;
-        let changed = changed_among(&self.cold, [].into_iter(), &mut round.reader);
+        let mut changed = changed_among(&self.cold, [].into_iter(), &mut round.reader);
+        // That takes long enough for more timers to come due, whose changes must not be dated back.
+        self.warm_due_timers(monotonic_ns().saturating_sub(round.origin_ns));
+        changed.retain(|key| self.cold.contains_key(key));
         let readings = Vec::from_iter(changed.into_iter().map(|key| (key, round.reader.read(key))));
         for (key, _) in readings.iter().filter(|(key, draft)| self.cold[key].is_gone_in(draft)) {
             let list = self.lists.entry(key.0).or_default();
