@@ -9,7 +9,7 @@ use softstep_spool::{Frame, State, TaskFrames};
 use super::account::{Doing, TaskShare};
 use super::reader::{Key, Reader, Sighting};
 use super::task::Task;
-use crate::time::SECOND;
+use crate::time::{Origin, SECOND};
 
 /// A timer that was due longer ago than this, when it is first seen, is on another clock.
 const STALE_TIMER_NS: u64 = 10 * SECOND;
@@ -27,7 +27,7 @@ pub struct Round<'a> {
     pub reader: Reader<'a>,
     pub threads: FxHashMap<u32, WatchedThread<'a>>,
     pub carrier: u32,
-    pub origin_ns: u64,
+    pub origin: Origin,
     pub now_ns: u64,
     /// By the id of a thread that has ready tasks.
     pub blockers: FxHashMap<u32, Option<Arc<[Frame]>>>,
@@ -40,8 +40,8 @@ impl Round<'_> {
     fn timer_of(&self, reading: &TaskReading) -> Option<u64> {
         let TaskState::Suspended { until_ns: Some(until_ns) } = reading.state else { return None };
         let is_on_our_clock =
-            until_ns.saturating_add(STALE_TIMER_NS) > self.origin_ns + self.now_ns;
-        is_on_our_clock.then(|| until_ns.saturating_sub(self.origin_ns))
+            until_ns.saturating_add(STALE_TIMER_NS) > self.origin.monotonic_ns + self.now_ns;
+        is_on_our_clock.then(|| self.origin.since(until_ns))
     }
 
     /// Brings each task's account up to its last sighting. Gives the time of the next timer.

@@ -14,7 +14,7 @@ use super::round::{Round, WatchedThread};
 use super::task::Task;
 use super::witnesses::Witnesses;
 use crate::sources::remote::{AddressSpace, Walker};
-use crate::time::{MILLISECOND, SECOND, cost_ns, monotonic_ns};
+use crate::time::{MILLISECOND, Origin, SECOND, cost_ns};
 
 /// Once there are more tasks than this, one that has not changed for `COLD_NS` is *cold*, and is
 /// looked at only in sweeps, until its timer is due.
@@ -59,8 +59,7 @@ pub struct Poll<'a> {
     pub threads: FxHashMap<u32, WatchedThread<'a>>,
     /// The thread for the tasks that belong to none.
     pub carrier: u32,
-    /// When the recording began, on `CLOCK_MONOTONIC`.
-    pub origin_ns: u64,
+    pub origin: Origin,
 }
 
 /// One runtime's list of tasks.
@@ -168,7 +167,7 @@ impl Watcher {
     pub fn poll(
         &mut self,
         now_ns: u64,
-        Poll { walker, space, pid, threads, carrier, origin_ns }: Poll,
+        Poll { walker, space, pid, threads, carrier, origin }: Poll,
     ) {
         let Some([for_polls, for_sweeps]) = self.interest.map(Interest::allowances) else {
             return;
@@ -177,7 +176,7 @@ impl Watcher {
             let Some(reader) = Reader::new(space, runtimes, process, pid) else { return };
             let (blockers, job_owners) = Default::default();
             let round =
-                &mut Round { reader, threads, carrier, origin_ns, now_ns, blockers, job_owners };
+                &mut Round { reader, threads, carrier, origin, now_ns, blockers, job_owners };
             if self.is_backlog_due(now_ns) {
                 let cost_ns = cost_ns(|| self.read_backlog(round));
                 self.first_readings.charge(cost_ns, now_ns + cost_ns, FOR_BACKLOG);
@@ -362,7 +361,7 @@ impl Watcher {
         self.has_run[1] = false;
         let mut changed = changed_among(&self.cold, [].into_iter(), &mut round.reader);
         // That takes long enough for more timers to come due, whose changes must not be dated back.
-        self.warm_due_timers(monotonic_ns().saturating_sub(round.origin_ns));
+        self.warm_due_timers(round.origin.elapsed_ns());
         changed.retain(|key| self.cold.contains_key(key));
         let readings = Vec::from_iter(changed.into_iter().map(|key| (key, round.reader.read(key))));
         for (key, _) in readings.iter().filter(|(key, draft)| self.cold[key].is_gone_in(draft)) {

@@ -104,12 +104,10 @@ impl ProcessState {
             let sleep = ledger.sleep().map(|wait| (&wait.trace.frames[..], is_for_events(wait)));
             (*tid, WatchedThread { id, labels: ledger.labels, sleep })
         });
-        let (pid, origin_ns) = (self.inner_pid, self.origin.monotonic_ns);
+        let (pid, origin) = (self.inner_pid, self.origin);
         let carrier = carrier.map_or(0, |(_, thread)| thread.tid);
-        self.tasks.poll(
-            now_ns,
-            Poll { walker, space, pid, threads: threads.collect(), carrier, origin_ns },
-        );
+        self.tasks
+            .poll(now_ns, Poll { walker, space, pid, threads: threads.collect(), carrier, origin });
         self.announce_findings(walker, results);
         self.collect_tasks(results);
     }
