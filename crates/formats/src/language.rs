@@ -9,7 +9,8 @@ pub fn of_file(file: &str) -> Language {
         Some("py") => Language::PYTHON,
         Some("rb") => Language::RUBY,
         Some("java" | "kt" | "scala" | "groovy" | "clj") => Language::JAVA,
-        Some("js" | "mjs" | "cjs" | "ts") => Language::JIT,
+        Some("js" | "mjs" | "cjs" | "ts") => Language::JAVASCRIPT,
+        Some("php") => Language::PHP,
         _ => Language::NATIVE,
     }
 }

@@ -1,9 +1,5 @@
 //! The colour of each category of function, in the formats that have colours.
 
-use std::hash::BuildHasher;
-
-use rustc_hash::FxBuildHasher;
-
 #[derive(Clone, Copy)]
 pub enum Hue {
     Grey,
@@ -18,9 +14,8 @@ pub enum Hue {
     Magenta,
 }
 
-/// A language that has no colour of its own here gets one of the rest, by its name.
+/// The languages that softstep does not read share the last.
 pub fn hue(category: &str) -> Hue {
-    const REST: [Hue; 3] = [Hue::Yellow, Hue::Cyan, Hue::Magenta];
     match category {
         "marker" => Hue::Grey,
         "native" => Hue::Orange,
@@ -29,6 +24,8 @@ pub fn hue(category: &str) -> Hue {
         "python" => Hue::Blue,
         "ruby" => Hue::Red,
         "java" => Hue::Green,
-        other => REST[FxBuildHasher.hash_one(other) as usize % REST.len()],
+        "javascript" => Hue::Yellow,
+        "php" => Hue::Cyan,
+        _ => Hue::Magenta,
     }
 }

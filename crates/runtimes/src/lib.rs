@@ -12,8 +12,10 @@ pub mod go;
 pub mod greenlet;
 pub mod jvm;
 pub mod new_tasks;
+pub mod php;
 pub mod pypy;
 pub mod ruby;
+pub mod v8;
 
 mod detected;
 mod elf;

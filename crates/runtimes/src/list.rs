@@ -58,8 +58,10 @@ macro_rules! runtimes {
 runtimes! { $
     go::Go,
     jvm::HotSpot,
+    v8::V8,
     cpython::CPython,
     greenlet::Greenlets,
+    php::Php,
     ruby::CRuby,
     pypy::PyPy,
 }

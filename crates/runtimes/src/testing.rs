@@ -42,7 +42,7 @@ pub fn numbers(entries: &[StackEntry]) -> Vec<u64> {
     let number = |entry: &StackEntry| match entry.frame {
         Frame::Native { address, .. } | Frame::Generated(address) => address,
         Frame::Runtime { function, .. } => function,
-        Frame::Gap | Frame::Task(_) | Frame::Text(_) => 0,
+        Frame::Column(_) | Frame::Gap | Frame::Task(_) | Frame::Text(_) => 0,
     };
     entries.iter().map(number).collect()
 }
@@ -139,6 +139,7 @@ impl FakeProcess {
                 format!("{}:{line}", text.split('\0').next().unwrap())
             }
             Frame::Native { address, .. } | Frame::Generated(address) => address.to_string(),
+            Frame::Column(column) => format!("@{column}"),
             Frame::Gap | Frame::Task(_) | Frame::Text(_) => "...".into(),
         };
         frames.into_iter().map(spell).collect::<Vec<_>>().join(" ")

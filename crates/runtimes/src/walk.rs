@@ -62,7 +62,11 @@ impl<'a> Walk<'a> {
         module: &Module,
         file_address: u64,
     ) -> Option<Extent> {
-        self.runtimes.with(module, |runtime| runtime.frame_extent(process, file_address))?
+        // The answer holds for the file, of which a runtime may have mapped a part again.
+        self.runtimes.find_map(|runtime| {
+            (runtime.module().key == module.key)
+                .then(|| runtime.frame_extent(process, file_address))?
+        })
     }
 
     /// As [`softstep_unwind::Target::switch_stack`].

@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 /// Changes with every change to the layout or the entries, so that unlike builds never talk.
-const MAGIC: u64 = u64::from_le_bytes(*b"sspool13");
+const MAGIC: u64 = u64::from_le_bytes(*b"sspool14");
 
 /// The value that is sent with the signal of a timer which asks its thread to set its clocks anew. By
 /// this the recorder finds, in `/proc/PID/timers`, the threads that wait for a pause to end.

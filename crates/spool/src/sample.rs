@@ -4,12 +4,13 @@ use crate::frame_list::{FrameList, ListedFrame};
 use crate::record::{Word, word_enum};
 
 /// How many distinct modules one stack can name.
-pub const MAX_MODULES: usize = TASK as usize;
+pub const MAX_MODULES: usize = COLUMN as usize;
 
 const ADDRESS_BITS: u32 = 56;
 const LINE_BITS: u32 = 20;
 /// A frame's top byte is the index of its module, or one of these. A runtime's frame that has a
 /// tier follows `RUNTIME`, at the tier's index.
+const COLUMN: u64 = 244;
 const TASK: u64 = 245;
 const TEXT: u64 = 246;
 const RUNTIME: u64 = 247;
@@ -206,6 +207,8 @@ pub enum Frame {
         /// `None` in a runtime that has only one way to run code.
         tier: Option<Tier>,
     },
+    /// No frame, but the column of the [`Self::Runtime`] before it, counted from 1. A source map needs it.
+    Column(u32),
     /// Frames were left out here.
     Gap,
     /// Past the root: the task that has this id of 56 bits. See [`TaskWriter`](crate::TaskWriter).
@@ -220,6 +223,7 @@ impl Frame {
         let address = word & ((1 << ADDRESS_BITS) - 1);
         Some(match word >> ADDRESS_BITS {
             GAP => Self::Gap,
+            COLUMN => Self::Column(address as u32),
             TASK => Self::Task(address),
             TEXT => Self::Text(address),
             tag @ RUNTIME..GENERATED => Self::Runtime {
@@ -279,6 +283,7 @@ impl StackBuffer {
                 RUNTIME + tier.map_or(0, |tier| 1 + tier as u64),
                 function << LINE_BITS | if line >> LINE_BITS == 0 { line.into() } else { 0 },
             ),
+            Frame::Column(column) => (COLUMN, column.into()),
             Frame::Gap => (GAP, 0),
             Frame::Task(id) => (TASK, id),
             Frame::Text(bytes) => (TEXT, bytes),

@@ -13,7 +13,7 @@ mod registers;
 mod target;
 mod walk;
 
-pub use arch::{interrupted_by_signal, is_signal_return, system_call_number};
+pub use arch::{follows_call, interrupted_by_signal, is_signal_return, system_call_number};
 pub use cache::RuleCache;
 pub use debug_frame::DebugFrame;
 pub use registers::Registers;

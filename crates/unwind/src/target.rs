@@ -43,6 +43,8 @@ pub enum Extent {
     },
     /// It is the first on its stack.
     First,
+    /// A runtime generated it when the module was built, so [`Target::pass_generated`] finds its caller.
+    Generated,
 }
 
 /// One thread of the program, held still.
@@ -92,8 +94,8 @@ pub trait Target: Memory {
         false
     }
 
-    /// For code that is in no module. If a runtime generated it, visits that runtime's frames and
-    /// leaves in `registers` the native frame that called them.
+    /// For code that is in no module, or is [`Extent::Generated`]. If a runtime generated it, visits that
+    /// runtime's frames and leaves in `registers` the native frame that called them.
     fn pass_generated(
         &self,
         _registers: &mut Registers,

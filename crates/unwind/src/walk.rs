@@ -43,6 +43,8 @@ enum Step {
     To(Suspension),
     /// They claim that it is the first.
     NoCaller,
+    /// Only the runtime that generated its code knows.
+    AskRuntime,
 }
 
 /// Passes each frame of a stack to `visit`, leaf first, and says why there are no more.
@@ -96,6 +98,10 @@ pub fn walk_with_registers(
                 }
                 Ok(Step::To(interrupted)) => Ok(interrupted),
                 Ok(Step::NoCaller) => walker.check_root(frame),
+                Ok(Step::AskRuntime) => match walker.pass_generated(suspension, &mut visit) {
+                    Some(passed) => passed.map(|()| Suspension::Calling),
+                    None => walker.guess(suspension),
+                },
                 Err(End::NoUnwindInfo) => walker.guess(suspension),
                 Err(end) => Err(end),
             }
@@ -171,6 +177,7 @@ impl<T: Target> Walker<'_, T> {
             Action::Undefined => return Ok(Step::NoCaller),
             Action::First => return Err(End::Root),
             Action::Switching => return self.switch_stack(module, file_address),
+            Action::Generated => return Ok(Step::AskRuntime),
             Action::Unknown => return Err(End::NoUnwindInfo),
             Action::FramePointer => {
                 let caller = arch::by_frame_pointer(self.target, &self.registers);

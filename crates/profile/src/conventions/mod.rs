@@ -5,7 +5,9 @@
 //! too. A language that has no conventions here keeps all its frames, and they count as the user's.
 
 mod java;
+mod javascript;
 pub(crate) mod native;
+mod php;
 mod python;
 mod ruby;
 
@@ -81,7 +83,8 @@ pub(crate) struct Conventions {
     pub waits: &'static [(Patterns, WaitHint)],
 }
 
-static RUNTIMES: [&Conventions; 3] = [&python::PYTHON, &ruby::RUBY, &java::JAVA];
+static RUNTIMES: [&Conventions; 5] =
+    [&python::PYTHON, &ruby::RUBY, &java::JAVA, &javascript::JAVASCRIPT, &php::PHP];
 
 impl Conventions {
     pub fn of(language: Language) -> Option<&'static Self> {

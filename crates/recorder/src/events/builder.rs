@@ -2,14 +2,14 @@
 
 use softstep_naming::{Modules as _, Namer, Progress};
 use softstep_profile::file::StoredRecording;
-use softstep_profile::file::event::{Event, Wait, Waker};
+use softstep_profile::file::event::{Event, Function, Wait, Waker};
 use softstep_spool::{
     Batch, Control, Frame, Limit, Record, RecordEntry, SampleEntry, Spool, State, TaskFrames,
 };
 use softstep_symbols::Binary;
 
 use super::fingerprints::Fingerprints;
-use super::functions::RuntimeFunctions;
+use super::functions::{self, RuntimeFunctions};
 use super::labels::LabelSets;
 use super::modules::Modules;
 use super::names::name;
@@ -18,6 +18,7 @@ use super::objects::Objects;
 use super::overcount::Overcount;
 use super::pauses::Pauses;
 use super::pending_sample::{PendingSample, PendingWait};
+use super::source_maps::SourceMaps;
 use super::stacks::{Code, Stacks};
 use super::threads::ThreadTable;
 use super::torn_store::TornStore;
@@ -38,6 +39,7 @@ pub struct EventBuilder {
     stacks: Stacks,
     namer: Namer,
     fingerprints: Fingerprints,
+    source_maps: SourceMaps,
     notices: Notices,
     overcount: Overcount,
     static_allocators: StaticAllocators,
@@ -62,6 +64,7 @@ impl EventBuilder {
             stacks: Stacks::default(),
             namer: Namer::default(),
             fingerprints: Fingerprints::default(),
+            source_maps: SourceMaps::default(),
             notices: Notices::default(),
             overcount: Overcount::default(),
             static_allocators: StaticAllocators::default(),
@@ -147,20 +150,11 @@ impl EventBuilder {
                 self.labels.add(key, &record.text, &mut self.events);
                 self.threads.set_labels(thread, key);
             }
-            Record::Function { function, first_line } => {
-                let function = self.functions.add(
-                    (function, self.tree.family(image)),
-                    first_line,
-                    &record.text,
-                    &mut self.events,
-                );
-                if let Some(file) = &function.file {
-                    let start_ns = self.tree.image_record(image).map_or(time_ns, |it| it.start_ns);
-                    let (started, pid) =
-                        (self.origin.system_time(start_ns), self.tree.visible_pid(image));
-                    self.fingerprints.add(file, Some(started), pid, &mut self.events);
-                }
-            }
+            Record::Function { function, first_line } => self.add_function(
+                functions::from_record(function, first_line, &record.text),
+                image,
+                time_ns,
+            ),
             Record::Notice { warning } => {
                 self.notices.emit(warning, &record.text, &mut self.events)
             }
@@ -270,6 +264,21 @@ impl EventBuilder {
     /// From now on each stack and location is defined again when it is met, as a new file needs.
     pub fn forget_stacks(&mut self) {
         self.stacks.forget();
+    }
+
+    fn add_function(&mut self, mut function: Function, image: u64, time_ns: u64) {
+        let pid = self.tree.visible_pid(image);
+        let mapped = self.source_maps.apply(&mut function, pid).unwrap_or_else(|message| {
+            self.notices.emit(true, message.as_bytes(), &mut self.events);
+            None
+        });
+        let function =
+            self.functions.add(function, self.tree.family(image), mapped, &mut self.events);
+        if let Some(file) = &function.file {
+            let start_ns = self.tree.image_record(image).map_or(time_ns, |it| it.start_ns);
+            let started = self.origin.system_time(start_ns);
+            self.fingerprints.add(file, Some(started), pid, &mut self.events);
+        }
     }
 
     /// Names every location that has no name yet.

@@ -16,6 +16,7 @@ mod objects;
 mod overcount;
 mod pauses;
 mod pending_sample;
+mod source_maps;
 mod stacks;
 mod tasks;
 #[cfg(test)]

@@ -93,8 +93,7 @@ pub struct Code<'a> {
 #[derive(Default)]
 pub struct Stacks {
     locations: FxHashMap<Place, u64>,
-    /// By function, line and tier.
-    runtime_locations: FxHashMap<(u64, u32, Option<Tier>), u64>,
+    runtime_locations: FxHashMap<Line, u64>,
     /// By image, address, and the code that was there if a dump tells.
     generated_locations: FxHashMap<(u64, u64, Option<CodeId>), u64>,
     /// By image.
@@ -211,10 +210,14 @@ impl Stacks {
                 }
                 Frame::Generated(address) => self.generated_location(sample, address, code, events),
                 Frame::Runtime { function, line, tier } => {
-                    self.runtime_location((FIRST_ID | function, line, tier), code.functions, events)
+                    let column =
+                        if let Some(&Frame::Column(it)) = frames.get(depth + 1) { it } else { 0 };
+                    let line = code.functions.line(FIRST_ID | function, line, column);
+                    let line = Line { tier: tier.and_then(stored_tier), ..line };
+                    self.runtime_location(line, code.functions, events)
                 }
                 Frame::Gap => self.location(Place::Marker(Marker::Gap), code.tree, events),
-                Frame::Task(_) | Frame::Text(_) => continue,
+                Frame::Column(_) | Frame::Task(_) | Frame::Text(_) => continue,
             };
             stack = self.call(stack, location, events);
         }
@@ -257,16 +260,14 @@ impl Stacks {
 
     fn runtime_location(
         &mut self,
-        key @ (function, line, tier): (u64, u32, Option<Tier>),
+        line: Line,
         known: &RuntimeFunctions,
         events: &mut Vec<Event>,
     ) -> u64 {
-        *self.runtime_locations.entry(key).or_insert_with(|| {
+        *self.runtime_locations.entry(line).or_insert_with_key(|line| {
             self.last_location = self.last_location.wrapping_add(1);
-            let (location, lines) = (
-                self.last_location,
-                vec![Line { tier: tier.and_then(stored_tier), ..Line::new(function, line) }],
-            );
+            let (location, function, lines) =
+                (self.last_location, line.function, vec![line.clone()]);
             events.extend([
                 Event::Location { id: location, place: Place::Symbolic },
                 Event::Name { location, lines },

@@ -23,10 +23,14 @@ pub struct SourceFile {
 impl SourceFile {
     /// Reads a regular file of at most [`MAX_SOURCE_BYTES`].
     pub fn read(path: &Path) -> io::Result<Self> {
+        Self::read_up_to(path, MAX_SOURCE_BYTES)
+    }
+
+    pub(super) fn read_up_to(path: &Path, max_bytes: u64) -> io::Result<Self> {
         let file = regular_file::open(path, OFlags::empty())?;
         let metadata = file.metadata()?;
-        if metadata.len() > MAX_SOURCE_BYTES {
-            let message = format!("larger than {} MiB", MAX_SOURCE_BYTES >> 20);
+        if metadata.len() > max_bytes {
+            let message = format!("larger than {} MiB", max_bytes >> 20);
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
         }
         // Files in /proc claim to be empty, and reading one may never end.
@@ -45,10 +49,14 @@ impl SourceFile {
         self.bytes.len() as u64
     }
 
+    /// Its contents, without a byte order mark.
+    pub(super) fn text(&self) -> &[u8] {
+        self.bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.bytes)
+    }
+
     /// Its lines, without their endings.
     pub fn lines(&self) -> impl Iterator<Item = &[u8]> {
-        let text = self.bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.bytes);
-        text.split_inclusive(|&byte| byte == b'\n').map(|line| {
+        self.text().split_inclusive(|&byte| byte == b'\n').map(|line| {
             let line = line.strip_suffix(b"\n").unwrap_or(line);
             line.strip_suffix(b"\r").unwrap_or(line)
         })

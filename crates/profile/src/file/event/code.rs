@@ -161,6 +161,10 @@ impl Language {
     pub const PYTHON: Self = Self::new("python");
     /// Ruby.
     pub const RUBY: Self = Self::new("ruby");
+    /// JavaScript, and what a source map says it was compiled from.
+    pub const JAVASCRIPT: Self = Self::new("javascript");
+    /// PHP.
+    pub const PHP: Self = Self::new("php");
     /// Java, or another language of the JVM.
     pub const JAVA: Self = Self::new("java");
 

@@ -16,6 +16,11 @@ pub(crate) enum Call {
     Indirect,
 }
 
+/// Whether the bytes before an address are those of a call.
+pub fn follows_call(memory: &impl Memory, address: u64) -> bool {
+    call_before(memory, address).is_some()
+}
+
 /// The call that `address` would be the return address of.
 pub(crate) fn call_before(memory: &impl Memory, address: u64) -> Option<Call> {
     if !(LOWEST_CODE_ADDRESS..USER_ADDRESS_LIMIT).contains(&address) {

@@ -10,6 +10,7 @@ mod rule;
 mod signal;
 mod system_call;
 
+pub use call_site::follows_call;
 pub(crate) use call_site::is_in_stub;
 pub(crate) use frame_pointer::{Recovery, recover_frame_pointer};
 pub(crate) use guess::{

@@ -33,6 +33,8 @@ pub(crate) enum Action {
     Unknown = 16,
     /// There is none, but its code shows that it keeps a frame pointer.
     FramePointer = 20,
+    /// A runtime steps through it.
+    Generated = 24,
 }
 
 /// How to get from a frame to its caller.
@@ -56,6 +58,7 @@ impl Rule {
         const FRAME_POINTER_SLOT: u64 = 2 << (SLOTS_SHIFT + SLOT_BITS);
         let (base, offset, slots) = match extent {
             Extent::First => return Self(Action::First as u64),
+            Extent::Generated => return Self(Action::Generated as u64),
             Extent::Switching { .. } => return Self(Action::Switching as u64),
             Extent::Bytes(0) => (STACK_POINTER, 8, 0),
             Extent::Bytes(bytes) => (STACK_POINTER, u64::from(bytes) + 8, FRAME_POINTER_SLOT),
@@ -106,6 +109,7 @@ impl Rule {
             8 => Action::First,
             12 => Action::Switching,
             20 => Action::FramePointer,
+            24 => Action::Generated,
             _ => Action::Unknown,
         }
     }

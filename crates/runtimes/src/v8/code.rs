@@ -1,0 +1,87 @@
+//! Finds the machine code around an address.
+//!
+//! A function's own pointer to its code is no guide. A frame may be running code that has since been
+//! replaced, or that was compiled to be entered in the middle of a loop. But instructions follow the
+//! header of the object that they lie in, so that is searched for.
+
+use softstep_unwind::Memory;
+
+use super::heap::Heap;
+use crate::read::Fields;
+
+const INSTRUCTION_ALIGNMENT: u64 = 32;
+/// More than V8 compiles from the largest function that it optimises.
+const MAX_CODE_BYTES: u64 = 1 << 20;
+/// In an `InstructionStream`.
+const STREAM_CODE: u64 = 8;
+const KIND_MASK: u32 = 15;
+/// Keeps these keys in the memos apart from others.
+const START_OF_CODE: u64 = 1;
+/// One entry of the memos serves so many addresses.
+const BLOCK_BYTES: u64 = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Baseline,
+    /// By Maglev or TurboFan.
+    Optimised,
+    RegExp,
+    Other,
+}
+
+/// An address in generated code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Code {
+    /// The `Code`.
+    pub object: u64,
+    pub kind: Kind,
+    /// Its first instruction.
+    pub start: u64,
+    /// How far the address is from that.
+    pub offset: u64,
+}
+
+impl<M: Memory> Heap<'_, M> {
+    /// The code around an address, if a search has found it lately and it is still there.
+    #[inline]
+    pub fn known_code(&self, address: u64) -> Option<Code> {
+        self.code_from(self.names.recalled([START_OF_CODE, address / BLOCK_BYTES])?, address)
+    }
+
+    #[inline(never)]
+    pub fn search_for_code(&self, address: u64) -> Option<Code> {
+        let (header_bytes, last) = (self.layout.code.header_bytes, address / INSTRUCTION_ALIGNMENT);
+        let first = address.saturating_sub(MAX_CODE_BYTES) / INSTRUCTION_ALIGNMENT;
+        for start in (first..=last).rev().map(|index| index * INSTRUCTION_ALIGNMENT) {
+            let map = self.memory.word(start.checked_sub(header_bytes)?)?;
+            if self.kind_in(map) == Some(self.layout.types.instructions)
+                && let Some(code) = self.code_from(start, address)
+            {
+                self.names.remember([START_OF_CODE, address / BLOCK_BYTES], start);
+                return Some(code);
+            }
+        }
+        None
+    }
+
+    /// The code whose instructions begin at `start`, if they reach the address.
+    #[inline]
+    fn code_from(&self, start: u64, address: u64) -> Option<Code> {
+        let (fields, types) = (&self.layout.code, &self.layout.types);
+        let header = self.object(start.checked_sub(fields.header_bytes)? + 1)?;
+        (header.kind == types.instructions).then_some(())?;
+        let object = match fields.is_apart {
+            true => self.typed_field(header.address, STREAM_CODE, types.code)?,
+            false => header.address,
+        };
+        let offset = address.checked_sub(start)?;
+        (offset < self.memory.u32_at(object, fields.size)?.into()).then_some(())?;
+        let kind = match self.memory.u32_at(object, fields.flags)? & KIND_MASK {
+            kind if kind == fields.baseline_kind => Kind::Baseline,
+            kind if kind > fields.baseline_kind => Kind::Optimised,
+            kind if kind == fields.regexp_kind => Kind::RegExp,
+            _ => Kind::Other,
+        };
+        Some(Code { object, kind, start, offset })
+    }
+}
