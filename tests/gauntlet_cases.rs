@@ -21,7 +21,6 @@ const PARTIAL: &[(&str, f64, Option<&str>)] = &[
     ("fork_raw", 0.7, None),   // tasks that libc does not know
     ("fork_storm", 0.6, None), // process start-up
     ("huge_arguments", 0.4, Some("start-and-exit")),
-    ("io_uring_wait", 0.2, Some("kernel-time")),
     ("old_kernel_clone", 0.5, None), // process start-up
     ("old_kernel_fork", 0.6, None),  // process start-up
     ("pivot_root", 0.5, None),       // as `chroot_exec`

@@ -8,6 +8,7 @@ use crate::process::Process;
 const MAX_REMARK_BYTES: usize = 128;
 
 /// Gives one language's functions their ids.
+#[derive(Clone, Copy)]
 pub struct Names<'a> {
     process: &'a dyn Process,
     language: &'static str,

@@ -13,6 +13,23 @@ pub trait ProcessMemory: Memory {
     fn lasting_word(&self, address: LastingAddress) -> Option<u64> {
         self.word(address.get())
     }
+
+    /// Like [`Memory::word`], for an address that comes from a sound object and not from a guess. If it
+    /// cannot be read after all, that may cost the rest of the stack.
+    #[inline]
+    fn expected_word(&self, address: u64) -> Option<u64> {
+        self.word(address)
+    }
+}
+
+/// Memory in which every word is [expected](ProcessMemory::expected_word).
+pub(crate) struct Expected<'a, M>(pub &'a M);
+
+impl<M: ProcessMemory> Memory for Expected<'_, M> {
+    #[inline]
+    fn word(&self, address: u64) -> Option<u64> {
+        self.0.expected_word(address)
+    }
 }
 
 /// All that a reader needs of a process besides its memory.

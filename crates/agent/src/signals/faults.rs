@@ -40,6 +40,16 @@ pub fn admit(context: &Context) {
     }
 }
 
+/// Whether a fault during this tick would only end the attempt that it is in. The kernel is asked, since
+/// an action can be replaced where no wrapper sees it.
+#[inline(never)]
+pub fn would_survive(stack: &PrivateStack, tick: &Context) -> bool {
+    let is_own = |action: Action| action::is_agent_handler(action.handler);
+    signal::admits_faults()
+        && stack.holds(tick.frame_start())
+        && action::exchange_real(SIGSEGV, None).is_ok_and(is_own)
+}
+
 /// Deals with a signal unless a handler of the program's is to, and says whether it did.
 #[inline(never)]
 pub fn absorb(

@@ -46,7 +46,7 @@ impl PrivateStack {
     }
 
     /// Whether an address is on this stack, or on the agent's alternate stack below it.
-    fn holds(&self, address: u64) -> bool {
+    pub fn holds(&self, address: u64) -> bool {
         (self.slot.region()..self.slot.region() + STATE_OFFSET).contains(&(address as usize))
     }
 

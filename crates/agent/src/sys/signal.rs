@@ -97,6 +97,26 @@ impl Drop for Blocked {
     }
 }
 
+/// While this lives, the thread's ticks wait. Other signals arrive as before.
+pub struct HeldTicks {
+    mask_before: u64,
+}
+
+impl HeldTicks {
+    pub fn new() -> Option<Self> {
+        let mut blocked = Blocked::all()?;
+        let mask_before = blocked.mask;
+        blocked.mask |= TICK;
+        Some(Self { mask_before })
+    }
+}
+
+impl Drop for HeldTicks {
+    fn drop(&mut self) {
+        let _ = set_mask(self.mask_before);
+    }
+}
+
 /// The blocked signals that wait for this thread or its process.
 pub fn pending() -> u64 {
     let mut set = 0u64;

@@ -1,6 +1,6 @@
 //! This process, as the runtimes' readers see it.
 
-use core::cell::Cell;
+use core::cell::{Cell, OnceCell};
 
 use softstep_arch::page;
 use softstep_elf::{self as elf, Segment};
@@ -11,6 +11,7 @@ use softstep_spool::{Frame, Record};
 use softstep_unwind::{Memory, Module, Target};
 
 use super::helpers::{Interrupted, helpers};
+use crate::signals::faults;
 use crate::{link, loader};
 
 #[unsafe(link_section = ".bss.tables")]
@@ -51,12 +52,13 @@ pub(super) struct OwnProcess<'a> {
     /// The numbers of pages that have been read. A runtime's objects are strewn over many, and the
     /// kernel is asked about each only once. No address has the number that fills it at first.
     pages: [Cell<u64>; 64],
+    survives_faults: OnceCell<bool>,
 }
 
 impl<'a> OwnProcess<'a> {
     #[inline]
     pub fn new(thread: &'a Interrupted<'a>) -> Self {
-        Self { thread, pages: [const { Cell::new(u64::MAX) }; _] }
+        Self { thread, pages: [const { Cell::new(u64::MAX) }; _], survives_faults: OnceCell::new() }
     }
 }
 
@@ -79,6 +81,21 @@ impl ProcessMemory for OwnProcess<'_> {
     fn lasting_word(&self, address: LastingAddress) -> Option<u64> {
         // SAFETY: a `LastingAddress` is aligned, and is never unmapped.
         Some(unsafe { (address.get() as *const u64).read_volatile() })
+    }
+
+    /// One question about the handler for faults spares one about each page.
+    #[inline]
+    fn expected_word(&self, address: u64) -> Option<u64> {
+        let Interrupted { private_stack, context, .. } = *self.thread;
+        let survives_faults = || context.is_some_and(|it| faults::would_survive(private_stack, it));
+        if *self.survives_faults.get_or_init(survives_faults)
+            && address.is_multiple_of(8)
+            && address != 0
+        {
+            // SAFETY: the word is aligned, and a fault only ends the attempt.
+            return Some(unsafe { (address as *const u64).read_volatile() });
+        }
+        self.word(address)
     }
 }
 

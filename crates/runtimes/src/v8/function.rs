@@ -20,6 +20,8 @@ const MAX_INLINE_NAMES: u64 = 75;
 const ANONYMOUS: &str = "(anonymous)";
 const TOP_LEVEL: &str = "(top level)";
 const NO_FILE: &str = "[eval]";
+/// With a function's key, that of the site at its start.
+const AT_START: u64 = u64::MAX;
 
 // A site in the memos, from the lowest bit: its column if that fits, a flag, its line, its function.
 const COLUMN_BITS: u32 = 7;
@@ -91,6 +93,18 @@ impl<M: Memory> Heap<'_, M> {
         is_debug_info.then(|| self.typed_field(script.address, DEBUG_INFO_SCRIPT, kind))?
     }
 
+    /// Whether a function's bytecode is the one that a word points to.
+    #[inline]
+    pub fn runs(&self, function: Function, word: u64) -> bool {
+        self.memory.at(function.0, SHARED_DATA) == Some(word)
+            || self.object(word).is_some_and(|it| self.bytecode_of(function) == Some(it.address))
+    }
+
+    #[inline]
+    pub fn has_baseline(&self, function: Function, code: u64) -> bool {
+        self.field(function.0, SHARED_DATA).is_some_and(|it| it.address == code)
+    }
+
     /// A function's bytecode. Once it has baseline code, that points to it.
     #[inline]
     pub fn bytecode_of(&self, function: Function) -> Option<u64> {
@@ -102,7 +116,7 @@ impl<M: Memory> Heap<'_, M> {
 
     /// Under `--interpreted-frames-native-stack` there is an object between the field and the bytecode.
     #[inline]
-    pub fn bytecode_in(&self, holder: u64, field: u64) -> Option<u64> {
+    fn bytecode_in(&self, holder: u64, field: u64) -> Option<u64> {
         let (data, kind) = (self.field(holder, field)?, self.layout.types.bytecode);
         match data.kind == kind {
             true => Some(data.address),
@@ -154,40 +168,50 @@ impl<M: Memory> Heap<'_, M> {
     /// Names a function, and finds a position's line.
     #[inline(never)]
     pub fn site(&self, function: Function, position: Position) -> Option<Site> {
-        let Declaration { name, start } = self.declaration(function)?;
-        let script = self.script_of(function);
-        let place = |index: Option<u64>| {
-            let found = || self.place_in(script?, self.script_key(script?)?, index?);
-            found().filter(|place| place.line >> LINE_BITS == 0).unwrap_or_default()
+        let Some(script) = self.script_of(function) else { return self.define(function, None) };
+        let key = [self.function_key(function, script)?, AT_START];
+        let start = self.remembered(key, || self.define(function, Some(script)))?;
+        let mut place = match position {
+            Position::At(index) => self.place_at(script, index).unwrap_or_default(),
+            Position::Start => start.place,
+            Position::Unknown => Place::default(),
         };
+        if start.place.column == 0 {
+            place.column = 0;
+        }
+        Some(Site { place, ..start })
+    }
 
-        let mut text = Text::new();
+    fn place_at(&self, script: u64, index: u64) -> Option<Place> {
+        let place = self.place_in(script, self.script_key(script)?, index);
+        place.filter(|place| place.line >> LINE_BITS == 0)
+    }
+
+    /// The site at which a function starts.
+    #[inline(never)]
+    fn define(&self, function: Function, script: Option<u64>) -> Option<Site> {
+        let (Declaration { name, start }, mut text) = (self.declaration(function)?, Text::new());
         match name {
             Some(name) => self.with_units(name, |units| text.add_units(units))?.ok()?,
-            None if start == Some(0) => text.write_str(TOP_LEVEL).ok()?,
+            None if start == Some(0) && script.is_some() => text.write_str(TOP_LEVEL).ok()?,
             None => text.write_str(ANONYMOUS).ok()?,
         }
-        let (name_bytes, first) = (text.as_bytes().len(), place(start));
+        let (name_bytes, mut place) = (text.as_bytes().len(), Place::default());
         if let Some(script) = script {
+            place = start.and_then(|index| self.place_at(script, index)).unwrap_or_default();
             text.write_char('\0').ok()?;
             match self.first_text(script, [SCRIPT_NAME, self.layout.script_source_url]) {
                 Some(file) => self.with_units(file, |units| text.add_file(units))?.ok()?,
                 None => text.write_str(NO_FILE).ok()?,
             }
-            text.add_linkage_name(name_bytes, first).ok()?;
+            text.add_linkage_name(name_bytes, place).ok()?;
         }
-        let is_file = text.as_bytes()[name_bytes..].starts_with(b"\0/");
-
-        let key =
-            text.as_bytes().iter().fold(self.names.salt, |hash, &byte| mix(hash, byte.into()));
-        let id = self.names.id(key, || self.names.define(text.as_bytes(), first.line))?;
-        let Place { line, column } = match position {
-            Position::At(index) => place(Some(index)),
-            Position::Start => first,
-            Position::Unknown => Place::default(),
-        };
-        let place = Place { line, column: if is_file { column } else { 0 } };
-        Some(Site { function: id, place, is_inlined: false })
+        let key = text.as_bytes().iter().fold(self.names.salt, |hash, &it| mix(hash, it.into()));
+        let function = self.names.id(key, || self.names.define(text.as_bytes(), place.line))?;
+        if !text.as_bytes()[name_bytes..].starts_with(b"\0/") {
+            place.column = 0;
+        }
+        Some(Site { function, place, is_inlined: false })
     }
 
     fn with_units<T>(&self, string: Object, work: impl FnOnce(&[u16]) -> T) -> Option<T> {

@@ -9,7 +9,7 @@ use super::heap::Heap;
 use super::layout::{SCRIPT_COLUMN_OFFSET, SCRIPT_LINE_OFFSET, SCRIPT_SOURCE};
 use super::string::Run;
 
-const CHECKPOINT_UNITS: u64 = 1 << 13;
+const CHECKPOINT_UNITS: u64 = 1 << 12;
 /// Code that is further into its script has no lines. Counting this far takes some 20 ms, once.
 const MAX_UNITS: u64 = 1 << 26;
 

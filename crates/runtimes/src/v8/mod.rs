@@ -7,6 +7,7 @@ mod arch;
 mod builtins;
 mod bytecodes;
 mod code;
+mod frame;
 mod function;
 mod heap;
 mod layout;
@@ -25,7 +26,6 @@ use builtins::Text;
 use heap::Heap;
 use layout::Layout;
 use routines::{KnownCopy, Routines};
-use walk::Walker;
 
 use crate::process::{Process, ProcessMemory};
 use crate::read::Fields;
@@ -44,9 +44,6 @@ pub struct V8 {
 }
 
 impl V8 {
-    /// What every V8 that is built for Node.js exports.
-    pub const SYMBOL: &str = VERSION_SYMBOLS[0];
-
     #[inline]
     fn routines<'a, M>(&'a self, thread: &'a ThreadView<Self, M>) -> Routines<'a, M> {
         Routines {
@@ -91,7 +88,7 @@ impl Runtime for V8 {
         is_interrupted: bool,
         visit: &mut dyn FnMut(Frame),
     ) -> Step {
-        Walker(self.routines(thread)).pass(at, is_interrupted, visit)
+        self.routines(thread).pass(at, is_interrupted, visit)
     }
 
     fn frame_extent(&self, _: &Module, _: &dyn Process, file_address: u64) -> Option<Extent> {

@@ -59,9 +59,9 @@ impl<M: Memory> Heap<'_, M> {
         Some(SourcePosition(position))
     }
 
-    pub fn bytecode_position(&self, bytecode: u64, offset: u64) -> Position {
-        let found = self.source_position(bytecode, self.layout.bytecode_positions, offset);
-        found.map_or(Position::Unknown, SourcePosition::position)
+    pub fn bytecode_position(&self, bytecode: u64, index: u64) -> Option<Position> {
+        self.source_position(bytecode, self.layout.bytecode_positions, index)
+            .map(SourcePosition::position)
     }
 
     /// The position of an offset in baseline code, whose table has the length of its prologue and then
@@ -78,7 +78,7 @@ impl<M: Memory> Heap<'_, M> {
         while at < length {
             end = end.checked_add(next_number(&mut lengths)?)?;
             if offset < end {
-                return Some(self.bytecode_position(bytecode, at));
+                return self.bytecode_position(bytecode, at);
             }
             let bytes = [self.memory.u8_at(start, at)?, self.memory.u8_at(start, at + 1)?];
             at += self.layout.operands.instruction_bytes(bytes)?;

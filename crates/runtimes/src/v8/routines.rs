@@ -81,9 +81,10 @@ impl<M: Memory> Routines<'_, M> {
         self.copy.get().filter(|copy| self.text.builtins.contains(&address.wrapping_sub(copy.bias)))
     }
 
-    /// A search that fails takes a hundred times as long as a walk.
+    /// Looks for the code at an address, and else for a copy of the builtins. A search that fails takes
+    /// a hundred times as long as a walk.
     #[inline(never)]
-    fn search(&self, address: u64) -> Option<Code> {
+    pub fn search(&self, address: u64) -> Option<Code> {
         // The count is stored plus 1.
         let (names, key) = (&self.heap.names, [FAILED_SEARCHES, address / BLOCK_BYTES]);
         let failures = names.recalled(key).map_or(0, |count| count - 1);

@@ -11,7 +11,9 @@ use crate::events::wakes;
 use crate::lifecycle::exec::Request;
 use crate::lifecycle::sandbox;
 use crate::loader::Array;
+use crate::signals::tick_action;
 use crate::sys::memory::Reader;
+use crate::sys::signal::HeldTicks;
 use crate::sys::time;
 
 type Arguments = [usize; 6];
@@ -92,19 +94,26 @@ unsafe fn intercept(
                 };
                 sandbox::enter(refused, reach, || real(arguments))
             }
-            _ => {
-                // This is `io_uring_enter`. A timer that fires during the work which it submits would end
-                // its wait early.
-                if d & WAITS_FOR_EVENTS != 0
-                    && c as u32 > 0
-                    && let Some(thread) = Thread::current()
-                {
-                    thread.clocks.count_user_time_only();
-                }
-                real(arguments)
+            // This is `io_uring_enter`.
+            _ if d & WAITS_FOR_EVENTS != 0 && c as u32 > 0 => {
+                wait_in_io_uring(e != 0, || real(arguments))
             }
+            _ => real(arguments),
         }
     }
+}
+
+/// A timer that fires during the work which the call submits would end its wait early. So ticks are held
+/// back until it returns, unless it may set a mask or the program wants their signal itself. The thread
+/// then does without samples of kernel time, which for a Node.js server is much of its time.
+fn wait_in_io_uring(may_set_mask: bool, wait: impl FnOnce() -> c_long) -> c_long {
+    let Some(thread) = Thread::current() else { return wait() };
+    let may_hold = !may_set_mask && !tick_action::current().has_handler();
+    let held = may_hold.then(HeldTicks::new).flatten();
+    if held.is_none() {
+        thread.clocks.count_user_time_only();
+    }
+    wait()
 }
 
 interpose! {
