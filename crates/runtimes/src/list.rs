@@ -164,6 +164,15 @@ impl Loaded {
         dispatch!(self, it => it.begin(states));
     }
 
+    pub(crate) fn note_registers(
+        &self,
+        thread: &ThreadContext<impl ProcessMemory>,
+        frame: Frame,
+        at: &Registers,
+    ) -> bool {
+        dispatch!(self, it => it.note_registers(&self.view(thread), frame, at))
+    }
+
     /// See [`Runtime::frames`]. A failure is marked in the stack, at the place where it came.
     pub fn frames(&self, thread: &ThreadContext<impl ProcessMemory>, out: &mut FrameSink) {
         if dispatch!(self, it => it.frames(&self.view(thread), out)).is_err() {

@@ -44,6 +44,17 @@ pub trait Runtime: Sized + Clone {
     /// Forgets what holds for only one walk.
     fn begin_walk(state: &Self::ThreadState) {}
 
+    /// Is shown the native frames with their registers, leaf first, for an interpreter that keeps its
+    /// place in those. True if it needs to see the next frame too.
+    fn note_registers(
+        &self,
+        thread: &ThreadView<Self, impl ProcessMemory>,
+        frame: Frame,
+        at: &Registers,
+    ) -> bool {
+        false
+    }
+
     /// Puts the thread's frames in their places among the native ones, leaf first.
     fn frames(
         &self,

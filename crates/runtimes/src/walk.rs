@@ -29,13 +29,15 @@ pub struct Walk<'a> {
     /// The key of the module of the last runtime whose generated code the walker has met.
     stepped_by: Cell<Option<u64>>,
     has_failed_step: Cell<bool>,
+    wants_registers: Cell<bool>,
 }
 
 impl<'a> Walk<'a> {
     /// One that has not begun.
     #[inline]
     pub fn new(runtimes: &'a Runtimes) -> Self {
-        Self { runtimes, stepped_by: Cell::new(None), has_failed_step: Cell::new(false) }
+        let (stepped_by, has_failed_step, wants_registers) = Default::default();
+        Self { runtimes, stepped_by, has_failed_step, wants_registers }
     }
 
     /// Readies the runtimes, and says which steps a thread that is at `pc` needs.
@@ -48,10 +50,29 @@ impl<'a> Walk<'a> {
             walks = walks || runtime.needs_native_frames(thread, pc);
             None::<()>
         });
+        self.wants_registers.set(merges);
         match (walks, merges) {
             (_, false) => Plan::Walk,
             (true, true) => Plan::WalkAndMerge,
             (false, true) => Plan::Merge,
+        }
+    }
+
+    /// Call it with each frame that the native walker visits.
+    #[inline]
+    pub fn note_registers(
+        &self,
+        thread: &ThreadContext<impl ProcessMemory>,
+        frame: Frame,
+        at: &Registers,
+    ) {
+        if self.wants_registers.get() {
+            let mut wants_more = false;
+            self.runtimes.find_map(|runtime| {
+                wants_more |= runtime.note_registers(thread, frame, at);
+                None::<()>
+            });
+            self.wants_registers.set(wants_more);
         }
     }
 

@@ -122,6 +122,7 @@ impl WithRuntimes<'_> {
         let end =
             softstep_unwind::walk_with_registers(self, &RULES, registers.clone(), |frame, at| {
                 leaf.get_or_insert(frame);
+                self.walk.note_registers(&self.context, frame, at);
                 visit(frame, at.sp());
             });
         self.walk.confirm(end, leaf)

@@ -216,6 +216,7 @@ fn walk_native(view: &View, registers: Registers, native: &mut Vec<StackEntry>) 
         let is_copied = view.other_stack.get().is_some_and(|it| it.has_other_stack_at(at.sp()))
             || view.window.as_ref().is_none_or(|it| it.vouches_for(at.sp()));
         certain += usize::from(is_copied);
+        view.walk.note_registers(&view.thread(view), frame, at);
         native.push(StackEntry { frame, address: at.sp() });
     });
     let end = match (&view.window, view.walk.confirm(end, native.first().map(|leaf| leaf.frame))) {
