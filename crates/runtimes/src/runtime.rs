@@ -193,11 +193,20 @@ pub trait HeapFrames {
     /// The addresses of the strings that name it.
     fn name_addresses(&self, memory: &dyn Memory, code: u64) -> [Option<u64>; 2];
 
-    /// A hash of its name, file and first line.
+    /// A hash of its name, file and first line. `None` for code that must be read again each time.
     fn code_hash(&self, memory: &dyn Memory, code: u64) -> Option<u64>;
 
     /// The id of the thread that holds the interpreter's lock. Among many threads, that is the one to poll.
     fn lock_holder(&self, memory: &dyn Memory) -> Option<u32>;
+
+    /// Whether the interpreter has one chain of frames, which [`Self::calls`] gives for any thread. A
+    /// poll takes it for the first thread's.
+    fn is_single_threaded(&self) -> bool {
+        false
+    }
+
+    /// Writes the labels of those calls. [`Self::calls`] reads all that this needs.
+    fn labels(&self, _memory: &dyn Memory, _out: &mut TaskWriter) {}
 }
 
 /// An interpreter's frame as it stands in memory.

@@ -4,7 +4,7 @@
 //! only if the thread has not moved since.
 
 use softstep_runtimes::{HeapFrames, Loaded, MergedStack, Names, ProcessMemory, StackEntry};
-use softstep_spool::End;
+use softstep_spool::{End, Frame, TaskWriter};
 use softstep_unwind::Memory;
 
 use super::snapshot::{CopiedCalls, Snapshot};
@@ -27,18 +27,19 @@ impl Memory for Backed<'_, '_> {
 impl ProcessMemory for Backed<'_, '_> {}
 
 /// A sampled stack, as far as it has been merged.
-#[derive(Clone, Copy)]
 pub struct Sampled {
     pub end: End,
     /// Whether frames were copied only after the thread had had a chance to run on.
     pub is_late: bool,
     /// Whether the stack has only the frames of that later moment.
     pub is_replaced: bool,
+    /// What follows the stack's root.
+    pub labels: Vec<Frame>,
 }
 
 impl Sampled {
     pub fn new(end: End) -> Self {
-        Self { end, is_late: false, is_replaced: false }
+        Self { end, is_late: false, is_replaced: false, labels: Vec::new() }
     }
 
     /// Adds the frames of one runtime, if it has any that a snapshot can hold.
@@ -84,6 +85,9 @@ impl Sampled {
                 });
             }
             (_, None) => return,
+        }
+        if let Some(snapshot) = snapshot.as_deref().filter(|_| self.labels.is_empty()) {
+            frames.labels(snapshot, &mut TaskWriter::new(&mut |frame| self.labels.push(frame)));
         }
         self.is_late |= snapshot.is_some_and(|it| !it.is_prompt(window.moment.time_ns));
     }

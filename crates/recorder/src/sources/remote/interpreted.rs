@@ -1,11 +1,12 @@
 //! Reads the frames that an interpreter keeps for a thread whose registers are not known.
 
 use softstep_runtimes::{Call, HeapFrames, Loaded};
-use softstep_spool::{End, StackBuffer};
+use softstep_spool::{End, StackBuffer, TaskWriter};
 
 use super::blocks::Copying;
 use super::confirmation::confirm;
 use super::view::View;
+use crate::procfs;
 use crate::time::monotonic_ns;
 
 /// A running thread's chain of frames may lead astray, and be whole again a moment later.
@@ -18,6 +19,8 @@ pub struct Hints {
     pub(super) state: u64,
     /// The blocks that the last reading needed.
     blocks: Vec<u64>,
+    /// Whether it is the first thread of its process, once that has mattered.
+    is_first: Option<bool>,
 }
 
 /// A thread, by its id in its own PID namespace, and whether it has been off its CPU since before it
@@ -43,6 +46,11 @@ impl Reading<'_> {
         Ok(Some((memory, calls)))
     }
 
+    fn is_first_thread(&mut self, pid: u32) -> bool {
+        let is_first = || procfs::innermost_id(pid).unwrap_or(pid) == self.tid;
+        *self.hints.is_first.get_or_insert_with(is_first)
+    }
+
     /// Fills the stack, and says why it ends. `None` if the thread has no frames in this runtime.
     pub(super) fn fill(
         &mut self,
@@ -51,6 +59,9 @@ impl Reading<'_> {
         stack: &mut StackBuffer,
     ) -> Option<End> {
         let (frames, names) = (runtime.heap_frames()?, runtime.names(view));
+        if frames.is_single_threaded() && !self.is_first_thread(view.space.pid) {
+            return None;
+        }
         let Some(found) = (0..TRIES).find_map(|_| self.calls(view, frames).ok()) else {
             stack.push(names.unreadable());
             return Some(End::Unreadable);
@@ -69,6 +80,7 @@ impl Reading<'_> {
             };
             frame.into_iter().for_each(|frame| stack.push(frame));
         }
+        frames.labels(&memory, &mut TaskWriter::new(&mut |frame| stack.push(frame)));
         Some(if is_whole { End::Root } else { End::Unreadable })
     }
 }

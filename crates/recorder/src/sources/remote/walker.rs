@@ -181,6 +181,7 @@ impl Walker {
             merged.clear();
             native.iter().for_each(|entry| merged.push(entry.frame, entry.address));
 
+            let mut labels = Vec::new();
             if let Some(window) = &view.window {
                 let mut sampled = Sampled::new(walked.end);
                 space.runtimes.for_each(|runtime| sampled.merge((&view, window), runtime, merged));
@@ -189,12 +190,14 @@ impl Walker {
                     stack.clear();
                 }
                 (walked.end, walked.is_late) = (sampled.end, sampled.is_late);
+                labels = sampled.labels;
             } else {
                 walked.end = walk.merge(&thread, merged, walked.end);
                 walked.wait = space.runtimes.find_map(|runtime| runtime.waits_for(&thread));
                 walked.variable = subject.futex.and_then(|address| view.variable_at(address));
             }
             merged.copy_to(stack);
+            labels.into_iter().for_each(|frame| stack.push(frame));
             // What a thread has run since the kernel copied its stack may be another task.
             if view.window.is_none() {
                 walked.may_get_task =
