@@ -86,7 +86,12 @@ impl Sampled {
             }
             (_, None) => return,
         }
-        if let Some(snapshot) = snapshot.as_deref().filter(|_| self.labels.is_empty()) {
+        // Without its frames, a late snapshot says nothing of the work that was sampled.
+        let is_of_stack =
+            |it: &&Snapshot| self.end != End::Unreadable || it.is_prompt(window.moment.time_ns);
+        if let Some(snapshot) = snapshot.as_deref().filter(is_of_stack)
+            && self.labels.is_empty()
+        {
             frames.labels(snapshot, &mut TaskWriter::new(&mut |frame| self.labels.push(frame)));
         }
         self.is_late |= snapshot.is_some_and(|it| !it.is_prompt(window.moment.time_ns));
