@@ -4,6 +4,8 @@
 //! The group goes on the leaf side of that call, so the native frames of an internal function follow
 //! its name. Nothing links a group to its call, so the two are paired by counting.
 
+use core::ops::Range;
+
 use softstep_spool::{End, Frame, Tier};
 use softstep_unwind::Memory;
 
@@ -32,11 +34,9 @@ struct Places<'a> {
 }
 
 impl<'a> Places<'a> {
-    fn new(php: &'a Php, stack: &'a [StackEntry], end: End, groups: Option<usize>) -> Self {
-        let calls = stack.iter().filter(|entry| php.runs_frames(entry.frame)).count();
+    fn new(php: &'a Php, stack: &'a [StackEntry], end: End, calls: usize, groups: usize) -> Self {
         let is_whole = matches!(end, End::Root | End::Guessed)
             && !stack.iter().any(|entry| entry.frame == Frame::Gap);
-        let groups = groups.unwrap_or(calls);
         let unpaired = groups.saturating_sub(calls);
         let mut places = Self { php, stack, next: 0, unpaired, are_unpaired_first: is_whole };
         // A call has no frames any more while it ends, so a whole stack is paired from its root.
@@ -79,7 +79,15 @@ impl Php {
         out: &mut FrameSink,
     ) -> Result<(), WalkError> {
         let stack = out.stack();
-        let mut places = Places::new(self, stack, out.end, self.count_groups(memory));
+        let calls = stack.iter().filter(|entry| self.runs_frames(entry.frame)).count();
+        let groups = self.count_groups(memory);
+        // A regular expression is compiled to code that has no unwind rules. The guess at its caller
+        // was right if it has led to the root through as many calls as there should be.
+        let is_in_regex = matches!(stack, [StackEntry { frame: Frame::Generated(_), .. }, ..]);
+        if out.end == End::Guessed && is_in_regex && calls > 0 && groups == Some(calls) {
+            out.end = End::Root;
+        }
+        let mut places = Places::new(self, stack, out.end, calls, groups.unwrap_or(calls));
         // The place of the present group, once it has one.
         let mut place = None;
         let mut is_on_this_stack = true;
@@ -133,7 +141,7 @@ impl Php {
         &self,
         link: Link,
         stack: &[StackEntry],
-        mut indices: core::ops::Range<usize>,
+        mut indices: Range<usize>,
     ) -> Option<usize> {
         (link.kind == Kind::Internal && link.is_called_from_c).then_some(())?;
         indices.rfind(|&index| self.calls_function(stack[index].frame))
