@@ -1,6 +1,7 @@
 //! What the tests share: building programs, running softstep, and reading what it recorded.
 
 mod folder;
+pub mod fpm;
 pub mod java;
 mod machine;
 mod overrun;
