@@ -46,8 +46,8 @@ fn known_cpu_time_has_its_names_through_threads_forks_collections_and_a_kill() {
         for name in ["Shop.in_parent", "Shop#in_thread", "Shop.in_fiber", "Object#in_worker"] {
             profile.assert_ms(&[name, "Object#burn"], 300.0);
         }
-        profile.assert_ms(&["<main>", "Object#removed_first"], 150.0);
-        profile.assert_ms(&["<main>", "Object#removed_second"], 150.0);
+        profile.assert_ms(&["<main>", "Object#removed_first"], 300.0);
+        profile.assert_ms(&["<main>", "Object#removed_second"], 300.0);
         profile.assert_ms(&["Object#compress"], 600.0);
         assert!(profile.ms_under(&["Object#compress", "Zlib::Deflate.deflate", "deflate"]) > 450.0);
         profile.assert_ms(&["Object#collect", "(garbage collection)"], 600.0);

@@ -28,7 +28,7 @@ def collect
 end
 
 def define_and_run(name)
-  Object.class_eval("def #{name} = burn(150)", "#{name}.rb", 7) # rubocop:disable Style/EvalWithLocation
+  Object.class_eval("def #{name} = burn(300)", "#{name}.rb", 7) # rubocop:disable Style/EvalWithLocation
   send(name)
   Object.remove_method(name)
 end
