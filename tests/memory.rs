@@ -289,7 +289,8 @@ fn a_heap_that_cannot_be_seen_is_named() {
         assert!(summary(&[&own]).contains("allocator is linked"), "{flags}");
     }
     assert!(!summary(&[SOFTSTEP, "report"]).contains("not seen"));
-    need!(installed("pypy3"), installed("node"));
+    need!(installed("pypy3"), installed("node"), installed("php8.2"));
+    assert!(summary(&["php8.2", "-r", ""]).contains("PHP's values"));
     assert!(summary(&["node", "-e", "0"]).contains("JavaScript's objects"));
     assert!(summary(&["pypy3", "-c", "pass"]).contains("PyPy"));
 }

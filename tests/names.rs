@@ -147,19 +147,6 @@ fn a_jit_dump_names_code_by_what_was_there_at_the_time() {
     assert!(folder.softstep(&["report", "--by", "line"]).success().stdout.contains("toy.js:42"));
 }
 
-#[test]
-fn node_s_jit_dump_gives_functions_and_lines() {
-    need!(installed("node"));
-    let folder = Folder::new();
-    let hot = "function hot(n) {\n  let sum = 0;\n  for (let i = 0; i < n; i++) sum = (sum * 31 + i) | 0;\n  return sum;\n}\n";
-    folder.write("hot.js", format!("{hot}while (process.cpuUsage().user < 700000) hot(1e6);\n"));
-    // Node.js 20 writes a file's name intact only if it is a literal.
-    let main = "vm.runInThisContext(fs.readFileSync('hot.js', 'utf8'), 'hot.js')";
-    folder.record(&[], &["node", "--perf-prof", "-e", main]).success();
-    let report = folder.softstep(&["report", "--by", "line", "-n", "1"]).success().stdout;
-    assert!(report.contains("hot.js:3"), "{report}");
-}
-
 /// The self time of each function, in milliseconds.
 fn self_times(folder: &Folder, file: &str) -> std::collections::BTreeMap<String, f64> {
     let report = folder.softstep(&["report", file, "-n", "0"]).success().stdout;

@@ -11,6 +11,7 @@ use serde_json::Value;
 use softstep_profile::file::event::Tier;
 
 use crate::attach::{attach, await_attached};
+use crate::support::fpm::{self, PhpSite};
 use crate::support::*;
 
 const SYSTEM: &str = "/usr/bin/node";
@@ -194,7 +195,6 @@ fn builtins_regular_expressions_webassembly_and_discarded_code_lie_under_their_c
             (&*it.name, &*it.file, it.first_line, it.line) == ("evaluated", "made-up.js", 41, 42)
         };
         assert!(ms_in(&stacks, is_evaluated) > 270.0);
-        // Only TurboFan says where a discarded frame was, but no other function may come in its place.
         for (frames, _) in stacks.iter().filter(|it| it.0.iter().any(|it| it.name == "invalidates"))
         {
             let names =
@@ -202,6 +202,60 @@ fn builtins_regular_expressions_webassembly_and_discarded_code_lie_under_their_c
             assert!(names.starts_with(&["outer", "middle", "invalidates"]), "{frames:?}");
         }
     }
+}
+
+#[test]
+fn a_perf_map_or_a_jit_dump_names_webassembly() {
+    need!(installed(SYSTEM));
+    for (clock, flag) in [("perf", "--perf-basic-prof"), ("timer", "--perf-prof")] {
+        let (folder, setup) = (folder_with_programs(), Setup::Clock(clock));
+        let main = "require('./wasm.cjs').runsWasm(); console.log(`/tmp/perf-${process.pid}.map`)";
+        if clock == "perf" && !satisfied(perf_events()) {
+            continue;
+        }
+        let run = folder.start_recording(setup, &[], &[SYSTEM, flag, "-e", main]).wait().success();
+        let _ = fs::remove_file(run.stdout.trim());
+        let profile = folder.profile();
+        let is_named = |stack: &[String]| matches!(stack, [.., remark, leaf] if remark == "[WebAssembly]" && leaf.contains("wasm-function[0]"));
+        assert!(profile.ms_where(is_named) > 230.0, "{flag}: {}", profile.overview());
+        profile.assert_covers_cpu_time();
+    }
+}
+
+#[test]
+fn nginx_fpm_and_a_cluster_under_load_are_one_profile() {
+    need!(fpm::is_installed(), installed(SYSTEM), installed("wrk"));
+    let site = PhpSite::new("location /api { proxy_pass http://unix:node.sock; }");
+    site.folder.write("backend.cjs", folder_with_programs().read("backend.cjs"));
+    let script = PhpSite::script(&[&PhpSite::fpm(""), &format!("{SYSTEM} backend.cjs node.sock")]);
+    let recording = site.folder.start_recording(DENIED, &[], &["sh", "-c", &script]);
+    site.await_ready();
+    wait_until("Node.js to answer", || site.get("/api"));
+    let duration = format!("-d{}s", sized(3, 30));
+    let clients = ["/api", "/aaa/1?ms=2"].map(|path| {
+        let url = format!("http://127.0.0.1:{}{path}", site.port);
+        site.folder.start(&["wrk", "-t1", "-c8", "--timeout=30s", &duration, &url])
+    });
+    for client in clients {
+        let report = client.wait().success().stdout;
+        eprintln!("{report}");
+        assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
+    }
+    assert!(!site.stop(&recording).warned());
+
+    let whole = site.folder.profile();
+    assert_eq!(whole.unfollowed(), [""; 0]);
+    assert_whole(&whole);
+    let each = Vec::from_iter(whole.processes().iter().map(|process| {
+        Profile::filtered(&site.folder, "out.softstep", &["--process", &process["pid"].to_string()])
+    }));
+    let workers = |path: &[&str]| each.iter().filter(|it| it.ms_under(path) > 10.0).count();
+    let found = [
+        &["respond", "stringify"][..],
+        &["{main}", "page_aaa"],
+        &["ngx_process_events_and_timers"],
+    ];
+    assert_eq!(found.map(workers), [2, fpm::WORKERS, 1], "{}", whole.overview());
 }
 
 #[test]

@@ -126,25 +126,6 @@ fn go_with_cgo() {
     }
 }
 
-#[test]
-fn node_with_a_perf_map() {
-    need!(installed("node"));
-    let script = "function fib(n) { return n < 2 ? n : fib(n - 1) + fib(n - 2) }
-                  while (process.cpuUsage().user < 1200000) fib(25)
-                  console.log(`/tmp/perf-${process.pid}.map`)";
-    for setup in CLOCKS {
-        let folder = Folder::new();
-        let run = folder
-            .start_recording(setup, &[], &["node", "--perf-basic-prof", "-e", script])
-            .wait()
-            .success();
-        fs::remove_file(run.stdout.trim()).unwrap();
-        let profile = folder.profile();
-        assert!(profile.ms_where(|stack| stack.iter().any(|frame| frame.contains("fib "))) > 700.0);
-        profile.assert_covers_cpu_time();
-    }
-}
-
 fn check_allocator(name: &str) {
     let library = format!("/usr/lib/x86_64-linux-gnu/{name}");
     need!(installed(&library));

@@ -280,6 +280,6 @@ fn function(frame: &CallFrame) -> Function {
         (name, _) => name.into(),
     };
     let is_v8_internal = ["(root)", "(program)", "(idle)", "(garbage collector)"].contains(&&*name);
-    let language = if is_v8_internal { Language::NATIVE } else { Language::JIT };
+    let language = if is_v8_internal { Language::NATIVE } else { Language::JAVASCRIPT };
     Function { file: file.map(str::to_owned), first_line, ..named(&name, language) }
 }

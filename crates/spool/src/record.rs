@@ -129,6 +129,8 @@ word_enum! {
         PyPy,
         /// V8's collected heap.
         V8,
+        /// PHP's own heap.
+        Php,
         /// The heap of a JVM that gives no samples.
         Java,
         /// The objects of a Ruby that cannot be hooked.

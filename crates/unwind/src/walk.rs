@@ -67,7 +67,7 @@ pub fn walk_with_registers(
     let mut walker = Walker { target, cache, registers, guessed: false, unusual_steps: 0 };
     let mut suspension = Suspension::Interrupted;
     let mut module = Module::default();
-    let mut stack_changes = 0;
+    let (mut stack_changes, mut was_in_place) = (0, false);
     // The frame whose unwind rules led to the present one. They may have been wrong.
     let mut callee = None;
     for _ in 0..MAX_STEPS {
@@ -116,7 +116,10 @@ pub fn walk_with_registers(
             Err(End::Root) => return walker.root(),
             Err(end) => return end,
         };
-        stack_changes += usize::from(walker.registers.sp() <= sp);
+        // Generated code may run in its caller's frame, but two such steps in a row lead nowhere.
+        let is_in_place = walker.registers.sp() == sp;
+        stack_changes += usize::from(walker.registers.sp() < sp || is_in_place && was_in_place);
+        was_in_place = is_in_place;
         if stack_changes > MAX_STACK_CHANGES {
             return End::BadUnwindInfo;
         }

@@ -1,6 +1,7 @@
 // Spends 300 ms in each kind of code that is not a plain function in a file.
 
 const vm = require("node:vm");
+const { runsWasm } = require("./wasm.cjs");
 const { burn, repeat } = require("./work.cjs");
 
 const rows = Array.from({ length: 500 }, (_, index) => ({ index, name: `row ${index}` }));
@@ -12,16 +13,6 @@ function parses() {
 
 function matches() {
   repeat(300, () => /(\w+)\W+(\w+)\W+never/.test(text));
-}
-
-// (func (export "count") (param i32) (loop (br_if 0 (local.tee 0 (i32.sub (local.get 0) (i32.const 1))))))
-const WASM =
-  "0061736d0100000001050160017f000302010007090105636f756e7400000a10010e000340200041016b22000d000b0b";
-
-function runsWasm() {
-  const module = new WebAssembly.Module(Buffer.from(WASM, "hex"));
-  const { count } = new WebAssembly.Instance(module).exports;
-  repeat(300, () => count(200_000));
 }
 
 // Loads from so many shapes go through a builtin that has no frame.

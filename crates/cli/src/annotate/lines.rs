@@ -15,9 +15,19 @@ use crate::units::count;
 
 const STALL_NOTE: &str = "a stall is charged to the next instruction, which may be on another \
     line; --asm shows the instructions";
-const RUBY_JIT_NOTE: &str = "code from Ruby's JIT compiler stores its line only at calls and \
-    allocations, so the cost of arithmetic stands at the last such line; for exact lines, record \
-    with the compiler off";
+/// The runtimes whose compiled code has no exact lines.
+const JIT_NOTES: [(Language, &str); 2] = [
+    (
+        Language::RUBY,
+        "code from Ruby's JIT compiler stores its line only at calls and allocations, so the cost of \
+         arithmetic stands at the last such line; for exact lines, record with the compiler off",
+    ),
+    (
+        Language::PHP,
+        "code from PHP's JIT compiler stores its line only at some calls, so a cost may stand at an \
+         earlier line; for exact lines, record with opcache.jit=off",
+    ),
+];
 
 /// A file and a line in it. `None` stands for all the code that has no line.
 type Key = Option<(FileId, u32)>;
@@ -99,8 +109,9 @@ fn add_notes(listing: &mut Listing<'_>, function: &Sampled) {
         line.tier == Some(Tier::Optimised) && listing.names.id_of(line.function) == function.name
     };
     let mut lines = profile.locations.values().flat_map(|location| &location.lines);
-    if language == Some(Language::RUBY) && lines.any(is_compiled) {
-        listing.add_note(RUBY_JIT_NOTE);
+    let jit_note = JIT_NOTES.iter().find(|(own, _)| language == Some(*own));
+    if let Some(&(_, note)) = jit_note.filter(|_| lines.any(is_compiled)) {
+        listing.add_note(note);
     } else if language == Some(Language::NATIVE) && profile.measure.is_time() {
         listing.add_note(STALL_NOTE);
     }

@@ -65,7 +65,7 @@ const DEOPTIMISER: Patterns = Patterns(&[
     "Builtins_DeoptimizationEntry*",
 ]);
 
-/// A builtin without a name, such as the one that resumes an `await`, and what Node.js runs to load a
+/// A builtin without a name, such as the one that resumes an `await`; the way into WebAssembly; and what Node.js runs to load a
 /// module or to call back from its event loop.
 fn is_plumbing(function: &Function, file: Option<&str>) -> bool {
     const FILES: Patterns = Patterns(&[
@@ -76,6 +76,7 @@ fn is_plumbing(function: &Function, file: Option<&str>) -> bool {
         "node:internal/process/task_queues",
         "node:internal/async_hooks",
         "node:diagnostics_channel",
+        "wasm://*",
     ]);
     file.map_or(function.name == "(anonymous)", |file| FILES.matches(file))
 }

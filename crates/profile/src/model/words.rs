@@ -123,6 +123,7 @@ impl UnseenHeap {
             Self::Go => "Go's objects are not sampled; `report` reads Go's own heap profiles",
             Self::PyPy => "PyPy's objects are not sampled, only what it takes from malloc",
             Self::V8 => "JavaScript's objects are not sampled, only what V8 takes from malloc",
+            Self::Php => "PHP's values are not sampled, only what it takes from malloc",
             Self::Java => {
                 "Java's objects are not sampled; use Java 11 or later, and no other agent that \
                  samples allocations"

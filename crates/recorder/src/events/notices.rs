@@ -56,7 +56,7 @@ impl Notices {
                  program, since each tick would have stopped them"
             }
             Limit::Polled => {
-                "processes were polled from outside: running threads show only the frames of CPython and Ruby, \
+                "processes were polled from outside: running threads show only the frames of CPython, Ruby and PHP, \
                  and very brief threads and children are missed"
             }
             // The recorder makes up for it.

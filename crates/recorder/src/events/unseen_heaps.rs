@@ -15,6 +15,7 @@ pub fn unseen_heap(image: u64, heap: UnseenHeap) -> Event {
         UnseenHeap::Go => event::UnseenHeap::Go,
         UnseenHeap::PyPy => event::UnseenHeap::PyPy,
         UnseenHeap::V8 => event::UnseenHeap::V8,
+        UnseenHeap::Php => event::UnseenHeap::Php,
         UnseenHeap::Java => event::UnseenHeap::Java,
         UnseenHeap::Ruby => event::UnseenHeap::Ruby,
         UnseenHeap::Malloc => event::UnseenHeap::Malloc,

@@ -23,8 +23,8 @@ const BLOCK_BYTES: u64 = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Baseline,
-    /// By Maglev or TurboFan.
-    Optimised,
+    Maglev,
+    TurboFan,
     RegExp,
     Other,
 }
@@ -78,7 +78,8 @@ impl<M: Memory> Heap<'_, M> {
         (offset < self.memory.u32_at(object, fields.size)?.into()).then_some(())?;
         let kind = match self.memory.u32_at(object, fields.flags)? & KIND_MASK {
             kind if kind == fields.baseline_kind => Kind::Baseline,
-            kind if kind > fields.baseline_kind => Kind::Optimised,
+            kind if kind == fields.baseline_kind + 1 => Kind::Maglev,
+            kind if kind > fields.baseline_kind => Kind::TurboFan,
             kind if kind == fields.regexp_kind => Kind::RegExp,
             _ => Kind::Other,
         };

@@ -29,7 +29,6 @@ const MAX_FRAME_TYPE: u64 = 63;
 const MAX_FRAME_BYTES: u64 = 1 << 24;
 
 pub const REGEXP: &str = "[regular expression]";
-const WASM: &str = "[WebAssembly]";
 
 // These keep the keys of a function's sites apart.
 const IN_BASELINE: u64 = 1 << 32;
@@ -109,7 +108,9 @@ impl<M: Memory> Heap<'_, M> {
     pub fn visit_frame(&self, at: At, code: Option<Code>, leaf: Option<&Registers>, visit: Visit) {
         let is_read = match code {
             // It needs no closure, which from outside the collector may have moved since the sample.
-            Some(code @ Code { kind: Kind::Optimised, .. }) => self.visit_optimised(code, visit),
+            Some(code @ Code { kind: Kind::Maglev | Kind::TurboFan, .. }) => {
+                self.visit_optimised(code, visit)
+            }
             Some(Code { kind: Kind::RegExp, .. }) => {
                 return visit(self.names.remark_frame(&[REGEXP]));
             }
@@ -133,15 +134,13 @@ impl<M: Memory> Heap<'_, M> {
     pub fn is_code_of(&self, code: Code, function: Function) -> bool {
         match code.kind {
             Kind::Baseline => self.has_baseline(function, code.object),
-            Kind::Optimised => self.optimised_function(code) == Some(function),
+            Kind::Maglev | Kind::TurboFan => self.optimised_function(code) == Some(function),
             Kind::RegExp | Kind::Other => false,
         }
     }
 
     fn visit_stub(&self, at: At, kind: u64, visit: Visit) {
-        if Some(kind) == self.layout.wasm_frame {
-            visit(self.names.remark_frame(&[WASM]));
-        } else if kind == self.layout.builtin_exit_frame
+        if kind == self.layout.builtin_exit_frame
             && let Some(closure) = self.memory.at(at.fp, CALLED_BUILTIN)
             && let Some(function) = self.function_of(closure)
         {

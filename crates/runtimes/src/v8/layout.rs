@@ -76,6 +76,8 @@ pub struct Layout {
     pub literals_index: u64,
     /// How many flags are packed below each distance in a table of source positions.
     pub position_flags: u32,
+    /// Where a table of safepoints has its count of entries.
+    pub safepoint_count: u64,
     pub operands: &'static Operands,
     pub builtin_exit_frame: u64,
     pub wasm_frame: Option<u64>,
@@ -118,6 +120,7 @@ impl Layout {
             bytecode_header_bytes: constant("v8dbg_class_BytecodeArray__data__uintptr_t")?.into(),
             literals_index: since((13, 6), 2, 3),
             position_flags: since((14, 1), 1, 2) as u32,
+            safepoint_count: since((13, 6), 0, 4),
             operands,
             builtin_exit_frame: constant("v8dbg_frametype_BuiltinExitFrame")?.into(),
             wasm_frame: constant("v8dbg_frametype_WasmFrame").map(u64::from),

@@ -15,6 +15,7 @@ mod lines;
 mod optimised;
 mod positions;
 mod routines;
+mod safepoints;
 mod string;
 mod text;
 mod walk;

@@ -3,7 +3,6 @@
 use softstep_spool::{Frame, Tier};
 use softstep_unwind::Memory;
 
-use super::arch;
 use super::code::Code;
 use super::function::{Function, Position, Site};
 use super::heap::{Heap, pointee, small_integer};
@@ -19,9 +18,6 @@ const FUNCTION: u64 = 4;
 const INLININGS: u64 = 5;
 /// The offset of the calls to the deoptimiser, which end the code.
 const FIRST_EXIT: u64 = 6;
-/// Three elements follow for each of those. The last is the offset that leads to it.
-const FIRST_EXIT_ORIGIN: u64 = 11;
-const EXIT_ELEMENTS: u64 = 3;
 
 /// An inlining is the position of the call, and the index of the callee among the literals.
 const INLINING_BYTES: u64 = 16;
@@ -87,22 +83,15 @@ impl<M: Memory> Heap<'_, M> {
         self.function_in(self.entry(data, FUNCTION)?)
     }
 
+    /// The exits have no positions of their own.
     fn position_in(&self, code: Code, data: Data) -> Option<SourcePosition> {
         let offset = match self.offset_in(data, FIRST_EXIT) {
             Some(first @ 1..) if code.offset + 1 >= first => {
-                self.origin_of_exit(code, data, first)?
+                self.return_offset(code, code.offset + 1)?.checked_sub(1)?
             }
             _ => code.offset,
         };
         self.source_position(code.object, self.layout.code.positions, offset)
-    }
-
-    /// When code is thrown away, each of its frames is made to return to an exit. Only TurboFan notes
-    /// where it would have returned to.
-    fn origin_of_exit(&self, code: Code, data: Data, first: u64) -> Option<u64> {
-        let exit = arch::exit_index(self.memory, code.start + first, code.offset + 1 - first)?;
-        let origin = self.offset_in(data, FIRST_EXIT_ORIGIN + exit * EXIT_ELEMENTS)?;
-        origin.checked_sub(1).filter(|_| origin < first)
     }
 
     /// The site that is `depth` inlined calls out from a position.

@@ -5,7 +5,7 @@
 //! words of the stack.
 
 use softstep_arch::registers::FRAME_POINTER;
-use softstep_spool::End;
+use softstep_spool::{End, Frame};
 use softstep_unwind::{Registers, follows_call};
 
 use super::code::{Code, Kind};
@@ -24,6 +24,8 @@ const SEARCH_BYTES: u64 = 2048;
 const LOOK_AHEAD: usize = 3;
 /// Stands for a frame that the deoptimiser has taken off the stack to rebuild it.
 const DEOPTIMISING: &str = "[deoptimising]";
+/// Stands above frames of WebAssembly. They are left as addresses, which a perf map can name.
+const WASM: &str = "[WebAssembly]";
 
 impl<M: ProcessMemory> Routines<'_, M> {
     /// As [`Runtime::step`](crate::Runtime::step).
@@ -34,8 +36,14 @@ impl<M: ProcessMemory> Routines<'_, M> {
         // WebAssembly's code has no header to search for.
         let is_wasm = heap.is_wasm(at);
         let code = if is_wasm { None } else { self.code_at(address) };
-        if code.is_none() && !is_wasm && !self.is_builtin(address) {
-            return Step::NotMine;
+        if code.is_none() && !self.is_builtin(address) {
+            let is_own = |caller: At| {
+                self.code_at(caller.address).is_some() || self.is_builtin(caller.address)
+            };
+            if !(is_wasm || is_interrupted && self.nearest_callers(at).any(is_own)) {
+                return Step::NotMine;
+            }
+            visit(Frame::Generated(address));
         }
         self.frame_in_copy(address).into_iter().for_each(&mut *visit);
 
@@ -74,9 +82,12 @@ impl<M: ProcessMemory> Routines<'_, M> {
                 (is_known || self.heap.slots(at) != Slots::Unknown).then_some(())?;
             }
             let is_wasm = heap.is_wasm(at);
-            if !(was_wasm && is_wasm) {
-                heap.visit_frame(at, code, None, visit);
+            match (was_wasm, is_wasm) {
+                (_, true) => visit(Frame::Generated(at.address)),
+                (true, false) => visit(names.remark_frame(&[WASM])),
+                (false, false) => {}
             }
+            heap.visit_frame(at, code, None, visit);
             (was_wasm, at) = (is_wasm, at.caller(memory)?);
         }
         Some(at)
@@ -98,14 +109,17 @@ impl<M: ProcessMemory> Routines<'_, M> {
             (_, slots) => slots == Slots::Unknown,
         };
         match code.take_if(|&mut code| !is_in_frame(code)) {
-            Some(own @ Code { kind: Kind::Optimised, .. }) => _ = heap.visit_optimised(own, visit),
+            Some(own @ Code { kind: Kind::Maglev | Kind::TurboFan, .. }) => {
+                _ = heap.visit_optimised(own, visit)
+            }
             Some(Code { kind: Kind::RegExp, .. }) => visit(heap.names.remark_frame(&[REGEXP])),
             _ => {}
         }
         match (slots, code) {
             (Slots::Function(function), None) => code = self.calling_code(at, function),
             (Slots::Unknown, None) => {
-                let caller = leaf.and_then(|_| self.compiled_caller(at));
+                let caller = leaf
+                    .and_then(|_| self.nearest_callers(at).find(|it| self.is_compiled(it.address)));
                 // Before Node.js 20 the frame of a regular expression has no type.
                 if caller.is_some() || !self.is_builtin(at.address) {
                     return caller.or_else(|| at.caller(heap.memory));
@@ -117,11 +131,9 @@ impl<M: ProcessMemory> Routines<'_, M> {
         at.caller(heap.memory)
     }
 
-    /// The C++ that has called code which is yet to set the frame pointer.
-    fn compiled_caller(&self, at: At) -> Option<At> {
-        let mut callers =
-            [0, 8].into_iter().filter_map(|it| self.returning_through(at.sp + it, at));
-        callers.find(|caller| self.is_compiled(caller.address))
+    /// Where code that is yet to set the frame pointer may return to.
+    fn nearest_callers(&self, at: At) -> impl Iterator<Item = At> {
+        [0, 8].into_iter().filter_map(move |distance| self.returning_through(at.sp + distance, at))
     }
 
     /// The code of a function's frame, which has called something that has no frame.
@@ -134,7 +146,9 @@ impl<M: ProcessMemory> Routines<'_, M> {
             if self.is_builtin(address) && self.heap.is_interpreting(at, function) {
                 return None;
             }
-            let code = self.code_at(address).filter(|&code| self.heap.is_code_of(code, function));
+            // A call of the deoptimiser returns to the next trampoline, which must not be taken for this frame's.
+            let code =
+                self.code_at(address - 1).filter(|&code| self.heap.is_code_of(code, function));
             if code.is_some() {
                 return code;
             }

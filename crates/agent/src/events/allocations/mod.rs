@@ -33,6 +33,7 @@ use crate::slots::PrivateStack;
 
 /// `v8::Isolate::GetCurrent()`, which Node.js exports for its add-ons.
 const V8_SYMBOL: &str = "_ZN2v87Isolate10GetCurrentEv";
+const PHP_SYMBOL: &str = "zend_mm_get_heap";
 
 /// Whether allocations have ever been wanted in this process.
 pub static HAS_STARTED: AtomicBool = AtomicBool::new(false);
@@ -47,11 +48,13 @@ pub fn start() {
     HAS_STARTED.store(true, Release);
     cpython::wrap();
     let is_go = |entry| Object::permanent(entry).is_some_and(|object| object.is_go());
+    let exports = |symbol| loader::permanent().any(|it| it.symbol(symbol).is_some());
     let unseen = [
         malloc::wrap().err(),
         loader::permanent().any(is_go).then_some(UnseenHeap::Go),
         super::pypy::is_loaded().then_some(UnseenHeap::PyPy),
-        loader::permanent().any(|it| it.symbol(V8_SYMBOL).is_some()).then_some(UnseenHeap::V8),
+        exports(V8_SYMBOL).then_some(UnseenHeap::V8),
+        exports(PHP_SYMBOL).then_some(UnseenHeap::Php),
     ];
     unseen.into_iter().flatten().for_each(|heap| _ = link::emit(Record::UnseenHeap { heap }));
 }

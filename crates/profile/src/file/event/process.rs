@@ -136,6 +136,8 @@ named_enum! {
         PyPy = "pypy",
         /// The collected heap of V8, as in Node.js.
         V8 = "v8",
+        /// The heap in which PHP keeps its values.
+        Php = "php",
         /// The heap of a JVM that is older than 11, or that gives its samples to another agent.
         Java = "java",
         /// The objects of a Ruby that cannot be hooked.
