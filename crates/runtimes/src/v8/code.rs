@@ -6,7 +6,7 @@
 
 use softstep_unwind::Memory;
 
-use super::heap::Heap;
+use super::heap::{Heap, START_OF_CODE};
 use crate::read::Fields;
 
 const INSTRUCTION_ALIGNMENT: u64 = 32;
@@ -15,8 +15,6 @@ const MAX_CODE_BYTES: u64 = 1 << 20;
 /// In an `InstructionStream`.
 const STREAM_CODE: u64 = 8;
 const KIND_MASK: u32 = 15;
-/// Keeps these keys in the memos apart from others.
-const START_OF_CODE: u64 = 1;
 /// One entry of the memos serves so many addresses.
 const BLOCK_BYTES: u64 = 64;
 

@@ -16,7 +16,7 @@ use softstep_unwind::{Memory, Registers};
 use super::arch;
 use super::code::{Code, Kind};
 use super::function::{Function, Position};
-use super::heap::{Heap, small_integer};
+use super::heap::{Heap, OWNER_OF_CODE, small_integer};
 use crate::read::Fields;
 
 const TYPE_SLOT: u64 = 8;
@@ -114,12 +114,17 @@ impl<M: Memory> Heap<'_, M> {
             Some(Code { kind: Kind::RegExp, .. }) => {
                 return visit(self.names.remark_frame(&[REGEXP]));
             }
-            _ => match self.slots(at) {
-                Slots::Function(function) => self.visit_function(at, function, code, leaf, visit),
-                Slots::Stub { kind } => return self.visit_stub(at, kind, visit),
-                Slots::Unfinished => return,
-                Slots::Unknown => None,
-            },
+            _ => {
+                let visited = match self.slots(at) {
+                    Slots::Function(it) => self.visit_function(at, it, code, leaf, visit),
+                    Slots::Stub { kind } => return self.visit_stub(at, kind, visit),
+                    Slots::Unfinished => return,
+                    Slots::Unknown => None,
+                };
+                visited.or_else(|| {
+                    self.visit_function(at, self.known_owner(at, code)?, code, leaf, visit)
+                })
+            }
         };
         if is_read.is_none() {
             visit(self.names.unreadable());
@@ -155,8 +160,8 @@ impl<M: Memory> Heap<'_, M> {
         site.map(|site| site.visit(Tier::Native, visit))
     }
 
-    /// A function in the interpreter, in baseline code, or at no known address. From outside its closure
-    /// may have been replaced by another, so the code must be its own.
+    /// A function in the interpreter, in baseline code, or at no known address. `None` if the frame runs
+    /// another's code: from outside, the collector may have put another closure in its closure's place.
     #[inline]
     fn visit_function(
         &self,
@@ -166,27 +171,50 @@ impl<M: Memory> Heap<'_, M> {
         leaf: Option<&Registers>,
         visit: Visit,
     ) -> Option<()> {
+        let baseline = code.filter(|it| it.kind == Kind::Baseline);
+        if baseline.is_some_and(|it| !self.has_baseline(function, it.object)) {
+            return None;
+        }
         let Some(script) = self.script_of(function) else {
             return self.visit_builtin(function, visit);
         };
         let key = self.function_key(function, script)?;
         let mut visit_site = |place: u64, tier, position: &dyn Fn() -> Option<Position>| {
-            let find = || self.site(function, position().unwrap_or(Position::Unknown));
+            let find = || {
+                self.owner_key(at, code).inspect(|&key| self.names.remember(key, function.0));
+                self.site(function, position().unwrap_or(Position::Unknown))
+            };
             self.remembered([key, place], find).map(|site| site.visit(tier, visit))
         };
-        if let Some(Code { kind: Kind::Baseline, object, offset, .. }) = code {
-            self.has_baseline(function, object).then_some(())?;
+        if let Some(Code { object, offset, .. }) = baseline {
             let position = || self.baseline_position(object, self.bytecode_of(function)?, offset);
             return visit_site(IN_BASELINE | offset, Tier::Quick, &position);
         }
-        match self.interpreter_slots(at).filter(|&(bytecode, _)| self.runs(function, bytecode)) {
-            Some((bytecode, saved)) => {
+        let is_bytecode =
+            |word| self.object(word).is_some_and(|it| it.kind == self.layout.types.bytecode);
+        match self.interpreter_slots(at) {
+            Some((bytecode, saved)) if self.runs(function, bytecode) => {
                 let offset = leaf.and_then(|it| self.live_offset(it, bytecode)).unwrap_or(saved);
                 let position = || self.interpreter_position(self.bytecode_of(function)?, offset);
                 visit_site(offset, Tier::Interpreted, &position)
             }
-            None => visit_site(NOWHERE, Tier::Stub, &|| None),
+            Some((other, _)) if is_bytecode(other) => None,
+            _ => visit_site(NOWHERE, Tier::Stub, &|| None),
         }
+    }
+
+    /// Closures are young and soon move, and code is not. So its function is remembered.
+    fn owner_key(&self, at: At, code: Option<Code>) -> Option<[u64; 2]> {
+        let baseline = code.filter(|it| it.kind == Kind::Baseline).map(|it| it.object);
+        Some([OWNER_OF_CODE, baseline.or_else(|| Some(self.interpreter_slots(at)?.0))?])
+    }
+
+    #[cold]
+    fn known_owner(&self, at: At, code: Option<Code>) -> Option<Function> {
+        let function = self.object(self.names.recalled(self.owner_key(at, code)?)? + 1)?;
+        (function.kind == self.layout.types.shared)
+            .then_some(Function(function.address))
+            .filter(|&it| self.script_of(it).is_some())
     }
 
     /// The pointer to the bytecode, and the distance of the present one from that pointer.

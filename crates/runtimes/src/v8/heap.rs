@@ -11,6 +11,11 @@ const WEAK_TAG: u64 = 2;
 /// Pointers are aligned, and V8 asks for no address above this.
 const NOT_IN_POINTERS: u64 = !((1 << 48) - 8);
 
+// The first halves of keys in the memos. Those of sites and lines are hashes or addresses.
+pub const START_OF_CODE: u64 = 1;
+pub const FAILED_SEARCHES: u64 = 2;
+pub const OWNER_OF_CODE: u64 = 3;
+
 /// An object whose type has been read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Object {

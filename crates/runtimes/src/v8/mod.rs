@@ -17,6 +17,8 @@ mod positions;
 mod routines;
 mod safepoints;
 mod string;
+#[cfg(test)]
+mod tests;
 mod text;
 mod walk;
 

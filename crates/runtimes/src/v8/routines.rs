@@ -7,11 +7,9 @@ use softstep_unwind::{Memory, Module};
 
 use super::builtins::Text;
 use super::code::Code;
-use super::heap::Heap;
+use super::heap::{FAILED_SEARCHES, Heap};
 use crate::process::Process;
 
-/// Keeps these keys in the memos apart from others.
-const FAILED_SEARCHES: u64 = 2;
 /// Failures are counted for each block of this size.
 const BLOCK_BYTES: u64 = 4096;
 /// After so many in a row the block is taken for another compiler's, and searched only now and then.
