@@ -1,6 +1,6 @@
 <?php
 
-// Renders pages, 30 calls deep, for the given seconds of CPU time. Prints how many in each of those seconds.
+// Renders pages, 30 calls deep, in the turns that crossover.py asks for.
 
 $cpuSeconds = function (): float {
     $usage = getrusage();
@@ -28,10 +28,9 @@ for ($layer = 0; $layer < 15; $layer++) {
     $handler = fn () => $method($handler);
 }
 
-for ($warm = $cpuSeconds() + 0.2; $cpuSeconds() < $warm;) {
-    $handler();
+while (($line = fgets(STDIN)) !== false) {
+    for ([$pages, $start] = [0, $cpuSeconds()]; $cpuSeconds() < $start + (float) $line; $pages++) {
+        $handler();
+    }
+    echo 'pages_per_s=', $pages / ($cpuSeconds() - $start), "\n";
 }
-for ([$pages, $start] = [0, $cpuSeconds()]; $cpuSeconds() < $start + $argv[1]; $pages++) {
-    $handler();
-}
-echo 'pages_per_s=', $pages / ($cpuSeconds() - $start), "\n";

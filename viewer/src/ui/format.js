@@ -3,7 +3,13 @@
 /** @import { Shift } from "#model/comparison.js" */
 
 /** @type {Record<string, string>} */
-const TITLES = { javascript: "JavaScript", jit: "JIT", php: "PHP", queued: "Waiting for a CPU", "interpreter-lock": "Interpreter lock" };
+const TITLES = {
+  javascript: "JavaScript",
+  jit: "JIT",
+  php: "PHP",
+  queued: "Waiting for a CPU",
+  "interpreter-lock": "Interpreter lock",
+};
 const GROUPED = new Intl.NumberFormat("en");
 
 /** @param {string} word A state, or a kind of function. */

@@ -9,12 +9,14 @@ pub static JAVASCRIPT: Conventions = Conventions {
     stand_in: "[Node.js runtime]",
     modules: Patterns(&["node", "nodejs", "node-*", "libnode.so*", "libuv.so*", "libabsl_*"]),
     native_functions: Patterns(&["v8::*", "node::*", "Builtins_*"]),
-    allocators: Patterns(&["node::*Allocator::*", "v8::*Allocator::*", "uv__malloc", "uv__calloc"]),
+    allocators: Patterns::NONE,
     is_plumbing,
     plain_names: &[
         (COLLECTOR, GARBAGE_COLLECTION),
         (COMPILER, COMPILING),
         (DEOPTIMISER, "[deoptimising]"),
+        (COMPRESSION, "[compression]"),
+        (Patterns(&["node::crypto::*"]), "[cryptography]"),
     ],
     library,
     housekeeping: Patterns::NONE,
@@ -65,6 +67,16 @@ const DEOPTIMISER: Patterns = Patterns(&[
     "Builtins_DeoptimizationEntry*",
 ]);
 
+/// Most builds have these libraries linked in, and run them in threads that have no JavaScript.
+const COMPRESSION: Patterns = Patterns(&[
+    "*::ZlibContext::*",
+    "*::BrotliEncoderContext::*",
+    "*::BrotliDecoderContext::*",
+    "*::ZstdCompressContext::*",
+    "*::ZstdDecompressContext::*",
+    "*::CompressionStream<*",
+]);
+
 /// A builtin without a name, such as the one that resumes an `await`; the way into WebAssembly; and what Node.js runs to load a
 /// module or to call back from its event loop.
 fn is_plumbing(function: &Function, file: Option<&str>) -> bool {
@@ -90,4 +102,23 @@ fn library<'a>(_: &'a Function, file: Option<&'a str>) -> Option<&'a str> {
     };
     let mut ends = rest.match_indices('/').map(|(at, _)| at);
     Some(&rest[..ends.nth(usize::from(rest.starts_with('@'))).unwrap_or(rest.len())])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_package_is_named_as_npm_names_it() {
+        let function = Function::marker("any");
+        for (file, expected) in [
+            ("/srv/shop/node_modules/express/lib/router.js", Some("express")),
+            ("/srv/node_modules/.pnpm/a@1/node_modules/@babel/core/index.js", Some("@babel/core")),
+            ("node_modules/zod/src/types.ts", Some("zod")),
+            ("node:internal/streams/readable", Some("Node.js")),
+            ("/usr/src/app/server.js", None),
+        ] {
+            assert_eq!(library(&function, Some(file)), expected, "{file}");
+        }
+    }
 }
