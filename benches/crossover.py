@@ -17,12 +17,18 @@ from statistics import mean, stdev
 
 from harness import Bench, Failed, Words, figures_in
 
-TURN_S, WARM_UP_S = 0.25, 3
+TURN_S = 0.25
 PAIRS_IN_A_ROUND = 10
+#: The options of `record`. Without perf events every recording has the timer clock.
+RECORDINGS = {
+    "softstep, 1 kHz": ["--rate=1000"],
+    "softstep, 100 Hz": ["--rate=100"],
+    "softstep, 100 Hz, timer clock": ["--rate=100", "--clock=timer"],
+}
 
 
 class Copy:
-    """One running program. With a rate it runs under softstep."""
+    """One running program. With a file it runs under softstep."""
 
     def __init__(self, bench: Bench, process: "subprocess.Popen[str]", file: "str | None") -> None:
         self.bench, self.process, self.file = bench, process, file
@@ -43,19 +49,19 @@ class Copy:
 
 
 @contextmanager
-def started(bench: Bench, program: Words, rate_hz: "int | None", name: str) -> Iterator[Copy]:
-    file = f"{name}.softstep" if rate_hz else None
-    record: Words = [bench.softstep, "record", "-q", "--rate", str(rate_hz), "-o", file, "--"] if file else []
+def started(bench: Bench, program: Words, options: Words, name: str) -> Iterator[Copy]:
+    file = f"{name}.softstep" if options else None
+    record: Words = [bench.softstep, "record", "--quiet", *options, "-o", file, "--"] if file else []
     words: Words = [*record, "taskset", "-c", str(max(os.sched_getaffinity(0))), *program]
     pipe = subprocess.PIPE
     with subprocess.Popen(words, cwd=bench.folder, stdin=pipe, stdout=pipe, text=True) as process:
         yield Copy(bench, process, file)
 
 
-def slowdown(bench: Bench, program: Words, rate_hz: "int | None") -> str:
-    """In percent, with its 95% interval. Without a rate, the program's own profiler is switched."""
+def slowdown(bench: Bench, program: Words, options: Words, warm_up_s: float = 3) -> str:
+    """In percent, with its 95% interval. Without options, the program's own profiler is switched."""
     with ExitStack() as stack:
-        copies = [stack.enter_context(started(bench, program, rate_hz, name)) for name in "ab"]
+        copies = [stack.enter_context(started(bench, program, options, name)) for name in "ab"]
 
         def turn(seconds: float, sampled: int) -> float:
             """The logarithm of how much faster the other copy was."""
@@ -71,6 +77,6 @@ def slowdown(bench: Bench, program: Words, rate_hz: "int | None") -> str:
             turn(TURN_S / 5, sampled)
             return turn(TURN_S, sampled)
 
-        turn(WARM_UP_S, 0)
+        turn(warm_up_s, 0)
         pairs = [(switched_turn(0) + switched_turn(1)) / 2 for _ in range(PAIRS_IN_A_ROUND * bench.rounds)]
     return f"{100 * math.expm1(mean(pairs)):+.2f} ± {196 * stdev(pairs) / len(pairs) ** 0.5:.2f}"

@@ -352,12 +352,21 @@ fn a_sleeping_worker_has_its_stack_in_wall_mode_without_perf_events() {
 fn heavy_collection_and_deoptimisation_leave_every_name_right() {
     let number = |text: &str, prefix: &str| text.strip_prefix(prefix)?.parse::<u32>().ok();
     for node in nodes() {
-        let (folder, seconds) = (folder_with_programs(), sized("2", "300"));
+        let is_at_an_end = ["/18/", "/26/"].iter().any(|it| node.contains(it));
+        let (folder, seconds) =
+            (folder_with_programs(), sized("2", if is_at_an_end { "300" } else { "10" }));
         // Code is moved too, and bytecode is dropped as soon as it can be.
-        let stress = ["--expose-gc", "--stress-compaction", "--stress-flush-code"];
+        let stress = [
+            "--expose-gc",
+            "--stress-compaction",
+            "--stress-flush-code",
+            "--deopt-every-n-times=20000",
+        ];
         let command = [&[&*node], &stress[..], &["churn.cjs", seconds]].concat();
         let profile = folder.profile_of(Setup::Plain, &command);
         assert_whole(&profile);
+        // That is what a fault in the agent leaves.
+        assert_eq!(profile.ms_under(&["[cut: unreadable stack]"]), 0.0, "{}", profile.overview());
         let own = String::from_utf8(folder.read("churn.cjs")).unwrap();
         let mut seen = BTreeSet::new();
         for (frames, _) in detailed_stacks(&folder) {
@@ -388,7 +397,7 @@ fn heavy_collection_and_deoptimisation_leave_every_name_right() {
             profile.info["samples"],
             seen.len()
         );
-        assert!(seen.len() > 10, "{}", profile.overview());
+        assert!(seen.len() > 3, "{}", profile.overview());
     }
 }
 

@@ -7,6 +7,7 @@
 use softstep_unwind::Memory;
 
 use super::heap::{Heap, START_OF_CODE};
+use crate::memo::mix;
 use crate::read::Fields;
 
 const INSTRUCTION_ALIGNMENT: u64 = 32;
@@ -15,8 +16,11 @@ const MAX_CODE_BYTES: u64 = 1 << 20;
 /// In an `InstructionStream`.
 const STREAM_CODE: u64 = 8;
 const KIND_MASK: u32 = 15;
+/// V8 maps and unmaps memory for code in aligned chunks of at least this size.
+const CHUNK_BYTES: u64 = 256 << 10;
 /// One entry of the memos serves so many addresses.
 const BLOCK_BYTES: u64 = 64;
+const DISTANCE_BITS: u32 = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -39,11 +43,29 @@ pub struct Code {
     pub offset: u64,
 }
 
+#[inline]
+fn block_end(address: u64) -> u64 {
+    (address | (BLOCK_BYTES - 1)).saturating_add(1)
+}
+
 impl<M: Memory> Heap<'_, M> {
     /// The code around an address, if a search has found it lately and it is still there.
     #[inline]
     pub fn known_code(&self, address: u64) -> Option<Code> {
-        self.code_from(self.names.recalled([START_OF_CODE, address / BLOCK_BYTES])?, address)
+        self.code_from(self.known_start(address)?, address)
+    }
+
+    /// The same for an address that is known to be in code, where this heap's reads are not checked. What
+    /// was a header may now be anything, so only `checked` follows its first word.
+    #[inline]
+    pub fn known_running_code(&self, address: u64, checked: &Heap<impl Memory>) -> Option<Code> {
+        let start = self.known_start(address)?;
+        let header = start.checked_sub(self.layout.code.header_bytes)?;
+        (header / CHUNK_BYTES == address / CHUNK_BYTES).then_some(())?;
+        checked
+            .kind_in(self.memory.word(header)?)
+            .filter(|&it| it == self.layout.types.instructions)?;
+        self.code_from(start, address)
     }
 
     #[inline(never)]
@@ -55,11 +77,30 @@ impl<M: Memory> Heap<'_, M> {
             if self.kind_in(map) == Some(self.layout.types.instructions)
                 && let Some(code) = self.code_from(start, address)
             {
-                self.names.remember([START_OF_CODE, address / BLOCK_BYTES], start);
+                let entry =
+                    self.fingerprint(address)? << DISTANCE_BITS | (block_end(address) - start);
+                self.names.remember([START_OF_CODE, address / BLOCK_BYTES], entry);
                 return Some(code);
             }
         }
         None
+    }
+
+    /// The header of freed code can outlast its instructions, so the memos vouch for a start only while
+    /// the block holds the same bytes. An entry has their hash, and the distance from the block's end.
+    #[inline]
+    fn known_start(&self, address: u64) -> Option<u64> {
+        let entry = self.names.recalled([START_OF_CODE, address / BLOCK_BYTES])?;
+        (self.fingerprint(address)? == entry >> DISTANCE_BITS).then_some(())?;
+        block_end(address).checked_sub(entry & ((1 << DISTANCE_BITS) - 1))
+    }
+
+    #[inline]
+    fn fingerprint(&self, address: u64) -> Option<u64> {
+        let mut words = (block_end(address) - BLOCK_BYTES..block_end(address)).step_by(8);
+        let folded =
+            words.try_fold(0u64, |hash, at| Some(hash.rotate_left(9) ^ self.memory.word(at)?));
+        Some(mix(0, folded?) >> DISTANCE_BITS)
     }
 
     /// The code whose instructions begin at `start`, if they reach the address.

@@ -102,31 +102,39 @@ impl<M: Memory> Heap<'_, M> {
         at.stub_kind(self.memory).is_some_and(|kind| Some(kind) == self.layout.wasm_frame)
     }
 
-    /// Visits the functions in a frame, or a remark in their place. `code` is what it runs, unless that is
-    /// a builtin or not known. `leaf` has the registers if no other frame lies beneath it.
+    /// Visits the functions in a frame. `code` is what it runs, unless that is a builtin or not known.
+    /// `leaf` has the registers if no other frame lies beneath it.
     #[inline]
-    pub fn visit_frame(&self, at: At, code: Option<Code>, leaf: Option<&Registers>, visit: Visit) {
-        let is_read = match code {
+    pub fn visit_frame(
+        &self,
+        at: At,
+        code: Option<Code>,
+        leaf: Option<&Registers>,
+        visit: Visit,
+    ) -> Option<()> {
+        match code {
             // It needs no closure, which from outside the collector may have moved since the sample.
             Some(code @ Code { kind: Kind::Maglev | Kind::TurboFan, .. }) => {
-                self.visit_optimised(code, visit)
+                return self.visit_optimised(code, visit);
             }
-            Some(Code { kind: Kind::RegExp, .. }) => {
-                return visit(self.names.remark_frame(&[REGEXP]));
-            }
-            _ => {
-                let visited = match self.slots(at) {
-                    Slots::Function(it) => self.visit_function(at, it, code, leaf, visit),
-                    Slots::Stub { kind } => return self.visit_stub(at, kind, visit),
-                    Slots::Unfinished => return,
-                    Slots::Unknown => None,
-                };
-                visited.or_else(|| {
-                    self.visit_function(at, self.known_owner(at, code)?, code, leaf, visit)
-                })
-            }
-        };
-        if is_read.is_none() {
+            Some(Code { kind: Kind::RegExp, .. }) => visit(self.names.remark_frame(&[REGEXP])),
+            _ => match self.slots(at) {
+                Slots::Function(it) => self.visit_function(at, it, code, leaf, visit)?,
+                Slots::Stub { kind } => self.visit_stub(at, kind, visit),
+                Slots::Unfinished => {}
+                Slots::Unknown => return None,
+            },
+        }
+        Some(())
+    }
+
+    /// For a frame at which [`Self::visit_frame`] has failed: visits the function that its code was last
+    /// seen with, or else a remark. That is a guess, so this heap's reads must be checked.
+    #[cold]
+    pub fn visit_doubtful_frame(&self, at: At, code: Option<Code>, visit: Visit) {
+        let is_optimised = code.is_some_and(|it| matches!(it.kind, Kind::Maglev | Kind::TurboFan));
+        let owner = self.known_owner(at, code).filter(|_| !is_optimised);
+        if owner.and_then(|it| self.visit_function(at, it, code, None, visit)).is_none() {
             visit(self.names.unreadable());
         }
     }
@@ -209,7 +217,6 @@ impl<M: Memory> Heap<'_, M> {
         Some([OWNER_OF_CODE, baseline.or_else(|| Some(self.interpreter_slots(at)?.0))?])
     }
 
-    #[cold]
     fn known_owner(&self, at: At, code: Option<Code>) -> Option<Function> {
         let function = self.object(self.names.recalled(self.owner_key(at, code)?)? + 1)?;
         (function.kind == self.layout.types.shared)

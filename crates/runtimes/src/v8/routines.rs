@@ -65,12 +65,30 @@ impl<M: Memory> Routines<'_, M> {
         Some(Frame::Native { module: self.module.key, address: address.wrapping_sub(copy.bias) })
     }
 
-    /// The generated code at an address. If there is none, [`Self::is_builtin`] is exact afterwards.
+    /// The generated code at an address that may be another compiler's, or no code at all. If there is
+    /// none, [`Self::is_builtin`] is exact afterwards. A search that fails takes ten times as long as a walk.
     #[inline]
     pub fn code_at(&self, address: u64) -> Option<Code> {
         if self.is_builtin(address) {
             return None;
         }
+        self.heap.known_code(address).or_else(|| {
+            // The count is stored plus 1.
+            let (names, key) = (&self.heap.names, [FAILED_SEARCHES, address / BLOCK_BYTES]);
+            let failures = names.recalled(key).map_or(0, |count| count - 1);
+            let is_due = failures < MAX_FAILURES || failures.is_multiple_of(RETRY_PERIOD);
+            let code = is_due.then(|| self.search(address)).flatten();
+            if code.is_none() && !self.is_builtin(address) {
+                names.remember(key, failures + 2);
+            } else if failures != 0 {
+                names.remember(key, 1);
+            }
+            code
+        })
+    }
+
+    /// The same for an address that a frame of V8's returns to, which is always worth a search.
+    pub fn running_code(&self, address: u64) -> Option<Code> {
         self.heap.known_code(address).or_else(|| self.search(address))
     }
 
@@ -79,31 +97,22 @@ impl<M: Memory> Routines<'_, M> {
         self.copy.get().filter(|copy| self.text.builtins.contains(&address.wrapping_sub(copy.bias)))
     }
 
-    /// Looks for the code at an address, and else for a copy of the builtins. A search that fails takes
-    /// a hundred times as long as a walk.
+    /// Looks for the code at an address, and else for a copy of the builtins.
     #[inline(never)]
-    pub fn search(&self, address: u64) -> Option<Code> {
-        // The count is stored plus 1.
-        let (names, key) = (&self.heap.names, [FAILED_SEARCHES, address / BLOCK_BYTES]);
-        let failures = names.recalled(key).map_or(0, |count| count - 1);
-        let is_due = failures < MAX_FAILURES || failures.is_multiple_of(RETRY_PERIOD);
-        if let Some(module) = self.process.module_at(address) {
-            if module.key == self.module.key && module.bias != self.module.bias {
-                self.copy.set(Some(BuiltinsCopy { bias: module.bias, is_module: true }));
+    fn search(&self, address: u64) -> Option<Code> {
+        let copy = match self.process.module_at(address) {
+            Some(Module { key, bias, .. }) => (key == self.module.key && bias != self.module.bias)
+                .then_some(BuiltinsCopy { bias, is_module: true }),
+            None => {
+                if let Some(code) = self.heap.search_for_code(address) {
+                    return Some(code);
+                }
+                let bias =
+                    self.text.bias_of_copy((self.module, self.process), self.heap.memory, address);
+                bias.map(|bias| BuiltinsCopy { bias, is_module: false })
             }
-            return None;
-        }
-        let code = is_due.then(|| self.heap.search_for_code(address)).flatten();
-        if code.is_none() && !(is_due && self.find_copy(address)) {
-            names.remember(key, failures + 2);
-        } else if failures != 0 {
-            names.remember(key, 1);
-        }
-        code
-    }
-
-    fn find_copy(&self, address: u64) -> bool {
-        let bias = self.text.bias_of_copy((self.module, self.process), self.heap.memory, address);
-        bias.inspect(|&bias| self.copy.set(Some(BuiltinsCopy { bias, is_module: false }))).is_some()
+        };
+        self.copy.set(copy.or(self.copy.get()));
+        None
     }
 }

@@ -176,6 +176,26 @@ fn a_closure_that_has_moved_is_followed_and_one_that_was_replaced_is_never_belie
 }
 
 #[test]
+fn code_is_not_taken_for_freed_code_whose_header_is_still_there() {
+    let mut node = Node::new();
+    let (Layout { types, code: fields, .. }, space) =
+        (node.v8.layout.clone(), node.process.allocate(4096));
+    node.object(types.instructions, 0, &[]);
+    for start in [space + 64, space + 512] {
+        let code = node.object(types.code, 0, &[(fields.size, 1024)]);
+        let header = [(0, node.maps[&types.instructions]), (8, code)];
+        node.process.set_fields(start - fields.header_bytes, &header);
+        node.process.set(space + 1000, start);
+        let state = Cell::default();
+        let thread = node.process.view(&node.module, 1, &state);
+        let routines = node.v8.routines(&thread);
+        assert_eq!(routines.code_at(space + 1000).map(|it| it.object), Some(code - 1));
+        assert_eq!(routines.heap.known_code(space + 1001).map(|it| it.start), Some(start));
+        assert_eq!(routines.code_at(start + 1024), None);
+    }
+}
+
+#[test]
 fn a_chain_that_goes_round_in_circles_ends() {
     let (mut node, _, at) = Node::two_calls("node:fs");
     node.process.set_fields(at.sp() + 112, &[(0, at.sp() + 48), (8, at.pc())]);

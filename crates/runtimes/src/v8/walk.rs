@@ -74,20 +74,26 @@ impl<M: ProcessMemory> Routines<'_, M> {
         let heap = Heap { memory: &Expected(memory), layout, names };
         while !self.is_compiled(at.address) {
             at.has_frame().then_some(())?;
-            let mut code = None;
-            if at.stub_kind(memory).is_none() && !self.is_builtin(at.address) {
-                code = heap.known_code(at.address).or_else(|| self.search(at.address));
-                let is_known = code.is_some() || self.is_builtin(at.address);
-                // The collector may be moving the code.
-                (is_known || self.heap.slots(at) != Slots::Unknown).then_some(())?;
-            }
+            let is_generated = at.stub_kind(memory).is_none() && !self.is_builtin(at.address);
+            let find = || {
+                heap.known_running_code(at.address, &self.heap)
+                    .or_else(|| self.running_code(at.address))
+            };
+            let code = is_generated.then(find).flatten();
             let is_wasm = heap.is_wasm(at);
             match (was_wasm, is_wasm) {
                 (_, true) => visit(Frame::Generated(at.address)),
                 (true, false) => visit(names.remark_frame(&[WASM])),
                 (false, false) => {}
             }
-            heap.visit_frame(at, code, None, visit);
+            let visited = if is_generated && code.is_none() && !self.is_builtin(at.address) {
+                // The collector is moving its code, or the walk has gone astray.
+                (self.heap.slots(at) != Slots::Unknown).then_some(())?;
+                self.heap.visit_frame(at, code, None, visit)
+            } else {
+                heap.visit_frame(at, code, None, visit)
+            };
+            visited.unwrap_or_else(|| self.heap.visit_doubtful_frame(at, code, visit));
             (was_wasm, at) = (is_wasm, at.caller(memory)?);
         }
         Some(at)
@@ -127,7 +133,8 @@ impl<M: ProcessMemory> Routines<'_, M> {
             }
             _ => {}
         }
-        heap.visit_frame(at, code, leaf, visit);
+        heap.visit_frame(at, code, leaf, visit)
+            .unwrap_or_else(|| heap.visit_doubtful_frame(at, code, visit));
         at.caller(heap.memory)
     }
 
