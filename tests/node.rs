@@ -175,7 +175,9 @@ fn each_tier_has_its_lines_and_inlined_functions_are_shown() {
 fn builtins_regular_expressions_webassembly_and_discarded_code_lie_under_their_callers() {
     for node in nodes() {
         let folder = folder_with_programs();
-        let profile = folder.profile_of(Setup::Plain, &[&node, "kinds.cjs"]);
+        // This one's Maglev keeps no positions.
+        let flags = if node.contains("/nodes/24/") { &["--no-maglev"][..] } else { &[] };
+        let profile = folder.profile_of(Setup::Plain, &[&[&*node], flags, &["kinds.cjs"]].concat());
         assert_whole(&profile);
         for [caller, callee] in [
             ["parses", "parse"],

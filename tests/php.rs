@@ -148,6 +148,18 @@ fn a_library_s_frames_lie_between_its_caller_and_its_callback() {
 }
 
 #[test]
+fn hundreds_of_nested_callbacks_into_compiled_code_are_whole_and_annotate_says_what_is_inexact() {
+    let (Some(php), folder) = (Php::find(DEBIAN, Jit("function")), folder_with_programs()) else {
+        return;
+    };
+    let profile = folder.profile_of(Setup::Plain, &php.command(&["nested.php"]));
+    profile.assert_ms(&["{main}", "array_map", "Burning\\burn"], 300.0);
+    assert_whole(&profile);
+    let listing = folder.softstep(&["annotate", "*series"]).success().stdout;
+    assert!(listing.contains("PHP's JIT compiler"), "{listing}");
+}
+
+#[test]
 fn annotate_has_the_lines_of_loops_that_call_nothing() {
     for version in sized(&[DEBIAN][..], &[OLDEST, DEBIAN, NEWEST]) {
         let (Some(php), folder) = (Php::find(version, Plain), folder_with_programs()) else {

@@ -74,6 +74,17 @@ test("an imported profile, an empty one and a nonsensical link all open", async 
   assert.equal(await text("#empty"), "No samples here.");
 });
 
+test("each language that softstep reads has a name and a colour of its own", async () => {
+  await open("languages");
+  const names = ["Java", "JavaScript", "Native", "PHP", "Python", "Ruby"];
+  assert.deepEqual((await texts("#kind-legend span")).sort(), names);
+  const colours = await page.$$eval("#kind-legend span", (items) =>
+    items.map((item) => getComputedStyle(item).getPropertyValue("--colour")),
+  );
+  // One that the theme lacks is made up, as a hue.
+  assert.equal(new Set(colours.filter((colour) => colour.includes("#"))).size, names.length);
+});
+
 test("a language, a state and a unit that the page does not know are shown by name", async () => {
   await open("novel");
   assert.deepEqual(await texts("#kind-legend span"), ["Lua", "Native"]);

@@ -17,6 +17,7 @@ use super::arch;
 use super::code::{Code, Kind};
 use super::function::{Function, Position};
 use super::heap::{Heap, OWNER_OF_CODE, small_integer};
+use crate::memo::mix;
 use crate::read::Fields;
 
 const TYPE_SLOT: u64 = 8;
@@ -163,7 +164,7 @@ impl<M: Memory> Heap<'_, M> {
 
     /// A function such as `map` or `parse`, which has only a name.
     fn visit_builtin(&self, function: Function, visit: Visit) -> Option<()> {
-        let key = [function.0, self.memory.at(function.0, self.layout.shared_name)?];
+        let key = [mix(self.tid, function.0), self.memory.at(function.0, self.layout.shared_name)?];
         let site = self.remembered(key, || self.site(function, Position::Unknown));
         site.map(|site| site.visit(Tier::Native, visit))
     }

@@ -124,12 +124,14 @@ impl<M: Memory> Heap<'_, M> {
         }
     }
 
-    /// Ids count up in each isolate, so the addresses tell only isolates apart.
+    /// Ids count up in each isolate, so the rest only tells isolates apart.
     #[inline]
     fn script_key(&self, script: u64) -> Option<u64> {
         [SCRIPT_ID, SCRIPT_NAME, SCRIPT_SOURCE]
             .into_iter()
-            .try_fold(script, |hash, offset| Some(mix(hash, self.memory.at(script, offset)?)))
+            .try_fold(mix(self.tid, script), |hash, offset| {
+                Some(mix(hash, self.memory.at(script, offset)?))
+            })
     }
 
     /// A hash that no other function has had. It changes when the collector moves the script.

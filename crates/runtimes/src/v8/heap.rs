@@ -35,11 +35,13 @@ pub fn pointee(word: u64) -> Option<u64> {
     (word & NOT_IN_POINTERS & !WEAK_TAG == POINTER_TAG).then_some(word & !7)
 }
 
-/// The heaps of all isolates in a process.
+/// The heap, as one thread sees it.
 pub struct Heap<'a, M> {
     pub memory: &'a M,
     pub layout: &'a Layout,
     pub names: Names<'a>,
+    /// The thread's id. A later worker may have the same objects at the same addresses, with other names.
+    pub tid: u64,
 }
 
 impl<M: Memory> Heap<'_, M> {

@@ -50,7 +50,12 @@ impl V8 {
     #[inline]
     fn routines<'a, M>(&'a self, thread: &'a ThreadView<Self, M>) -> Routines<'a, M> {
         Routines {
-            heap: Heap { memory: thread.memory, layout: &self.layout, names: thread.names() },
+            heap: Heap {
+                memory: thread.memory,
+                layout: &self.layout,
+                names: thread.names(),
+                tid: thread.subject.tid.into(),
+            },
             text: &self.text,
             module: thread.module,
             process: thread.process,

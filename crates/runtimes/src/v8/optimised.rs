@@ -40,7 +40,9 @@ impl<M: Memory> Heap<'_, M> {
     /// Visits the functions at an address in optimised code, innermost first.
     pub fn visit_optimised(&self, code: Code, visit: &mut dyn FnMut(Frame)) -> Option<()> {
         let data = self.data_of(code)?;
-        let key = mix(mix(code.object, self.entry(data, OPTIMIZATION_ID)?), code.offset);
+        let key = [data.0, self.entry(data, OPTIMIZATION_ID)?, code.offset]
+            .into_iter()
+            .fold(self.tid, mix);
         let mut innermost = None;
         for depth in 0..MAX_DEPTH {
             let site = self.remembered([key, depth], || {

@@ -46,7 +46,7 @@ impl<M: Memory> Heap<'_, M> {
     /// the one before: in the code, above some flags, and in the source, above the sign.
     pub fn source_position(&self, holder: u64, field: u64, offset: u64) -> Option<SourcePosition> {
         let mut table = self.bytes(holder, field)?.peekable();
-        // Maglev leaves it empty in Node.js 23.
+        // Maglev leaves it empty up to Node.js 24.18.
         table.peek()?;
         // The first distance is from -1, which stands for the function's entry.
         let (mut after, mut position) = (0u64, 0u64);

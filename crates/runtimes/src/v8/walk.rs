@@ -70,8 +70,8 @@ impl<M: ProcessMemory> Routines<'_, M> {
 
     /// Visits frames whose addresses are known, and gives the first that is C++.
     fn visit_callers(&self, mut at: At, mut was_wasm: bool, visit: Visit) -> Option<At> {
-        let Heap { memory, layout, names } = self.heap;
-        let heap = Heap { memory: &Expected(memory), layout, names };
+        let Heap { memory, layout, names, tid } = self.heap;
+        let heap = Heap { memory: &Expected(memory), layout, names, tid };
         while !self.is_compiled(at.address) {
             at.has_frame().then_some(())?;
             let is_generated = at.stub_kind(memory).is_none() && !self.is_builtin(at.address);

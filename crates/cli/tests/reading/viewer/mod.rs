@@ -53,6 +53,9 @@ fn write_exports(scratch: &Scratch) {
     for file in ["shop", "hostile", "imported", "novel", "build", "overlapping", "flat"] {
         scratch.softstep(&format!("export {file} -o {file}.html")).text();
     }
+    scratch
+        .write("languages", "main;a (a.js:1);b (b.php:1);c (c.py:1);d (d.rb:1);e (E.java:1) 1\n");
+    scratch.softstep("export languages -o languages.html").text();
     scratch.write("steps", crate::critical_path::build().finish());
     scratch.softstep("export steps -o steps.html").text();
     scratch.softstep("view steps --critical-path --no-open -o path.html").text();
