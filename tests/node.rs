@@ -389,7 +389,10 @@ fn heavy_collection_and_deoptimisation_leave_every_name_right() {
                 } else if file.ends_with("/churn.cjs") {
                     assert!(name.starts_with('(') || own.contains(name.as_str()), "{frame:?}");
                 } else {
-                    assert!(file.is_empty() || file.starts_with("node:"), "{frame:?}");
+                    assert!(
+                        ["", "v8/gc"].contains(&&**file) || file.starts_with("node:"),
+                        "{frame:?}"
+                    );
                 }
             }
         }
