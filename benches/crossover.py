@@ -17,7 +17,7 @@ from statistics import mean, stdev
 
 from harness import Bench, Failed, Words, figures_in
 
-TURN_S = 0.25
+TURN_S, WARM_UP_S = 0.25, 3
 PAIRS_IN_A_ROUND = 10
 #: The options of `record`. Without perf events every recording has the timer clock.
 RECORDINGS = {
@@ -58,7 +58,7 @@ def started(bench: Bench, program: Words, options: Words, name: str) -> Iterator
         yield Copy(bench, process, file)
 
 
-def slowdown(bench: Bench, program: Words, options: Words, warm_up_s: float = 3) -> str:
+def slowdown(bench: Bench, program: Words, options: Words) -> str:
     """In percent, with its 95% interval. Without options, the program's own profiler is switched."""
     with ExitStack() as stack:
         copies = [stack.enter_context(started(bench, program, options, name)) for name in "ab"]
@@ -77,6 +77,6 @@ def slowdown(bench: Bench, program: Words, options: Words, warm_up_s: float = 3)
             turn(TURN_S / 5, sampled)
             return turn(TURN_S, sampled)
 
-        turn(warm_up_s, 0)
+        turn(WARM_UP_S, 0)
         pairs = [(switched_turn(0) + switched_turn(1)) / 2 for _ in range(PAIRS_IN_A_ROUND * bench.rounds)]
     return f"{100 * math.expm1(mean(pairs)):+.2f} ± {196 * stdev(pairs) / len(pairs) ** 0.5:.2f}"

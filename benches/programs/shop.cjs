@@ -1,5 +1,4 @@
-// Renders pages, 30 calls deep, in the turns that crossover.py asks for. Given the folder of the
-// TypeScript compiler, it compiles a file in place of each page.
+// Renders pages, 30 calls deep, in the turns that crossover.py asks for.
 
 const inspector = require("node:inspector");
 const readline = require("node:readline");
@@ -25,18 +24,12 @@ function page() {
   return handler;
 }
 
-function compiler(folder) {
-  const typescript = require(folder);
-  const source = require("node:fs").readFileSync(__filename, "utf8");
-  return () => typescript.transpileModule(source, { compilerOptions: { target: "es5" } });
-}
-
 function cpuSeconds() {
   const { user, system } = process.cpuUsage();
   return (user + system) / 1e6;
 }
 
-const work = process.argv[2] ? compiler(process.argv[2]) : page();
+const work = page();
 // This is what --cpu-prof starts.
 const session = new inspector.Session();
 let state = "off";

@@ -5,6 +5,7 @@ const vm = require("node:vm");
 const { Worker, isMainThread } = require("node:worker_threads");
 
 const VALUES = [1, 1.5, "text", { valueOf: () => 2 }, null];
+const FEWEST = 8;
 const kept = [];
 
 function make(number) {
@@ -14,7 +15,8 @@ function make(number) {
 }
 
 function churn(end, first) {
-  for (let number = first; Date.now() < end; number += 2) {
+  // However slow the machine, it makes a few.
+  for (let number = first; Date.now() < end || number < FEWEST * 2; number += 2) {
     const caller = make(number);
     for (const [index, value] of VALUES.entries()) {
       const rows = Array.from({ length: 500 }, () => ({ [`shape${index}`]: 0, value }));
