@@ -10,7 +10,7 @@ use super::layout::{SCRIPT_COLUMN_OFFSET, SCRIPT_LINE_OFFSET, SCRIPT_SOURCE};
 use super::string::Run;
 
 const CHECKPOINT_UNITS: u64 = 1 << 12;
-/// Code that is further into its script has no lines. Counting this far takes some 20 ms, once.
+/// Code that is further into its script has no lines. The thread stands still while they are counted.
 const MAX_UNITS: u64 = 1 << 26;
 
 /// A place in a file. Both count from 1, and the column in UTF-16 code units, as source maps do.
