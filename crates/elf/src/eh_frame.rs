@@ -42,6 +42,13 @@ impl EhFrameHeader {
         Self::parse(address, words.map(u32::to_le_bytes).as_flattened())
     }
 
+    /// The index, from the bytes that were parsed: where each function starts and where its entry (FDE) is, in order.
+    pub fn index(self, bytes: &[u8]) -> Option<impl DoubleEndedIterator<Item = [u64; 2]> + Clone> {
+        let rows = bytes.get(Self::BYTES..)?.as_chunks().0.get(..self.count as usize)?;
+        let rows = rows.iter().map(|&row| u64::from_le_bytes(row));
+        Some(rows.map(move |row| [row, row >> 32].map(|cell| relative(self.address, cell as u32))))
+    }
+
     /// The address of the entry (FDE) for the last function that starts at or before `code`.
     pub fn entry_for(&self, memory: &impl Memory, code: u64) -> Option<u64> {
         let cell = |row: u32, column: u64| {

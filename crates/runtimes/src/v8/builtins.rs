@@ -5,13 +5,11 @@
 
 use core::ops::Range;
 
+use softstep_elf::EhFrameHeader;
 use softstep_unwind::{Memory, Module};
 
 use crate::process::Process;
 
-/// An `.eh_frame_hdr` whose table has pairs of 32-bit distances from itself.
-const TABLE_ENCODING: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
-const TABLE_OFFSET: usize = 12;
 /// Where an entry of `.eh_frame` has the length of its function.
 const FUNCTION_BYTES: Range<usize> = 12..16;
 const MIN_BYTES: u64 = 1 << 20;
@@ -30,23 +28,17 @@ pub struct Text {
 impl Text {
     pub fn read(module: &Module, process: &dyn Process) -> Option<Self> {
         let header = process.constants(module, module.eh_frame_hdr)?;
-        let count =
-            u32::from_le_bytes(*header.strip_prefix(&TABLE_ENCODING)?.get(4..)?.first_chunk()?);
-        let table = header.get(TABLE_OFFSET..)?.as_chunks::<8>().0.get(..count as usize)?;
-        let address = |distance: &[u8]| {
-            let distance = i32::from_le_bytes(*distance.first_chunk()?);
-            module.eh_frame_hdr.checked_add_signed(distance.into())
-        };
-        let builtins = table.windows(2).find_map(|pair| {
-            let (start, next) = (address(&pair[0])?, address(&pair[1])?);
+        let mut index = EhFrameHeader::parse(module.eh_frame_hdr, header)?.index(header)?;
+        let mut neighbours = index.clone().zip(index.clone().skip(1));
+        let builtins = neighbours.find_map(|([start, entry], [next, _])| {
             (next.checked_sub(start)? >= MIN_BYTES).then_some(())?;
-            let length = process.constants(module, address(&pair[0][4..])?)?.get(FUNCTION_BYTES)?;
+            let length = process.constants(module, entry)?.get(FUNCTION_BYTES)?;
             let gap = start + u64::from(u32::from_le_bytes(*length.first_chunk()?))..next;
             // Code that is aligned for huge pages leaves a gap too.
             let middle = sample(module, process, &gap)?;
             middle.iter().any(|&byte| byte != middle[0]).then_some(gap)
         })?;
-        Some(Self { all: address(table.first()?)?..address(table.last()?)?, builtins })
+        Some(Self { all: index.next()?[0]..index.next_back()?[0], builtins })
     }
 
     /// What was added to the addresses of the builtins, if this one is in a copy of them.
