@@ -17,6 +17,7 @@ pub mod pypy;
 pub mod ruby;
 pub mod v8;
 
+mod definition;
 mod detected;
 mod elf;
 mod list;

@@ -8,6 +8,7 @@ use super::code_cache::Blob;
 use super::layout::Field;
 use super::machine::Machine;
 use super::numbers::Numbers;
+use crate::definition::Definition;
 use crate::memo::mix;
 use crate::read::Fields;
 
@@ -17,30 +18,7 @@ const LINE_BITS: u32 = 16;
 const PART_BYTES: u64 = 400;
 const MAX_LINE_TABLE_BYTES: u64 = 1 << 18;
 
-/// The text of a [`Record::Function`](softstep_spool::Record::Function).
-struct Text {
-    bytes: [u8; 8 * PART_BYTES as usize],
-    length: usize,
-}
-
-impl Text {
-    fn new() -> Self {
-        Self { bytes: [0; _], length: 0 }
-    }
-
-    fn as_bytes(&self) -> &[u8] {
-        &self.bytes[..self.length]
-    }
-
-    fn add(&mut self, bytes: impl IntoIterator<Item = u8>) -> &mut Self {
-        self.length += self.bytes[self.length..]
-            .iter_mut()
-            .zip(bytes)
-            .map(|(place, byte)| *place = byte)
-            .count();
-        self
-    }
-}
+type Text = Definition<{ 8 * PART_BYTES as usize }>;
 
 impl<M: Memory> Machine<'_, M> {
     pub(super) fn has_new_numbers(&self) -> bool {

@@ -4,12 +4,13 @@
 //! same addresses. So does opcache when it is reset. A function is therefore known by what its name
 //! and file say, and never by where they are.
 
-use core::fmt::{self, Write};
+use core::fmt::Write;
 
 use softstep_unwind::Memory;
 
 use super::engine::Php;
 use super::layout::{function, string};
+use crate::definition::Definition;
 use crate::memo::mix;
 use crate::names::Names;
 use crate::read::Fields;
@@ -130,38 +131,18 @@ impl Identity {
     #[cold]
     #[inline(never)]
     fn define(&self, memory: &impl Memory, names: &Names) -> Option<u64> {
-        let mut text = Definition { bytes: [0; _], length: 0 };
+        let mut text = Definition::<MAX_DEFINITION_BYTES>::new();
         if let Some(class) = self.class {
-            text.extend(class.bytes(memory).chain(*b"::"));
+            text.add(class.bytes(memory).chain(*b"::"));
         }
         match self.name {
-            Name::Given(name) => text.extend(name.bytes(memory)),
+            Name::Given(name) => _ = text.add(name.bytes(memory)),
             Name::Closure => write!(text, "{{closure:{}}}", self.first_line).ok()?,
-            Name::TopLevel => text.extend(*b"{main}"),
+            Name::TopLevel => _ = text.add(*b"{main}"),
         }
         if let Some(file) = self.file {
-            text.extend([0].into_iter().chain(file.bytes(memory)));
+            text.add([0].into_iter().chain(file.bytes(memory)));
         }
-        names.define(&text.bytes[..text.length], self.first_line)
-    }
-}
-
-/// The text for [`Names::define`].
-struct Definition {
-    bytes: [u8; MAX_DEFINITION_BYTES],
-    length: usize,
-}
-
-impl Definition {
-    fn extend(&mut self, bytes: impl IntoIterator<Item = u8>) {
-        let places = self.bytes[self.length..].iter_mut().zip(bytes);
-        self.length += places.map(|(place, byte)| *place = byte).count();
-    }
-}
-
-impl Write for Definition {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.extend(text.bytes());
-        Ok(())
+        names.define(text.as_bytes(), self.first_line)
     }
 }
