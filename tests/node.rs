@@ -37,11 +37,7 @@ fn peer(path: &str) -> String {
 }
 
 fn folder_with_programs() -> Folder {
-    let folder = Folder::new();
-    for entry in fs::read_dir(format!("{SOURCES}/programs/node")).unwrap().flatten() {
-        folder.write(entry.file_name().to_str().unwrap(), fs::read(entry.path()).unwrap());
-    }
-    folder
+    Folder::with_programs("node")
 }
 
 /// The number of the line in one of the programs that ends so.

@@ -31,13 +31,7 @@ fn with_pypy(mut pythons: Vec<String>) -> Vec<String> {
 }
 
 pub fn folder_with_programs() -> Folder {
-    let folder = Folder::new();
-    for entry in fs::read_dir(format!("{SOURCES}/programs/python")).unwrap().flatten() {
-        if let Ok(source) = fs::read(entry.path()) {
-            folder.write(entry.file_name().to_str().unwrap(), source);
-        }
-    }
-    folder
+    Folder::with_programs("python")
 }
 
 /// The number that a program printed after a name.

@@ -39,6 +39,16 @@ impl Folder {
         folder
     }
 
+    /// One with a copy of the files in `programs/NAME`, which any user can read.
+    pub fn with_programs(name: &str) -> Self {
+        let folder = Self::new();
+        let entries = fs::read_dir(format!("{}/programs/{name}", super::SOURCES)).unwrap();
+        for entry in entries.flatten().filter(|entry| entry.path().is_file()) {
+            folder.write(entry.file_name().to_str().unwrap(), fs::read(entry.path()).unwrap());
+        }
+        folder
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }

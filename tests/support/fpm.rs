@@ -7,7 +7,7 @@ use std::net::{TcpListener, TcpStream};
 use rustix::process::{Pid, Signal, kill_process};
 use softstep_testing::Requirement;
 
-use super::{Folder, Running, SOURCES, installed, is_root, send, wait_until};
+use super::{Folder, Running, installed, is_root, send, wait_until};
 
 /// Debian's.
 pub const FPM: &str = "/usr/sbin/php-fpm8.2";
@@ -22,11 +22,7 @@ pub fn is_installed() -> Requirement {
 
 /// A folder with a copy of the programs, which any user can read.
 pub fn folder_with_programs() -> Folder {
-    let folder = Folder::new();
-    for entry in fs::read_dir(format!("{SOURCES}/programs/php")).unwrap().flatten() {
-        folder.write(entry.file_name().to_str().unwrap(), fs::read(entry.path()).unwrap());
-    }
-    folder
+    Folder::with_programs("php")
 }
 
 /// The two servers' configuration. The test runs [`Self::script`] in the folder, as it likes.
